@@ -1,0 +1,4 @@
+package engine
+
+// Condition is a compiled `when`.
+type Condition struct{}

@@ -1,0 +1,169 @@
+// Package config turns a routes file into a validated Plan.
+package config
+
+import (
+	"time"
+
+	"wasmrouter/engine"
+)
+
+// Plan is a routes file with every default filled in, every path made absolute
+// and every name resolved. Its lists are in the order of the file.
+type Plan struct {
+	// Path is the file as the user named it.
+	Path    string
+	Brokers []*Broker
+	Guests  []*Guest
+	Routes  []*Route
+	Store   Store
+}
+
+// Kind is a kind of broker.
+type Kind string
+
+// The kinds of broker.
+const (
+	NATS   Kind = "NATS"
+	Rabbit Kind = "RabbitMQ"
+)
+
+// Broker is one server or cluster.
+type Broker struct {
+	Name string
+	Kind Kind
+	// URLs hold no credentials, so they are safe to print. Those written in a
+	// URL are moved to User, Password and Token.
+	URLs          []string
+	ManagementURL string
+	// ManagementUser and ManagementPassword are set only if management_url has its own.
+	ManagementUser     string
+	ManagementPassword Secret
+
+	User         string
+	Password     Secret
+	Token        Secret
+	PasswordFile string
+	TokenFile    string
+	CredsFile    string
+	NKeyFile     string
+	// TLS is nil for a plaintext connection.
+	TLS *TLS
+
+	// Embedded is set for a server that `router run` starts. URLs then holds its address.
+	Embedded *Embedded
+
+	// Streams, Queues and Exchanges are what `create = true` asks for on this broker.
+	Streams   []Stream
+	Queues    []Queue
+	Exchanges []Exchange
+}
+
+// TLS names PEM files. All may be empty.
+type TLS struct{ CA, Cert, Key string }
+
+// Embedded is a NATS server inside the router.
+type Embedded struct {
+	Dir  string
+	Host string
+	Port int
+}
+
+// Stream is a stream to create. No two of its subjects overlap.
+type Stream struct {
+	// Key is the key path of the first `from` or output that asks for it.
+	Key      string
+	Name     string
+	Subjects []string
+}
+
+// Queue is a quorum queue to create.
+type Queue struct {
+	Key      string
+	Name     string
+	Bindings []Binding
+}
+
+// Binding ties a queue to an exchange.
+type Binding struct{ Exchange, RoutingKey string }
+
+// Exchange is a topic exchange to create.
+type Exchange struct {
+	Key  string
+	Name string
+}
+
+// Store is where parked messages and the router's own state live.
+type Store struct {
+	Broker *Broker
+	Name   string
+	// Replicas is 0 if the file leaves it to the router.
+	Replicas int
+}
+
+// Guest is a Wasm module and its limits.
+type Guest struct {
+	Name string
+	File string
+	// Config is JSON.
+	Config []byte
+	// SHA256 is in lower-case hexadecimal, or empty if the module is not pinned.
+	SHA256  string
+	Timeout time.Duration
+	Memory  int64
+}
+
+// Route is one source and its outputs.
+type Route struct {
+	Rules engine.Rules
+	From  Source
+	// To runs parallel to Rules.Outputs.
+	To []Output
+	// Classify and DeadLetterPolicy are nil if the route has none.
+	Classify         *Guest
+	DeadLetterPolicy *Guest
+}
+
+// Start is where a new consumer begins.
+type Start string
+
+// The values of `start`.
+const (
+	StartUnset Start = "" // as StartAll, but the user has not said so
+	StartAll   Start = "all"
+	StartNew   Start = "new"
+)
+
+// Source is a route's `from`.
+type Source struct {
+	// Key is the key path, such as routes.orders.from.
+	Key    string
+	Broker *Broker
+
+	Stream   string
+	Subjects []string
+	// Consumer is the existing durable to bind to, or empty if the router owns one.
+	Consumer string
+	Start    Start
+	// AckWait is 0 if the file does not set it.
+	AckWait time.Duration
+
+	Queue string
+	// DeliveryLimit is 0 if the file does not set it.
+	DeliveryLimit int
+}
+
+// Output is one entry of a route's `to`.
+type Output struct {
+	// Key is the key path, such as routes.orders.to.review.
+	Key    string
+	Broker *Broker
+	// Address is the subject on NATS. On RabbitMQ it is the routing key, or the
+	// queue where Exchange is empty.
+	Address engine.Template
+	// Stream pins a NATS output, if set.
+	Stream   string
+	Exchange string
+	// Require is empty if the file does not set it.
+	Require engine.Level
+	Timeout time.Duration
+}

@@ -1,0 +1,41 @@
+// Package engine moves the messages of one route. It decides where each goes,
+// weighs the brokers' answers and settles the source. It reaches brokers, the
+// store and guests only through the ports in ports.go.
+package engine
+
+import "time"
+
+// Envelope is a message in a form that belongs to neither broker. Once a
+// source has handed it over it is shared between goroutines and never changed.
+type Envelope struct {
+	// ID is the logical id: the producer's, else derived, else generated.
+	ID string
+	// Subject is the NATS subject or the AMQP routing key.
+	Subject string
+	// Origin is the stream or queue that the message was read from.
+	Origin string
+	// Route is the last route that carried the message, and Hops how many have.
+	Route string
+	Hops  int
+
+	Headers    Headers
+	Properties Properties
+	Body       []byte
+}
+
+// Properties are the AMQP message properties that belong to the application.
+type Properties struct {
+	ContentType     string
+	ContentEncoding string
+	CorrelationID   string
+	ReplyTo         string
+	Expiration      string
+	Type            string
+	AppID           string
+	Priority        uint8
+	Timestamp       time.Time
+}
+
+// Identity tells one source message from every other. It is the same on every
+// delivery of that message, and duplicate keys are derived from it.
+type Identity [16]byte

@@ -1,0 +1,110 @@
+package engine
+
+import "time"
+
+// Outcome is how a publish ended.
+type Outcome string
+
+// The outcomes.
+const (
+	Confirmed Outcome = "confirmed"
+	Rejected  Outcome = "rejected"
+	// Ambiguous means that the broker may or may not have the message.
+	Ambiguous Outcome = "ambiguous"
+)
+
+// Sent says whether the message's bytes left the process.
+type Sent string
+
+// The values of Sent.
+const (
+	NotSent   Sent = "no"
+	WasSent   Sent = "yes"
+	MaybeSent Sent = "unknown"
+)
+
+// Level is how much a confirm from a destination is seen to be worth. No level
+// claims that the broker called fsync.
+type Level string
+
+// The levels, weakest first.
+const (
+	Accepted   Level = "accepted"
+	Stored     Level = "stored"
+	Replicated Level = "replicated"
+)
+
+// AtLeast reports whether l is as strong as want. Every level satisfies the empty one.
+func (l Level) AtLeast(want Level) bool {
+	return l == want || l == Replicated || want == "" || want == Accepted
+}
+
+// Cause is why a publish was not confirmed.
+type Cause string
+
+// Causes that are the destination's fault.
+const (
+	Unreachable Cause = "unreachable" // no connection, or it was lost
+	TimedOut    Cause = "timeout"
+	Blocked     Cause = "blocked" // a resource alarm
+	Nacked      Cause = "nacked"  // refused for now, as by a full queue or stream
+	Missing     Cause = "missing" // no such queue, exchange or stream
+	Denied      Cause = "denied"
+	Unfit       Cause = "unfit" // the destination would not keep the message as required
+	// Suspect marks the publishes that were unconfirmed when one of them closed their channel.
+	Suspect Cause = "channel_closed"
+)
+
+// Causes that are the message's fault. Each is also its parked Reason.
+const (
+	NoRoute     = Cause(Unroutable)
+	Oversized   = Cause(TooLarge)
+	Misdirected = Cause(BadAddress)
+	Invalid     = Cause(Malformed)
+)
+
+// Evidence is the record of one publish.
+type Evidence struct {
+	Outcome Outcome `json:"outcome"`
+	Sent    Sent    `json:"sent"`
+	Level   Level   `json:"level,omitempty"`
+	// Stream and Sequence are where JetStream put the message.
+	Stream   string `json:"stream,omitempty"`
+	Sequence uint64 `json:"sequence,omitempty"`
+	// Duplicate means that the stream already had the message.
+	Duplicate bool `json:"duplicate,omitempty"`
+	// Partial means that some queues may have kept a message that was rejected.
+	Partial bool          `json:"partial,omitempty"`
+	Cause   Cause         `json:"cause,omitempty"`
+	Detail  string        `json:"detail,omitempty"`
+	Took    time.Duration `json:"took_ns"`
+}
+
+// Unsent is the evidence for a message that the router did not send.
+func Unsent(cause Cause, detail string) Evidence {
+	return Evidence{Outcome: Rejected, Sent: NotSent, Cause: cause, Detail: clip(detail)}
+}
+
+// Declined is the evidence for a message that the broker refused.
+func Declined(cause Cause, detail string) Evidence {
+	return Evidence{Outcome: Rejected, Sent: WasSent, Cause: cause, Detail: clip(detail)}
+}
+
+// Unknown is the evidence for a message that got no answer.
+func Unknown(cause Cause, detail string) Evidence {
+	return Evidence{Outcome: Ambiguous, Sent: MaybeSent, Cause: cause, Detail: clip(detail)}
+}
+
+// failure returns the message's fault, or nil if the fault is not provably the
+// message's. Whatever is not recognised here holds the message.
+func (e Evidence) failure() *Failure {
+	if e.Outcome != Rejected {
+		return nil
+	}
+	switch e.Cause {
+	case NoRoute, Oversized, Misdirected, Invalid:
+		return Fail(Reason(e.Cause), e.Detail)
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,51 @@
+package engine
+
+import (
+	"strings"
+	"unicode/utf8"
+)
+
+// Reason says why a message, through its own fault, was not delivered.
+type Reason string
+
+// The reasons, as operators see them on parked messages.
+const (
+	Unroutable      Reason = "unroutable"
+	GuestFailed     Reason = "guest_failed"
+	Refused         Reason = "refused"
+	TooLarge        Reason = "too_large"
+	BadAddress      Reason = "bad_address"
+	Malformed       Reason = "malformed"
+	ConditionFailed Reason = "condition_failed"
+	Unmatched       Reason = "unmatched"
+	Loop            Reason = "loop"
+	DeliveryLimit   Reason = "delivery_limit"
+)
+
+// mayHeal reports whether the same message could succeed later.
+func (r Reason) mayHeal() bool { return r == Unroutable || r == GuestFailed }
+
+// maxDetail bounds a failure's detail, which may quote a guest or a message.
+const maxDetail = 2048
+
+// Failure is a fault of one message.
+type Failure struct {
+	Reason Reason
+	Detail string
+	// Output is the output that could not take the message, if one is to blame.
+	Output string
+}
+
+// Fail returns a Failure whose detail is valid UTF-8 of bounded length.
+func Fail(reason Reason, detail string) *Failure {
+	return &Failure{Reason: reason, Detail: clip(detail)}
+}
+
+func (f *Failure) Error() string { return string(f.Reason) + ": " + f.Detail }
+
+func clip(s string) string {
+	if len(s) > maxDetail {
+		return strings.ToValidUTF8(s[:maxDetail], "") + "…"
+	}
+	return strings.ToValidUTF8(s, string(utf8.RuneError))
+}

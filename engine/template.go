@@ -1,0 +1,4 @@
+package engine
+
+// Template is an address with placeholders.
+type Template struct{}
