@@ -1,0 +1,77 @@
+package sandbox
+
+import (
+	"bytes"
+	"log/slog"
+	"sync/atomic"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	maxLine        = 1024
+	linesPerSecond = 10
+	// lineBurst leaves room for a panic and its stack.
+	lineBurst = 50
+)
+
+// console logs what a guest prints. Its instances share one rate limit.
+type console struct {
+	log     *slog.Logger
+	limiter *rate.Limiter
+	// dropped counts the lines not logged since the last one that was.
+	dropped atomic.Int64
+}
+
+func newConsole(log *slog.Logger) *console {
+	return &console{log: log, limiter: rate.NewLimiter(linesPerSecond, lineBurst)}
+}
+
+func (c *console) stream(name string) lineWriter { return lineWriter{console: c, stream: name} }
+
+// print reports whether the rate limit let the line through.
+func (c *console) print(stream string, line []byte) bool {
+	if !c.limiter.Allow() {
+		c.dropped.Add(1)
+		return false
+	}
+	if n := c.dropped.Swap(0); n > 0 {
+		c.log.Warn("guest printed too much", "dropped_lines", n)
+	}
+	// As an attribute the text is escaped by the handler. A message is not.
+	c.log.Info("guest output", "stream", stream, "text", string(line))
+	return true
+}
+
+// lineWriter cuts one instance's stream into lines of bounded length.
+type lineWriter struct {
+	console *console
+	stream  string
+	line    []byte
+}
+
+var newline = []byte{'\n'}
+
+func (w *lineWriter) Write(p []byte) (int, error) {
+	for rest := p; len(rest) > 0; {
+		part, after, ended := bytes.Cut(rest, newline)
+		w.line = append(w.line, part[:min(len(part), maxLine-len(w.line))]...)
+		if ended && !w.flush() {
+			// The guest's deadline cannot interrupt the host, so skip a flood in one step.
+			w.console.dropped.Add(int64(bytes.Count(after, newline)))
+			break
+		}
+		rest = bytes.TrimLeft(after, "\n")
+	}
+	return len(p), nil
+}
+
+// flush logs the line so far. It reports false if the line was dropped.
+func (w *lineWriter) flush() bool {
+	if len(w.line) == 0 {
+		return true
+	}
+	line := w.line
+	w.line = w.line[:0]
+	return w.console.print(w.stream, line)
+}

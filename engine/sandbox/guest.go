@@ -1,0 +1,105 @@
+// Package sandbox runs guests: WebAssembly modules that speak ABI 1, which
+// docs/guests.md specifies. Nothing that a guest does or answers is trusted.
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"time"
+
+	"github.com/tetratelabs/wazero"
+
+	"wasmrouter/engine"
+)
+
+// Spec says which module to load, and within what limits.
+type Spec struct {
+	Name, File string
+	// Config is JSON. Empty means {}.
+	Config []byte
+	// SHA256 pins the module, in hexadecimal. It may be empty.
+	SHA256 string
+	// Timeout bounds one call, and Memory one instance's linear memory in bytes.
+	Timeout time.Duration
+	Memory  int64
+	// Classify and DeadLetter say which handlers the module must have. Only
+	// those may be called.
+	Classify, DeadLetter bool
+}
+
+// maxInstances bounds a guest's pool, and so its memory, on a large machine.
+const maxInstances = 4
+
+// Guest is a loaded module. It is safe for concurrent use.
+type Guest struct {
+	spec    Spec
+	digest  string
+	runtime wazero.Runtime
+	module  wazero.CompiledModule
+	console *console
+	pool    *pool
+}
+
+var (
+	_ engine.Classifier = (*Guest)(nil)
+	_ engine.Policy     = (*Guest)(nil)
+)
+
+func poolSize() int { return min(runtime.GOMAXPROCS(0), maxInstances) }
+
+// Digest is the module's SHA-256, in hexadecimal.
+func (g *Guest) Digest() string { return g.digest }
+
+// Classify asks the guest where m goes.
+func (g *Guest) Classify(ctx context.Context, m *engine.Envelope) (engine.Verdict, error) {
+	return ask(ctx, g, classifyHandler, func(f frame) frame { return f.message(m) }, decodeVerdict)
+}
+
+// Rule asks the guest what to do about a failure.
+func (g *Guest) Rule(ctx context.Context, c engine.Case) (engine.Ruling, error) {
+	return ask(ctx, g, deadLetterHandler, func(f frame) frame { return f.failure(c) }, decodeRuling)
+}
+
+// Close waits for the calls in progress and frees the module. If ctx ends
+// first, the module is left in place, because its code is still running.
+func (g *Guest) Close(ctx context.Context) error {
+	if err := g.pool.close(ctx); err != nil {
+		return fmt.Errorf("closing guest %q: %w", g.spec.Name, err)
+	}
+	return g.runtime.Close(ctx)
+}
+
+// ask makes one call. The timeout starts only once an instance is ready, so a
+// message never pays for a busy pool or for replacing another's instance.
+func ask[T any](ctx context.Context, g *Guest, h handler, input encoder, decode func(string) (T, error)) (T, error) {
+	var none T
+	in, err := g.pool.get(ctx)
+	if err != nil {
+		return none, g.blame(ctx, h, err)
+	}
+	answer, err := in.call(ctx, g.spec.Timeout, h, input)
+	if err != nil {
+		g.pool.discard(ctx, in)
+		return none, g.blame(ctx, h, err)
+	}
+	g.pool.put(in)
+	result, err := decode(answer)
+	if err != nil {
+		return none, g.blame(ctx, h, err)
+	}
+	return result, nil
+}
+
+// blame charges err to the message, unless the router is shutting down.
+func (g *Guest) blame(ctx context.Context, h handler, err error) error {
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case errors.Is(err, errClosed):
+		return err
+	default:
+		return engine.Fail(engine.GuestFailed, fmt.Sprintf("guest %q: %s: %v", g.spec.Name, handlerExports[h], err))
+	}
+}
