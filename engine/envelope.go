@@ -20,7 +20,7 @@ type Envelope struct {
 
 	Headers    Headers
 	Properties Properties
-	Body       []byte
+	Body       []byte `json:"-"`
 }
 
 // Properties are the AMQP message properties that belong to the application.
@@ -34,6 +34,11 @@ type Properties struct {
 	AppID           string
 	Priority        uint8
 	Timestamp       time.Time
+}
+
+// Texts points at the string properties, in the order of their declaration.
+func (p *Properties) Texts() [7]*string {
+	return [...]*string{&p.ContentType, &p.ContentEncoding, &p.CorrelationID, &p.ReplyTo, &p.Expiration, &p.Type, &p.AppID}
 }
 
 // Identity tells one source message from every other. It is the same on every
