@@ -1,0 +1,177 @@
+package natswire
+
+import (
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"wasmrouter/engine"
+)
+
+// Decode reads a message. A header that looks like the router's but is not as
+// the router writes it is carried under engine.OriginalPrefix.
+func Decode(subject string, h nats.Header, body []byte) *engine.Envelope {
+	m := &engine.Envelope{Subject: subject, Body: body}
+	if len(h) == 0 {
+		return m
+	}
+	r := reader{m: m, types: make(map[string]string)}
+	r.readTypes(h[typesHeader])
+	r.readID(h)
+	var headers []engine.Header
+	left := len(h)
+	for name, values := range h {
+		if name != typesHeader {
+			if v := r.value(name, values); !r.absorb(name, v) {
+				if headers == nil {
+					headers = make([]engine.Header, 0, left)
+				}
+				headers = append(headers, engine.Header{Name: envelopeName(name), Value: v})
+			}
+		}
+		left--
+	}
+	headers = r.readContentType(h[contentType], headers)
+	if values, ok := h[typesHeader]; ok && (r.damaged || len(r.types) > 0) {
+		headers = append(headers, engine.Header{Name: typesHeader, Value: untyped(values)})
+	}
+	m.Headers = disarm(engine.Sorted(headers), body)
+	return m
+}
+
+type reader struct {
+	m *engine.Envelope
+	// types holds the entries of Router-Types that have not been applied.
+	types   map[string]string
+	damaged bool
+	// routed means that the id is from Router-Message-Id, and keyed that the
+	// Nats-Msg-Id is a router's.
+	routed, keyed bool
+}
+
+func (r *reader) readTypes(values []string) {
+	if len(values) != 1 {
+		r.damaged = true
+		return
+	}
+	for entry := range strings.SplitSeq(values[0], ",") {
+		name, typ, _ := strings.Cut(entry, "=")
+		if _, twice := r.types[name]; twice || name == keyHeader {
+			r.damaged = true
+			continue
+		}
+		r.types[name] = typ
+	}
+}
+
+func (r *reader) readID(h nats.Header) {
+	key := h.Get(keyHeader)
+	if key != "" && !routerKey(key) {
+		r.m.ID = key
+		return
+	}
+	if v, _ := r.typed(idHeader, h[idHeader]); v.Kind() == engine.KindText && v.String() != "" {
+		r.m.ID, r.routed, r.keyed = v.String(), true, key != ""
+	}
+}
+
+// routerKey reports whether key is "router-" and 22 base64url characters.
+func routerKey(key string) bool {
+	digest, ok := strings.CutPrefix(key, "router-")
+	return ok && len(digest) == 22 && !strings.ContainsFunc(digest, func(c rune) bool {
+		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '-' && c != '_'
+	})
+}
+
+// typed returns a header's value, and whether an entry of Router-Types applied.
+func (r *reader) typed(name string, values []string) (engine.Value, bool) {
+	if typ, ok := r.types[name]; ok && len(values) == 1 {
+		if v, ok := parse(values[0], typ); ok {
+			return v, true
+		}
+	}
+	return untyped(values), false
+}
+
+// value is typed, and uses up the entry. Content-Type keeps its entry for readContentType.
+func (r *reader) value(name string, values []string) engine.Value {
+	v, applied := r.typed(name, values)
+	if applied && name != contentType {
+		delete(r.types, name)
+	}
+	return v
+}
+
+func untyped(values []string) engine.Value {
+	if len(values) == 1 {
+		return engine.Text(values[0])
+	}
+	items := make([]engine.Value, len(values))
+	for i, s := range values {
+		items[i] = engine.Text(s)
+	}
+	return engine.Array(items...)
+}
+
+// absorb moves a header into its field of the envelope, if it has one.
+func (r *reader) absorb(name string, v engine.Value) bool {
+	if v.Kind() != engine.KindText || v.String() == "" {
+		return false
+	}
+	m, text := r.m, v.String()
+	switch name {
+	case keyHeader:
+		return r.keyed || (!r.routed && text == m.ID)
+	case pinHeader:
+		return r.keyed
+	case idHeader:
+		return r.routed
+	case engine.RouteHeader:
+		m.Route = text
+		return true
+	case engine.HopsHeader:
+		if n, ok := v.Count(); ok {
+			m.Hops = n
+		}
+		return m.Hops > 0
+	case priorityHeader:
+		if n, ok := v.Count(); ok && n <= math.MaxUint8 {
+			m.Properties.Priority = uint8(n)
+		}
+		return m.Properties.Priority > 0
+	case timestampHeader:
+		if t, ok := engine.ParseValue(engine.KindTime.String(), text); ok {
+			m.Properties.Timestamp = time.Unix(t.Int(), 0).UTC()
+		}
+		return !m.Properties.Timestamp.IsZero()
+	}
+	i := slices.Index(propertyHeaders[:], name)
+	if i >= 0 {
+		*m.Properties.Texts()[i] = text
+	}
+	return i >= 0
+}
+
+// readContentType runs last, because Router-Content-Type has the first claim on the property.
+func (r *reader) readContentType(values []string, headers []engine.Header) []engine.Header {
+	if len(values) != 1 {
+		return headers
+	}
+	p := &r.m.Properties
+	free := p.ContentType == "" && plainValue(values[0])
+	_, applied := r.typed(contentType, values)
+	switch typ := r.types[contentType]; {
+	case applied, typ == headerOnly:
+		delete(r.types, contentType)
+	case typ == propertyOnly && free && values[0] != "":
+		delete(r.types, contentType)
+		p.ContentType = values[0]
+		return slices.DeleteFunc(headers, func(h engine.Header) bool { return h.Name == contentType })
+	case free:
+		p.ContentType = values[0]
+	}
+	return headers
+}

@@ -1,0 +1,143 @@
+package natswire
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+
+	"wasmrouter/engine"
+)
+
+// maxHeaderBytes is a stream's cap, less room for a pin to the longest stream name.
+const maxHeaderBytes = math.MaxUint16 - len(pinHeader+": \r\n") - 255
+
+// Encode returns the headers to publish m with. The key is its Nats-Msg-Id.
+func Encode(m *engine.Envelope, key string) (nats.Header, *engine.Failure) {
+	headers := disarm(m.Headers, m.Body)
+	room := len(headers) + 4
+	if m.Properties != (engine.Properties{}) {
+		room += 4
+	}
+	w := writer{header: make(nats.Header, room), values: make([]string, 0, room), size: len("NATS/1.0\r\n\r\n")}
+	w.text(keyHeader, key)
+	w.text(idHeader, m.ID)
+	w.text(engine.RouteHeader, m.Route)
+	if m.Hops > 0 {
+		w.line(engine.HopsHeader, strconv.Itoa(m.Hops))
+	}
+	w.properties(m.Properties, headers)
+	for _, h := range headers {
+		w.value(wireName(h.Name), h.Value)
+	}
+	if len(w.types) > 0 {
+		w.line(typesHeader, string(w.types[1:]))
+	}
+	if w.size > maxHeaderBytes {
+		return nil, engine.Fail(engine.TooLarge, fmt.Sprintf(
+			"the headers take %d bytes and a stream's 64 KiB limit leaves %d; the largest is %.100q",
+			w.size, maxHeaderBytes, w.largest))
+	}
+	return w.header, nil
+}
+
+// disarm also moves Status where the body is empty, because clients take such a
+// message for one of the server's own.
+func disarm(h engine.Headers, body []byte) engine.Headers {
+	if len(body) == 0 {
+		if status, ok := h.Get(statusHeader); ok {
+			rest := slices.DeleteFunc(slices.Clone(h), func(e engine.Header) bool { return e.Name == statusHeader })
+			return rest.Disarmed(engine.Header{Name: statusHeader, Value: status})
+		}
+	}
+	return h.Disarmed()
+}
+
+type writer struct {
+	header nats.Header
+	// values backs the header's slices, to spare an allocation for each.
+	values []string
+	// types is Router-Types, with a comma before every entry.
+	types []byte
+
+	size        int
+	largest     string
+	largestSize int
+}
+
+func (w *writer) properties(p engine.Properties, headers engine.Headers) {
+	header, present := headers.Get(contentType)
+	switch {
+	case !present && p.ContentType != "" && plainValue(p.ContentType):
+		w.line(contentType, p.ContentType)
+		w.declare(contentType, propertyOnly)
+		p.ContentType = ""
+	case present && plainText(header) && header.String() == p.ContentType:
+		p.ContentType = ""
+	case present && plainText(header):
+		w.declare(contentType, headerOnly)
+	}
+	for i, s := range p.Texts() {
+		w.text(propertyHeaders[i], *s)
+	}
+	if p.Priority > 0 {
+		w.line(priorityHeader, strconv.Itoa(int(p.Priority)))
+	}
+	if !p.Timestamp.IsZero() {
+		w.line(timestampHeader, engine.Timestamp(p.Timestamp.Unix()).Literal())
+	}
+}
+
+// text writes a field that is absent when empty.
+func (w *writer) text(name, s string) {
+	switch {
+	case s == "":
+	case plainValue(s):
+		w.line(name, s)
+	default:
+		w.value(name, engine.Text(s))
+	}
+}
+
+func (w *writer) value(name string, v engine.Value) {
+	if repeats(v) {
+		start := len(w.values)
+		for _, item := range v.Members() {
+			w.values = append(w.values, item.Value.String())
+		}
+		w.set(name, start)
+		return
+	}
+	text, typ := format(v)
+	w.line(name, text)
+	if typ != "" {
+		w.declare(name, typ)
+	}
+}
+
+func (w *writer) line(name, text string) {
+	w.values = append(w.values, text)
+	w.set(name, len(w.values)-1)
+}
+
+// set gives a header the values from start on.
+func (w *writer) set(name string, start int) {
+	values := slices.Clip(w.values[start:])
+	w.header[name] = values
+	size := 0
+	for _, text := range values {
+		size += len(name) + len(": \r\n") + len(text)
+	}
+	w.size += size
+	if size > w.largestSize {
+		w.largest, w.largestSize = name, size
+	}
+}
+
+func (w *writer) declare(name, typ string) {
+	w.types = slices.Grow(w.types, len(name)+len(typ)+2)
+	w.types = append(append(w.types, ','), name...)
+	w.types = append(append(w.types, '='), typ...)
+}

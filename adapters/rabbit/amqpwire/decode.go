@@ -1,0 +1,81 @@
+package amqpwire
+
+import (
+	"cmp"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/engine"
+)
+
+// Decode reads a delivery from queue. It returns the envelope even with a
+// failure, so that the message can be parked. Retry headers count only if
+// retryOwner wrote them; any other route's are carried under engine.OriginalPrefix.
+func Decode(d *amqp.Delivery, queue, retryOwner string) (*engine.Envelope, Retry, *engine.Failure) {
+	m := &engine.Envelope{
+		ID: d.MessageId, Subject: cmp.Or(d.RoutingKey, queue), Origin: queue, Body: d.Body,
+		Properties: engine.Properties{
+			ContentType: d.ContentType, ContentEncoding: d.ContentEncoding, CorrelationID: d.CorrelationId,
+			ReplyTo: d.ReplyTo, Expiration: d.Expiration, Type: d.Type, AppID: d.AppId,
+			Priority: d.Priority, Timestamp: d.Timestamp.UTC(),
+		},
+	}
+	owner, _ := d.Headers[ownerHeader].(string)
+	retried := owner != "" && owner == retryOwner
+	overflow, overflowed := d.Headers[overflowHeader].(string)
+
+	var retry Retry
+	var headers []engine.Header
+	left := len(d.Headers)
+	for name, field := range d.Headers {
+		v := fromField(field)
+		own := absorb(m, name, v) || (retried && retry.absorb(m, name, v)) || (overflowed && name == overflowHeader)
+		if !own {
+			if headers == nil {
+				headers = make([]engine.Header, 0, left)
+			}
+			headers = append(headers, engine.Header{Name: name, Value: v})
+		}
+		left--
+	}
+	m.Headers = engine.Sorted(headers)
+
+	var carried []engine.Header
+	if overflowed && !restoreOverflow(m, overflow) {
+		carried = append(carried, engine.Header{Name: overflowHeader, Value: engine.Text(overflow)})
+	}
+	if d.UserId != "" {
+		carried = append(carried, engine.Header{Name: userIDName, Value: engine.Text(d.UserId)})
+	}
+	m.Headers = m.Headers.Disarmed(takeDirectReply(&m.Properties, carried)...)
+	if retried {
+		return m, retry, checkAttempts(d.Headers)
+	}
+	return m, retry, nil
+}
+
+// absorb takes in a header that the router puts on every message.
+func absorb(m *engine.Envelope, name string, v engine.Value) bool {
+	switch name {
+	case PublishID:
+		return v.Kind() == engine.KindText
+	case engine.RouteHeader:
+		return setText(&m.Route, v)
+	case engine.HopsHeader:
+		if n, ok := v.Count(); ok {
+			m.Hops = n
+		}
+		return m.Hops > 0
+	default:
+		return false
+	}
+}
+
+// setText stores v if it is text and not empty.
+func setText(field *string, v engine.Value) bool {
+	ok := v.Kind() == engine.KindText && v.String() != ""
+	if ok {
+		*field = v.String()
+	}
+	return ok
+}

@@ -1,0 +1,124 @@
+package amqpwire
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/engine"
+)
+
+// PublishID names the header that matches a returned message to its publish.
+const PublishID = "Router-Publish-Id"
+
+// The names under which properties are carried, after engine.OriginalPrefix.
+const (
+	userIDName     = "user_id"
+	replyToName    = "reply_to"
+	expirationName = "expiration"
+)
+
+const (
+	directReplyTo = "amq.rabbitmq.reply-to"
+	// maxExpiration is RabbitMQ's limit: ten years, in milliseconds.
+	maxExpiration = 315_360_000_000
+	// defaultFrameMax is RabbitMQ's default, which consumers are likely to have.
+	defaultFrameMax = 128 << 10
+	// brokerBytes covers the delivery counts and one dead-lettering with the longest names.
+	brokerBytes = 2304
+	// spareMembers is room in the table for the router's headers and the broker's.
+	spareMembers = 32
+)
+
+// Encode returns m as a persistent message. A frameMax of zero means that the
+// connection has no limit, and RabbitMQ's default then applies.
+func Encode(m *engine.Envelope, publishID string, frameMax int) (amqp.Publishing, *engine.Failure) {
+	p := m.Properties
+	var carried []engine.Header
+	if p.Expiration != "" && !validExpiration(p.Expiration) {
+		carried = append(carried, engine.Header{Name: expirationName, Value: engine.Text(p.Expiration)})
+		p.Expiration = ""
+	}
+	out := build(m, p, carried, publishID, false)
+	return checked(&out, frameMax)
+}
+
+// validExpiration leaves out zero, with which a message is confirmed and then discarded.
+func validExpiration(s string) bool {
+	ms, err := strconv.ParseUint(s, 10, 64)
+	return err == nil && ms > 0 && ms <= maxExpiration && len(s) <= maxShortString
+}
+
+// takeDirectReply moves a direct reply-to address, which is good on one channel only.
+func takeDirectReply(p *engine.Properties, carried []engine.Header) []engine.Header {
+	if strings.HasPrefix(p.ReplyTo, directReplyTo) {
+		carried = append(carried, engine.Header{Name: replyToName, Value: engine.Text(p.ReplyTo)})
+		p.ReplyTo = ""
+	}
+	return carried
+}
+
+// build writes m with p as its properties. For a retry it leaves savedExpiration free.
+func build(m *engine.Envelope, p engine.Properties, carried []engine.Header, publishID string, retry bool) amqp.Publishing {
+	headers := m.Headers.Disarmed(takeDirectReply(&p, carried)...)
+	table := make(amqp.Table, len(headers)+3)
+	var overflow engine.Envelope
+	for _, h := range headers {
+		if fits(h, 1) && len(table) < maxMembers-spareMembers && (!retry || h.Name != savedExpiration) {
+			table[h.Name] = toField(h.Value)
+		} else {
+			overflow.Headers = append(overflow.Headers, h)
+		}
+	}
+	id := m.ID
+	if len(id) > maxShortString {
+		overflow.ID, id = id, shortID(id)
+	}
+	for i, s := range p.Texts() {
+		if len(*s) > maxShortString {
+			*overflow.Properties.Texts()[i], *s = *s, ""
+		}
+	}
+	if overflow.ID != "" || overflow.Headers != nil || overflow.Properties != (engine.Properties{}) {
+		table[overflowHeader] = formatOverflow(&overflow)
+	}
+	table[PublishID] = publishID
+	if m.Route != "" {
+		table[engine.RouteHeader] = m.Route
+	}
+	if m.Hops > 0 {
+		table[engine.HopsHeader] = int32(m.Hops)
+	}
+	return amqp.Publishing{
+		Headers: table, DeliveryMode: amqp.Persistent, MessageId: id, Body: m.Body,
+		ContentType: p.ContentType, ContentEncoding: p.ContentEncoding, CorrelationId: p.CorrelationID,
+		ReplyTo: p.ReplyTo, Expiration: p.Expiration, Type: p.Type, AppId: p.AppID,
+		Priority: p.Priority, Timestamp: p.Timestamp,
+	}
+}
+
+// checked refuses a message whose header frame would, now or on delivery, pass frameMax.
+func checked(p *amqp.Publishing, frameMax int) (amqp.Publishing, *engine.Failure) {
+	if frameMax <= 0 {
+		frameMax = defaultFrameMax
+	}
+	// The framing, the fixed fields, and the mode, priority and timestamp.
+	size := 8 + 14 + 10 + fieldSize(p.Headers)
+	for _, s := range [...]string{p.MessageId, p.ContentType, p.ContentEncoding, p.CorrelationId, p.ReplyTo, p.Expiration, p.Type, p.AppId} {
+		size += 1 + len(s)
+	}
+	if size+brokerBytes <= frameMax {
+		return *p, nil
+	}
+	largest, most := "", 0
+	for name, field := range p.Headers {
+		if n := len(name) + fieldSize(field); n > most {
+			largest, most = name, n
+		}
+	}
+	return amqp.Publishing{}, engine.Fail(engine.TooLarge, fmt.Sprintf(
+		"the headers and properties take %d bytes and frame_max %d leaves %d; the largest header is %.100q",
+		size, frameMax, frameMax-brokerBytes, largest))
+}

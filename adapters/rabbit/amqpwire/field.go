@@ -1,0 +1,165 @@
+// Package amqpwire maps envelopes to AMQP 0-9-1 messages and back, losing
+// nothing. It does no I/O. docs/headers.md describes the format.
+package amqpwire
+
+import (
+	"fmt"
+	"math"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/engine"
+)
+
+const (
+	maxShortString = 255
+	// A delivery past either of these ends an amqp091-go consumer's connection.
+	maxMembers = 8192
+	maxDepth   = 32
+)
+
+func fromField(field any) engine.Value {
+	switch f := field.(type) {
+	case string:
+		return engine.Text(f)
+	case nil:
+		return engine.Null()
+	case []byte:
+		return engine.Bytes(f)
+	case bool:
+		return engine.Bool(f)
+	case int8:
+		return engine.Integer(f)
+	case int16:
+		return engine.Integer(f)
+	case int32:
+		return engine.Integer(f)
+	case int64:
+		return engine.Integer(f)
+	case uint8:
+		return engine.Integer(f)
+	case uint16:
+		return engine.Integer(f)
+	case uint32:
+		return engine.Integer(f)
+	case float32:
+		return engine.Float32(f)
+	case float64:
+		return engine.Float64(f)
+	case amqp.Decimal:
+		return engine.Decimal(f.Value, f.Scale)
+	case time.Time:
+		return engine.Timestamp(f.Unix())
+	case []any:
+		items := make([]engine.Value, len(f))
+		for i, item := range f {
+			items[i] = fromField(item)
+		}
+		return engine.Array(items...)
+	case amqp.Table:
+		fields := make([]engine.Header, 0, len(f))
+		for name, member := range f {
+			fields = append(fields, engine.Header{Name: name, Value: fromField(member)})
+		}
+		return engine.Table(fields...)
+	default:
+		// The client reads no other type today.
+		return engine.Text(fmt.Sprint(f))
+	}
+}
+
+func toField(v engine.Value) any {
+	switch v.Kind() {
+	case engine.KindBytes:
+		return []byte(v.String())
+	case engine.KindInt8:
+		return int8(v.Int())
+	case engine.KindInt16:
+		return int16(v.Int())
+	case engine.KindInt32:
+		return int32(v.Int())
+	case engine.KindUint8:
+		return uint8(v.Int())
+	case engine.KindUint16:
+		return uint16(v.Int())
+	case engine.KindUint32:
+		return uint32(v.Int())
+	case engine.KindFloat32:
+		return v.Float32()
+	case engine.KindDecimal:
+		return amqp.Decimal{Scale: v.Scale(), Value: int32(v.Int())}
+	case engine.KindTime:
+		return time.Unix(v.Int(), 0)
+	case engine.KindArray:
+		items := make([]any, len(v.Members()))
+		for i, item := range v.Members() {
+			items[i] = toField(item.Value)
+		}
+		return items
+	case engine.KindTable:
+		table := make(amqp.Table, len(v.Members()))
+		for _, field := range v.Members() {
+			table[field.Name] = toField(field.Value)
+		}
+		return table
+	default:
+		return v.Native()
+	}
+}
+
+// fits reports whether the broker and its consumers can read h as a field. The
+// depth of a message's own headers is 1.
+func fits(h engine.Header, depth int) bool {
+	v := h.Value
+	// Erlang has no such floats, so not every RabbitMQ can parse them.
+	if f := v.Float(); math.IsNaN(f) || math.IsInf(f, 0) || len(h.Name) > maxShortString {
+		return false
+	}
+	if v.Kind() != engine.KindArray && v.Kind() != engine.KindTable {
+		return true
+	}
+	if depth > maxDepth || len(v.Members()) > maxMembers {
+		return false
+	}
+	for _, member := range v.Members() {
+		if !fits(member, depth+1) {
+			return false
+		}
+	}
+	return true
+}
+
+// fieldSize is the bytes that a field takes in a frame, with its type.
+func fieldSize(field any) int {
+	switch f := field.(type) {
+	case string:
+		return 5 + len(f)
+	case []byte:
+		return 5 + len(f)
+	case nil:
+		return 1
+	case bool, int8, uint8:
+		return 2
+	case int16, uint16:
+		return 3
+	case int32, uint32, float32:
+		return 5
+	case amqp.Decimal:
+		return 6
+	case []any:
+		size := 5
+		for _, item := range f {
+			size += fieldSize(item)
+		}
+		return size
+	case amqp.Table:
+		size := 5
+		for name, member := range f {
+			size += 1 + len(name) + fieldSize(member)
+		}
+		return size
+	default:
+		return 9
+	}
+}

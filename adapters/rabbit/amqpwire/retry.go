@@ -1,0 +1,91 @@
+package amqpwire
+
+import (
+	"fmt"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/engine"
+)
+
+const (
+	ownerHeader     = "Router-Retry-Owner"
+	attemptsHeader  = "Router-Retry-Attempts"
+	confirmedHeader = "Router-Retry-Confirmed"
+	subjectHeader   = "Router-Retry-Subject"
+	savedExpiration = engine.OriginalPrefix + expirationName
+)
+
+// Retry is what a route remembers about a message while it waits in a retry queue.
+type Retry struct {
+	// Attempts counts the message's own failures.
+	Attempts int
+	// Confirmed names the outputs that already have the message.
+	Confirmed []string
+}
+
+// EncodeRetry returns m as a message for a retry queue. When the broker has
+// dead-lettered it back, Decode with the same retryOwner returns m and r.
+func EncodeRetry(m *engine.Envelope, r Retry, retryOwner, publishID string, frameMax int) (amqp.Publishing, *engine.Failure) {
+	// A live expiration would shorten the delay, and the broker would then erase it.
+	p := m.Properties
+	p.Expiration = ""
+	out := build(m, p, nil, publishID, true)
+	if m.Properties.Expiration != "" {
+		out.Headers[savedExpiration] = m.Properties.Expiration
+	}
+	out.Headers[ownerHeader] = retryOwner
+	out.Headers[attemptsHeader] = int64(r.Attempts)
+	out.Headers[subjectHeader] = m.Subject
+	if len(r.Confirmed) > 0 {
+		names := make([]any, len(r.Confirmed))
+		for i, name := range r.Confirmed {
+			names[i] = name
+		}
+		out.Headers[confirmedHeader] = names
+	}
+	return checked(&out, frameMax)
+}
+
+// absorb takes in a header that EncodeRetry or the trip through the retry queue
+// added. The message's earlier traces were carried, so all live ones are the trip's.
+func (r *Retry) absorb(m *engine.Envelope, name string, v engine.Value) bool {
+	switch name {
+	case ownerHeader, "x-death", "x-delivery-count", "x-acquired-count":
+		return true
+	case attemptsHeader:
+		n, ok := v.Count()
+		if ok {
+			r.Attempts = n
+		}
+		return ok
+	case subjectHeader:
+		return setText(&m.Subject, v)
+	case savedExpiration:
+		return m.Properties.Expiration == "" && setText(&m.Properties.Expiration, v)
+	case confirmedHeader:
+		var names []string
+		for _, item := range v.Members() {
+			if item.Value.Kind() != engine.KindText {
+				return false
+			}
+			names = append(names, item.Value.String())
+		}
+		if v.Kind() == engine.KindArray {
+			r.Confirmed = names
+		}
+		return v.Kind() == engine.KindArray
+	default:
+		return strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-")
+	}
+}
+
+// checkAttempts fails a retry with no sound counter. Counting from zero again could retry for ever.
+func checkAttempts(headers amqp.Table) *engine.Failure {
+	v := fromField(headers[attemptsHeader])
+	if _, ok := v.Count(); ok {
+		return nil
+	}
+	return engine.Fail(engine.Malformed, fmt.Sprintf("header %s is %.100q, which is not a count of attempts", attemptsHeader, v))
+}
