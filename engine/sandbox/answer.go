@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -41,9 +42,11 @@ type reader struct {
 	err  error
 }
 
+func (r *reader) fail(err error) { r.rest, r.err = "", cmp.Or(r.err, err) }
+
 func (r *reader) take(n uint32) string {
 	if uint64(n) > uint64(len(r.rest)) {
-		r.rest, r.err = "", errTruncated
+		r.fail(errTruncated)
 		return ""
 	}
 	field := r.rest[:n]
@@ -66,7 +69,7 @@ func (r *reader) list(item func()) {
 	r.rest = items
 	for n := 0; r.rest != ""; n++ {
 		if n == maxItems {
-			r.rest, r.err = "", errTooMany
+			r.fail(errTooMany)
 			break
 		}
 		item()

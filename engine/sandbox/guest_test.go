@@ -1,0 +1,172 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"wasmrouter/engine"
+)
+
+var quiet = slog.New(slog.DiscardHandler)
+
+func mustLoad(t testing.TB, spec Spec, log *slog.Logger) *Guest {
+	t.Helper()
+	g, err := Load(t.Context(), spec, log)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := g.Close(context.Background()); err != nil {
+			t.Error(err)
+		}
+	})
+	return g
+}
+
+func wantError(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Errorf("got %v, want an error with %q", err, text)
+	}
+}
+
+func wantFailure(t *testing.T, err error, text string) {
+	t.Helper()
+	if f, ok := errors.AsType[*engine.Failure](err); !ok || f.Reason != engine.GuestFailed {
+		t.Errorf("got %v, want guest_failed", err)
+	}
+	wantError(t, err, text)
+}
+
+func TestLoadRefuses(t *testing.T) {
+	good := []function{marker, buffer, classifier(answerDrop)}
+	with := func(f function) Spec { return assemble(t, append(slices.Clip(good), f)...) }
+	changed := func(change func(*Spec)) Spec {
+		spec := assemble(t, good...)
+		change(&spec)
+		return spec
+	}
+	for want, spec := range map[string]Spec{
+		"build the guest":               changed(func(s *Spec) { s.File += ".absent" }),
+		"must be a WebAssembly module":  changed(func(s *Spec) { s.File = "guest.go" }),
+		"not the pinned 00":             changed(func(s *Spec) { s.SHA256 = "00" }),
+		"timeout must be":               changed(func(s *Spec) { s.Timeout = 0 }),
+		"memory must be":                changed(func(s *Spec) { s.Memory = 5 << 30 }),
+		"needs router_dead_letter":      changed(func(s *Spec) { s.DeadLetter = true }),
+		"does not export router_abi_1":  assemble(t, good[1:]...),
+		"does not export router_buffer": assemble(t, marker),
+		"make it (i32) -> i64":          with(function{"router_init", typeVoid, nil}),
+		"needs router_classify":         with(function{exportHandlers, typeMask, i32(5)}),
+		"router_init answered":          with(function{"router_init", typeHandler, answerDrop}),
+		"starting: trapped":             with(function{exportInitialize, typeVoid, trap}),
+		"-buildmode=c-shared":           assemble(t, marker, buffer, function{"_start", typeVoid, nil}),
+	} {
+		_, err := Load(t.Context(), spec, quiet)
+		wantError(t, err, want)
+	}
+}
+
+func TestPinnedModuleLoads(t *testing.T) {
+	spec := assemble(t, marker, buffer, classifier(answerDrop))
+	digest := mustLoad(t, spec, quiet).Digest()
+	spec.SHA256 = digest
+	if got := mustLoad(t, spec, quiet).Digest(); got != digest || len(got) != 64 {
+		t.Errorf("digests %q and %q", digest, got)
+	}
+}
+
+func TestMisbehaviourFailsTheCall(t *testing.T) {
+	for want, functions := range map[string][]function{
+		"unreachable":         {buffer, classifier(trap)},
+		"the answer is empty": {buffer, classifier(answerAt(0, 0))},
+		"tag is 0":            {buffer, classifier(answerAt(100, 4))},
+		"at 0xfffffffe":       {buffer, classifier(answerAt(0xfffffffe, 4))},
+		"over the limit":      {buffer, classifier(answerAt(0, maxAnswer+1))},
+		"offered":             {{exportBuffer, typeBuffer, i32(-8)}, classifier(answerDrop)},
+	} {
+		g := mustLoad(t, assemble(t, append(functions, marker)...), quiet)
+		_, err := g.Classify(t.Context(), &engine.Envelope{})
+		wantFailure(t, err, want)
+	}
+}
+
+func TestLimits(t *testing.T) {
+	spec := assemble(t, marker, buffer, classifier(spin))
+	spec.Timeout = 20 * time.Millisecond
+	g := mustLoad(t, spec, quiet)
+	_, err := g.Classify(t.Context(), &engine.Envelope{})
+	wantFailure(t, err, "timeout of 20ms")
+	_, err = g.Classify(t.Context(), &engine.Envelope{Body: make([]byte, spec.Memory)})
+	wantFailure(t, err, "cannot fit")
+}
+
+func TestTrappedInstanceIsReplaced(t *testing.T) {
+	// A message with a body spoils the answer in memory, then traps.
+	spoil := slices.Concat(i32(1024), []byte{0x28, 2, 0, 0x04, 0x40}, // i32.load; if
+		i32(0), i32(0), []byte{0x36, 2, 0}, trap, []byte{0x0b}, answerDrop) // i32.store; end
+	g := mustLoad(t, assemble(t, marker, buffer, classifier(spoil)), quiet)
+	var callers sync.WaitGroup
+	for range 3 * maxInstances {
+		callers.Go(func() {
+			for range 10 {
+				_, err := g.Classify(t.Context(), &engine.Envelope{Body: []byte("x")})
+				wantFailure(t, err, "trapped")
+				if v, err := g.Classify(t.Context(), &engine.Envelope{}); err != nil || v.Choice != engine.Drop {
+					t.Errorf("after a trap: %+v, %v", v, err)
+				}
+			}
+		})
+	}
+	callers.Wait()
+}
+
+func TestShutdownIsNotTheMessagesFault(t *testing.T) {
+	g := mustLoad(t, assemble(t, marker, buffer, classifier(spin)), quiet)
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	defer cancel()
+	if _, err := g.Classify(ctx, &engine.Envelope{}); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("during a call: %v", err)
+	}
+	if err := g.Close(ctx); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := g.Classify(t.Context(), &engine.Envelope{}); !errors.Is(err, context.Canceled) {
+		t.Errorf("after Close: %v", err)
+	}
+}
+
+func TestWaitingForAnInstanceIsNotCharged(t *testing.T) {
+	spec := assemble(t, marker, buffer, classifier(answerDrop))
+	spec.Timeout = 10 * time.Millisecond
+	g := mustLoad(t, spec, quiet)
+	for range poolSize() {
+		in, err := g.pool.get(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer g.pool.put(in)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 10*spec.Timeout)
+	defer cancel()
+	if _, err := g.Classify(ctx, &engine.Envelope{}); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() == nil {
+		t.Errorf("got %v, want to wait until the caller gave up", err)
+	}
+	wantError(t, g.Close(ctx), "closing guest")
+}
+
+func BenchmarkCall(b *testing.B) {
+	g := mustLoad(b, assemble(b, marker, buffer, classifier(answerDrop)), quiet)
+	m := &engine.Envelope{Subject: "orders.new", Body: make([]byte, 1024)}
+	b.ReportAllocs()
+	for b.Loop() {
+		if _, err := g.Classify(b.Context(), m); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
