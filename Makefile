@@ -1,0 +1,55 @@
+# docs/development.md describes these targets and variables.
+PACKAGES ?= ./...
+TESTFLAGS ?=
+
+GOLANGCI_LINT ?= .tools/lint/bin/golangci-lint
+WASM := GOOS=wasip1 GOARCH=wasm
+GUESTS := $(patsubst guests/examples/%/main.go,guests/%.wasm,$(wildcard guests/examples/*/main.go))
+
+# Go knows better than make what is stale, so its outputs are phony too.
+.PHONY: build bin/router $(GUESTS) demo demo-up test lint vet golangci-lint imports deadcode rabbitmq clean
+
+build: bin/router $(GUESTS)
+
+bin/router:
+	CGO_ENABLED=0 go build -trimpath -o $@ ./cmd/router
+
+$(GUESTS): guests/%.wasm:
+	$(WASM) go build -buildmode=c-shared -o $@ ./guests/examples/$*
+
+demo: rabbitmq build
+	@go run ./test/demo
+
+# Built, not `go run`, which reports Ctrl-C as a failure.
+demo-up: rabbitmq build
+	@go build -o bin/demo ./test/demo
+	@bin/demo -stay
+
+test: rabbitmq
+	go run ./test/brokers/share go test -race -count=1 $(TESTFLAGS) $(PACKAGES)
+
+lint: vet golangci-lint imports deadcode
+
+vet:
+	go vet ./...
+	$(WASM) go vet ./guests/...
+
+golangci-lint: $(GOLANGCI_LINT)
+	$(GOLANGCI_LINT) run ./...
+	$(WASM) $(GOLANGCI_LINT) run ./guests/...
+
+imports:
+	go test ./test/imports
+
+deadcode:
+	@test/deadcode.sh
+
+rabbitmq:
+	@test/rabbitmq.sh --install >/dev/null
+
+.tools/lint/bin/golangci-lint:
+	@command -v micromamba >/dev/null || { echo 'Put micromamba on PATH, or install golangci-lint 2 and set GOLANGCI_LINT to its full path.' >&2; exit 1; }
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools/lint" --override-channels -c conda-forge 'golangci-lint=2.12'
+
+clean:
+	rm -rf bin $(GUESTS)

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/test/rig"
+)
+
+// client plays the applications on both sides of the router.
+type client struct {
+	stage   *stage
+	nats    *nats.Conn
+	js      jetstream.JetStream
+	amqp    *amqp.Connection
+	channel *amqp.Channel
+	// taken is what has been read from queues, and so is no longer in them.
+	taken map[place][]rig.Message
+}
+
+func connect(s *stage) (_ *client, err error) {
+	c := &client{stage: s, taken: map[place][]rig.Message{}}
+	defer func() {
+		if err != nil {
+			c.close()
+		}
+	}()
+	if c.nats, err = nats.Connect("nats://" + s.natsAddr); err != nil {
+		return nil, err
+	}
+	if c.js, err = jetstream.New(c.nats); err != nil {
+		return nil, err
+	}
+	if c.amqp, err = amqp.Dial(s.vhost.URL()); err != nil {
+		return nil, err
+	}
+	if c.channel, err = c.amqp.Channel(); err != nil {
+		return nil, err
+	}
+	return c, c.channel.Confirm(false)
+}
+
+func (c *client) close() {
+	c.nats.Close()
+	if c.amqp != nil {
+		_ = c.amqp.Close()
+	}
+}
+
+func (c *client) send(ctx context.Context, s sample) error {
+	if s.from == orders {
+		_, err := c.js.Publish(ctx, "orders.new", []byte(s.body), jetstream.WithMsgID(s.id))
+		return err
+	}
+	confirm, err := c.channel.PublishWithDeferredConfirm("", s.from.name, false, false,
+		amqp.Publishing{MessageId: s.id, Body: []byte(s.body), ContentType: "application/json", DeliveryMode: amqp.Persistent})
+	if err != nil {
+		return err
+	}
+	acked, err := confirm.WaitContext(ctx)
+	if err == nil && !acked {
+		return errors.New("RabbitMQ refused it")
+	}
+	return err
+}
+
+// look reads every destination and the parked store.
+func (c *client) look(ctx context.Context) (sightings, error) {
+	seen := sightings{}
+	for _, p := range []place{normal, review, ledger, audit} {
+		messages, err := c.read(ctx, p)
+		if err != nil {
+			return nil, fmt.Errorf("reading %s: %w", p, err)
+		}
+		for _, m := range messages {
+			seen[m.ID] = append(seen[m.ID], sighting{place: p})
+		}
+	}
+	list := c.stage.command(ctx, "parked", "list", "--json")
+	list.Stderr = os.Stderr
+	listing, err := list.Output()
+	if err != nil {
+		return nil, fmt.Errorf("router parked list: %w", err)
+	}
+	parked, err := rig.ParseParked(string(listing))
+	for _, p := range parked {
+		seen[p.MessageID] = append(seen[p.MessageID], sighting{place{parkedAs, p.Reason}, ": " + p.Detail})
+	}
+	return seen, err
+}
+
+func (c *client) read(ctx context.Context, p place) ([]rig.Message, error) {
+	if p.kind == inStream {
+		return rig.ReadStream(ctx, c.js, p.name)
+	}
+	for {
+		d, found, err := c.channel.Get(p.name, true)
+		if !found {
+			return c.taken[p], err
+		}
+		c.taken[p] = append(c.taken[p], rig.FromAMQP(&d))
+	}
+}

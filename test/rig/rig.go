@@ -1,0 +1,155 @@
+// Package rig drives the router as a user does: the built command, a routes
+// file and real brokers. Its functions fail the test instead of returning errors.
+//
+//	func TestMain(m *testing.M) { os.Exit(rig.Run(m)) }
+//
+//	func TestOrdersCross(t *testing.T) {
+//		r := rig.New(t)
+//		r.Routes(rig.Brokers + `
+//			[routes.orders]
+//			from = { broker = "nats", stream = "ORDERS", subjects = ["orders.>"], create = true }
+//			to.all = { broker = "rabbit", queue = "orders", create = true }`)
+//		router := r.Start("orders")
+//		sent := rig.Messages("order", 1000, 1024)
+//		r.PublishNATS("orders.new", sent)
+//		r.WaitForQueue("orders", len(sent))
+//		router.Stop()
+//		rig.ExactlyOnce(t, sent, r.DrainQueue("orders"))
+//	}
+package rig
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/test/brokers"
+)
+
+// Patience bounds every wait. It is long because it only ends a failing test.
+const Patience = 2 * time.Minute
+
+// Brokers starts a routes file: it names the rig's brokers "nats" and "rabbit".
+const Brokers = `[brokers.nats]
+url = "${NATS_URL}"
+
+[brokers.rabbit]
+url = "${AMQP_URL}"
+management_url = "${MANAGEMENT_URL}"
+`
+
+// Rig is one test's brokers and working directory.
+type Rig struct {
+	NATS  *brokers.NATS
+	Vhost *brokers.Vhost
+	// Dir is where commands run, and where routes.toml is.
+	Dir string
+	// Env holds NAME=value for commands. A later entry overrides an earlier one.
+	Env []string
+	// NoRace runs the router as it is shipped, even when the tests detect
+	// races. The detector multiplies its time and memory.
+	NoRace bool
+
+	tb   testing.TB
+	js   jetstream.JetStream
+	amqp *amqp.Connection
+}
+
+// New returns a rig with a NATS server of its own and a vhost on the shared RabbitMQ.
+func New(tb testing.TB) *Rig {
+	tb.Helper()
+	return On(tb, brokers.PrivateNATS(tb, ""), brokers.NewVhost(tb))
+}
+
+// On returns a rig on the given brokers.
+func On(tb testing.TB, server *brokers.NATS, vhost *brokers.Vhost) *Rig {
+	tb.Helper()
+	if buildDir == "" {
+		tb.Fatal("this package needs: func TestMain(m *testing.M) { os.Exit(rig.Run(m)) }")
+	}
+	return &Rig{NATS: server, Vhost: vhost, Dir: tb.TempDir(), tb: tb, Env: []string{
+		"NATS_URL=" + server.URL(),
+		"AMQP_URL=" + vhost.URL(),
+		"MANAGEMENT_URL=" + vhost.ManagementURL(),
+	}}
+}
+
+func (r *Rig) check(err error) {
+	r.tb.Helper()
+	if err != nil {
+		r.tb.Fatal(err)
+	}
+}
+
+// Routes writes routes.toml.
+func (r *Rig) Routes(text string) {
+	r.tb.Helper()
+	r.Write("routes.toml", []byte(text))
+}
+
+// Write writes a file under Dir.
+func (r *Rig) Write(name string, content []byte) {
+	r.tb.Helper()
+	path := filepath.Join(r.Dir, name)
+	r.check(os.MkdirAll(filepath.Dir(path), 0o700))
+	r.check(os.WriteFile(path, content, 0o600))
+}
+
+// AddTriage puts the example guest at guests/triage.wasm.
+func (r *Rig) AddTriage() {
+	r.tb.Helper()
+	path, err := triageGuest()
+	r.check(err)
+	module, err := os.ReadFile(path)
+	r.check(err)
+	r.Write("guests/triage.wasm", module)
+}
+
+// JetStream returns the test's own client, dialled again if the server restarted.
+func (r *Rig) JetStream() jetstream.JetStream {
+	r.tb.Helper()
+	if r.js == nil || r.js.Conn().FlushTimeout(Patience) != nil {
+		conn, err := nats.Connect(r.NATS.URL(), nats.NoReconnect(), nats.Timeout(Patience))
+		r.check(err)
+		r.tb.Cleanup(conn.Close)
+		r.js, err = jetstream.New(conn, jetstream.WithPublishAsyncTimeout(Patience), jetstream.WithDefaultTimeout(Patience))
+		r.check(err)
+	}
+	return r.js
+}
+
+// Channel opens a channel on the test's own connection, dialled again if the
+// broker restarted. It is closed when the test ends, if not before.
+func (r *Rig) Channel() *amqp.Channel {
+	r.tb.Helper()
+	if r.amqp != nil {
+		if ch, err := r.amqp.Channel(); err == nil {
+			return ch
+		}
+	}
+	conn, err := amqp.Dial(r.Vhost.URL())
+	r.check(err)
+	r.tb.Cleanup(func() { _ = conn.CloseDeadline(time.Now().Add(5 * time.Second)) })
+	r.amqp = conn
+	ch, err := conn.Channel()
+	r.check(err)
+	return ch
+}
+
+// Eventually polls condition until it returns nil, and fails the test with its
+// last error once Patience has run out.
+func Eventually(tb testing.TB, condition func() error) {
+	tb.Helper()
+	deadline := time.Now().Add(Patience)
+	for err := condition(); err != nil; err = condition() {
+		if time.Now().After(deadline) {
+			tb.Fatalf("after %s: %v", Patience, err)
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+}

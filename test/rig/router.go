@@ -1,0 +1,126 @@
+package rig
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"wasmrouter/test/brokers"
+)
+
+// Router is one `router run`.
+type Router struct {
+	rig     *Rig
+	process *brokers.Process
+}
+
+// Start starts `router run`, and waits until each named route flows. When the
+// test ends, the router is killed, a race report fails the test, and a failed
+// test shows the log.
+func (r *Rig) Start(routes ...string) *Router {
+	r.tb.Helper()
+	cmd := r.prepare(exec.Command(r.binary(), "run", "-c", "routes.toml", "--log-format", "json"))
+	process, err := brokers.Spawn(cmd, filepath.Join(r.tb.TempDir(), "log"))
+	r.check(err)
+	r.tb.Cleanup(func() {
+		if err := process.Kill(); err != nil {
+			r.tb.Error(err)
+		}
+		if _, report, found := strings.Cut(process.Log(), raceReport); found {
+			r.tb.Errorf("the router has a data race:%s", report)
+		} else if r.tb.Failed() {
+			r.tb.Logf("router log:\n%s", process.Tail())
+		}
+	})
+	router := &Router{rig: r, process: process}
+	for _, route := range routes {
+		router.WaitForLog("route flowing", "route="+route)
+	}
+	return router
+}
+
+// Log returns all that the router has printed.
+func (r *Router) Log() string { return r.process.Log() }
+
+// CountLog counts the JSON lines in log that have the message msg and every
+// attribute, each given as name=value.
+func CountLog(log, msg string, attributes ...string) (count int) {
+	for line := range strings.Lines(log) {
+		var record map[string]any
+		decoder := json.NewDecoder(strings.NewReader(line))
+		decoder.UseNumber()
+		matches := decoder.Decode(&record) == nil && record["msg"] == msg
+		for _, attribute := range attributes {
+			name, value, _ := strings.Cut(attribute, "=")
+			matches = matches && fmt.Sprint(record[name]) == value
+		}
+		if matches {
+			count++
+		}
+	}
+	return count
+}
+
+// WaitForLog waits for a line that CountLog would count. It fails at once if
+// the router ends without it.
+func (r *Router) WaitForLog(msg string, attributes ...string) {
+	r.rig.tb.Helper()
+	r.rig.check(r.process.Await(Patience, func() error {
+		if CountLog(r.Log(), msg, attributes...) == 0 {
+			return fmt.Errorf("no log line %q %v", msg, attributes)
+		}
+		return nil
+	}))
+}
+
+// Signal sends sig without waiting for its effect.
+func (r *Router) Signal(sig os.Signal) {
+	r.rig.tb.Helper()
+	r.rig.check(r.process.Signal(sig))
+}
+
+// Wait waits for the router to end. It returns the exit status, -1 after a fatal signal.
+func (r *Router) Wait() int {
+	r.rig.tb.Helper()
+	select {
+	case <-r.process.Done():
+	case <-time.After(Patience):
+		r.rig.tb.Fatalf("the router still runs after %s", Patience)
+	}
+	return r.process.State().ExitCode()
+}
+
+// Stop sends SIGTERM and requires a clean end.
+func (r *Router) Stop() {
+	r.rig.tb.Helper()
+	r.Signal(syscall.SIGTERM)
+	if status := r.Wait(); status != 0 {
+		r.rig.tb.Fatalf("the router ended with status %d after SIGTERM", status)
+	}
+	r.WaitForLog("router stopped")
+}
+
+// Kill ends the router with SIGKILL.
+func (r *Router) Kill() {
+	r.rig.tb.Helper()
+	r.Signal(syscall.SIGKILL)
+	r.Wait()
+}
+
+// PeakRSS returns the most bytes that the running router has had resident. It
+// needs Linux. The figure that wait(2) gives would include the test's own memory.
+func (r *Router) PeakRSS() int64 {
+	r.rig.tb.Helper()
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", r.process.PID()))
+	r.rig.check(err)
+	_, figure, _ := strings.Cut(string(status), "VmHWM:")
+	var kib int64
+	_, err = fmt.Sscan(figure, &kib)
+	r.rig.check(err)
+	return kib << 10
+}
