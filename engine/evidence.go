@@ -74,10 +74,12 @@ type Evidence struct {
 	// Duplicate means that the stream already had the message.
 	Duplicate bool `json:"duplicate,omitempty"`
 	// Partial means that some queues may have kept a message that was rejected.
-	Partial bool          `json:"partial,omitempty"`
-	Cause   Cause         `json:"cause,omitempty"`
-	Detail  string        `json:"detail,omitempty"`
-	Took    time.Duration `json:"took_ns"`
+	Partial bool `json:"partial,omitempty"`
+	// Narrow means that the destination's fault may concern this address alone.
+	Narrow bool          `json:"-"`
+	Cause  Cause         `json:"cause,omitempty"`
+	Detail string        `json:"detail,omitempty"`
+	Took   time.Duration `json:"took_ns"`
 }
 
 // Unsent is the evidence for a message that the router did not send.

@@ -43,9 +43,11 @@ func Fail(reason Reason, detail string) *Failure {
 
 func (f *Failure) Error() string { return string(f.Reason) + ": " + f.Detail }
 
-func clip(s string) string {
-	if len(s) > maxDetail {
-		return strings.ToValidUTF8(s[:maxDetail], "") + "…"
+func clip(s string) string { return clipTo(s, maxDetail) }
+
+func clipTo(s string, size int) string {
+	if len(s) > size {
+		return strings.ToValidUTF8(s[:size], "") + "…"
 	}
 	return strings.ToValidUTF8(s, string(utf8.RuneError))
 }

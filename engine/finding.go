@@ -1,0 +1,21 @@
+package engine
+
+// Finding is what a broker shows about one source or output.
+type Finding struct {
+	// Summary names the thing as it was seen.
+	Summary string `json:"summary"`
+	// Level is empty for a source.
+	Level Level `json:"level,omitempty"`
+	// Unverified means that the destination could not be inspected.
+	Unverified bool `json:"unverified,omitempty"`
+	// Facts are further parts of the guarantee, such as a duplicate window.
+	Facts []string `json:"facts,omitempty"`
+	Risks []Risk   `json:"risks,omitempty"`
+}
+
+// Risk is a broker setting that can discard or stall messages.
+type Risk struct {
+	What string `json:"what"`
+	// Mend is the command, or the change to the routes file, that removes it.
+	Mend string `json:"mend"`
+}

@@ -1,0 +1,165 @@
+package engine
+
+import (
+	"errors"
+	"time"
+)
+
+// haltAfter is how many sessions in a row may use up a delivery and end with
+// nothing settled. It is well under RabbitMQ's default limit of 20.
+const haltAfter = 5
+
+// intake is the part of the machine that decides how much to ask of the source.
+type intake struct {
+	// session counts the sessions that have ended. Deliveries from those are void.
+	session int
+	open    bool
+	// exhausted means that the session has handed over its last delivery.
+	exhausted bool
+	// trouble is set while the source cannot be reached.
+	trouble *Hold
+
+	// A session gets one delivery at a time until it is trusted, so that a
+	// connection that keeps dying wears out one message and not a window of them.
+	trusted bool
+	// wary follows an undecodable delivery, which lies ahead among the redelivered ones.
+	wary bool
+	// exposed means that the session got a delivery that counts towards a limit,
+	// and fruitful that it settled something.
+	exposed, fruitful bool
+	barren            int
+	halt              *Hold
+
+	// deadline is set by a drain.
+	deadline time.Time
+}
+
+func (m *machine) void(f *flight) bool { return f.session != m.session }
+
+func (m *machine) opened() {
+	m.open, m.trouble = true, nil
+	m.trusted, m.exposed, m.fruitful, m.exhausted = false, false, false, false
+}
+
+func (m *machine) progressed(f *flight) {
+	m.fruitful, m.barren = true, 0
+	m.wary = m.wary && f.Redelivered
+	m.trusted = m.trusted || !m.wary && !f.worn()
+}
+
+// troubled notes that the source is out of reach, or with nil that it is back.
+func (m *machine) troubled(err error, now time.Time) {
+	if err == nil {
+		m.trouble = nil
+		return
+	}
+	e := Unavailable(err)
+	hold := Hold{On: "source", Cause: e.Cause, Detail: e.Detail, Since: now}
+	if m.trouble != nil {
+		hold.Since = m.trouble.Since
+	}
+	m.trouble = &hold
+}
+
+// lost ends the session. The broker has taken its deliveries back.
+func (m *machine) lost(err error, now time.Time) {
+	m.troubled(err, now)
+	m.session++
+	m.open = false
+	m.tally.Returned += uint64(m.live)
+	m.live = 0
+	m.settlements = m.settlements[:0] // their tags mean nothing to the next session
+	for _, l := range m.lanes {
+		// A lane on hold keeps one void leg to probe with. That may duplicate one
+		// message, but no delivery is used up on learning when the lane works again.
+		keep := 0
+		if l.hold != nil && l.width == 0 {
+			keep = min(1, len(l.waiting))
+			l.stopsIntake = l.stopsIntake || l.duty != publishing
+		}
+		clear(l.waiting[keep:])
+		l.waiting = l.waiting[:keep]
+	}
+
+	undecodable := errors.Is(err, ErrUndecodable)
+	m.wary = m.wary || undecodable
+	if !m.fruitful && (m.exposed || undecodable) {
+		if m.barren++; m.barren >= haltAfter {
+			m.halt = m.trouble
+		}
+	}
+}
+
+func (m *machine) drain(now time.Time) {
+	if m.deadline.IsZero() {
+		m.deadline = now.Add(m.rules.DrainTimeout)
+	}
+}
+
+// limit is how many unsettled deliveries the session may have.
+func (m *machine) limit() int {
+	if !m.deadline.IsZero() {
+		return Stop
+	}
+	if m.halt != nil {
+		return 0
+	}
+	for _, l := range m.lanes {
+		if l.stopsIntake {
+			return 0
+		}
+	}
+	if !m.trusted {
+		return 1
+	}
+	return m.rules.InFlight
+}
+
+// done reports whether the route has nothing more to do.
+func (m *machine) done(now time.Time) bool {
+	if m.open && m.exhausted && m.live == 0 {
+		return true
+	}
+	return !m.deadline.IsZero() && (!m.open || !now.Before(m.deadline))
+}
+
+// State is what a route is doing.
+type State string
+
+// The states.
+const (
+	Starting State = "starting"
+	Flowing  State = "flowing"
+	Holding  State = "holding"
+	Halted   State = "halted"
+	Draining State = "draining"
+)
+
+// Status is a route at one moment.
+type Status struct {
+	State State
+	// Hold is set if the route is holding or halted.
+	Hold     *Hold
+	InFlight int
+	Tally    Tally
+}
+
+func (m *machine) status() Status {
+	s := Status{State: Flowing, Hold: m.trouble, InFlight: m.live, Tally: m.tally}
+	for _, l := range m.lanes {
+		if s.Hold == nil {
+			s.Hold = l.hold
+		}
+	}
+	switch {
+	case !m.deadline.IsZero():
+		s.State = Draining
+	case m.halt != nil:
+		s.State, s.Hold = Halted, m.halt
+	case s.Hold != nil:
+		s.State = Holding
+	case !m.open:
+		s.State = Starting
+	}
+	return s
+}
