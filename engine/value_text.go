@@ -119,9 +119,9 @@ func guess(kind Kind, s string) Value {
 		_ = v.UnmarshalJSON([]byte(s))
 		return v
 	case KindTable:
-		var fields Headers
-		_ = fields.UnmarshalJSON([]byte(s))
-		return Table(fields...)
+		var v Value
+		_ = v.UnmarshalJSON([]byte(`{"table":` + s + "}"))
+		return v
 	default:
 		n, _ := strconv.ParseInt(s, 10, 64)
 		return [...]Value{

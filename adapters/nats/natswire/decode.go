@@ -29,7 +29,7 @@ func Decode(subject string, h nats.Header, body []byte) *engine.Envelope {
 				if headers == nil {
 					headers = make([]engine.Header, 0, left)
 				}
-				headers = append(headers, engine.Header{Name: envelopeName(name), Value: v})
+				headers = append(headers, engine.Header{Name: envelopeName(name, h), Value: v})
 			}
 		}
 		left--

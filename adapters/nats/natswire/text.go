@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nats-io/nats.go"
+
 	"wasmrouter/engine"
 )
 
@@ -81,10 +83,11 @@ func wireName(name string) string {
 	return escapedPrefix + escape(name)
 }
 
-// envelopeName undoes wireName, and leaves alone a name that it did not write.
-func envelopeName(wire string) string {
+// envelopeName undoes wireName. It leaves alone a name that wireName did not
+// write, or that would become another of the message's names.
+func envelopeName(wire string, h nats.Header) string {
 	if escaped, ok := strings.CutPrefix(wire, escapedPrefix); ok {
-		if name, ok := unescape(escaped); ok && !plainName(name) && !engine.Live(name) {
+		if name, ok := unescape(escaped); ok && !plainName(name) && !engine.Live(name) && h[name] == nil {
 			return name
 		}
 	}
