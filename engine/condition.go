@@ -49,7 +49,7 @@ func CompileCondition(source string) (*Condition, error) {
 	if err != nil {
 		return nil, oneLine(err)
 	}
-	rewriter := &conditionRewriter{}
+	rewriter := &conditionRewriter{done: map[ast.Node]ast.Node{}}
 	program, err := expr.Compile(source, append([]expr.Option{expr.Env(conditionScope{}), expr.Patch(rewriter)}, conditionCalls...)...)
 	if rewriter.err != nil {
 		return nil, rewriter.err
@@ -111,7 +111,7 @@ func (f *Facts) read(name string) (any, error) {
 		if f.headers == nil {
 			f.headers = make(map[string]any, len(f.message.Headers))
 			for _, header := range f.message.Headers {
-				f.headers[header.Name] = header.Value.String()
+				f.headers[header.Name] = header.Value.Native()
 			}
 		}
 		return f.headers, nil

@@ -25,13 +25,26 @@ var conditionFunctions = []string{
 type conditionRewriter struct {
 	err       error
 	variables int
+	// done maps each node that was visited to what stands in its place.
+	done map[ast.Node]ast.Node
 }
 
 // Visit rewrites one node. Its children are already done.
 func (r *conditionRewriter) Visit(node *ast.Node) {
-	if replacement := r.rewrite(*node); replacement != nil {
+	// The middle of `a < b < c` is visited twice. By then it holds nodes made
+	// here, which have no place in the source.
+	original := *node
+	if replacement, ok := r.done[original]; ok {
+		*node = replacement
+		return
+	}
+	if original.Location().To == 0 {
+		return
+	}
+	if replacement := r.rewrite(original); replacement != nil {
 		ast.Patch(node, replacement)
 	}
+	r.done[original], r.done[*node] = *node, *node
 }
 
 func (r *conditionRewriter) rewrite(node ast.Node) ast.Node {
