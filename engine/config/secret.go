@@ -12,3 +12,10 @@ func (s Secret) Reveal() string {
 }
 
 func (Secret) String() string { return "[secret]" }
+
+func newSecret(value string) Secret {
+	if value == "" {
+		return Secret{}
+	}
+	return Secret{value: &value}
+}

@@ -1,0 +1,240 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"net"
+	"net/netip"
+	"net/url"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+var schemeKinds = map[string]Kind{"nats": NATS, "tls": NATS, "amqp": Rabbit, "amqps": Rabbit}
+
+// broker reads one broker. Its Kind is empty if the file does not show it.
+func (l *loader) broker(t *table) *Broker {
+	b := &Broker{Name: t.name()}
+	given := slices.DeleteFunc([]string{"url", "urls", "embedded"}, func(name string) bool { return !t.has(name) })
+	switch {
+	case len(given) == 0:
+		t.refuse("", `has no address: add url = "nats://…" or "amqp://…", or embedded = { dir = "…" }`)
+	case len(given) > 1:
+		t.refuse("", "has %s: keep one", strings.Join(given, " and "))
+	case t.refused(given[0]):
+	case given[0] == "embedded":
+		l.embedded(t, b)
+	default:
+		l.remote(t, given[0], b)
+	}
+	return b
+}
+
+func (l *loader) remote(t *table, name string, b *Broker) {
+	written := t.texts("urls")
+	if name == "url" {
+		written = []string{t.text("url")}
+	}
+	var first *url.URL
+	var user *url.Userinfo
+	var farHost string
+	for _, raw := range written {
+		u, err := parseURL(raw, "nats", "tls", "amqp", "amqps")
+		if err != nil {
+			t.refuse(name, "%v", err)
+			return
+		}
+		first, user = cmp.Or(first, u), cmp.Or(user, u.User)
+		if u.Scheme != first.Scheme || u.User != nil && u.User.String() != user.String() {
+			t.refuse(name, "the URLs differ in scheme or credentials: the members of a cluster share both")
+			return
+		}
+		if !isLoopback(u.Hostname()) {
+			farHost = u.Hostname()
+		}
+		u.User = nil
+		b.URLs = append(b.URLs, u.String())
+	}
+	b.Kind = schemeKinds[first.Scheme]
+	t.narrow(b)
+	l.tls(t, b, first.Scheme)
+	authenticated := l.credentials(t, b, user) || t.section("tls").has("cert")
+	if b.Kind == Rabbit && !authenticated {
+		b.User, b.Password = "guest", newSecret("guest")
+	}
+	if farHost != "" && !t.flag("allow_insecure") {
+		if b.TLS == nil {
+			secure := map[Kind]string{NATS: "tls", Rabbit: "amqps"}[b.Kind]
+			t.refuse(name, "is plaintext to %q, which is not loopback: use %s://, or set allow_insecure = true", farHost, secure)
+		}
+		if !authenticated {
+			t.refuse(name, "has no authentication to %q, which is not loopback: add credentials, or set allow_insecure = true", farHost)
+		}
+	}
+	management(t, b)
+}
+
+// parseURL never quotes the URL in an error, since it may hold a password.
+func parseURL(raw string, schemes ...string) (*url.URL, error) {
+	u, err := url.Parse(strings.TrimSpace(raw))
+	switch {
+	// A password with a bare / ? or # ends the host early, and would be printed as part of the rest.
+	case err != nil, u.Host != "" && strings.Contains(u.EscapedPath()+u.RawQuery+u.Fragment, "@"):
+		return nil, errors.New("is not a valid URL: write SCHEME://HOST:PORT, and percent-encode any password in it or move that to `password`")
+	case !slices.Contains(schemes, u.Scheme) || u.Hostname() == "":
+		return nil, errors.New("must be " + strings.Join(schemes, "://, ") + ":// and then a host")
+	case strings.Contains(u.Host, ","), schemeKinds[u.Scheme] == NATS && strings.Trim(u.Path, "/") != "":
+		return nil, errors.New("has more than a host and a port: give one server a URL, and list a cluster under `urls`")
+	case u.RawQuery != "" || u.Fragment != "":
+		return nil, errors.New("has a ? or # part: remove it; certificates go under `tls`")
+	case u.Port() != "" && portNumber(u.Port()) == 0:
+		return nil, errors.New("has a port that is not from 1 to 65535")
+	}
+	return u, nil
+}
+
+// portNumber returns 0 for what is not a port.
+func portNumber(text string) int {
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil {
+		return 0
+	}
+	return int(port)
+}
+
+func isLoopback(host string) bool {
+	address, err := netip.ParseAddr(host)
+	return strings.EqualFold(host, "localhost") || err == nil && address.IsLoopback()
+}
+
+func (l *loader) tls(t *table, b *Broker, scheme string) {
+	if !t.has("tls") && scheme != "tls" && scheme != "amqps" {
+		return
+	}
+	files := t.section("tls")
+	b.TLS = &TLS{CA: l.existing(files, "ca"), Cert: l.existing(files, "cert"), Key: l.existing(files, "key")}
+	if files.has("cert") != files.has("key") {
+		files.refuse("", "a client certificate needs both cert and key: add the other")
+	}
+	if scheme == "amqp" {
+		t.refuse("tls", "has no effect on an amqp:// URL: use amqps://")
+	}
+}
+
+// existing returns the path of a credential file. A dial reads it later, where
+// a slip in its name would look like an outage.
+func (l *loader) existing(t *table, name string) string {
+	path := l.path(t, name)
+	if path == "" {
+		return ""
+	}
+	// The path is not quoted: the secret itself may have been put in its place.
+	if info, err := os.Stat(path); err != nil || info.IsDir() {
+		t.refuse(name, "names no file that can be reached: give a path, absolute or relative to the routes file")
+	}
+	return path
+}
+
+// credentials reads a broker's one kind of credential, and reports whether it has one.
+func (l *loader) credentials(t *table, b *Broker, inURL *url.Userinfo) bool {
+	b.User, b.Password = t.text("user"), newSecret(t.text("password"))
+	b.PasswordFile, b.TokenFile = l.existing(t, "password_file"), l.existing(t, "token_file")
+	b.CredsFile, b.NKeyFile = l.existing(t, "creds_file"), l.existing(t, "nkey_file")
+	kinds := slices.DeleteFunc([]string{"password", "password_file", "token_file", "creds_file", "nkey_file"},
+		func(name string) bool { return !t.has(name) })
+	hasUser, hasPassword := t.has("user"), t.has("password") || t.has("password_file")
+
+	switch password, set := inURL.Password(); {
+	case inURL.Username() == "" && !set:
+	case b.Kind == NATS && !set && !hasPassword:
+		b.Token, kinds = newSecret(inURL.Username()), append(kinds, "a token in the URL")
+	default:
+		if hasUser && inURL.Username() != "" {
+			t.refuse("user", "the URL has a user too: keep one")
+		}
+		b.User = cmp.Or(b.User, inURL.Username())
+		hasUser = hasUser || b.User != ""
+		if set {
+			b.Password, hasPassword, kinds = newSecret(password), true, append(kinds, "a password in the URL")
+		}
+	}
+
+	switch {
+	case slices.ContainsFunc(kinds, t.refused):
+	case len(kinds) > 1:
+		t.refuse("", "has conflicting credentials (%s): keep one", strings.Join(kinds, ", "))
+	case hasPassword && !hasUser:
+		t.refuse("", "has a password but no user: add user")
+	case hasUser && len(kinds) == 0:
+		t.refuse("", "has a user but no password: add password or password_file, or remove the user")
+	case hasUser && !hasPassword && b.Kind == NATS:
+		t.refuse("user", "does not go with %s: remove it", kinds[0])
+	}
+	return len(kinds) > 0
+}
+
+func management(t *table, b *Broker) {
+	const name = "management_url"
+	if t.text(name) == "" {
+		return
+	}
+	u, err := parseURL(t.text(name), "http", "https")
+	if err != nil {
+		t.refuse(name, "%v", err)
+		t.values[name] = nil
+		return
+	}
+	password, _ := u.User.Password()
+	b.ManagementUser, b.ManagementPassword = u.User.Username(), newSecret(password)
+	u.User = nil
+	b.ManagementURL = strings.TrimRight(u.String(), "/")
+	if u.Scheme == "http" && !isLoopback(u.Hostname()) && !t.flag("allow_insecure") {
+		t.refuse(name, "is plaintext to %q, which is not loopback: use https://, or set allow_insecure = true", u.Hostname())
+	}
+	if t.section("tls").has("cert") && b.ManagementUser == "" && b.User == "" && !t.has("token_file") {
+		t.refuse(name, "the management API does not log in by certificate: put a user and password in this URL")
+	}
+}
+
+func (l *loader) embedded(t *table, b *Broker) {
+	server := t.section("embedded")
+	b.Kind = NATS
+	t.narrow(b)
+	for _, name := range []string{"tls", "token_file", "creds_file", "nkey_file"} {
+		if t.values[name] != nil {
+			t.refuse(name, "an embedded server takes only user with password or password_file: remove it, or run NATS on its own")
+			t.values[name] = nil
+		}
+	}
+	l.credentials(t, b, nil)
+
+	host, port, err := net.SplitHostPort(cmp.Or(server.text("listen"), "127.0.0.1:4222"))
+	b.Embedded = &Embedded{Dir: l.path(server, "dir"), Host: cmp.Or(host, "0.0.0.0"), Port: portNumber(port)}
+	if err != nil || b.Embedded.Port == 0 {
+		server.refuse("listen", `must be a host and a port from 1 to 65535, such as "127.0.0.1:4222"`)
+		return
+	}
+	if !isLoopback(host) && !t.flag("allow_insecure") {
+		server.refuse("listen", "serves plaintext on %q, which is not loopback: listen on 127.0.0.1, or set allow_insecure = true on the broker", b.Embedded.Host)
+	}
+	if address, err := netip.ParseAddr(b.Embedded.Host); err == nil && address.IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	b.URLs = []string{"nats://" + net.JoinHostPort(host, port)}
+	for _, other := range l.plan.Brokers {
+		if other.Embedded != nil && (other.Embedded.Dir == b.Embedded.Dir || slices.Equal(other.URLs, b.URLs)) {
+			server.refuse("", "has the same dir or listen as broker %q: give each its own", other.Name)
+			break
+		}
+	}
+}
+
+// server identifies what a broker connects to. Two brokers may name one server, with different credentials.
+func (b *Broker) server() string {
+	if len(b.URLs) == 0 {
+		return b.Name
+	}
+	return strings.TrimSuffix(slices.Min(b.URLs), "/")
+}

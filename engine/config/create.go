@@ -1,0 +1,131 @@
+package config
+
+import (
+	"slices"
+	"strings"
+
+	"wasmrouter/engine"
+)
+
+func (b *Broker) wantExchange(key, name string) {
+	exists := name == "" || strings.HasPrefix(name, "amq.")
+	if !exists && !slices.ContainsFunc(b.Exchanges, func(e Exchange) bool { return e.Name == name }) {
+		b.Exchanges = append(b.Exchanges, Exchange{Key: key, Name: name})
+	}
+}
+
+func (b *Broker) wantQueue(key, name string, bindings []Binding) {
+	i := slices.IndexFunc(b.Queues, func(q Queue) bool { return q.Name == name })
+	if i < 0 {
+		i, b.Queues = len(b.Queues), append(b.Queues, Queue{Key: key, Name: name})
+	}
+	queue := &b.Queues[i]
+	for _, binding := range bindings {
+		if !slices.Contains(queue.Bindings, binding) {
+			queue.Bindings = append(queue.Bindings, binding)
+		}
+	}
+}
+
+type streamID struct {
+	broker *Broker
+	name   string
+}
+
+// streamMention is a `from` or an output that names a stream.
+type streamMention struct {
+	stream streamID
+	table  *table
+	// patterns came from the table's subjectKey.
+	subjectKey string
+	patterns   []string
+}
+
+func (l *loader) mention(t *table, subjectKey string, broker *Broker, stream string, patterns []string) {
+	if stream != "" {
+		l.mentions = append(l.mentions, streamMention{streamID{broker, stream}, t, subjectKey, patterns})
+	}
+}
+
+// planStreams gives each stream to create the subjects of every route that names it.
+func (l *loader) planStreams() {
+	mentions := map[streamID][]streamMention{}
+	for _, m := range l.mentions {
+		mentions[m.stream] = append(mentions[m.stream], m)
+	}
+	for _, m := range l.mentions {
+		if !m.table.flag("create") || mentions[m.stream] == nil {
+			continue
+		}
+		stream := Stream{Key: m.table.path.String(), Name: m.stream.name, Subjects: streamSubjects(m.table, mentions[m.stream])}
+		delete(mentions, m.stream)
+		checkDisjoint(m.table, stream, m.stream.broker.Streams)
+		m.stream.broker.Streams = append(m.stream.broker.Streams, stream)
+	}
+}
+
+func streamSubjects(creator *table, mentions []streamMention) []string {
+	var subjects []string
+	reported := false
+	for _, m := range mentions {
+		reported = reported || m.table.refused(m.subjectKey)
+		for _, pattern := range m.patterns {
+			// A stream on such a pattern would capture the server's own API and replies.
+			if first, _, _ := strings.Cut(pattern, "."); first != "*" && first != ">" {
+				subjects = merge(subjects, pattern)
+			} else if m.table.flag("create") {
+				reported = true
+				m.table.refuse(m.subjectKey, "stream %q cannot be created on %q, which begins with a wildcard: begin %s with a fixed token, such as %q",
+					m.stream.name, pattern, m.subjectKey, strings.ToLower(m.stream.name)+".")
+			}
+		}
+	}
+	if subjects == nil && !reported {
+		name := mentions[0].stream.name
+		creator.refuse("create", `no route gives stream %q any subjects: add them, such as subjects = ["%s.>"]`, name, strings.ToLower(name))
+	}
+	return subjects
+}
+
+// merge adds a pattern to patterns that do not overlap, and keeps them so.
+func merge(subjects []string, pattern string) []string {
+	for {
+		i := slices.IndexFunc(subjects, func(s string) bool { return engine.SubjectsOverlap(s, pattern) })
+		if i < 0 {
+			return append(subjects, pattern)
+		}
+		if engine.SubjectCovers(subjects[i], pattern) {
+			return subjects
+		}
+		pattern = widen(subjects[i], pattern)
+		subjects = slices.Delete(subjects, i, i+1)
+	}
+}
+
+// widen returns the narrowest pattern that covers two that overlap.
+func widen(a, b string) string {
+	tokens, others := strings.Split(a, "."), strings.Split(b, ".")
+	for i, token := range tokens {
+		if token == ">" || others[i] == ">" {
+			return strings.Join(append(tokens[:i], ">"), ".")
+		}
+		if token != others[i] {
+			tokens[i] = "*"
+		}
+	}
+	return strings.Join(tokens, ".")
+}
+
+func checkDisjoint(creator *table, stream Stream, others []Stream) {
+	for _, other := range others {
+		for _, theirs := range other.Subjects {
+			for _, ours := range stream.Subjects {
+				if engine.SubjectsOverlap(ours, theirs) {
+					creator.refuse("create", "stream %q on %q would overlap stream %q on %q (%s), which NATS forbids: use one stream, or subjects that differ",
+						stream.Name, ours, other.Name, theirs, other.Key)
+					return
+				}
+			}
+		}
+	}
+}

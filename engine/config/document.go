@@ -1,0 +1,149 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/BurntSushi/toml"
+)
+
+const (
+	maxFileSize = 1 << 20
+	// maxMistakes bounds the report, as finding a mistake's line reads the whole file.
+	maxMistakes = 100
+	// namedDepth is the depth of routes.NAME.to.NAME.KEY, the deepest whose order matters.
+	namedDepth = 5
+)
+
+// document is a parsed file and the mistakes found in it so far.
+type document struct {
+	path     string
+	meta     toml.MetaData
+	root     toml.Primitive
+	order    map[string]int
+	mistakes Mistakes
+	unlisted int
+}
+
+func readDocument(path string) (*document, map[string]any, error) {
+	data, err := readAtMost(path, maxFileSize+1)
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	if err != nil {
+		return nil, nil, Mistakes{{Path: path, Text: "cannot read the routes file: " + err.Error()}}
+	}
+	if len(data) > maxFileSize {
+		return nil, nil, Mistakes{{Path: path, Text: "the file is larger than 1 MiB, the limit for a routes file"}}
+	}
+	d := &document{path: path, order: map[string]int{}}
+	var values map[string]any
+	if d.meta, err = toml.Decode(string(data), &d.root); err == nil {
+		err = d.meta.PrimitiveDecode(d.root, &values)
+	}
+	if err != nil {
+		return nil, nil, Mistakes{syntaxMistake(path, err)}
+	}
+	for i, key := range slices.Backward(d.meta.Keys()) {
+		for depth := range min(len(key), namedDepth) {
+			d.order[key[:depth+1].String()] = i
+		}
+	}
+	return d, values, nil
+}
+
+func readAtMost(path string, limit int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return io.ReadAll(io.LimitReader(file, limit))
+}
+
+// excerpt finds what the parser's messages quote from the file, and the
+// punctuation that they quote as expected.
+var excerpt = regexp.MustCompile(`'[.=,\]}"]'|"'+"|'"+'|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\S*\d\S*`)
+
+// syntaxMistake leaves out the text that the parser quotes, which may be a secret.
+func syntaxMistake(path string, err error) Mistake {
+	parseErr, _ := errors.AsType[toml.ParseError](err)
+	message := parseErr.Message
+	if !strings.HasPrefix(message, "Key '") { // those quote only a key that is defined twice
+		message = excerpt.ReplaceAllStringFunc(message, func(quoted string) string {
+			if strings.Trim(quoted, `'".=,]}`) == "" || quoted == `'\n'` || strings.HasPrefix(quoted, "UTF-") {
+				return quoted
+			}
+			return "…"
+		})
+	}
+	return Mistake{Path: path, Line: parseErr.Position.Line, Text: fmt.Sprintf(
+		`not valid TOML at column %d: %s (text goes in straight "quotes", or in 'single' ones if it has a backslash)`,
+		parseErr.Position.Col, message)}
+}
+
+// namesIn returns the keys of a table in the order of the file.
+func (d *document) namesIn(path toml.Key, values map[string]any) []string {
+	position := make(map[string]int, len(values))
+	for name := range values {
+		position[name] = d.order[child(path, name).String()]
+	}
+	return slices.SortedFunc(maps.Keys(values), func(a, b string) int {
+		return cmp.Or(position[a]-position[b], strings.Compare(a, b))
+	})
+}
+
+func child(path toml.Key, name string) toml.Key { return append(slices.Clip(path), name) }
+
+// report records a mistake under key, on the line of at.
+func (d *document) report(key, at toml.Key, text string) {
+	if len(d.mistakes) == maxMistakes {
+		d.unlisted++
+		return
+	}
+	d.mistakes = append(d.mistakes, Mistake{Path: d.path, Key: key.String(), Line: d.line(at), Text: text})
+}
+
+// lineProbe refuses any value, because the parser tells a key's line only in an error.
+type lineProbe struct{}
+
+func (*lineProbe) UnmarshalTOML(any) error { return errors.ErrUnsupported }
+
+// line returns the line of a key, or of the nearest table around it that has one.
+func (d *document) line(path toml.Key) int {
+	line, value := 0, d.root
+	for _, name := range path {
+		var members map[string]toml.Primitive
+		if d.meta.PrimitiveDecode(value, &members) != nil {
+			break
+		}
+		var found bool
+		if value, found = members[name]; !found {
+			break
+		}
+		if parseErr, ok := errors.AsType[toml.ParseError](d.meta.PrimitiveDecode(value, &lineProbe{})); ok {
+			line = cmp.Or(parseErr.Position.Line, line)
+		}
+	}
+	return line
+}
+
+// err returns the mistakes in the order of the file, or nil.
+func (d *document) err() error {
+	if len(d.mistakes) == 0 {
+		return nil
+	}
+	slices.SortStableFunc(d.mistakes, func(a, b Mistake) int { return a.Line - b.Line })
+	if d.unlisted > 0 {
+		return append(d.mistakes, Mistake{Path: d.path, Text: fmt.Sprintf("and %d more mistakes", d.unlisted)})
+	}
+	return d.mistakes
+}

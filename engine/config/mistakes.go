@@ -1,0 +1,69 @@
+package config
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// Mistake is one thing wrong with a routes file.
+type Mistake struct {
+	// Path is the file. Key is the key path, or empty for the file as a whole.
+	Path, Key string
+	// Line is 0 where it is not known.
+	Line int
+	// Text says what is wrong and how to mend it. It holds no secret.
+	Text string
+}
+
+func (m Mistake) String() string {
+	place := m.Path
+	if m.Line > 0 {
+		place += fmt.Sprintf(":%d", m.Line)
+	}
+	if m.Key != "" {
+		place += ": " + m.Key
+	}
+	return place + ": " + m.Text
+}
+
+// Mistakes is the error for a routes file that is refused. It prints one a line.
+type Mistakes []Mistake
+
+func (ms Mistakes) Error() string {
+	lines := make([]string, len(ms))
+	for i, m := range ms {
+		lines[i] = m.String()
+	}
+	return strings.Join(lines, "\n")
+}
+
+// nearest returns the known word that word is likely a slip for, or "".
+func nearest(word string, known []string) string {
+	best, limit := "", min(1+len(word)/3, 4)
+	for _, candidate := range known {
+		if len(word) > len(candidate)+limit {
+			continue
+		}
+		if d := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(candidate)); d <= limit {
+			best, limit = candidate, d-1
+		}
+	}
+	return best
+}
+
+// suggest returns the nearest known word as a hint, or else the first few.
+func suggest(word string, known []string) string {
+	const few = 16
+	switch best := nearest(word, known); {
+	case best != "":
+		return fmt.Sprintf(" (did you mean %q?)", best)
+	case len(known) == 0:
+		return ""
+	case len(known) > few:
+		return " (known: " + strings.Join(known[:few], ", ") + " and more)"
+	default:
+		return " (known: " + strings.Join(known, ", ") + ")"
+	}
+}

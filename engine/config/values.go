@@ -1,0 +1,233 @@
+package config
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/BurntSushi/toml"
+)
+
+// maxList bounds a list, whose entries may be compared in pairs.
+const maxList = 1024
+
+// convert turns what the parser gave into the key's Go type. An error about a
+// value's type never quotes the value, which may be a secret.
+func (d *document) convert(path toml.Key, k key, raw any) (any, error) {
+	switch k.holds {
+	case text, anyText:
+		return toText(k, raw)
+	case texts:
+		return toList(raw, `["a", "b"]`, func(raw any) (string, error) { return toString(raw, "a list of strings") })
+	case flag:
+		return as[bool](raw, "true or false, without quotes")
+	case count:
+		n, err := as[int64](raw, "a whole number, without quotes")
+		if err == nil && (n < 1 || n > k.most) {
+			err = fmt.Errorf("is %d: use a number from 1 to %d", n, k.most)
+		}
+		return int(n), err
+	case duration:
+		return toDuration(raw)
+	case durations:
+		return toList(raw, `["1s", "1m"]`, toDuration)
+	case size:
+		return toSize(raw)
+	case freeform:
+		return toJSON(raw)
+	case section:
+		members, err := as[map[string]any](raw, "a table, such as { "+k.keys[0].name+" = … }")
+		if err != nil {
+			return nil, err
+		}
+		return d.table(path, k.keys, members), nil
+	default:
+		return d.namedTables(path, k, raw)
+	}
+}
+
+func (d *document) namedTables(path toml.Key, k key, raw any) ([]*table, error) {
+	want := fmt.Sprintf("a table under a name of your choice, such as [%s.NAME]", path)
+	members, err := as[map[string]any](raw, want)
+	if err != nil {
+		return nil, err
+	}
+	var tables []*table
+	for _, name := range d.namesIn(path, members) {
+		at := child(path, name)
+		values, err := as[map[string]any](members[name], want)
+		if err != nil {
+			d.report(at, at, err.Error())
+			continue
+		}
+		if !validName(name) {
+			d.report(at, at, "is not a valid name: "+nameRule)
+		}
+		tables = append(tables, d.table(at, k.keys, values))
+	}
+	return tables, nil
+}
+
+func as[T any](raw any, want string) (T, error) {
+	value, ok := raw.(T)
+	if ok {
+		return value, nil
+	}
+	got := "a list"
+	switch raw.(type) {
+	case string:
+		got = "a string"
+	case bool:
+		got = "a boolean"
+	case int64:
+		got = "a number"
+	case float64:
+		got = "a decimal number"
+	case time.Time:
+		got = "a date or time"
+	case map[string]any:
+		got = "a table"
+	}
+	return value, fmt.Errorf("must be %s, but is %s", want, got)
+}
+
+func toString(raw any, want string) (string, error) {
+	s, err := as[string](raw, want)
+	if err != nil {
+		return "", err
+	}
+	return expand(s)
+}
+
+func toText(k key, raw any) (string, error) {
+	s, err := toString(raw, "a string in quotes")
+	switch {
+	case err != nil:
+		return "", err
+	case s == "" && k.holds != anyText:
+		return "", errors.New("is empty: give it a value, or remove it")
+	case k.oneOf != nil && !slices.Contains(k.oneOf, s):
+		return "", fmt.Errorf(`is %.80q: use "%s"`, s, strings.Join(k.oneOf, `" or "`))
+	}
+	return s, nil
+}
+
+func toList[T any](raw any, example string, convert func(any) (T, error)) ([]T, error) {
+	items, err := as[[]any](raw, "a list, such as "+example)
+	if err != nil {
+		return nil, err
+	}
+	if len(items) == 0 || len(items) > maxList {
+		return nil, fmt.Errorf("has %d entries: give from 1 to %d, or remove it", len(items), maxList)
+	}
+	list := make([]T, len(items))
+	for i, item := range items {
+		if list[i], err = convert(item); err != nil {
+			return nil, fmt.Errorf("entry %d %w", i+1, err)
+		}
+	}
+	return list, nil
+}
+
+func toDuration(raw any) (time.Duration, error) {
+	s, err := toString(raw, `a duration in quotes, such as "10s"`)
+	if err != nil {
+		return 0, err
+	}
+	d, err := time.ParseDuration(s)
+	if err != nil || d <= 0 {
+		return 0, fmt.Errorf(`is %.80q: use a duration above zero, such as "250ms", "10s", "5m" or "2h"`, s)
+	}
+	return d, nil
+}
+
+var sizeForm = regexp.MustCompile(`^(\d{1,9}) ?([KMG])iB$`)
+
+func toSize(raw any) (int64, error) {
+	s, err := toString(raw, `a size in quotes, such as "64MiB"`)
+	if err != nil {
+		return 0, err
+	}
+	var bytes int64
+	if match := sizeForm.FindStringSubmatch(s); match != nil {
+		bytes, _ = strconv.ParseInt(match[1], 10, 64)
+		bytes <<= 10 * (1 + strings.Index("KMG", match[2]))
+	}
+	if bytes < 64<<10 || bytes > 4<<30 {
+		return 0, fmt.Errorf(`is %.80q: use a size from "64KiB" to "4GiB", such as "64MiB"`, s)
+	}
+	return bytes, nil
+}
+
+func toJSON(raw any) ([]byte, error) {
+	if _, err := as[map[string]any](raw, "a table"); err != nil {
+		return nil, err
+	}
+	expanded, err := expandAll(raw)
+	if err != nil {
+		return nil, err
+	}
+	data, err := json.Marshal(expanded)
+	if err != nil {
+		return nil, fmt.Errorf("cannot be handed to the guest as JSON: %w", err)
+	}
+	return data, nil
+}
+
+// expandAll expands every string within a value, in place.
+func expandAll(raw any) (_ any, err error) {
+	switch value := raw.(type) {
+	case string:
+		return expand(value)
+	case []any:
+		for i := 0; i < len(value) && err == nil; i++ {
+			value[i], err = expandAll(value[i])
+		}
+	case []map[string]any:
+		for i := 0; i < len(value) && err == nil; i++ {
+			_, err = expandAll(value[i])
+		}
+	case map[string]any:
+		for name, member := range value {
+			if value[name], err = expandAll(member); err != nil {
+				break
+			}
+		}
+	}
+	return raw, err
+}
+
+// reference matches an escaped opening, a whole reference, or an opening that is neither.
+var reference = regexp.MustCompile(`\$\$\{|\$\{(?:([A-Za-z_]\w*)(:-[^{}]*)?\})?`)
+
+// expand replaces ${NAME} and ${NAME:-default}. What it puts in is not read again.
+func expand(s string) (string, error) {
+	var problems []string
+	expanded := reference.ReplaceAllStringFunc(s, func(found string) string {
+		if found == "$${" {
+			return "${"
+		}
+		match := reference.FindStringSubmatch(found)
+		name := match[1]
+		value, set := os.LookupEnv(name)
+		switch fallback, hasFallback := strings.CutPrefix(match[2], ":-"); {
+		case name == "":
+			problems = append(problems, "has a ${ that is not ${NAME} or ${NAME:-default}: write $${ to mean it literally")
+		case hasFallback && value == "":
+			return fallback
+		case !set:
+			problems = append(problems, fmt.Sprintf("needs the environment variable %s: set it, or write ${%s:-default}", name, name))
+		}
+		return value
+	})
+	if problems != nil {
+		return "", errors.New(strings.Join(slices.Compact(problems), "; "))
+	}
+	return expanded, nil
+}
