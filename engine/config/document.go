@@ -73,13 +73,17 @@ func readAtMost(path string, limit int64) ([]byte, error) {
 // punctuation that they quote as expected.
 var excerpt = regexp.MustCompile(`'[.=,\]}"]'|"'+"|'"+'|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\S*\d\S*`)
 
+// telling matches the excerpts that name a cause and give nothing away:
+// punctuation, curly quotes and characters that cannot be seen.
+var telling = regexp.MustCompile(`^(['".=,\]}“”‘’]+|'(\\[nrt]|\\u[0-9a-f]{4}|0x[01][0-9a-f])'|UTF-\d+\W?)$`)
+
 // syntaxMistake leaves out the text that the parser quotes, which may be a secret.
 func syntaxMistake(path string, err error) Mistake {
 	parseErr, _ := errors.AsType[toml.ParseError](err)
 	message := parseErr.Message
 	if !strings.HasPrefix(message, "Key '") { // those quote only a key that is defined twice
 		message = excerpt.ReplaceAllStringFunc(message, func(quoted string) string {
-			if strings.Trim(quoted, `'".=,]}`) == "" || quoted == `'\n'` || strings.HasPrefix(quoted, "UTF-") {
+			if telling.MatchString(quoted) {
 				return quoted
 			}
 			return "…"
