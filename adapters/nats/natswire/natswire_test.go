@@ -1,7 +1,6 @@
 package natswire
 
 import (
-	"maps"
 	"reflect"
 	"testing"
 
@@ -87,7 +86,7 @@ func FuzzDecode(f *testing.F) {
 		if failure != nil {
 			return
 		}
-		for name := range maps.Keys(sent) {
+		for name := range sent {
 			if name != keyHeader && !plainName(name) {
 				t.Fatalf("sent the name %q", name)
 			}

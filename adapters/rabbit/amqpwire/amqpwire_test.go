@@ -73,7 +73,7 @@ func TestHeadersPastTheFrameAreRefusedByName(t *testing.T) {
 
 func TestOnlyAnExpirationThatTheBrokerTakesIsLive(t *testing.T) {
 	for text, live := range map[string]bool{
-		"1": true, "315360000000": true, "315360000001": false, "0": false, "-1": false, "soon": false, "1.5": false, " 1": false,
+		"1": true, "315360000000": true, "315360000001": false, "0": false, "-1": false, "soon": false, "1.5": false, "1s": false,
 	} {
 		p, _ := Encode(&engine.Envelope{Properties: engine.Properties{Expiration: text}}, "1", 0)
 		if (p.Expiration == text) != live || (p.Headers[savedExpiration] == text) == live {
