@@ -31,6 +31,8 @@ type document struct {
 	order    map[string]int
 	mistakes Mistakes
 	unlisted int
+	// members holds the tables that line has opened, by key path.
+	members map[string]map[string]toml.Primitive
 }
 
 func readDocument(path string) (*document, map[string]any, error) {
@@ -44,7 +46,7 @@ func readDocument(path string) (*document, map[string]any, error) {
 	if len(data) > maxFileSize {
 		return nil, nil, Mistakes{{Path: path, Text: "the file is larger than 1 MiB, the limit for a routes file"}}
 	}
-	d := &document{path: path, order: map[string]int{}}
+	d := &document{path: path, order: map[string]int{}, members: map[string]map[string]toml.Primitive{}}
 	var values map[string]any
 	if d.meta, err = toml.Decode(string(data), &d.root); err == nil {
 		err = d.meta.PrimitiveDecode(d.root, &values)
@@ -124,12 +126,12 @@ func (*lineProbe) UnmarshalTOML(any) error { return errors.ErrUnsupported }
 // line returns the line of a key, or of the nearest table around it that has one.
 func (d *document) line(path toml.Key) int {
 	line, value := 0, d.root
-	for _, name := range path {
-		var members map[string]toml.Primitive
-		if d.meta.PrimitiveDecode(value, &members) != nil {
+	for depth, name := range path {
+		members, found := d.members[path[:depth].String()]
+		if !found && d.meta.PrimitiveDecode(value, &members) != nil {
 			break
 		}
-		var found bool
+		d.members[path[:depth].String()] = members
 		if value, found = members[name]; !found {
 			break
 		}
