@@ -30,7 +30,7 @@ func Run(m *testing.M) int {
 }
 
 var (
-	plainRouter = buildOnce("router", []string{"CGO_ENABLED=0"}, "./cmd/router")
+	plainRouter = buildOnce("router", []string{"CGO_ENABLED=0"}, "-trimpath", "./cmd/router") // as `make build` does
 	raceRouter  = buildOnce("router-race", nil, "-race", "./cmd/router")
 	triageGuest = buildOnce("triage.wasm", []string{"GOOS=wasip1", "GOARCH=wasm"}, "-buildmode=c-shared", "./guests/examples/triage")
 )
