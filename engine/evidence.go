@@ -50,7 +50,8 @@ const (
 	Nacked      Cause = "nacked"  // refused for now, as by a full queue or stream
 	Missing     Cause = "missing" // no such queue, exchange or stream
 	Denied      Cause = "denied"
-	Unfit       Cause = "unfit" // the destination would not keep the message as required
+	Unfit       Cause = "unfit"   // the destination would not keep the message as required
+	Standby     Cause = "standby" // another replica runs the ordered route
 	// Suspect marks the publishes that were unconfirmed when one of them closed their channel.
 	Suspect Cause = "channel_closed"
 )

@@ -128,11 +128,14 @@ func (r *run) loadProgress(deliveries []*Delivery) error {
 		return nil
 	}
 	group, ctx := errgroup.WithContext(r.ctx)
-	group.SetLimit(sideWidth)
+	group.SetLimit(MaxErrands)
 	for _, d := range deliveries {
 		if wanted(d) && ctx.Err() == nil {
 			group.Go(func() (err error) {
 				d.Progress, err = r.Ledger.Load(ctx, r.Rules.Name, d)
+				if failure, ok := errors.AsType[*Failure](err); ok {
+					d.Failure, err = failure, nil
+				}
 				return err
 			})
 		}

@@ -1,5 +1,7 @@
 package engine
 
+import "al.essio.dev/pkg/shellescape"
+
 // Finding is what a broker shows about one source or output.
 type Finding struct {
 	// Summary names the thing as it was seen.
@@ -19,3 +21,6 @@ type Risk struct {
 	// Mend is the command, or the change to the routes file, that removes it.
 	Mend string `json:"mend"`
 }
+
+// ShellWord quotes a name for the command in a Risk, where it needs quoting.
+func ShellWord(s string) string { return shellescape.Quote(s) }

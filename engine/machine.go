@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// sideWidth bounds the parkings, retries and rulings that one route has under way.
-const sideWidth = 64
+// MaxErrands bounds the parkings that one route has under way, and likewise its retries and rulings.
+const MaxErrands = 64
 
 // machine settles the deliveries of one route. It does no I/O, reads no clock
 // and starts no goroutine: events go in by its methods, and after advance what
@@ -65,9 +65,9 @@ func newMachine(rules *Rules, hasPolicy bool) *machine {
 		add(lane{duty: publishing, name: out.Name, output: i, scope: rules.scope("to", out.Name),
 			templated: !out.Address.Fixed(), widest: rules.InFlight})
 	}
-	m.policy = add(lane{duty: ruling, widest: sideWidth})
-	m.retry = add(lane{duty: delaying, name: "retry", widest: sideWidth})
-	m.store = add(lane{duty: parking, name: "store", widest: sideWidth})
+	m.policy = add(lane{duty: ruling, widest: MaxErrands})
+	m.retry = add(lane{duty: delaying, name: "retry", widest: MaxErrands})
+	m.store = add(lane{duty: parking, name: "store", widest: MaxErrands})
 	return m
 }
 

@@ -160,7 +160,8 @@ type Delayer interface {
 
 // Ledger keeps the progress of messages that wait at their source for a retry.
 type Ledger interface {
-	// Load returns zero progress for a message that has no entry.
+	// Load returns zero progress for a message that has no entry, and a *Failure
+	// for an entry that cannot be read.
 	Load(ctx context.Context, route string, d *Delivery) (Progress, error)
 	Save(ctx context.Context, route string, d *Delivery, p Progress) Evidence
 	// Forget is best effort: entries also expire.

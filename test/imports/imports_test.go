@@ -38,8 +38,8 @@ func breach(pkg, dep string) string {
 		return ""
 	case under(own, "test", "adapters/contract"):
 		return "production code imports no test code"
-	case under(pkg, "adapters") && under(own, "adapters") && !under(own, "adapters/redial") && adapter(pkg) != adapter(own):
-		return "adapters share code only through adapters/redial"
+	case under(pkg, "adapters") && under(own, "adapters") && !under(own, "adapters/redial", "adapters/handoff") && adapter(pkg) != adapter(own):
+		return "adapters share code only through adapters/redial and adapters/handoff"
 	}
 	return ""
 }

@@ -1,0 +1,54 @@
+package nats
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"strconv"
+	"time"
+
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/adapters/nats/natswire"
+	"wasmrouter/engine"
+)
+
+// position is where a message is in its stream. The time is part of it, because
+// a stream that was recreated, or lost its tail, uses sequences again.
+type position struct {
+	sequence uint64
+	stored   int64
+}
+
+// origin turns one stream's messages into deliveries.
+type origin struct {
+	stream   string
+	idPrefix string
+}
+
+func newOrigin(stream *jetstream.StreamInfo) origin {
+	name := stream.Config.Name
+	return origin{stream: name, idPrefix: name + "-" + strconv.FormatInt(stream.Created.UnixNano()/int64(time.Millisecond), 36) + "-"}
+}
+
+func (o origin) delivery(msg *natsgo.Msg, at position) *engine.Delivery {
+	m := natswire.Decode(msg.Subject, msg.Header, msg.Data)
+	m.Origin = o.stream
+	if m.ID == "" {
+		m.ID = o.idPrefix + strconv.FormatUint(at.sequence, 10)
+	}
+	d := &engine.Delivery{Message: m, Identity: o.identity(at), Tag: at.sequence, Sequence: at.sequence}
+	// The client hands over a message without the headers that it could not parse.
+	if msg.Header == nil && msg.Size() > len(msg.Subject)+len(msg.Reply)+len(msg.Data) {
+		d.Failure = engine.Fail(engine.Malformed, "its NATS headers cannot be parsed; the stream has them at this sequence")
+	}
+	return d
+}
+
+func (o origin) identity(at position) engine.Identity {
+	var buf [128]byte
+	text := binary.BigEndian.AppendUint64(buf[:0], at.sequence)
+	text = binary.BigEndian.AppendUint64(text, uint64(at.stored))
+	sum := sha256.Sum256(append(text, o.stream...))
+	return engine.Identity(sum[:])
+}

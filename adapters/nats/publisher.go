@@ -1,0 +1,288 @@
+package nats
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/adapters/nats/natswire"
+	"wasmrouter/engine"
+	"wasmrouter/engine/mailbox"
+)
+
+const (
+	// sweepInterval is how often publishes are checked for their timeout.
+	sweepInterval = 100 * time.Millisecond
+	// interestLife is how long an interest stream is believed to have its consumers.
+	interestLife = time.Second
+)
+
+// publisher is one call of Output.Publish. It uses plain requests with one
+// inbox, because the client's async publish costs a timer for each message and
+// resends by itself, out of order.
+type publisher struct {
+	*Output
+	// view is nil when the streams must be looked at again.
+	view *view
+	// served is every subject filter that has had a stream. A subject under one
+	// has lost its stream, which is an outage, and is not a bad address.
+	served []string
+
+	conn    *conn
+	detach  func()
+	inbox   string
+	replies chan *natsgo.Msg
+	denied  *mailbox.Box[string]
+
+	serial  uint64
+	pending map[uint64]publish
+	results []engine.Result
+}
+
+type publish struct {
+	job    *engine.Job
+	target *target
+	at     time.Time
+}
+
+// Publish implements engine.Output.
+func (o *Output) Publish(ctx context.Context, jobs *mailbox.Box[*engine.Job], report func(...engine.Result)) {
+	p := &publisher{Output: o, pending: map[uint64]publish{}, denied: mailbox.New[string]()}
+	defer p.release()
+	var sweep <-chan time.Time
+	for {
+		var lost <-chan struct{}
+		if p.conn != nil {
+			lost = p.conn.life.Done()
+		}
+		if sweep == nil && len(p.pending) > 0 {
+			sweep = time.After(sweepInterval)
+		}
+		select {
+		case <-jobs.Ready():
+			p.send(ctx, jobs.Take())
+		case reply := <-p.replies:
+			p.acked(reply, time.Now())
+		case <-p.denied.Ready():
+			p.deny(p.denied.Take())
+		case <-sweep:
+			sweep = nil
+			p.expire()
+		case <-lost:
+			p.release()
+		case <-ctx.Done():
+			return
+		}
+		p.readReplies()
+		report(p.results...)
+		clear(p.results)
+		p.results = p.results[:0]
+	}
+}
+
+func (p *publisher) send(ctx context.Context, jobs []*engine.Job) {
+	if len(jobs) == 0 {
+		return
+	}
+	err := p.ready(ctx, jobs)
+	now := time.Now()
+	for _, job := range jobs {
+		if err != nil {
+			p.results = append(p.results, engine.Result{Job: job, Evidence: engine.Unavailable(err)})
+		} else if e, sent := p.sendOne(job, now); !sent {
+			p.results = append(p.results, engine.Result{Job: job, Evidence: e})
+		}
+	}
+}
+
+// ready looks at the streams again unless the last look still serves for these jobs.
+func (p *publisher) ready(ctx context.Context, jobs []*engine.Job) error {
+	if p.view != nil && p.conn.Alive() && !slices.ContainsFunc(jobs, p.needsLook) {
+		return nil
+	}
+	p.view = nil
+	v, err := p.look(ctx, true)
+	if err != nil {
+		return err
+	}
+	if v.conn != p.conn {
+		p.release()
+		if err := p.attach(v.conn); err != nil {
+			return err
+		}
+	}
+	p.view = v
+	for _, t := range v.streams {
+		for _, filter := range t.conf.Subjects {
+			if !anyCovers(p.served, filter) {
+				p.served = append(p.served, filter)
+			}
+		}
+	}
+	return nil
+}
+
+func (p *publisher) needsLook(job *engine.Job) bool {
+	t := p.view.target(job.Address)
+	return t == nil || t.byInterest() && time.Since(p.view.at) > interestLife
+}
+
+func (p *publisher) attach(c *conn) error {
+	// Twice the window: a core subscriber may answer a publish as well as the stream.
+	p.inbox, p.replies = c.NewInbox()+".", make(chan *natsgo.Msg, 2*p.window+16)
+	sub, err := c.ChanSubscribe(p.inbox+"*", p.replies)
+	if err != nil {
+		return err
+	}
+	stop := c.onDenied(func(subject string) { p.denied.Put(subject) })
+	p.conn, p.detach = c, func() {
+		stop()
+		_ = sub.Unsubscribe() // fails only on a closed connection
+	}
+	return nil
+}
+
+// release lets go of the connection. What it has not answered, it never will.
+func (p *publisher) release() {
+	if p.conn == nil {
+		return
+	}
+	p.detach()
+	p.readReplies()
+	p.resolveIf(func(publish) bool { return true }, engine.Unknown(engine.Unreachable, errLost.Error()))
+	p.conn, p.view = nil, nil
+}
+
+func (p *publisher) sendOne(job *engine.Job, now time.Time) (refusal engine.Evidence, sent bool) {
+	t := p.view.target(job.Address)
+	switch {
+	case t == nil && p.conf.Stream == "" && anyCovers(p.served, job.Address):
+		return narrow(engine.Unsent(engine.Missing, fmt.Sprintf("the stream that took %q is gone", job.Address))), false
+	case t == nil:
+		return engine.Unsent(engine.NoRoute, fmt.Sprintf("no stream of this output takes subject %q", job.Address)), false
+	case t.byInterest() && !anyCovers(t.wanted, job.Address):
+		return narrow(engine.Unsent(engine.Unfit, unwanted(t.conf.Name, job.Address))), false
+	}
+	header, failure := natswire.Encode(job.Message, job.Key())
+	if failure != nil {
+		return engine.Unsent(engine.Cause(failure.Reason), failure.Detail), false
+	}
+	p.serial++
+	err := p.conn.PublishMsg(&natsgo.Msg{
+		Subject: job.Address, Reply: p.inbox + strconv.FormatUint(p.serial, 36), Header: header, Data: job.Message.Body,
+	})
+	switch {
+	case err == nil:
+		p.pending[p.serial] = publish{job: job, target: t, at: now}
+		return engine.Evidence{}, true
+	case errors.Is(err, natsgo.ErrMaxPayload):
+		return engine.Unsent(engine.Oversized, fmt.Sprintf("its body of %d bytes and its headers exceed the server's max_payload of %d",
+			len(job.Message.Body), p.conn.MaxPayload())), false
+	case errors.Is(err, natsgo.ErrBadSubject):
+		return engine.Unsent(engine.Misdirected, fmt.Sprintf("%q is not a subject", job.Address)), false
+	case errors.Is(err, natsgo.ErrConnectionClosed):
+		return engine.Unsent(engine.Unreachable, errLost.Error()), false
+	default:
+		return engine.Unknown(engine.Unreachable, err.Error()), false
+	}
+}
+
+func narrow(e engine.Evidence) engine.Evidence {
+	e.Narrow = true
+	return e
+}
+
+func (p *publisher) readReplies() {
+	now := time.Now()
+	for range len(p.replies) {
+		p.acked(<-p.replies, now)
+	}
+}
+
+func (p *publisher) acked(reply *natsgo.Msg, now time.Time) {
+	serial, _ := strconv.ParseUint(reply.Subject[len(p.inbox):], 36, 64)
+	sent, ok := p.pending[serial]
+	if !ok {
+		return
+	}
+	e, ok := weigh(reply, sent.target)
+	if !ok {
+		return
+	}
+	if e.Cause == engine.Missing || e.Cause == engine.Unfit {
+		p.view = nil
+	}
+	e.Took = now.Sub(sent.at)
+	delete(p.pending, serial)
+	p.results = append(p.results, engine.Result{Job: sent.job, Evidence: e})
+}
+
+// weigh reads the answer to a publish. It reports false for one that is not JetStream's.
+func weigh(reply *natsgo.Msg, t *target) (engine.Evidence, bool) {
+	if len(reply.Data) == 0 && reply.Header.Get("Status") == "503" {
+		return engine.Declined(engine.Missing, fmt.Sprintf("stream %q does not answer", t.conf.Name)), true
+	}
+	var ack struct {
+		Error *jetstream.APIError `json:"error"`
+		jetstream.PubAck
+	}
+	switch err := json.Unmarshal(reply.Data, &ack); {
+	case err != nil, ack.Stream == "" && (ack.Error == nil || ack.Error.ErrorCode == 0):
+		return engine.Evidence{}, false
+	case ack.Error != nil:
+		return declined(ack.Error), true
+	case ack.Stream != t.conf.Name:
+		return engine.Declined(engine.Unfit, fmt.Sprintf("stream %q answered in place of %q", ack.Stream, t.conf.Name)), true
+	}
+	return confirmed(&ack.PubAck, t.level), true
+}
+
+func confirmed(ack *jetstream.PubAck, level engine.Level) engine.Evidence {
+	return engine.Evidence{Outcome: engine.Confirmed, Sent: engine.WasSent, Level: level,
+		Stream: ack.Stream, Sequence: ack.Sequence, Duplicate: ack.Duplicate}
+}
+
+func declined(err *jetstream.APIError) engine.Evidence {
+	if err.ErrorCode == codeMessageTooLarge || err.ErrorCode == codeHeadersTooLarge {
+		return engine.Declined(engine.Oversized, err.Description)
+	}
+	return engine.Declined(engine.Nacked, err.Description)
+}
+
+func (p *publisher) deny(subjects []string) {
+	p.readReplies()
+	slices.Sort(subjects)
+	for _, subject := range slices.Compact(subjects) {
+		p.resolveIf(func(sent publish) bool { return sent.job.Address == subject },
+			narrow(engine.Declined(engine.Denied, fmt.Sprintf("NATS denies this user the subject %q", subject))))
+	}
+}
+
+func (p *publisher) expire() {
+	p.readReplies()
+	oldest := time.Now().Add(-p.conf.Timeout)
+	if p.resolveIf(func(sent publish) bool { return sent.at.Before(oldest) },
+		engine.Unknown(engine.TimedOut, "no ack within "+p.conf.Timeout.String())) {
+		p.view = nil
+	}
+}
+
+// resolveIf reports e for the pending publishes that match, and whether there were any.
+func (p *publisher) resolveIf(match func(publish) bool, e engine.Evidence) bool {
+	before := len(p.pending)
+	for serial, sent := range p.pending {
+		if match(sent) {
+			e.Took = time.Since(sent.at)
+			delete(p.pending, serial)
+			p.results = append(p.results, engine.Result{Job: sent.job, Evidence: e})
+		}
+	}
+	return len(p.pending) < before
+}

@@ -1,0 +1,312 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/adapters/handoff"
+	"wasmrouter/engine"
+)
+
+// watchInterval is how often the consumer is looked at while all is well.
+const watchInterval = 2 * time.Second
+
+var errReplaced = errors.New("the consumer or its stream was replaced")
+
+// session outlives connections, because a JetStream delivery can be acked from
+// any. It ends only when the consumer is gone.
+//
+// Two goroutines serve it. watch does everything that waits for the server, so
+// that serve, which owns the fields below the line, can always keep held
+// deliveries alive.
+type session struct {
+	*handoff.Desk
+	source  *Source
+	bound   binding
+	origin  origin
+	sighted chan sighting
+	recheck chan struct{}
+
+	// ----
+	conn     *conn // nil while there is none
+	sub      *natsgo.Subscription
+	inbox    string
+	messages chan *natsgo.Msg
+	consumer jetstream.ConsumerConfig
+	// shaken means that acks may have been lost since the consumer was last seen.
+	shaken bool
+	down   bool
+
+	limit int
+	pull  pull
+	*holdings
+}
+
+// sighting is one look at the consumer.
+type sighting struct {
+	conn *conn
+	info *jetstream.ConsumerInfo
+	err  error
+}
+
+func startSession(source *Source, b binding) *session {
+	s := &session{
+		Desk: handoff.NewDesk(), source: source, bound: b, origin: newOrigin(b.stream),
+		sighted: make(chan sighting), recheck: make(chan struct{}, 1),
+		consumer: b.consumer.Config, holdings: newHoldings(source.rules.InFlight),
+	}
+	s.Serve(func() error {
+		ctx, stop := context.WithCancel(context.Background())
+		var watcher sync.WaitGroup
+		watcher.Go(func() { s.watch(ctx) })
+		defer watcher.Wait()
+		defer stop()
+		defer s.detach()
+		if err := s.saw(sighting{conn: b.conn, info: b.consumer}); err != nil {
+			return err
+		}
+		return s.serve()
+	})
+	return s
+}
+
+func (s *session) watch(ctx context.Context) {
+	for wait := watchInterval; ; {
+		select {
+		case <-time.After(wait):
+		case <-s.recheck:
+		case <-ctx.Done():
+			return
+		}
+		var seen sighting
+		seen.err = s.source.broker.api(ctx, func(ctx context.Context, c *conn) error {
+			consumer, err := c.js.Consumer(ctx, s.bound.consumer.Stream, s.bound.consumer.Name)
+			if err == nil {
+				seen.conn, seen.info = c, consumer.CachedInfo()
+			}
+			return err
+		})
+		if wait = watchInterval; seen.err != nil {
+			wait /= 8
+		}
+		select {
+		case s.sighted <- seen:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// shake asks for a look at the consumer, after a sign that something is wrong.
+func (s *session) shake() {
+	s.shaken = true
+	select {
+	case s.recheck <- struct{}{}:
+	default:
+	}
+}
+
+func (s *session) serve() error {
+	tick := time.NewTicker(min(s.ackWait()/4, 500*time.Millisecond))
+	defer tick.Stop()
+	for {
+		var lost <-chan struct{}
+		if s.conn != nil {
+			lost = s.conn.life.Done()
+		}
+		var err error
+		idle := false
+		select {
+		case msg := <-s.messages:
+			err = s.received(msg)
+		case <-s.Orders():
+		case now := <-tick.C:
+			idle = true
+			s.keepAlive(s.conn, now, s.ackWait()/4)
+			if s.pull.overdue(now) {
+				s.pull.end()
+				s.shake()
+			}
+		case seen := <-s.sighted:
+			err = s.saw(seen)
+		case <-lost:
+			s.detach()
+			s.interrupt(errLost)
+			s.shake()
+		case ctx := <-s.Closing():
+			s.giveBack(ctx)
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		s.obey()
+		s.fetch(idle)
+		if s.limit == engine.Stop && !s.pull.open {
+			s.Exhausted()
+		}
+	}
+}
+
+// ackWait is the shortest time for which the server waits for an ack.
+func (s *session) ackWait() time.Duration {
+	wait := s.consumer.AckWait
+	for _, backoff := range s.consumer.BackOff {
+		wait = min(wait, backoff)
+	}
+	return max(wait, 40*time.Millisecond)
+}
+
+func (s *session) obey() {
+	var settlements []engine.Settlement
+	s.limit, settlements = s.TakeOrders()
+	for _, settlement := range settlements {
+		s.settle(s.conn, settlement)
+	}
+}
+
+func (s *session) interrupt(err error) {
+	s.down = true
+	s.Interrupt(err)
+}
+
+func (s *session) saw(seen sighting) error {
+	switch {
+	case errors.Is(seen.err, jetstream.ErrConsumerNotFound), errors.Is(seen.err, jetstream.ErrStreamNotFound):
+		return &engine.Outage{Cause: engine.Missing, Err: fmt.Errorf("consumer %q: %w", s.bound.consumer.Name, seen.err)}
+	case seen.err != nil:
+		s.shaken = true
+		s.interrupt(seen.err)
+		return nil
+	case seen.info.Created.Sub(s.bound.consumer.Created) > time.Second:
+		// Acks for the old consumer would settle the new one's messages. The
+		// allowance is for a cluster, whose members each note their own time.
+		return &engine.Outage{Cause: engine.Missing, Err: errReplaced}
+	}
+	s.consumer = seen.info.Config
+	s.source.bookmark(s.bound.stream.Created, safeFloor(seen.info))
+	if seen.conn != s.conn {
+		s.detach()
+		if err := s.attach(seen.conn); err != nil {
+			s.interrupt(err)
+			return nil
+		}
+		s.rewind(seen.info.Delivered.Stream)
+		s.shaken = true
+	}
+	if s.shaken {
+		s.shaken = false
+		s.ackAgain(s.conn)
+	}
+	switch {
+	case seen.info.Paused:
+		s.interrupt(&engine.Outage{Cause: engine.Blocked, Err: fmt.Errorf("consumer %q is paused on the server", seen.info.Name)})
+	case s.down:
+		s.down = false
+		s.Interrupt(nil)
+	}
+	return nil
+}
+
+// safeFloor is a sequence up to which nothing needs delivering again.
+func safeFloor(info *jetstream.ConsumerInfo) uint64 {
+	if info.NumAckPending == 0 {
+		return info.Delivered.Stream
+	}
+	return info.AckFloor.Stream
+}
+
+func (s *session) attach(c *conn) error {
+	// The room beyond the window is for what a pull still brings after it was given up on.
+	s.inbox, s.messages = c.NewInbox()+".", make(chan *natsgo.Msg, 2*s.source.rules.InFlight+16)
+	sub, err := c.ChanSubscribe(s.inbox+"*", s.messages)
+	if err == nil {
+		s.conn, s.sub = c, sub
+	}
+	return err
+}
+
+func (s *session) detach() {
+	if s.conn != nil {
+		_ = s.sub.Unsubscribe() // fails only on a closed connection
+		s.conn = nil
+		s.pull.end()
+	}
+}
+
+// received takes in msg and whatever else has arrived.
+func (s *session) received(msg *natsgo.Msg) error {
+	now := time.Now()
+	var batch []*engine.Delivery
+	for more := len(s.messages); ; more-- {
+		d, err := s.delivery(msg, now)
+		if err != nil {
+			return err
+		}
+		if d != nil {
+			batch = append(batch, d)
+		}
+		if more == 0 {
+			s.Hand(batch...)
+			return nil
+		}
+		msg = <-s.messages
+	}
+}
+
+// delivery returns nil for anything but a message that the engine has yet to see.
+func (s *session) delivery(msg *natsgo.Msg, now time.Time) (*engine.Delivery, error) {
+	// Only the reply subject tells a status from a message: a stored message may have a Status header too.
+	if msg.Reply == "" {
+		s.status(msg)
+		return nil, nil
+	}
+	meta, err := msg.Metadata()
+	if err != nil {
+		return nil, fmt.Errorf("reading the position of a delivery: %w", err)
+	}
+	s.pull.count(msg.Size(), now)
+	at := position{meta.Sequence.Stream, meta.Timestamp.UnixNano()}
+	again := meta.NumDelivered > 1 || at.sequence <= s.highest
+	if fresh, err := s.admit(s.conn, at, msg, now); !fresh {
+		return nil, err
+	}
+	d := s.origin.delivery(msg, at)
+	d.LedgerKey, d.Redelivered = d.Identity, again
+	if limit := s.consumer.MaxDeliver; limit > 0 {
+		d.Limited, d.Left = true, limit-int(meta.NumDelivered)
+	}
+	return d, nil
+}
+
+// giveBack ends the session so that the next need neither repeat work nor wait out ack_wait.
+func (s *session) giveBack(ctx context.Context) {
+	s.obey()
+	for s.conn == nil || !s.conn.Alive() {
+		if s.empty() {
+			return
+		}
+		s.shake()
+		select {
+		case seen := <-s.sighted:
+			if s.saw(seen) != nil {
+				return
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+	// Unsubscribe first, or an open pull would bring straight back what is given back.
+	c := s.conn
+	s.detach()
+	for range len(s.messages) {
+		_, _ = s.delivery(<-s.messages, time.Now()) // whatever it is, it goes back
+	}
+	s.nakAll(ctx, c)
+}

@@ -1,0 +1,232 @@
+package nats
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"iter"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/engine"
+	"wasmrouter/engine/parking"
+)
+
+const (
+	// objectHeader names the object that holds a record too large for a message.
+	objectHeader = "Router-Object"
+	// headerRoom is kept free for the headers of a record's message.
+	headerRoom = 256
+	// objectTimeout allows for the largest message of either broker on a slow link.
+	objectTimeout = 2 * time.Minute
+	scanBytes     = 4 << 20
+)
+
+// Append implements parking.Shelf.
+func (s *Store) Append(ctx context.Context, record parking.Encoded) engine.Evidence {
+	var opened *openedStream
+	if err := s.with(ctx, &s.parked, true, func(_ context.Context, stream *openedStream) error {
+		opened = stream
+		return checkKeeps(&stream.conf)
+	}); err != nil {
+		return engine.Unavailable(err)
+	}
+	msg := &natsgo.Msg{Subject: s.parked.prefix + record.Route + "." + string(record.Reason), Data: record.Data, Header: natsgo.Header{}}
+	object := ""
+	if room := opened.room(); len(record.Data) > room {
+		// Each try has its own object, so that none is ever overwritten or shared by two records.
+		object = rand.Text()
+		if err := s.putObject(ctx, opened, object, record.Data); err != nil {
+			return weighWrite(nil, "", err)
+		}
+		msg.Header.Set(objectHeader, object)
+		if msg.Data = record.Data[:record.Head]; record.Head > room {
+			msg.Data = nil
+		}
+	}
+	var ack *jetstream.PubAck
+	err := s.with(ctx, &s.parked, true, func(ctx context.Context, stream *openedStream) (err error) {
+		ack, err = stream.publishOnce(ctx, msg, record.Key)
+		return err
+	})
+	e := weighWrite(ack, level(&opened.conf), err)
+	if object != "" && (e.Duplicate || e.Outcome == engine.Rejected) {
+		_ = s.DeleteObject(ctx, object) // an orphan harms nothing
+	}
+	return e
+}
+
+// room is the size of the largest record that fits in a message.
+func (o *openedStream) room() int {
+	size := int(o.conn.MaxPayload())
+	if limit := int(o.conf.MaxMsgSize); limit > 0 {
+		size = min(size, limit)
+	}
+	return size - headerRoom
+}
+
+// publishOnce believes a duplicate ack only if the record is still there. The
+// stream remembers a key after its record has been redriven or purged.
+func (o *openedStream) publishOnce(ctx context.Context, msg *natsgo.Msg, key string) (*jetstream.PubAck, error) {
+	for next := key; ; {
+		msg.Header.Set(jetstream.MsgIDHeader, next)
+		ack, err := o.publish(ctx, msg)
+		if err != nil || !ack.Duplicate {
+			return ack, err
+		}
+		if _, err = o.GetMsg(ctx, ack.Sequence); !errors.Is(err, jetstream.ErrMsgNotFound) {
+			return ack, err
+		}
+		next = fmt.Sprintf("%s-%d", key, ack.Sequence)
+	}
+}
+
+// Get implements parking.Shelf.
+func (s *Store) Get(ctx context.Context, id uint64) (entry parking.Entry, err error) {
+	err = s.with(ctx, &s.parked, false, func(ctx context.Context, stream *openedStream) error {
+		msg, err := stream.GetMsg(ctx, id)
+		if err == nil {
+			entry = parking.Entry{ID: id, Data: msg.Data, Object: msg.Header.Get(objectHeader)}
+		}
+		return err
+	})
+	return entry, err
+}
+
+func (s *Store) filter(r parking.Range) string {
+	return s.parked.prefix + cmp.Or(r.Route, "*") + "." + cmp.Or(string(r.Reason), "*")
+}
+
+// Scan implements parking.Shelf.
+func (s *Store) Scan(ctx context.Context, r parking.Range) iter.Seq2[parking.Entry, error] {
+	return func(yield func(parking.Entry, error) bool) {
+		var opened *openedStream
+		err := s.with(ctx, &s.parked, false, func(_ context.Context, stream *openedStream) error {
+			opened = stream
+			return nil
+		})
+		if err == nil {
+			err = opened.scan(ctx, s.filter(r), func(id uint64, msg jetstream.Msg) bool {
+				return yield(parking.Entry{ID: id, Data: msg.Data(), Object: msg.Headers().Get(objectHeader)}, nil)
+			})
+		}
+		if err != nil && !errors.Is(err, parking.ErrNotFound) {
+			yield(parking.Entry{}, err)
+		}
+	}
+}
+
+// scan reads through a passing consumer that acks nothing, until no message is left or visit returns false.
+func (o *openedStream) scan(ctx context.Context, filter string, visit func(sequence uint64, msg jetstream.Msg) bool) error {
+	next := uint64(1)
+	if more, err := o.hasMore(ctx, filter, next); !more {
+		return err
+	}
+	consumer, err := o.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{
+		FilterSubjects: []string{filter}, InactiveThreshold: 30 * time.Second, MaxResetAttempts: 3,
+	})
+	if err != nil {
+		return err
+	}
+	messages, err := consumer.Messages(jetstream.PullMaxBytes(max(scanBytes, 2*int(o.conn.MaxPayload()))))
+	if err != nil {
+		return err
+	}
+	defer messages.Stop()
+	defer context.AfterFunc(ctx, messages.Stop)()
+	for {
+		msg, err := messages.Next(jetstream.NextMaxWait(time.Second))
+		if errors.Is(err, natsgo.ErrTimeout) {
+			if more, err := o.hasMore(ctx, filter, next); !more {
+				return err
+			}
+			continue
+		}
+		if err != nil {
+			return cmp.Or(ctx.Err(), err)
+		}
+		meta, err := msg.Metadata()
+		if err != nil || !visit(meta.Sequence.Stream, msg) || meta.NumPending == 0 {
+			return err
+		}
+		next = meta.Sequence.Stream + 1
+	}
+}
+
+func (o *openedStream) hasMore(ctx context.Context, filter string, from uint64) (bool, error) {
+	err := o.conn.bounded(ctx, apiTimeout, func(ctx context.Context) error {
+		_, err := o.GetMsg(ctx, from, jetstream.WithGetMsgSubject(filter))
+		return err
+	})
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// bucket names a bucket of the store. NATS allows only ASCII there.
+func (s *Store) bucket(purpose string) string {
+	name := s.conf.Name
+	if strings.ContainsFunc(name, func(r rune) bool { return r >= utf8.RuneSelf }) {
+		name = hex.EncodeToString([]byte(name))
+	}
+	return name + "_" + purpose
+}
+
+func (s *Store) putObject(ctx context.Context, parked *openedStream, name string, data []byte) error {
+	c := parked.conn
+	return c.bounded(ctx, objectTimeout, func(ctx context.Context) error {
+		objects, err := c.js.ObjectStore(ctx, s.bucket("bodies"))
+		if errors.Is(err, jetstream.ErrBucketNotFound) {
+			objects, err = c.js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{
+				Bucket: s.bucket("bodies"), Description: "Parked records too large for a message",
+				Storage: jetstream.FileStorage, Replicas: parked.conf.Replicas,
+			})
+		}
+		if err != nil {
+			return err
+		}
+		chunk := uint32(min(128<<10, c.MaxPayload()-headerRoom))
+		_, err = objects.Put(ctx, jetstream.ObjectMeta{Name: name, Opts: &jetstream.ObjectMetaOptions{ChunkSize: chunk}}, bytes.NewReader(data))
+		return err
+	})
+}
+
+func (s *Store) withObjects(ctx context.Context, fn func(ctx context.Context, objects jetstream.ObjectStore) error) error {
+	c, err := s.broker.connect(ctx)
+	if err != nil {
+		return err
+	}
+	return c.bounded(ctx, objectTimeout, func(ctx context.Context) error {
+		objects, err := c.js.ObjectStore(ctx, s.bucket("bodies"))
+		if err != nil {
+			return err
+		}
+		return fn(ctx, objects)
+	})
+}
+
+// Object implements parking.Shelf.
+func (s *Store) Object(ctx context.Context, name string) (data []byte, err error) {
+	err = s.withObjects(ctx, func(ctx context.Context, objects jetstream.ObjectStore) error {
+		data, err = objects.GetBytes(ctx, name)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("reading object %q of bucket %q: %w", name, s.bucket("bodies"), err)
+	}
+	return data, nil
+}
+
+// DeleteObject removes an object that no record names.
+func (s *Store) DeleteObject(ctx context.Context, name string) error {
+	return s.withObjects(ctx, func(ctx context.Context, objects jetstream.ObjectStore) error { return objects.Delete(ctx, name) })
+}

@@ -1,0 +1,176 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/engine"
+	"wasmrouter/engine/config"
+)
+
+const defaultAckWait = 30 * time.Second
+
+// The metadata by which the router knows its own consumers.
+const (
+	metaDeployment = "router.deployment"
+	metaRoute      = "router.route"
+)
+
+// Source reads a stream through a durable pull consumer.
+type Source struct {
+	broker *Broker
+	conf   config.Source
+	rules  *engine.Rules
+	// claimed names the consumers that the file's routes use on this stream.
+	claimed []string
+
+	mu sync.Mutex
+	// resume is where the consumer was last seen, in case it is deleted.
+	resume *bookmark
+}
+
+type bookmark struct {
+	streamCreated time.Time
+	ackFloor      uint64
+}
+
+// binding is a consumer and its stream, as they were seen.
+type binding struct {
+	conn     *conn
+	stream   *jetstream.StreamInfo
+	consumer *jetstream.ConsumerInfo
+}
+
+// Source returns the source of one of the plan's routes.
+func (b *Broker) Source(route *config.Route, plan *config.Plan) *Source {
+	s := &Source{broker: b, conf: route.From, rules: &route.Rules}
+	for _, other := range plan.Routes {
+		if other.From.Stream == route.From.Stream {
+			s.claimed = append(s.claimed, consumerName(&other.From, &other.Rules))
+		}
+	}
+	return s
+}
+
+func consumerName(from *config.Source, rules *engine.Rules) string {
+	if from.Consumer != "" {
+		return from.Consumer
+	}
+	return rules.Deployment + "-" + rules.Name
+}
+
+func (s *Source) name() string { return consumerName(&s.conf, s.rules) }
+
+// Prepare implements engine.Source.
+func (s *Source) Prepare(ctx context.Context) error {
+	_, err := s.bind(ctx, true)
+	return err
+}
+
+// Open implements engine.Source.
+func (s *Source) Open(ctx context.Context) (engine.Session, error) {
+	b, err := s.bind(ctx, true)
+	if err != nil {
+		return nil, err
+	}
+	return startSession(s, b), nil
+}
+
+// Inspect reports what the source is, and changes nothing.
+func (s *Source) Inspect(ctx context.Context) (engine.Finding, error) {
+	b, err := s.bind(ctx, false)
+	if err != nil {
+		return engine.Finding{}, err
+	}
+	if b.stream == nil {
+		return engine.Finding{Summary: fmt.Sprintf("stream %q (to be created)", s.conf.Stream)}, nil
+	}
+	found := engine.Finding{
+		Summary: fmt.Sprintf("stream %q, consumer %q", s.conf.Stream, s.name()),
+		Risks:   streamRisks(&b.stream.Config),
+	}
+	if b.consumer == nil {
+		found.Summary += " (to be created)"
+	} else if s.conf.Consumer != "" {
+		found.Risks = append(found.Risks, s.consumerRisks(&b.consumer.Config)...)
+	}
+	return found, nil
+}
+
+// bind finds and checks the consumer. Without change, what is yet to be created stays nil.
+func (s *Source) bind(ctx context.Context, change bool) (b binding, err error) {
+	err = s.broker.api(ctx, func(ctx context.Context, c *conn) error {
+		b.conn = c
+		stream, err := s.stream(ctx, c, change)
+		if stream == nil || err != nil {
+			return err
+		}
+		b.stream = stream.CachedInfo()
+		if err := s.checkSubjects(&b.stream.Config); err != nil {
+			return err
+		}
+		consumer, err := stream.Consumer(ctx, s.name())
+		switch {
+		case errors.Is(err, jetstream.ErrConsumerNotFound) && s.conf.Consumer != "":
+			return missing(s.conf.Key+".consumer", "stream %q has no consumer %q: create it, or remove this key and the router makes its own",
+				s.conf.Stream, s.name())
+		case errors.Is(err, jetstream.ErrConsumerNotFound):
+			b.consumer, err = s.createOwn(ctx, stream, change)
+		case errors.Is(err, jetstream.ErrNotPullConsumer):
+			return refuse(s.conf.Key+".consumer", "%q is a push consumer: name a pull consumer, or remove this key", s.name())
+		case err != nil:
+			return fmt.Errorf("looking at consumer %q: %w", s.name(), err)
+		case s.conf.Consumer != "":
+			b.consumer = consumer.CachedInfo()
+			err = s.checkBound(&b.consumer.Config)
+		default:
+			b.consumer, err = s.updateOwn(ctx, stream, consumer.CachedInfo(), change)
+		}
+		return err
+	})
+	return b, err
+}
+
+func (s *Source) stream(ctx context.Context, c *conn, create bool) (jetstream.Stream, error) {
+	stream, err := c.js.Stream(ctx, s.conf.Stream)
+	if !errors.Is(err, jetstream.ErrStreamNotFound) {
+		return stream, err
+	}
+	declared, ok := s.broker.declared(s.conf.Stream)
+	switch {
+	case !ok:
+		return nil, missing(s.conf.Key+".stream", "stream %q does not exist: create it, or set subjects and create = true", s.conf.Stream)
+	case create:
+		return c.createDeclared(ctx, declared)
+	}
+	return nil, nil
+}
+
+func (s *Source) checkSubjects(stream *jetstream.StreamConfig) error {
+	if stream.Mirror != nil || len(stream.Sources) > 0 || stream.SubjectTransform != nil {
+		return nil // it holds subjects that its configuration does not list
+	}
+	for _, filter := range s.conf.Subjects {
+		if !anyCovers(stream.Subjects, filter) {
+			return refuse(s.conf.Key+".subjects", "stream %q takes %q, which does not cover %q: narrow the filter, or add it to the stream",
+				stream.Name, stream.Subjects, filter)
+		}
+	}
+	return nil
+}
+
+func (s *Source) bookmark(streamCreated time.Time, ackFloor uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.resume = &bookmark{streamCreated, ackFloor}
+}
+
+func sameSet(a, b []string) bool {
+	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
+}

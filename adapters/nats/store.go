@@ -1,0 +1,192 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/engine"
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/parking"
+)
+
+// notesLife is how long the attempts of a message are kept after its last failure.
+const notesLife = 30 * 24 * time.Hour
+
+// Store is a deployment's own streams. Their subjects begin with $, which no
+// output's address can, so a message cannot be routed into them.
+type Store struct {
+	broker   *Broker
+	conf     config.Store
+	parked   ownStream
+	attempts ownStream
+}
+
+// ownStream is a stream that is created when it is first written to.
+type ownStream struct {
+	conf   jetstream.StreamConfig
+	prefix string
+	// opened is the stream as it was last seen.
+	opened atomic.Pointer[openedStream]
+}
+
+type openedStream struct {
+	jetstream.Stream
+	conn *conn
+	conf jetstream.StreamConfig
+}
+
+// Store returns the store that conf places on this broker.
+func (b *Broker) Store(conf config.Store) *Store {
+	s := &Store{broker: b, conf: conf}
+	s.parked.define(conf, "parked", jetstream.StreamConfig{
+		Description: "Messages that the router could not deliver", Discard: jetstream.DiscardNew,
+	})
+	s.attempts.define(conf, "attempts", jetstream.StreamConfig{
+		Description: "The router's count of attempts for messages that wait for a retry", MaxMsgsPerSubject: 1, MaxAge: notesLife,
+	})
+	return s
+}
+
+func (o *ownStream) define(store config.Store, purpose string, conf jetstream.StreamConfig) {
+	o.prefix = "$ROUTER." + store.Name + "." + purpose + "."
+	conf.Name, conf.Subjects = store.Name+"_"+purpose, []string{o.prefix + ">"}
+	conf.Storage, conf.Replicas = jetstream.FileStorage, store.Replicas
+	o.conf = conf
+}
+
+// open returns parking.ErrNotFound if the stream is missing and is not to be created.
+func (o *ownStream) open(ctx context.Context, c *conn, create bool) (*openedStream, error) {
+	if opened := o.opened.Load(); opened != nil && opened.conn == c {
+		return opened, nil
+	}
+	stream, err := c.js.Stream(ctx, o.conf.Name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		if !create {
+			return nil, parking.ErrNotFound
+		}
+		stream, err = c.createStream(ctx, o.conf)
+	}
+	if hasCode(err, codeNotClustered) {
+		return nil, refuse("store.replicas", "is %d, but the server is not in a cluster: remove this key", o.conf.Replicas)
+	}
+	if hasCode(err, codeSubjectOverlap) {
+		return nil, refuse("store", "another stream takes the subjects %q, which the store needs: narrow that stream's subjects", o.conf.Subjects)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the store: %w", err)
+	}
+	opened := &openedStream{stream, c, stream.CachedInfo().Config}
+	if !sameSet(opened.conf.Subjects, o.conf.Subjects) {
+		return nil, refuse("store.name", "stream %q exists and is not the router's: choose another name", o.conf.Name)
+	}
+	o.opened.Store(opened)
+	return opened, nil
+}
+
+// with runs fn on one of the store's streams. After an error the stream is looked up again.
+func (s *Store) with(ctx context.Context, o *ownStream, create bool, fn func(ctx context.Context, stream *openedStream) error) error {
+	err := s.broker.api(ctx, func(ctx context.Context, c *conn) error {
+		stream, err := o.open(ctx, c, create)
+		if err != nil {
+			return err
+		}
+		return fn(ctx, stream)
+	})
+	switch {
+	case err == nil:
+	case errors.Is(err, jetstream.ErrMsgNotFound):
+		return parking.ErrNotFound
+	case errors.Is(err, jetstream.ErrStreamNotFound):
+		o.opened.Store(nil)
+		return parking.ErrNotFound
+	default:
+		o.opened.Store(nil)
+	}
+	return err
+}
+
+// Prepare creates the stream of parked records, and checks that it never evicts one.
+func (s *Store) Prepare(ctx context.Context) error {
+	return s.with(ctx, &s.parked, true, func(_ context.Context, stream *openedStream) error { return checkKeeps(&stream.conf) })
+}
+
+// Inspect reports what the store's confirms are worth, and changes nothing.
+func (s *Store) Inspect(ctx context.Context) (engine.Finding, error) {
+	found := engine.Finding{Summary: fmt.Sprintf("stream %q", s.parked.conf.Name), Level: engine.Stored}
+	err := s.with(ctx, &s.parked, false, func(_ context.Context, stream *openedStream) error {
+		found.Level = level(&stream.conf)
+		return checkKeeps(&stream.conf)
+	})
+	if errors.Is(err, parking.ErrNotFound) {
+		found.Summary += " (to be created)"
+		return found, nil
+	}
+	return found, err
+}
+
+func checkKeeps(conf *jetstream.StreamConfig) error {
+	if risks := streamRisks(conf); len(risks) > 0 {
+		return refuse("store", "%s, but parked messages must stay: %s", risks[0].What, risks[0].Mend)
+	}
+	if conf.Retention != jetstream.LimitsPolicy {
+		return refuse("store", "stream %q has %s retention, but parked messages must stay: nats stream edit %s --retention limits",
+			conf.Name, conf.Retention, engine.ShellWord(conf.Name))
+	}
+	return nil
+}
+
+// publish stores one message and waits for the answer.
+func (o *openedStream) publish(ctx context.Context, msg *natsgo.Msg) (*jetstream.PubAck, error) {
+	return o.conn.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
+}
+
+// weighWrite turns the end of a write to the store into evidence.
+func weighWrite(ack *jetstream.PubAck, level engine.Level, err error) engine.Evidence {
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return engine.Declined(engine.Nacked, api.Description)
+	}
+	if err != nil {
+		e := engine.Unavailable(err)
+		return engine.Unknown(e.Cause, e.Detail)
+	}
+	return confirmed(ack, level)
+}
+
+// Write implements parking.Notes.
+func (s *Store) Write(ctx context.Context, key string, value []byte) engine.Evidence {
+	var ack *jetstream.PubAck
+	err := s.with(ctx, &s.attempts, true, func(ctx context.Context, stream *openedStream) (err error) {
+		ack, err = stream.publish(ctx, &natsgo.Msg{Subject: s.attempts.prefix + key, Data: value})
+		return err
+	})
+	return weighWrite(ack, engine.Stored, err)
+}
+
+// Read implements parking.Notes.
+func (s *Store) Read(ctx context.Context, key string) (value []byte, err error) {
+	err = s.with(ctx, &s.attempts, false, func(ctx context.Context, stream *openedStream) error {
+		msg, err := stream.GetLastMsgForSubject(ctx, s.attempts.prefix+key)
+		if err == nil {
+			value = msg.Data
+		}
+		return err
+	})
+	return value, err
+}
+
+// Erase implements parking.Notes.
+func (s *Store) Erase(ctx context.Context, key string) error {
+	return s.with(ctx, &s.attempts, false, func(ctx context.Context, stream *openedStream) error {
+		msg, err := stream.GetLastMsgForSubject(ctx, s.attempts.prefix+key)
+		if err != nil {
+			return err
+		}
+		return stream.DeleteMsg(ctx, msg.Sequence)
+	})
+}

@@ -1,0 +1,96 @@
+// Package rabbit is the adapter for RabbitMQ: source, output, retry queues and
+// management API look-ups.
+package rabbit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/adapters/redial"
+	"wasmrouter/engine"
+	"wasmrouter/engine/config"
+)
+
+// Broker is one RabbitMQ node or cluster.
+//
+// An alarm blocks everything on a connection that has published. So outputs
+// share one connection, declarations and look-ups have another, and sources
+// have their own.
+type Broker struct {
+	conf       *config.Broker
+	publishing *redial.Link[*conn]
+	admin      *redial.Link[*conn]
+	// management is nil without a management_url.
+	management *management
+}
+
+// NewBroker returns a Broker that connects when it is first used.
+func NewBroker(conf *config.Broker) *Broker {
+	b := &Broker{conf: conf}
+	b.publishing = b.newLink("router publishing", true)
+	b.admin = b.newLink("router declaring", false)
+	if conf.ManagementURL != "" {
+		b.management = &management{conf: conf}
+	}
+	return b
+}
+
+// Close closes the shared connections.
+func (b *Broker) Close() {
+	b.publishing.Close()
+	b.admin.Close()
+}
+
+func (b *Broker) newLink(name string, coalesce bool) *redial.Link[*conn] {
+	return redial.New(b.conf.URLs, func(ctx context.Context, url string) (*conn, error) {
+		return dial(ctx, b.conf, url, name, coalesce)
+	})
+}
+
+func (b *Broker) connect(ctx context.Context, link *redial.Link[*conn]) (*conn, error) {
+	c, err := link.Get(ctx)
+	if err != nil {
+		return nil, outage(fmt.Errorf("connecting to broker %q: %w", b.conf.Name, err))
+	}
+	return c, nil
+}
+
+// ask runs fn on a channel of its own, since the broker answers no by closing it.
+func (b *Broker) ask(ctx context.Context, fn func(ch *amqp.Channel) error) error {
+	c, err := b.connect(ctx, b.admin)
+	if err != nil {
+		return err
+	}
+	return c.ask(ctx, fn)
+}
+
+// code returns the AMQP reply code of an error, or 0.
+func code(err error) int {
+	if amqpErr, ok := errors.AsType[*amqp.Error](err); ok {
+		return amqpErr.Code
+	}
+	return 0
+}
+
+// outage gives an error the cause that its reply code means.
+func outage(err error) error {
+	switch code(err) {
+	case amqp.NotFound:
+		return &engine.Outage{Cause: engine.Missing, Err: err}
+	case amqp.AccessRefused, amqp.NotAllowed:
+		return &engine.Outage{Cause: engine.Denied, Err: err}
+	default:
+		return err
+	}
+}
+
+func missing(format string, args ...any) error {
+	return &engine.Outage{Cause: engine.Missing, Err: fmt.Errorf(format, args...)}
+}
+
+func refuse(key, format string, args ...any) error {
+	return &engine.Refusal{Key: key, Text: fmt.Sprintf(format, args...)}
+}

@@ -1,0 +1,222 @@
+package rabbit
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/adapters/handoff"
+	"wasmrouter/adapters/rabbit/amqpwire"
+	"wasmrouter/adapters/redial"
+	"wasmrouter/engine"
+)
+
+// session is one channel. A delivery tag means nothing on any other, so the
+// session ends when the channel does. One goroutine owns all its fields.
+type session struct {
+	*handoff.Desk
+	source *Source
+	terms  terms
+	conn   *conn
+	ch     *amqp.Channel
+	closes chan *amqp.Error
+
+	limit int
+	*tags
+	consumer
+	// waiting is the delivery that an ordered route is to get again at due.
+	waiting *engine.Delivery
+	due     <-chan time.Time
+	// ending is why the session ends once nothing is held.
+	ending error
+}
+
+func (s *Source) open(ctx context.Context, link *redial.Link[*conn], t terms) (*session, error) {
+	c, err := s.broker.connect(ctx, link)
+	if err != nil {
+		return nil, err
+	}
+	if s.rules.Ordered {
+		if err := s.lock(ctx, c, t); err != nil {
+			return nil, err
+		}
+	}
+	session := &session{Desk: handoff.NewDesk(), source: s, terms: t, conn: c, tags: newTags()}
+	if err := c.call(ctx, func() (err error) {
+		if session.ch, err = c.Channel(); err == nil {
+			session.closes = session.ch.NotifyClose(make(chan *amqp.Error, 1))
+		}
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	session.Serve(func() error {
+		defer link.Close()
+		return session.serve()
+	})
+	return session, nil
+}
+
+func (s *session) serve() error {
+	var tick <-chan time.Time
+	for {
+		if tick == nil && len(s.held) > 0 {
+			tick = time.After(sweepInterval)
+		}
+		var err error
+		patient := true
+		select {
+		case d, ok := <-s.deliveries:
+			err = s.received(&d, ok)
+		case <-s.Orders():
+			err = s.obey()
+		case callErr := <-s.call:
+			err = s.called(callErr)
+		case <-s.due:
+			s.Hand(s.waiting)
+			s.waiting, s.due = nil, nil
+		case <-tick:
+			tick, patient = nil, false
+			if oldest, ok := s.oldest(); ok && time.Since(oldest) > s.terms.holdFor {
+				// Give them back before the broker's consumer timeout takes them.
+				s.giveBack(context.Background())
+				return &engine.Outage{Cause: engine.TimedOut, Err: fmt.Errorf("deliveries were given back after being held for %s", s.terms.holdFor)}
+			}
+		case why := <-s.closes:
+			return s.closedBy(why)
+		case ctx := <-s.Closing():
+			s.giveBack(ctx)
+			return nil
+		}
+		if err == nil {
+			s.steer(patient)
+			// Acks wait for a cancel, or the broker would use the room to send more.
+			if s.call == nil || !s.cancelled {
+				err = s.flush(s.ch)
+			}
+		}
+		switch {
+		case err != nil && s.ch.IsClosed():
+			return s.closedBy(<-s.closes) // the client sends it before anything else fails
+		case err != nil:
+			return outage(err)
+		case s.ending != nil && len(s.held) == 0:
+			s.giveBack(context.Background())
+			return s.ending
+		}
+	}
+}
+
+// closedBy explains the end of the channel. The client calls every read error a
+// frame error, so it is the socket that tells a bad delivery from a bad link.
+func (s *session) closedBy(why *amqp.Error) error {
+	switch {
+	case why == nil:
+		return errLost
+	case why.Server:
+		return outage(fmt.Errorf("RabbitMQ closed the consumer of queue %q: %w", s.source.conf.Queue, why))
+	case s.conn.socket.Broken():
+		return errLost
+	default:
+		return fmt.Errorf("%w: %s", engine.ErrUndecodable, why.Reason)
+	}
+}
+
+func (s *session) obey() error {
+	var settlements []engine.Settlement
+	s.limit, settlements = s.TakeOrders()
+	for _, settlement := range settlements {
+		switch settlement.Disposal {
+		case engine.Ack:
+			s.finish(settlement.Tag)
+		case engine.Reject:
+			s.release(settlement.Tag)
+			if err := s.ch.Reject(settlement.Tag, false); err != nil {
+				return err
+			}
+		case engine.Later:
+			// Only an ordered route asks this, and it waits in place.
+			again := *s.held[settlement.Tag].delivery
+			again.Redelivered = true
+			s.waiting, s.due = &again, time.After(settlement.Delay)
+		}
+	}
+	return nil
+}
+
+// received takes in d, or with ok false the end of the consumer.
+func (s *session) received(d *amqp.Delivery, ok bool) error {
+	if !ok {
+		s.deliveries = nil
+		if s.ch.IsClosed() {
+			return errLost
+		}
+		if !s.cancelled {
+			s.ending = missing("RabbitMQ cancelled the consumer of queue %q, as it does when a queue is deleted", s.source.conf.Queue)
+		}
+		return nil
+	}
+	// The client drops a delivery that comes just after its consumer's end.
+	for _, tag := range s.skipped(d.DeliveryTag) {
+		if err := s.ch.Nack(tag, false, true); err != nil {
+			return err
+		}
+	}
+	delivery := s.delivery(d)
+	size := delivery.Message.Size()
+	s.source.noteSize(size)
+	// Prefetch counts messages, so a run of large ones overruns the byte window
+	// before the cancel takes effect. Those that can afford it go back.
+	if s.cancelled && s.bytes > 2*engine.WindowBytes && (!delivery.Limited || delivery.Left > 2) {
+		return s.ch.Nack(d.DeliveryTag, false, true)
+	}
+	held := holding{size: size, since: time.Now()}
+	if s.source.rules.Ordered {
+		held.delivery = new(*delivery)
+	}
+	s.hold(d.DeliveryTag, held)
+	s.Hand(delivery)
+	return nil
+}
+
+func (s *session) delivery(d *amqp.Delivery) *engine.Delivery {
+	source := s.source
+	m, retry, failure := amqpwire.Decode(d, source.conf.Queue, source.retryOwner())
+	out := &engine.Delivery{Message: m, Tag: d.DeliveryTag, Redelivered: d.Redelivered, Progress: source.fromRetry(retry), Failure: failure}
+	if source.rules.Ordered {
+		// From before an id is generated, so that it is the same after a restart.
+		out.LedgerKey = engine.ContentIdentity(source.conf.Queue, m)
+	}
+	if m.ID == "" {
+		m.ID = rand.Text() // a retry carries it; identical messages with no id stay distinct
+	}
+	out.Identity = engine.ContentIdentity(source.conf.Queue, m)
+	if s.terms.limited {
+		out.Limited, out.Left = true, s.terms.limit-deliveryCount(d)
+	}
+	return out
+}
+
+// deliveryCount is how often the queue has had the message back. On a first
+// delivery the header is the publisher's own.
+func deliveryCount(d *amqp.Delivery) int {
+	if !d.Redelivered {
+		return 0
+	}
+	count, _ := d.Headers["x-delivery-count"].(int64)
+	return int(max(count, 0))
+}
+
+// giveBack sends the last settlements and closes the channel, which requeues the
+// rest. The broker answers the close only after it has taken in the acks.
+func (s *session) giveBack(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	defer context.AfterFunc(ctx, s.conn.socket.Break)()
+	if s.obey() == nil && s.flush(s.ch) == nil {
+		_ = s.ch.Close() // failing that, the connection's end does the same
+	}
+}

@@ -1,0 +1,173 @@
+package rabbit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/engine"
+	"wasmrouter/engine/config"
+)
+
+// longestHold is well inside RabbitMQ's default consumer timeout of 30 minutes.
+const longestHold = 10 * time.Minute
+
+// Source reads a queue.
+type Source struct {
+	broker *Broker
+	conf   config.Source
+	rules  *engine.Rules
+	// typicalSize is the mean size of recent messages. It outlasts a session, as the backlog does.
+	typicalSize atomic.Int64
+}
+
+// Source returns the source of a route.
+func (b *Broker) Source(route *config.Route) *Source {
+	return &Source{broker: b, conf: route.From, rules: &route.Rules}
+}
+
+// terms are the limits under which a queue lends its messages.
+type terms struct {
+	limited bool
+	// limit is how often a message is redelivered, and basis how that is known.
+	limit int
+	basis string
+	// holdFor is how long a delivery may stay unsettled.
+	holdFor time.Duration
+	// info is nil if the queue cannot be inspected.
+	info *queueInfo
+}
+
+// Prepare implements engine.Source.
+func (s *Source) Prepare(ctx context.Context) error {
+	t, _, err := s.look(ctx, true)
+	if err != nil {
+		return err
+	}
+	return s.checkAlone(ctx, t)
+}
+
+// Open implements engine.Source.
+func (s *Source) Open(ctx context.Context) (engine.Session, error) {
+	t, _, err := s.look(ctx, true)
+	if err != nil {
+		return nil, err
+	}
+	// A connection of its own: a delivery that cannot be decoded ends the connection
+	// that it came on, and that costs every message held there a delivery.
+	link := s.broker.newLink("router route "+s.rules.Name, false)
+	session, err := s.open(ctx, link, t)
+	if err != nil {
+		link.Close()
+		return nil, err
+	}
+	return session, nil
+}
+
+// Inspect reports what the source is, and changes nothing.
+func (s *Source) Inspect(ctx context.Context) (engine.Finding, error) {
+	found := engine.Finding{Summary: fmt.Sprintf("queue %q", s.conf.Queue)}
+	t, is, err := s.look(ctx, false)
+	switch {
+	case err != nil:
+		return found, err
+	case is == toBeCreated:
+		found.Summary += " (to be created)"
+		return found, nil
+	}
+	limit := fmt.Sprintf("gives up on a message after %d redeliveries (%s); the router parks it on the one before", t.limit, t.basis)
+	switch found.Unverified = t.info == nil; {
+	case t.info != nil:
+		found.Risks = t.info.risks()
+		if t.limited {
+			found.Risks = append(found.Risks, engine.Risk{
+				What: found.Summary + " " + limit, Mend: t.info.mend("delivery-limit", strconv.Itoa(noDeliveryLimit)),
+			})
+		}
+	case t.limited:
+		found.Facts = append(found.Facts, "it "+limit)
+	}
+	if s.rules.NativeDeadLetter {
+		found.Facts = append(found.Facts, "failed messages go to its dead-letter exchange, which rates as accepted")
+	}
+	return found, s.checkAlone(ctx, t)
+}
+
+func (s *Source) look(ctx context.Context, change bool) (terms, presence, error) {
+	t := terms{holdFor: longestHold, limited: true, limit: defaultDeliveryLimit, basis: "assumed"}
+	is, err := s.broker.ensureQueue(ctx, s.conf.Queue, change)
+	if err != nil || is == toBeCreated {
+		return t, is, err
+	}
+	c, err := s.broker.connect(ctx, s.broker.admin)
+	if err != nil {
+		return t, is, err
+	}
+	info, unseen := s.broker.management.queue(ctx, s.conf.Queue)
+	_, declared := s.broker.declaredQueue(s.conf.Queue)
+	switch {
+	case unseen == nil && info.Type == amqp.QueueTypeStream:
+		return t, is, refuse(s.conf.Key+".queue", "%q is a stream, which an ack does not advance: name a quorum or classic queue", s.conf.Queue)
+	case unseen == nil:
+		t.info, t.basis = info, "seen"
+		t.limit, t.limited = info.deliveryLimit(c.major)
+		if timeout, ok := info.consumerTimeout(); ok {
+			t.holdFor = min(t.holdFor, timeout/2)
+		}
+	case s.conf.DeliveryLimit > 0:
+		t.limit, t.basis = s.conf.DeliveryLimit, "from delivery_limit"
+	case declared && change:
+		// Declaring succeeds only if the queue has the router's own arguments.
+		t.limited = s.broker.declareQueue(ctx, s.conf.Queue, ownQueueArguments()) != nil
+	}
+	if t.limited && t.limit == 0 {
+		return t, is, refuse(s.conf.Key+".queue", "queue %q drops a message at its first requeue, so a crash would lose it: %s",
+			s.conf.Queue, info.mend("delivery-limit", strconv.Itoa(noDeliveryLimit)))
+	}
+	if s.rules.NativeDeadLetter {
+		err = s.checkDeadLettering(ctx, info, unseen)
+	}
+	return t, is, err
+}
+
+// checkDeadLettering makes sure that a rejected message ends up in a queue.
+func (s *Source) checkDeadLettering(ctx context.Context, q *queueInfo, unseen error) error {
+	key := s.conf.Key + ".native_dead_letter"
+	switch {
+	case errors.Is(unseen, errForbidden), errors.Is(unseen, errNotListed):
+		return refuse(key, "cannot be shown to be safe, because %s; or remove this key", unseen)
+	case unseen != nil:
+		return fmt.Errorf("native_dead_letter cannot be checked yet: %w", unseen)
+	}
+	exchange, ok := q.text("dead-letter-exchange")
+	if !ok {
+		return refuse(key, "queue %q has no dead-letter exchange, so rejected messages would vanish: give it one, or remove this key", q.Name)
+	}
+	if !q.deadLettersAtLeastOnce() {
+		return refuse(key, "queue %q may lose what it dead-letters: make it a quorum queue with dead-letter-strategy at-least-once "+
+			"and overflow reject-publish, or remove this key", q.Name)
+	}
+	var routingKey *string
+	if fixed, ok := q.text("dead-letter-routing-key"); ok {
+		routingKey = &fixed
+	}
+	bound := false
+	var err error
+	if exchange != "" {
+		var r *reach
+		r, err = s.broker.management.reach(ctx, exchange, routingKey)
+		bound = len(r.queues) > 0
+	} else if routingKey != nil {
+		_, err = s.broker.management.queue(ctx, *routingKey)
+		bound = err == nil
+	}
+	if bound || err != nil && !errors.Is(err, errNotListed) {
+		return err
+	}
+	return refuse(key, "no queue is bound to dead-letter exchange %q of queue %q: bind one, or remove this key", exchange, q.Name)
+}

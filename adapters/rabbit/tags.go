@@ -1,0 +1,90 @@
+package rabbit
+
+import (
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/engine"
+)
+
+// tags tracks a channel's deliveries, so that finished ones can be acked together.
+type tags struct {
+	held  map[uint64]holding
+	bytes int
+	// last is the highest tag that has arrived. No tag below floor is held.
+	last, floor uint64
+	// finished are waiting for their ack.
+	finished []uint64
+}
+
+type holding struct {
+	size  int
+	since time.Time
+	// delivery is kept on an ordered route, which may ask for it again.
+	delivery *engine.Delivery
+}
+
+func newTags() *tags { return &tags{held: map[uint64]holding{}, floor: 1} }
+
+// skipped notes the arrival of a tag, and returns those before it that never
+// arrived. They must be given back, or an ack of several would take them in.
+func (t *tags) skipped(tag uint64) []uint64 {
+	var unseen []uint64
+	for t.last++; t.last < tag; t.last++ {
+		unseen = append(unseen, t.last)
+	}
+	return unseen
+}
+
+func (t *tags) hold(tag uint64, h holding) {
+	t.held[tag] = h
+	t.bytes += h.size
+}
+
+func (t *tags) release(tag uint64) {
+	t.bytes -= t.held[tag].size
+	delete(t.held, tag)
+}
+
+func (t *tags) finish(tag uint64) {
+	t.release(tag)
+	t.finished = append(t.finished, tag)
+}
+
+func (t *tags) raiseFloor() {
+	for ; t.floor <= t.last; t.floor++ {
+		if _, held := t.held[t.floor]; held {
+			return
+		}
+	}
+}
+
+// oldest returns when the longest-held delivery arrived.
+func (t *tags) oldest() (time.Time, bool) {
+	t.raiseFloor()
+	h, ok := t.held[t.floor]
+	return h.since, ok
+}
+
+// flush acks what is finished: with one frame up to the first delivery that is
+// still held, and singly beyond it.
+func (t *tags) flush(ch *amqp.Channel) error {
+	if len(t.finished) == 0 {
+		return nil
+	}
+	t.raiseFloor()
+	var run uint64
+	for _, tag := range t.finished {
+		if tag < t.floor {
+			run = max(run, tag)
+		} else if err := ch.Ack(tag, false); err != nil {
+			return err
+		}
+	}
+	t.finished = t.finished[:0]
+	if run == 0 {
+		return nil
+	}
+	return ch.Ack(run, true)
+}

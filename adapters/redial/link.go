@@ -1,0 +1,138 @@
+// Package redial keeps a connection to a broker, for both adapters. Neither
+// client's own recovery is used: one acks the wrong messages after it, and the
+// other gives up.
+package redial
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"time"
+)
+
+const (
+	// rest is the least time between two attempts.
+	rest = 250 * time.Millisecond
+	// overtake is how old an attempt must be before another starts beside it. A
+	// slow handshake is given its time, and one that fell into a black hole
+	// delays nothing.
+	overtake = 1500 * time.Millisecond
+	// patience is how long Get waits, and AttemptTimeout how long an attempt may last.
+	patience       = 3 * time.Second
+	AttemptTimeout = 30 * time.Second
+)
+
+var errNoAnswer = errors.New("the broker does not answer")
+
+// Conn is one connection. Once it is dead it stays dead.
+type Conn interface {
+	comparable
+	Alive() bool
+	Close()
+}
+
+// Link dials whenever a connection is wanted and there is none.
+type Link[C Conn] struct {
+	urls []string
+	dial func(ctx context.Context, url string) (C, error)
+
+	// ctx ends the attempts, which group owns.
+	ctx    context.Context
+	cancel context.CancelFunc
+	group  sync.WaitGroup
+
+	mu       sync.Mutex
+	current  C
+	attempts int
+	running  int
+	started  time.Time
+	err      error
+	// news is closed and replaced when an attempt ends.
+	news chan struct{}
+}
+
+// New returns a Link that has not dialled yet. dial must give up when its context ends.
+func New[C Conn](urls []string, dial func(ctx context.Context, url string) (C, error)) *Link[C] {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &Link[C]{urls: urls, dial: dial, ctx: ctx, cancel: cancel, news: make(chan struct{})}
+}
+
+// Get returns the live connection, or within a few seconds the reason why there is none.
+func (l *Link[C]) Get(ctx context.Context) (C, error) {
+	var none C
+	for giveUp := time.Now().Add(patience); time.Now().Before(giveUp); {
+		conn, news, err := l.poll()
+		if news == nil {
+			return conn, err
+		}
+		select {
+		case <-news:
+		case <-time.After(rest):
+		case <-ctx.Done():
+			return none, ctx.Err()
+		}
+	}
+	return none, errNoAnswer
+}
+
+// poll returns the connection, or an error, or a channel to wait on.
+func (l *Link[C]) poll() (conn C, news <-chan struct{}, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	age := time.Since(l.started)
+	switch {
+	case l.ctx.Err() != nil:
+		return conn, nil, net.ErrClosed
+	case l.current != conn && l.current.Alive():
+		return l.current, nil, nil
+	case l.err != nil && age < rest:
+		return conn, nil, l.err
+	case age >= overtake, age >= rest && l.running == 0:
+		first := l.attempts
+		l.attempts, l.running, l.started, l.err = first+1, l.running+1, time.Now(), nil
+		l.group.Go(func() { l.attempt(first) })
+	}
+	return conn, l.news, nil
+}
+
+// attempt tries each URL in turn. Successive attempts begin at different ones.
+func (l *Link[C]) attempt(first int) {
+	ctx, cancel := context.WithTimeout(l.ctx, AttemptTimeout)
+	defer cancel()
+	var conn, none C
+	var err error
+	for i := range l.urls {
+		if conn, err = l.dial(ctx, l.urls[(first+i)%len(l.urls)]); err == nil {
+			break
+		}
+	}
+
+	l.mu.Lock()
+	l.running--
+	switch {
+	case err != nil && first == l.attempts-1:
+		l.err, l.started = err, time.Now()
+	case err == nil && (l.current == none || !l.current.Alive()):
+		l.current, conn, l.err = conn, l.current, nil
+	}
+	close(l.news)
+	l.news = make(chan struct{})
+	l.mu.Unlock()
+
+	if conn != none {
+		conn.Close() // the dead one, or the loser of a race
+	}
+}
+
+// Close ends every attempt and closes the connection.
+func (l *Link[C]) Close() {
+	l.mu.Lock()
+	l.cancel()
+	l.mu.Unlock()
+	l.group.Wait()
+	var none C
+	if l.current != none {
+		l.current.Close()
+	}
+}

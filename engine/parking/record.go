@@ -1,0 +1,141 @@
+// Package parking keeps what could not be delivered, and the attempts of what
+// waits for a retry. docs/formats.md specifies what it stores.
+package parking
+
+import (
+	"bytes"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"wasmrouter/engine"
+)
+
+// formatVersion is the version of everything that this package stores.
+const formatVersion = 1
+
+// maxSummaryText bounds the subject and id in a summary. The message has them whole.
+const maxSummaryText = 1024
+
+// Summary is the part of a record that a listing needs.
+type Summary struct {
+	Version int `json:"version"`
+	// ID is the record's sequence in the store. It is not stored.
+	ID        uint64        `json:"id,omitempty"`
+	Route     string        `json:"route"`
+	Reason    engine.Reason `json:"reason"`
+	Detail    string        `json:"detail"`
+	Output    string        `json:"output,omitempty"`
+	Subject   string        `json:"subject"`
+	MessageID string        `json:"message_id"`
+	Attempts  int           `json:"attempts"`
+	ParkedAt  time.Time     `json:"parked_at"`
+	BodySize  int           `json:"body_size"`
+}
+
+// Particulars are the rest of a record, less the body.
+type Particulars struct {
+	// Sequence is the message's place in its source stream, if it had one.
+	Sequence uint64 `json:"sequence,omitempty"`
+	Identity string `json:"identity"`
+	// Confirmed names the outputs that have the message already.
+	Confirmed []string                   `json:"confirmed,omitempty"`
+	Evidence  map[string]engine.Evidence `json:"evidence,omitempty"`
+	Guests    map[string]string          `json:"guests,omitempty"`
+	Message   *engine.Envelope           `json:"message"`
+}
+
+// Record is one parked message.
+type Record struct {
+	Summary
+	Particulars
+}
+
+func newRecord(u *engine.Undelivered, now time.Time) *Record {
+	m := u.Delivery.Message
+	short := func(s string) string { return strings.ToValidUTF8(s[:min(len(s), maxSummaryText)], "\ufffd") }
+	return &Record{
+		Summary{
+			Version: formatVersion, Route: u.Route, Reason: u.Failure.Reason, Detail: u.Failure.Detail, Output: u.Failure.Output,
+			Subject: short(m.Subject), MessageID: short(m.ID), Attempts: u.Progress.Attempts, ParkedAt: now.UTC(), BodySize: len(m.Body),
+		},
+		Particulars{
+			Sequence: u.Delivery.Sequence, Identity: hex.EncodeToString(u.Delivery.Identity[:]),
+			Confirmed: u.Progress.Confirmed, Evidence: u.Evidence, Guests: u.Guests, Message: m,
+		},
+	}
+}
+
+// encode returns a line of summary, a line of particulars and the body, and the length of the first line.
+func (r *Record) encode() (data []byte, head int, err error) {
+	buf := bytes.NewBuffer(make([]byte, 0, 1024+len(r.Message.Body)))
+	lines := json.NewEncoder(buf)
+	lines.SetEscapeHTML(false)
+	if err := lines.Encode(r.Summary); err != nil {
+		return nil, 0, err
+	}
+	head = buf.Len()
+	if err := lines.Encode(r.Particulars); err != nil {
+		return nil, 0, err
+	}
+	buf.Write(r.Message.Body)
+	return buf.Bytes(), head, nil
+}
+
+// NewerError is for something that a later release stored.
+type NewerError struct {
+	What    string
+	Version int
+}
+
+func (e *NewerError) Error() string {
+	return fmt.Sprintf("%s has format version %d, and this router reads up to version %d: use a newer router", e.What, e.Version, formatVersion)
+}
+
+// decodeVersioned reads the version first, since nothing else need mean the same in another.
+func decodeVersioned[T any](what string, data []byte) (T, error) {
+	var value T
+	var marked struct {
+		Version int `json:"version"`
+	}
+	err := json.Unmarshal(data, &marked)
+	switch {
+	case err != nil:
+	case marked.Version > formatVersion:
+		return value, &NewerError{What: what, Version: marked.Version}
+	case marked.Version < 1:
+		return value, fmt.Errorf("%s has no format version", what)
+	default:
+		err = json.Unmarshal(data, &value)
+	}
+	if err != nil {
+		return value, fmt.Errorf("%s is damaged: %w", what, err)
+	}
+	return value, nil
+}
+
+func decodeSummary(id uint64, data []byte) (summary Summary, rest []byte, err error) {
+	line, rest, _ := bytes.Cut(data, []byte{'\n'})
+	summary, err = decodeVersioned[Summary](fmt.Sprintf("parked record %d", id), line)
+	summary.ID = id
+	return summary, rest, err
+}
+
+func decodeRecord(id uint64, data []byte) (*Record, error) {
+	summary, rest, err := decodeSummary(id, data)
+	if err != nil {
+		return nil, err
+	}
+	r := &Record{Summary: summary}
+	line, body, _ := bytes.Cut(rest, []byte{'\n'})
+	if err := json.Unmarshal(line, &r.Particulars); err != nil {
+		return nil, fmt.Errorf("parked record %d is damaged: %w", id, err)
+	}
+	if r.Message == nil || len(body) != r.BodySize {
+		return nil, fmt.Errorf("parked record %d is damaged: it has %d of its body's %d bytes", id, len(body), r.BodySize)
+	}
+	r.Message.Body = body
+	return r, nil
+}
