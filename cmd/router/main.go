@@ -1,0 +1,82 @@
+// Command router moves messages between NATS JetStream and RabbitMQ along the
+// routes in a TOML file.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+
+	"wasmrouter/engine/config"
+)
+
+// The exit statuses.
+const (
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// globals are the flags of every command.
+type globals struct {
+	Config    string `short:"c" default:"routes.toml" placeholder:"FILE" help:"The routes file (default: routes.toml)."`
+	LogFormat string `enum:"text,json" default:"text" env:"ROUTER_LOG_FORMAT" help:"Write logs as text or json."`
+	LogLevel  string `enum:"debug,info,warn,error" default:"info" env:"ROUTER_LOG_LEVEL" help:"Log from debug, info, warn or error up."`
+}
+
+type commands struct {
+	globals
+
+	Run    runCommand    `cmd:"" help:"Route messages until SIGTERM or Ctrl-C, then drain."`
+	Check  checkCommand  `cmd:"" help:"Validate the routes file and its guests."`
+	Parked parkedCommand `cmd:"" help:"Look at messages that could not be delivered."`
+}
+
+// usageError is a mistake in the command line.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func main() { os.Exit(execute(os.Args[1:])) }
+
+func execute(args []string) int {
+	// The first signal asks for a clean stop. A second ends the process as usual.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+
+	var cli commands
+	parser := kong.Must(&cli, kong.Name("router"),
+		kong.Description("Moves messages between NATS JetStream and RabbitMQ, and loses none."),
+		kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(&cli.globals), kong.ConfigureHelp(kong.HelpOptions{Compact: true}))
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	command, err := parser.Parse(args)
+	if err != nil {
+		return report(usagef("%w (see router --help)", err))
+	}
+	return report(command.Run())
+}
+
+// report prints an error and returns its exit status.
+func report(err error) int {
+	if err == nil {
+		return 0
+	}
+	status, prefix := exitFailed, "router: "
+	if _, ok := errors.AsType[config.Mistakes](err); ok {
+		status, prefix = exitUsage, ""
+	} else if _, ok := errors.AsType[usageError](err); ok {
+		status = exitUsage
+	}
+	for line := range strings.SplitSeq(err.Error(), "\n") {
+		fmt.Fprintln(os.Stderr, prefix+harmless(line))
+	}
+	return status
+}
