@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -17,6 +18,8 @@ import (
 
 const (
 	maxFileSize = 1 << 20
+	// maxNesting protects the parser, whose work grows with the square of the depth.
+	maxNesting = 32
 	// maxMistakes bounds the report, as finding a mistake's line reads the whole file.
 	maxMistakes = 100
 	// namedDepth is the depth of routes.NAME.to.NAME.KEY, the deepest whose order matters.
@@ -46,6 +49,9 @@ func readDocument(path string) (*document, map[string]any, error) {
 	if len(data) > maxFileSize {
 		return nil, nil, Mistakes{{Path: path, Text: "the file is larger than 1 MiB, the limit for a routes file"}}
 	}
+	if line := tooDeep(data); line > 0 {
+		return nil, nil, Mistakes{{Path: path, Line: line, Text: fmt.Sprintf("keys, tables and lists nest more than %d deep: flatten them", maxNesting)}}
+	}
 	d := &document{path: path, order: map[string]int{}, members: map[string]map[string]toml.Primitive{}}
 	var values map[string]any
 	if d.meta, err = toml.Decode(string(data), &d.root); err == nil {
@@ -69,6 +75,35 @@ func readAtMost(path string, limit int64) ([]byte, error) {
 	}
 	defer func() { _ = file.Close() }()
 	return io.ReadAll(io.LimitReader(file, limit))
+}
+
+// prose matches TOML's strings, closed or not, and its comments.
+var prose = regexp.MustCompile(`(?s)"""(?:\\.?|[^\\])*?(?:"{3,5}|$)|'''.*?(?:'{3,5}|$)|"(?:\\.|[^"\\\n])*"?|'[^'\n]*'?|#[^\n]*`)
+
+// tooDeep returns the first line on which brackets and dotted keys pass maxNesting, or 0.
+func tooDeep(data []byte) int {
+	lineEnds := func(text []byte) []byte { return bytes.Repeat([]byte("\n"), bytes.Count(text, []byte("\n"))) }
+	line, depth, open := 1, 0, []int{0}
+	for _, c := range prose.ReplaceAllFunc(data, lineEnds) {
+		switch c {
+		case '.':
+			depth++
+		case '[', '{':
+			depth++
+			open = append(open, depth)
+		case ']', '}':
+			open = open[:max(1, len(open)-1)]
+		case '\n':
+			line++
+			fallthrough
+		case ',':
+			depth = open[len(open)-1]
+		}
+		if depth > maxNesting {
+			return line
+		}
+	}
+	return 0
 }
 
 // excerpt finds what the parser's messages quote from the file, and the

@@ -61,6 +61,9 @@ var valueMistakes = []mistakeCase{
 	{withRoute("ordered =\u00a0true"), "", `\u00a0`},
 	{withRoute("classify = “g”"), "", "“"},
 	{withRoute("#" + strings.Repeat("x", maxFileSize)), "", "larger than 1 MiB"},
+	{withGuest("config = " + strings.Repeat("{a=", 200) + "1" + strings.Repeat("}", 200)), "", "nest more than 32"},
+	{withGuest("config.a = " + strings.Repeat("[; ", 200) + strings.Repeat("]", 200)), "", "nest more than 32"},
+	{withGuest("config" + strings.Repeat(".'a'", 200) + " = 1"), "", "nest more than 32"},
 }
 
 var brokerMistakes = []mistakeCase{
@@ -166,6 +169,11 @@ func TestLongReportIsCutShort(t *testing.T) {
 	}
 	got := refusal(t, withRoute(keys))
 	equal(t, "last line", got[maxMistakes:], Mistakes{{Path: got[0].Path, Text: "and 5 more mistakes"}})
+}
+
+func TestPunctuationInTextIsNotNesting(t *testing.T) {
+	mustLoad(t, withGuest(strings.ReplaceAll(`config.a = "\"X"; config.b = 'X'; config.c = """; "X"; """; config.d = '''; 'X'; ''' # X; `,
+		"X", strings.Repeat("[{.", 40))+"config.e = ["+strings.Repeat("[1.5], ", 40)+"]"))
 }
 
 func TestMissingFile(t *testing.T) {
