@@ -1,0 +1,72 @@
+package nats_test
+
+import (
+	"cmp"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/adapters/contract"
+	"wasmrouter/adapters/nats"
+	"wasmrouter/engine"
+	"wasmrouter/test/brokers"
+	"wasmrouter/test/links"
+)
+
+func TestContract(t *testing.T) {
+	contract.Run(t, func(t *testing.T, o contract.Options) *contract.Bed { return newBed(t, o).Bed })
+}
+
+const routes = `
+[brokers.nats]
+url = "nats://%s"
+[store]
+name = "test"
+[routes.read]
+from = { broker = "nats", stream = "WORK" }
+in_flight = %d
+to.sink = { broker = "nats", stream = "SINK", subject = "sink" }
+[routes.write]
+from = { broker = "nats", stream = "FEED" }
+to.work = { broker = "nats", subject = "in.{subject}", timeout = %q }
+`
+
+type bed struct {
+	*contract.Bed
+	store *nats.Store
+	// js is the test's own, and bypasses the link.
+	js jetstream.JetStream
+}
+
+func newBed(t *testing.T, o contract.Options) *bed {
+	t.Helper()
+	server := brokers.PrivateNATS(t, "")
+	conn, err := natsgo.Connect(server.URL())
+	contract.Must(t, err)
+	t.Cleanup(conn.Close)
+	js, err := jetstream.New(conn)
+	contract.Must(t, err)
+	stream, err := js.CreateStream(t.Context(), jetstream.StreamConfig{
+		Name: "WORK", Subjects: []string{"in.work.>"}, MaxMsgs: int64(o.Capacity), Discard: jetstream.DiscardNew,
+	})
+	contract.Must(t, err)
+	link := links.New(t, server.Addr())
+	plan := contract.Plan(t, fmt.Sprintf(routes, link.Addr(), contract.Window, cmp.Or(o.Timeout, 30*time.Second)))
+	broker := nats.NewBroker(plan.Brokers[0])
+	b := &bed{store: broker.Store(plan.Store), js: js, Bed: &contract.Bed{
+		Source: broker.Source(plan.Routes[0], plan), Output: broker.Output(plan.Routes[1].To[0], contract.Window), Link: link,
+		Address: "in.work.new", Unroutable: "in.nowhere", Illegal: "in.work.two words", UnroutableSent: engine.NotSent, Positions: true,
+		Close: sync.OnceFunc(broker.Close),
+		Waiting: func() int {
+			consumer, err := stream.Consumer(t.Context(), plan.Routes[0].Rules.Deployment+"-read")
+			contract.Must(t, err)
+			return int(consumer.CachedInfo().NumPending)
+		},
+	}}
+	t.Cleanup(b.Close)
+	return b
+}

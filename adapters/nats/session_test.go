@@ -1,0 +1,64 @@
+package nats_test
+
+import (
+	"testing"
+	"time"
+
+	natsgo "github.com/nats-io/nats.go"
+
+	"wasmrouter/adapters/contract"
+	"wasmrouter/engine"
+)
+
+func TestAnEmptyMessageWithAStatusHeaderIsAMessage(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, contract.Options{})
+	statuses := []string{"409", "404", "408", "100", "503"}
+	for _, status := range statuses {
+		_, err := b.js.PublishMsg(t.Context(), &natsgo.Msg{
+			Subject: b.Address, Header: natsgo.Header{"Status": {status}, "Description": {"Consumer Deleted"}},
+		})
+		contract.Must(t, err)
+	}
+	r := contract.Open(t, b.Source, contract.Window)
+	got := r.Take(len(statuses))
+	for i, d := range got {
+		status, _ := d.Message.Headers.Get("Router-Original-Status")
+		if status.Literal() != statuses[i] || len(d.Message.Body) != 0 || d.Failure != nil || d.Sequence != uint64(i+1) {
+			t.Errorf("delivery %d is %+v of %+v, want status %s", i, d, d.Message, statuses[i])
+		}
+	}
+	r.Ack(got...)
+	r.End()
+	contract.Remain(t, b.Source)
+}
+
+func TestLaterBringsTheMessageBackAfterItsDelay(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, contract.Options{})
+	b.Seed(t, 1)
+	r := contract.Open(t, b.Source, 1)
+	first := r.Take(1)[0]
+	const delay = 400 * time.Millisecond
+	began := time.Now()
+	r.Settle([]engine.Settlement{{Tag: first.Tag, Disposal: engine.Later, Delay: delay}})
+	again := r.Take(1)[0]
+	if waited := time.Since(began); waited < delay || !again.Redelivered || again.LedgerKey != first.Identity {
+		t.Errorf("after %s came %+v, want %+v again after %s", waited, again, first, delay)
+	}
+}
+
+func TestLargeBodiesStayWithinTheByteWindow(t *testing.T) {
+	t.Parallel()
+	contract.LargeBodies(t, newBed(t, contract.Options{}).Bed, engine.WindowBytes)
+}
+
+func TestABodyOverMaxPayloadIsNotSent(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, contract.Options{})
+	jobs := contract.Jobs("m", 2, b.Address)
+	jobs[0].Message.Body = make([]byte, b.js.Conn().MaxPayload()) // the headers take it over
+	e := contract.Start(t, b.Output).Publish(jobs...)
+	contract.Expect(t, e[0], engine.Rejected, engine.NotSent, engine.Oversized)
+	contract.Confirmed(t, e[1])
+}

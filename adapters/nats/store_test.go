@@ -1,0 +1,135 @@
+package nats_test
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"reflect"
+	"slices"
+	"testing"
+	"time"
+
+	"wasmrouter/adapters/contract"
+	"wasmrouter/engine"
+	"wasmrouter/engine/parking"
+)
+
+func newLot(t *testing.T) (*bed, *parking.Lot) {
+	b := newBed(t, contract.Options{})
+	return b, &parking.Lot{Shelf: b.store, Now: time.Now}
+}
+
+func undelivered(route, id string, reason engine.Reason, body []byte) *engine.Undelivered {
+	m := &engine.Envelope{ID: id, Subject: "注文.new", Body: body, Headers: engine.Headers{{Name: "n", Value: engine.Integer(int32(7))}}}
+	return &engine.Undelivered{
+		Route: route, Delivery: &engine.Delivery{Message: m, Sequence: 9}, Key: "key-" + id,
+		Failure:  engine.Failure{Reason: reason, Detail: "no queue", Output: "b"},
+		Progress: engine.Progress{Attempts: 3, Confirmed: []string{"a"}},
+		Evidence: map[string]engine.Evidence{"b": engine.Declined(engine.NoRoute, "returned")},
+	}
+}
+
+// park parks u, and checks that the confirm names a record that has all of it.
+func park(t *testing.T, lot *parking.Lot, u *engine.Undelivered) engine.Evidence {
+	t.Helper()
+	e := lot.Park(t.Context(), u)
+	contract.Confirmed(t, e)
+	got, err := lot.Get(t.Context(), e.Sequence)
+	contract.Must(t, err)
+	want := u.Delivery.Message
+	if !bytes.Equal(got.Message.Body, want.Body) || got.BodySize != len(want.Body) {
+		t.Fatalf("the body of %d bytes came back changed, with %d", len(want.Body), len(got.Message.Body))
+	}
+	if got.Route != u.Route || got.Reason != u.Failure.Reason || got.Attempts != 3 || got.Sequence != 9 ||
+		got.Message.Subject != want.Subject || !reflect.DeepEqual(got.Message.Headers, want.Headers) ||
+		!slices.Equal(got.Confirmed, u.Progress.Confirmed) || !reflect.DeepEqual(got.Evidence, u.Evidence) {
+		t.Fatalf("the record is %+v with %v and %v, want %+v", got.Summary, got.Message.Headers, got.Evidence, u)
+	}
+	return e
+}
+
+func listed(t *testing.T, lot *parking.Lot, r parking.Range, want ...string) {
+	t.Helper()
+	var got []string
+	for summary, err := range lot.List(t.Context(), r) {
+		contract.Must(t, err)
+		got = append(got, summary.MessageID)
+	}
+	if !slices.Equal(got, want) {
+		t.Fatalf("%+v lists %q, want %q", r, got, want)
+	}
+}
+
+func TestParkedRecordsComeBackWhole(t *testing.T) {
+	t.Parallel()
+	_, lot := newLot(t)
+	listed(t, lot, parking.Range{})
+	park(t, lot, undelivered("orders", "a", engine.Unroutable, []byte{0, 0xff, '\n'}))
+	park(t, lot, undelivered("платежи", "b", engine.Unroutable, nil))
+	park(t, lot, undelivered("orders", "c", engine.TooLarge, []byte("{}")))
+	listed(t, lot, parking.Range{}, "a", "b", "c")
+	listed(t, lot, parking.Range{Route: "платежи"}, "b")
+	listed(t, lot, parking.Range{Route: "orders", Reason: engine.TooLarge}, "c")
+	if _, err := lot.Get(t.Context(), 4); !errors.Is(err, parking.ErrNotFound) {
+		t.Errorf("getting a record that never was: %v", err)
+	}
+}
+
+func TestABodyOverMaxPayloadIsParkedOnce(t *testing.T) {
+	t.Parallel()
+	b, lot := newLot(t)
+	body := make([]byte, 3*b.js.Conn().MaxPayload())
+	_, _ = rand.Read(body)
+	u := undelivered("orders", "large", engine.TooLarge, body)
+	park(t, lot, u)
+	park(t, lot, u)
+	listed(t, lot, parking.Range{}, "large")
+	bucket, err := b.js.ObjectStore(t.Context(), "test_bodies")
+	contract.Must(t, err)
+	if objects, err := bucket.List(t.Context()); len(objects) != 1 {
+		t.Errorf("%d objects (%v), want 1", len(objects), err)
+	}
+}
+
+func TestADuplicateAckForADeletedRecordIsNotBelieved(t *testing.T) {
+	t.Parallel()
+	b, lot := newLot(t)
+	u := undelivered("orders", "a", engine.Unroutable, []byte("body"))
+	for range 3 {
+		first, again := park(t, lot, u), park(t, lot, u)
+		if first.Duplicate || !again.Duplicate || again.Sequence != first.Sequence {
+			t.Fatalf("parked as %+v and then as %+v, want a new record and its duplicate", first, again)
+		}
+		listed(t, lot, parking.Range{}, "a")
+		stream, err := b.js.Stream(t.Context(), first.Stream)
+		contract.Must(t, err)
+		contract.Must(t, stream.DeleteMsg(t.Context(), first.Sequence))
+	}
+}
+
+func TestTheLedgerKeepsTheLatestProgress(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, contract.Options{})
+	ledger := parking.Ledger{Notes: b.store}
+	d := &engine.Delivery{Message: &engine.Envelope{ID: "a"}, Identity: engine.Identity{1}, LedgerKey: engine.Identity{1}}
+	has := func(route string, want engine.Progress) {
+		t.Helper()
+		got, err := ledger.Load(t.Context(), route, d)
+		if err != nil || got.Attempts != want.Attempts || !slices.Equal(got.Confirmed, want.Confirmed) {
+			t.Fatalf("route %s has %+v (%v), want %+v", route, got, err, want)
+		}
+	}
+	has("orders", engine.Progress{})
+	for _, p := range []engine.Progress{{Attempts: 1}, {Attempts: 2, Confirmed: []string{"a", "b"}}} {
+		contract.Confirmed(t, ledger.Save(t.Context(), "orders", d, p))
+		has("orders", p)
+	}
+	has("payments", engine.Progress{})
+	ledger.Forget(t.Context(), "orders", d.LedgerKey)
+	has("orders", engine.Progress{})
+
+	b.Link.Cut()
+	if _, err := ledger.Load(t.Context(), "orders", d); err == nil {
+		t.Error("a store that is out of reach reads as no progress")
+	}
+}

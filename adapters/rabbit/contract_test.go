@@ -1,0 +1,94 @@
+package rabbit_test
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/adapters/contract"
+	"wasmrouter/adapters/rabbit"
+	"wasmrouter/engine"
+	"wasmrouter/test/brokers"
+	"wasmrouter/test/links"
+)
+
+func TestMain(m *testing.M) { os.Exit(brokers.Run(m)) }
+
+func TestContract(t *testing.T) {
+	contract.Run(t, func(t *testing.T, o contract.Options) *contract.Bed { return newBed(t, o).Bed })
+}
+
+// The store's server is named only because a file needs one. It is never started.
+const routes = `
+[brokers.store]
+embedded = { dir = "store" }
+[brokers.rabbit]
+url = %q
+management_url = %q
+[routes.read]
+from = { broker = "rabbit", queue = "work" }
+in_flight = %d
+to.sink = { broker = "rabbit", queue = "sink" }
+[routes.write]
+from = { broker = "rabbit", queue = "feed" }
+to.work = { broker = "rabbit", exchange = "amq.direct", key = "{subject}", timeout = %q }
+`
+
+type bed struct {
+	*contract.Bed
+	t      *testing.T
+	source *rabbit.Source
+	// conn and ch are the test's own, and bypass the link.
+	conn *amqp.Connection
+	ch   *amqp.Channel
+}
+
+func newBed(t *testing.T, o contract.Options) *bed {
+	t.Helper()
+	vhost := brokers.NewVhost(t)
+	conn, err := amqp.Dial(vhost.URL())
+	contract.Must(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	ch, err := conn.Channel()
+	contract.Must(t, err)
+	link := links.New(t, vhost.Rabbit.Addr())
+	plan := contract.Plan(t, fmt.Sprintf(routes,
+		vhost.URLFor(brokers.Admin, link.Addr()), vhost.ManagementURL(), contract.Window, cmp.Or(o.Timeout, 30*time.Second)))
+	broker := rabbit.NewBroker(plan.Routes[0].From.Broker)
+	b := &bed{t: t, source: broker.Source(plan.Routes[0]), conn: conn, ch: ch}
+	b.Bed = &contract.Bed{
+		Source: b.source, Output: broker.Output(plan.Routes[1].To[0], contract.Window), Link: link,
+		Address: "work", Unroutable: "nowhere", Illegal: strings.Repeat("k", 256), UnroutableSent: engine.WasSent,
+		Waiting: b.depth("work"), Close: sync.OnceFunc(broker.Close),
+	}
+	t.Cleanup(b.Close)
+	b.declare("work", o.Capacity)
+	return b
+}
+
+// declare makes a queue, bound by its own name. One with a capacity is classic,
+// because a quorum queue overshoots its limit.
+func (b *bed) declare(name string, capacity int) {
+	b.t.Helper()
+	arguments := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum}
+	if capacity > 0 {
+		arguments = amqp.Table{amqp.QueueMaxLenArg: capacity, amqp.QueueOverflowArg: amqp.QueueOverflowRejectPublish}
+	}
+	_, err := b.ch.QueueDeclare(name, true, false, false, false, arguments)
+	contract.Must(b.t, err)
+	contract.Must(b.t, b.ch.QueueBind(name, name, "amq.direct", false, nil))
+}
+
+func (b *bed) depth(name string) func() int {
+	return func() int {
+		queue, err := b.ch.QueueDeclarePassive(name, true, false, false, false, nil)
+		contract.Must(b.t, err)
+		return queue.Messages
+	}
+}

@@ -1,0 +1,65 @@
+package rabbit_test
+
+import (
+	"reflect"
+	"slices"
+	"testing"
+	"time"
+
+	"wasmrouter/adapters/contract"
+	"wasmrouter/engine"
+)
+
+func TestAMultipleAckNeverPassesAHeldDelivery(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, contract.Options{})
+	b.Seed(t, 60)
+	r := contract.Open(t, b.Source, 20)
+	first := r.Take(20)
+	// Each refill shows that the broker has taken in the acks before it.
+	r.Ack(slices.Concat(first[:5], first[6:])...)
+	second := r.Take(19)
+	r.Ack(second[:18]...)
+	third := r.Take(18)
+	r.Ack(third...)
+	r.Ack(r.Take(3)...)
+	r.End()
+	contract.Remain(t, b.Source, first[5], second[18])
+}
+
+func TestARetryQueueReturnsTheMessageWithItsProgress(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, contract.Options{})
+	b.declare("sibling", 0)
+	contract.Must(t, b.ch.QueueBind("sibling", "orders.new", "amq.direct", false, nil))
+	contract.Must(t, b.ch.QueueBind("work", "orders.new", "amq.direct", false, nil))
+	job := contract.Jobs("m", 1, "orders.new")[0]
+	job.Message.Headers = engine.Headers{{Name: "tenant", Value: engine.Text("acme")}}
+	contract.Confirmed(t, contract.Start(t, b.Output).Publish(job)...)
+	delayer := b.source.Delayer()
+	defer delayer.Close()
+	r := contract.Open(t, b.Source, 1)
+	first := r.Take(1)[0]
+
+	// The same delay twice, since a broker may take the second round for a cycle.
+	const delay = 400 * time.Millisecond
+	d := first
+	for _, progress := range []engine.Progress{{Attempts: 1, Confirmed: []string{"a"}}, {Attempts: 2, Confirmed: []string{"a", "b"}}} {
+		began := time.Now()
+		contract.Confirmed(t, delayer.Delay(t.Context(), d, progress, delay))
+		r.Ack(d)
+		d = r.Take(1)[0]
+		if waited := time.Since(began); waited < delay {
+			t.Errorf("came back after %s, want %s", waited, delay)
+		}
+		if !reflect.DeepEqual(d.Progress, progress) || d.Identity != first.Identity || !reflect.DeepEqual(d.Message, first.Message) {
+			t.Fatalf("came back as %+v with %+v, want %+v with %+v and the same identity", d.Message, d.Progress, first.Message, progress)
+		}
+	}
+	contract.Count(t, "messages in the sibling queue", b.depth("sibling"), 1)
+}
+
+func TestLargeBodiesStayNearTheByteWindow(t *testing.T) {
+	t.Parallel()
+	contract.LargeBodies(t, newBed(t, contract.Options{}).Bed, 2*engine.WindowBytes)
+}
