@@ -20,7 +20,7 @@ func (m *machine) failed(f *flight) {
 		return
 	}
 	f.attempts++
-	m.trusted = m.trusted || !m.wary && !f.worn()
+	m.trust(f)
 	switch {
 	case m.hasPolicy:
 		f.ruled = true
@@ -38,7 +38,7 @@ func (m *machine) ruled(g *leg, r Ruling, err error) {
 	g.lane.landed(g, true)
 	f := g.flight
 	switch {
-	case m.void(f):
+	case m.void(f), f.parking:
 	case err != nil:
 		m.overrule(f, "the policy failed: "+asFailure(err, GuestFailed).Detail)
 	case r.Action == Retry:
@@ -100,6 +100,10 @@ func (r *Rules) delay(attempts int, wanted time.Duration) time.Duration {
 }
 
 func (m *machine) park(f *flight) {
+	if f.parking {
+		return
+	}
+	f.parking = true
 	if m.rules.NativeDeadLetter {
 		m.settle(f, DeadLettered)
 		return

@@ -21,6 +21,9 @@ type flight struct {
 	diverted bool
 	delay    time.Duration
 	settled  bool
+	// parking means that it has gone to the store's lane, and recorded that the store has it.
+	parking, recorded bool
+	record            uint64
 
 	first    leg // backs legs in the usual case
 	firstRef [1]*leg

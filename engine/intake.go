@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -30,11 +32,48 @@ type intake struct {
 	barren            int
 	halt              *Hold
 
+	// lastChance are the flights that the broker will drop if they go back, and
+	// that the store does not have yet.
+	lastChance []*flight
+
 	// deadline is set by a drain.
 	deadline time.Time
 }
 
-func (m *machine) void(f *flight) bool { return f.session != m.session }
+// void reports whether a flight's delivery can no longer be settled.
+func (m *machine) void(f *flight) bool { return f.session != m.session || f.settled }
+
+// needed reports whether a leg must still go through. After the session that is
+// so only for the parking of a message whose only copy is here.
+func (m *machine) needed(g *leg) bool {
+	return !m.void(g.flight) || g.lane.duty == parking && g.flight.last() && !g.flight.settled
+}
+
+// trust opens the window, if what happened to f is a reason to.
+func (m *machine) trust(f *flight) { m.trusted = m.trusted || !m.wary && !f.worn() }
+
+// rescue parks the messages that would be lost by going back.
+func (m *machine) rescue(why string) {
+	for _, f := range m.lastChance {
+		if !f.settled && !f.parking {
+			f.failure = Fail(DeliveryLimit, why+" during the last delivery that its source allows; an output may have it too")
+			m.park(f)
+		}
+	}
+}
+
+// guardLastChances rescues them in time for the end of a drain. It returns the next moment that matters to one.
+func (m *machine) guardLastChances(now time.Time) time.Time {
+	m.lastChance = slices.DeleteFunc(m.lastChance, func(f *flight) bool { return f.settled || f.recorded })
+	if m.deadline.IsZero() || len(m.lastChance) == 0 {
+		return m.deadline
+	}
+	if halfway := m.deadline.Add(-m.rules.DrainTimeout / 2); now.Before(halfway) {
+		return halfway
+	}
+	m.rescue("the router stopped")
+	return m.deadline
+}
 
 func (m *machine) opened() {
 	m.open, m.trouble = true, nil
@@ -44,7 +83,7 @@ func (m *machine) opened() {
 func (m *machine) progressed(f *flight) {
 	m.fruitful, m.barren = true, 0
 	m.wary = m.wary && f.Redelivered
-	m.trusted = m.trusted || !m.wary && !f.worn()
+	m.trust(f)
 }
 
 // troubled notes that the source is out of reach, or with nil that it is back.
@@ -69,22 +108,27 @@ func (m *machine) lost(err error, now time.Time) {
 	m.tally.Returned += uint64(m.live)
 	m.live = 0
 	m.settlements = m.settlements[:0] // their tags mean nothing to the next session
+	m.rescue("the source's connection ended")
 	for _, l := range m.lanes {
 		// A lane on hold keeps one void leg to probe with. That may duplicate one
 		// message, but no delivery is used up on learning when the lane works again.
-		keep := 0
-		if l.hold != nil && l.width == 0 {
-			keep = min(1, len(l.waiting))
-			l.stopsIntake = l.stopsIntake || l.duty != publishing
+		dropped := l.remove(func(g *leg) bool { return !m.needed(g) })
+		if l.aside = nil; l.width == 0 {
+			l.stopsIntake = true
+			if len(l.waiting) == 0 && len(dropped) > 0 {
+				l.waiting = append(l.waiting, dropped[0])
+			}
 		}
-		clear(l.waiting[keep:])
-		l.waiting = l.waiting[:keep]
 	}
 
 	undecodable := errors.Is(err, ErrUndecodable)
 	m.wary = m.wary || undecodable
+	patience := haltAfter
+	if cut, ok := errors.AsType[*CutShort](err); ok {
+		m.exposed, patience = true, min(patience, cut.Limit)
+	}
 	if !m.fruitful && (m.exposed || undecodable) {
-		if m.barren++; m.barren >= haltAfter {
+		if m.barren++; m.barren >= patience {
 			m.halt = m.trouble
 		}
 	}
@@ -117,10 +161,10 @@ func (m *machine) limit() int {
 
 // done reports whether the route has nothing more to do.
 func (m *machine) done(now time.Time) bool {
-	if m.open && m.exhausted && m.live == 0 {
+	if m.open && m.exhausted && m.live == 0 && len(m.lastChance) == 0 {
 		return true
 	}
-	return !m.deadline.IsZero() && (!m.open || !now.Before(m.deadline))
+	return !m.deadline.IsZero() && (!m.open && len(m.lastChance) == 0 || !now.Before(m.deadline))
 }
 
 // State is what a route is doing.
@@ -147,9 +191,7 @@ type Status struct {
 func (m *machine) status() Status {
 	s := Status{State: Flowing, Hold: m.trouble, InFlight: m.live, Tally: m.tally}
 	for _, l := range m.lanes {
-		if s.Hold == nil {
-			s.Hold = l.hold
-		}
+		s.Hold = cmp.Or(s.Hold, l.hold, l.asideHold)
 	}
 	switch {
 	case !m.deadline.IsZero():

@@ -12,6 +12,9 @@ const (
 	lastBackoff  = 2 * time.Second
 )
 
+// asideWait is the pause between tries at addresses that fail alone.
+const asideWait = 500 * time.Millisecond
+
 // duty is what a lane does with a leg.
 type duty uint8
 
@@ -53,6 +56,12 @@ type lane struct {
 	inspecting bool
 	// stopsIntake is whether the route fetches nothing while the hold lasts.
 	stopsIntake bool
+
+	// aside are legs whose own address fails. They wait without closing the lane,
+	// as it takes other messages to tell a bad address from an outage.
+	aside     []*leg
+	asideHold *Hold
+	asideAt   time.Time
 }
 
 // Hold says why messages are waiting for a destination.
@@ -112,10 +121,37 @@ func (l *lane) close(e Evidence, now time.Time) {
 		hold.Since = l.hold.Since
 	}
 	l.hold = &hold
-	if l.duty == publishing {
-		// If only some addresses fail, it takes other messages to find that out.
-		l.stopsIntake = !e.Narrow || !l.templated
+	l.stopsIntake = l.stopsIntake || l.duty == publishing
+}
+
+func (l *lane) setAside(g *leg, now time.Time) {
+	if l.asideHold == nil {
+		l.asideHold = &Hold{On: l.name, Cause: g.evidence.Cause, Detail: g.evidence.Detail, Since: now}
+		l.asideAt = now.Add(asideWait)
 	}
+	l.aside = append(l.aside, g)
+}
+
+// overtaken reports whether something sent after g was confirmed.
+func (l *lane) overtaken(g *leg) bool { return l.confirmed > g.firstSend }
+
+// recall queues the legs that were set aside and have been overtaken, and one more as a probe.
+func (l *lane) recall(now time.Time) {
+	if l.asideHold == nil || now.Before(l.asideAt) {
+		return
+	}
+	l.asideAt = now.Add(asideWait)
+	if len(l.aside) == 0 && !slices.ContainsFunc(l.waiting, func(g *leg) bool { return g.alone }) && !l.solo {
+		l.asideHold = nil
+	}
+	probe := l.width > 0
+	l.aside = slices.DeleteFunc(l.aside, func(g *leg) bool {
+		if !probe && !l.overtaken(g) {
+			return false
+		}
+		l.waiting, probe = append(l.waiting, g), false
+		return true
+	})
 }
 
 func (l *lane) idle() bool { return l.out == 0 && len(l.waiting) == 0 && !l.inspecting }

@@ -43,8 +43,6 @@ type effects struct {
 type mishap struct {
 	flight *flight
 	fate   Fate
-	// record is the parked record's id.
-	record uint64
 }
 
 func (e *effects) reset() {
@@ -81,6 +79,9 @@ func (m *machine) arrived(f *flight) {
 	f.session, f.attempts = m.session, f.Progress.Attempts
 	m.live++
 	m.exposed = m.exposed || f.Limited
+	if f.last() && !m.rules.NativeDeadLetter {
+		m.lastChance = append(m.lastChance, f)
+	}
 	if f.Limited && f.Left < 0 {
 		m.tally.PastLimit++
 	}
@@ -119,7 +120,7 @@ func (m *machine) dispatch(f *flight, targets []Target) {
 // enqueue puts a leg in its lane, unless its delivery cannot afford to wait there.
 func (m *machine) enqueue(g *leg) {
 	if m.cannotWait(g) {
-		m.giveUp(g)
+		m.giveUp(g, g.lane.hold.Cause, g.lane.hold.Detail)
 		return
 	}
 	g.lane.waiting = append(g.lane.waiting, g)
@@ -132,10 +133,9 @@ func (m *machine) cannotWait(g *leg) bool {
 	return l.width == 0 && l.duty != parking && l.hold.Cause != Suspect && g.flight.worn() && !m.void(g.flight)
 }
 
-func (m *machine) giveUp(g *leg) {
-	hold := g.lane.hold
+func (m *machine) giveUp(g *leg, cause Cause, detail string) {
 	failure := Fail(DeliveryLimit, fmt.Sprintf("the source is about to give up on it, and %q is unavailable: %s: %s",
-		hold.On, hold.Cause, hold.Detail))
+		g.lane.name, cause, detail))
 	if g.lane.duty == publishing {
 		m.finish(g, failure)
 		return
@@ -149,45 +149,53 @@ func (m *machine) answered(g *leg, e Evidence, now time.Time) {
 	g.evidence = e
 	l, f := g.lane, g.flight
 	failure := e.failure()
-	if l.duty == parking {
+	switch {
+	case l.duty == parking:
 		failure = nil // there is nowhere further to go, so whatever the store refuses is held
+		f.recorded, f.record = e.Outcome == Confirmed, e.Sequence
+	case l.duty == delaying && (e.Cause == Denied || e.Cause == Unfit):
+		// Waiting will not make retries possible, and the message did fail.
+		failure = Fail(f.failure.Reason, e.Detail)
 	}
-	l.landed(g, e.Outcome == Confirmed || failure != nil && e.Sent == WasSent)
-	if e.Narrow && l.templated {
-		failure = m.strike(g)
-	}
+	narrow := e.Narrow && l.templated
+	l.landed(g, e.Outcome == Confirmed || failure != nil && e.Sent == WasSent || narrow)
 	if e.Duplicate {
 		m.tally.Deduplicated++
 	}
 	switch {
-	case e.Outcome != Confirmed && failure == nil:
+	case e.Outcome != Confirmed && failure == nil && !narrow:
 		m.hold(g, now)
-	case m.void(f):
+	case l.duty == parking:
+		m.settle(f, Parked)
+	case m.void(f), f.parking:
+	case narrow:
+		m.strike(g, now)
 	case l.duty == publishing:
 		m.finish(g, failure)
 	case l.duty == delaying && failure != nil:
 		f.failure = Fail(f.failure.Reason, f.failure.Detail+"; it cannot be retried: "+failure.Detail).at(f.failure.Output)
 		m.park(f)
-	case l.duty == delaying:
-		m.settle(f, Retried)
 	default:
-		m.settle(f, Parked)
-		m.mishaps[len(m.mishaps)-1].record = e.Sequence
+		m.settle(f, Retried)
 	}
 }
 
 // strike keeps a hold from hiding a bad address: one that fails three times
 // alone, although something sent after it was confirmed, is the message's fault.
-func (m *machine) strike(g *leg) *Failure {
-	m.trusted = true
+func (m *machine) strike(g *leg, now time.Time) {
+	m.trust(g.flight)
 	if g.alone {
 		g.strikes++
 	}
 	g.alone = true
-	if g.strikes < 3 || g.lane.confirmed < g.firstSend {
-		return nil
+	switch {
+	case g.strikes >= 3 && g.lane.overtaken(g):
+		m.finish(g, Fail(Unroutable, g.evidence.Detail))
+	case g.flight.worn():
+		m.giveUp(g, g.evidence.Cause, g.evidence.Detail)
+	default:
+		g.lane.setAside(g, now)
 	}
-	return Fail(Unroutable, g.evidence.Detail)
 }
 
 // hold keeps a leg whose destination failed. It will be sent again unchanged.
@@ -205,7 +213,7 @@ func (m *machine) hold(g *leg, now time.Time) {
 	if l.duty == parking && f.worn() {
 		l.stopsIntake = true // the route can neither deliver nor park
 	}
-	if !m.void(f) || l.idle() {
+	if m.needed(g) || l.idle() {
 		m.enqueue(g) // at the back, so that the probes take turns
 	}
 }
@@ -216,7 +224,7 @@ func (m *machine) close(l *lane, e Evidence, now time.Time) {
 	}
 	l.close(e, now)
 	for _, g := range l.remove(m.cannotWait) {
-		m.giveUp(g)
+		m.giveUp(g, e.Cause, e.Detail)
 	}
 }
 
@@ -240,7 +248,7 @@ func (m *machine) finish(g *leg, failure *Failure) {
 }
 
 func (m *machine) conclude(f *flight) {
-	if f.open--; f.open > 0 {
+	if f.open--; f.open > 0 || f.parking {
 		return
 	}
 	if f.failure != nil {
@@ -252,7 +260,7 @@ func (m *machine) conclude(f *flight) {
 
 // settle is the only place where a source message is settled.
 func (m *machine) settle(f *flight, fate Fate) {
-	if f.settled || m.void(f) {
+	if m.void(f) {
 		return
 	}
 	f.settled = true
@@ -277,8 +285,12 @@ func (m *machine) settle(f *flight, fate Fate) {
 // advance sends what may be sent, and returns when to call it again if nothing
 // else happens first. The zero time means never.
 func (m *machine) advance(now time.Time) (wake time.Time) {
-	wake = m.deadline
+	wake = m.guardLastChances(now)
 	for _, l := range m.lanes {
+		l.recall(now)
+		if l.asideHold != nil {
+			wake = earliest(wake, l.asideAt)
+		}
 		for g := l.next(now); g != nil; g = l.next(now) {
 			m.sends = append(m.sends, g)
 		}
@@ -291,8 +303,8 @@ func (m *machine) advance(now time.Time) (wake time.Time) {
 		case l.idle() && !now.Before(l.probeAt):
 			l.inspecting = true
 			m.inspections = append(m.inspections, l)
-		case l.width == 0 && l.out == 0 && !l.inspecting && (wake.IsZero() || l.probeAt.Before(wake)):
-			wake = l.probeAt
+		case l.width == 0 && l.out == 0 && !l.inspecting:
+			wake = earliest(wake, l.probeAt)
 		}
 	}
 	return wake

@@ -145,6 +145,7 @@ func TestHalt(t *testing.T) {
 		"idle":        {errors.New("cut"), nil, Flowing},
 		"no limit":    {errors.New("cut"), &Delivery{}, Flowing},
 		"limit":       {errors.New("cut"), &Delivery{Limited: true, Left: 20}, Halted},
+		"cut short":   {&CutShort{Limit: 20, Err: errors.New("cut")}, nil, Halted},
 		"undecodable": {fmt.Errorf("%w: frame", ErrUndecodable), nil, Halted},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -161,6 +162,60 @@ func TestHalt(t *testing.T) {
 				t.Errorf("the route is %s with limit %d, want %s", got, s.limit(), c.want)
 			}
 		})
+	}
+}
+
+func TestBadAddressesDoNotHoldUpOthers(t *testing.T) {
+	s := newScript(t)
+	s.lanes[0].templated = true
+	denied := Evidence{Outcome: Rejected, Sent: WasSent, Cause: Denied, Narrow: true}
+	for range 40 {
+		s.deliver(Delivery{})
+	}
+	s.answer(s.sent(40), denied)
+	for range 10 { // an outage, for all that is known: one probe at a time, and no charge
+		s.now = s.now.Add(asideWait)
+		s.answer(s.sent(1), denied)
+		s.sent(0)
+	}
+	s.deliver(Delivery{})
+	s.answer(s.sent(1), confirm)
+	for range 3 {
+		s.now = s.now.Add(asideWait)
+		for s.advance(s.now); len(s.sends) > 0; s.advance(s.now) {
+			g := s.sends[0]
+			s.sends = s.sends[1:]
+			if g.lane == s.retry {
+				s.answered(g, confirm, s.now)
+			} else {
+				s.answered(g, denied, s.now)
+			}
+		}
+	}
+	if s.tally.Settled[Retried] != 40 || s.tally.Settled[Delivered] != 1 {
+		t.Errorf("tally is %+v", s.tally)
+	}
+}
+
+func TestRetryThatIsNotAllowedParks(t *testing.T) {
+	s := newScript(t)
+	s.deliver(Delivery{})
+	s.answer(s.sent(1), Declined(NoRoute, ""))
+	s.answer(s.sent(1), Unsent(Denied, ""))
+	if g := s.sent(1)[0]; g.lane != s.store || g.flight.failure.Reason != Unroutable {
+		t.Errorf("lane %q got %+v", g.lane.name, g.flight.failure)
+	}
+}
+
+func TestDrainParksWhatCannotGoBack(t *testing.T) {
+	s := newScript(t)
+	s.deliver(Delivery{Limited: true, Redelivered: true})
+	s.sent(1) // and no answer comes, as under an alarm
+	s.drain(s.now)
+	s.now = s.advance(s.now)
+	s.answer(s.sent(1), confirm)
+	if s.tally.Settled[Parked] != 1 || !s.now.Before(s.deadline) {
+		t.Errorf("at %v the tally is %+v", s.now, s.tally)
 	}
 }
 

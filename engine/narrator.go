@@ -72,7 +72,7 @@ func (n *narrator) mishap(m mishap) {
 	}
 	switch m.fate {
 	case Parked:
-		n.log.Warn("message parked", append([]any{"id", m.record}, attrs...)...)
+		n.log.Warn("message parked", append([]any{"id", f.record}, attrs...)...)
 	case Retried:
 		n.log.Info("message retried", append(attrs, "in", f.delay.String())...)
 	default:

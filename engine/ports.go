@@ -55,6 +55,16 @@ func (e *Interruption) Unwrap() error { return e.Err }
 // ErrUndecodable ends a session whose broker sent something that the client cannot read.
 var ErrUndecodable = errors.New("the broker sent a delivery that cannot be decoded")
 
+// CutShort ends a session that may have used up a delivery without handing it
+// over, at a source that redelivers a message only Limit times.
+type CutShort struct {
+	Limit int
+	Err   error
+}
+
+func (e *CutShort) Error() string { return e.Err.Error() }
+func (e *CutShort) Unwrap() error { return e.Err }
+
 // Delivery is one handing-over of a message by its source.
 type Delivery struct {
 	Message  *Envelope
@@ -83,6 +93,9 @@ func (d *Delivery) ledgered() bool { return d.LedgerKey != Identity{} }
 func (d *Delivery) worn() bool {
 	return d.Limited && (d.Left < 1 || d.Left == 1 && d.Redelivered)
 }
+
+// last reports whether the broker will not deliver the message again.
+func (d *Delivery) last() bool { return d.Limited && d.Left < 1 }
 
 // Progress outlasts a delivery.
 type Progress struct {

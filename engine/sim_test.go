@@ -47,7 +47,7 @@ func (w *world) history() error {
 		}
 	}
 	clear(w.ailing)
-	for steps := 0; slices.ContainsFunc(w.all, func(s *specimen) bool { return s.copies > 0 }); steps++ {
+	for steps := 0; slices.ContainsFunc(w.all, func(s *specimen) bool { return s.copies > 0 }) || len(w.machine.lastChance) > 0; steps++ {
 		if steps == 20000 {
 			return fmt.Errorf("the route is stuck with every destination well: %+v", w.machine.status())
 		}
@@ -83,11 +83,11 @@ func (w *world) misbehave() {
 		if !m.open {
 			m.opened()
 		}
-	case w.onLastDelivery():
-		// No router can save a message from a fault during its very last delivery.
 	case n == 97 && m.open:
 		w.requeue()
 		m.lost(errors.New("cut"), w.now)
+	case len(m.lastChance) > 0:
+		// No router can save a message from its own death during the very last delivery.
 	case n == 98:
 		w.requeue()
 		w.boot()
@@ -96,20 +96,11 @@ func (w *world) misbehave() {
 	}
 }
 
-func (w *world) onLastDelivery() bool {
-	for _, e := range w.held {
-		if e.deliveries == w.limit {
-			return true
-		}
-	}
-	return false
-}
-
 // recuperate does the next thing that a world with no faults would.
 func (w *world) recuperate() {
 	m := w.machine
 	switch {
-	case m.halt != nil && len(w.held) == 0:
+	case m.halt != nil && len(w.held) == 0 && len(m.lastChance) == 0:
 		w.boot() // the operator resumes it
 	case !m.open:
 		m.opened()
@@ -125,7 +116,7 @@ func (w *world) recuperate() {
 		if next.After(w.now) {
 			w.now = next
 		}
-		if hold := m.lanes[0].hold; hold != nil && hold.Cause == Denied && len(w.ready) == 0 && w.rand.IntN(4) == 0 {
+		if len(m.lanes[0].aside) > 0 && len(w.ready) == 0 && w.rand.IntN(4) == 0 {
 			w.produce(healthy)
 		}
 	}

@@ -200,7 +200,11 @@ func (w *world) deliver() bool {
 // requeue takes back every delivery, as the end of a session does.
 func (w *world) requeue() {
 	for tag, e := range w.held {
-		w.ready = append(w.ready, e)
+		if e.deliveries == w.limit {
+			e.copies-- // the broker gives up on it
+		} else {
+			w.ready = append(w.ready, e)
+		}
 		clear(e.confirmed) // the new delivery knows only the progress that was saved
 		delete(w.held, tag)
 	}
