@@ -2,12 +2,14 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"log/slog"
 	"os"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/lmittmann/tint"
@@ -20,7 +22,7 @@ func (g *globals) logger() *slog.Logger {
 	var level slog.Level
 	_ = level.UnmarshalText([]byte(g.LogLevel)) // the flag allows only valid names
 	if g.LogFormat == "json" {
-		return slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+		return slog.New(slog.NewJSONHandler(harmlessJSON{os.Stderr}, &slog.HandlerOptions{Level: level}))
 	}
 	options := &tint.Options{Level: level, TimeFormat: time.RFC3339, NoColor: true}
 	if isTerminal(os.Stderr) {
@@ -52,9 +54,30 @@ func harmless(s string) string {
 	return b.String()
 }
 
+// harmlessJSON escapes what JSON allows raw but a terminal acts on, such as C1
+// controls and changes of direction. Each write must be whole lines of JSON.
+type harmlessJSON struct{ w io.Writer }
+
+func (h harmlessJSON) Write(lines []byte) (int, error) {
+	out := make([]byte, 0, len(lines))
+	for _, r := range string(lines) {
+		if r == '\n' || strconv.IsGraphic(r) {
+			out = utf8.AppendRune(out, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	if _, err := h.w.Write(out); err != nil {
+		return 0, err
+	}
+	return len(lines), nil
+}
+
 // jsonLines returns an encoder that writes one object a line.
 func jsonLines(w io.Writer) *json.Encoder {
-	encoder := json.NewEncoder(w)
+	encoder := json.NewEncoder(harmlessJSON{w})
 	encoder.SetEscapeHTML(false)
 	return encoder
 }

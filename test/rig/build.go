@@ -32,8 +32,15 @@ func Run(m *testing.M) int {
 var (
 	plainRouter = buildOnce("router", []string{"CGO_ENABLED=0"}, "-trimpath", "./cmd/router") // as `make build` does
 	raceRouter  = buildOnce("router-race", nil, "-race", "./cmd/router")
-	triageGuest = buildOnce("triage.wasm", []string{"GOOS=wasip1", "GOARCH=wasm"}, "-buildmode=c-shared", "./guests/examples/triage")
 )
+
+// guestBuilds maps a guest's folder to its build.
+var guestBuilds sync.Map
+
+func buildGuest(name, dir string) (string, error) {
+	build, _ := guestBuilds.LoadOrStore(dir, buildOnce(name, []string{"GOOS=wasip1", "GOARCH=wasm"}, "-buildmode=c-shared", "./"+dir))
+	return build.(func() (string, error))()
+}
 
 func buildOnce(name string, env []string, args ...string) func() (string, error) {
 	return sync.OnceValues(func() (string, error) {

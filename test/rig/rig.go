@@ -54,6 +54,8 @@ type Rig struct {
 	// NoRace runs the router as it is shipped, even when the tests detect
 	// races. The detector multiplies its time and memory.
 	NoRace bool
+	// LogFormat is the format of a started router's log. CountLog and WaitForLog read only the default, "json".
+	LogFormat string
 
 	tb   testing.TB
 	js   jetstream.JetStream
@@ -72,7 +74,7 @@ func On(tb testing.TB, server *brokers.NATS, vhost *brokers.Vhost) *Rig {
 	if buildDir == "" {
 		tb.Fatal("this package needs: func TestMain(m *testing.M) { os.Exit(rig.Run(m)) }")
 	}
-	return &Rig{NATS: server, Vhost: vhost, Dir: tb.TempDir(), tb: tb, Env: []string{
+	return &Rig{NATS: server, Vhost: vhost, Dir: tb.TempDir(), LogFormat: "json", tb: tb, Env: []string{
 		"NATS_URL=" + server.URL(),
 		"AMQP_URL=" + vhost.URL(),
 		"MANAGEMENT_URL=" + vhost.ManagementURL(),
@@ -103,11 +105,18 @@ func (r *Rig) Write(name string, content []byte) {
 // AddTriage puts the example guest at guests/triage.wasm.
 func (r *Rig) AddTriage() {
 	r.tb.Helper()
-	path, err := triageGuest()
+	r.AddGuest("guests/examples/triage")
+}
+
+// AddGuest builds the Go guest in a folder of the module, and puts it at guests/FOLDER.wasm.
+func (r *Rig) AddGuest(dir string) {
+	r.tb.Helper()
+	name := filepath.Base(dir) + ".wasm"
+	path, err := buildGuest(name, dir)
 	r.check(err)
 	module, err := os.ReadFile(path)
 	r.check(err)
-	r.Write("guests/triage.wasm", module)
+	r.Write("guests/"+name, module)
 }
 
 // JetStream returns the test's own client, dialled again if the server restarted.

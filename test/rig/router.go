@@ -24,7 +24,7 @@ type Router struct {
 // test shows the log.
 func (r *Rig) Start(routes ...string) *Router {
 	r.tb.Helper()
-	cmd := r.prepare(exec.Command(r.binary(), "run", "-c", "routes.toml", "--log-format", "json"))
+	cmd := r.prepare(exec.Command(r.binary(), "run", "-c", "routes.toml", "--log-format", r.LogFormat))
 	process, err := brokers.Spawn(cmd, filepath.Join(r.tb.TempDir(), "log"))
 	r.check(err)
 	r.tb.Cleanup(func() {
@@ -102,7 +102,9 @@ func (r *Router) Stop() {
 	if status := r.Wait(); status != 0 {
 		r.rig.tb.Fatalf("the router ended with status %d after SIGTERM", status)
 	}
-	r.WaitForLog("router stopped")
+	if !strings.Contains(r.Log(), "router stopped") {
+		r.rig.tb.Fatal("the router ended without saying that it had stopped")
+	}
 }
 
 // Kill ends the router with SIGKILL.

@@ -1,0 +1,121 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"wasmrouter/test/brokers"
+	"wasmrouter/test/rig"
+)
+
+func TestChangedAckWaitIsApplied(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	for _, wait := range []time.Duration{30 * time.Second, time.Minute} {
+		r.Routes(rig.Brokers + route(strings.Replace(onNATS.from, "{", fmt.Sprintf("{ ack_wait = %q,", wait), 1), onNATS.to))
+		r.Start("main").Stop()
+		consumer, err := r.JetStream().Consumer(t.Context(), "IN", "router-main")
+		must(t, err)
+		equal(t, "ack wait", consumer.CachedInfo().Config.AckWait, wait)
+	}
+}
+
+func TestBrokersDownAtStartAreWaitedFor(t *testing.T) {
+	for _, down := range sides {
+		t.Run(down.name, func(t *testing.T) {
+			t.Parallel()
+			var r *rig.Rig
+			var broker interface {
+				Start() error
+				Stop() error
+			}
+			if down.name == onNATS.name {
+				r = rig.New(t)
+				broker = r.NATS
+			} else {
+				r = rig.On(t, brokers.PrivateNATS(t, ""), brokers.PrivateRabbit(t, "").NewVhost(t))
+				broker = r.Vhost.Rabbit
+			}
+			must(t, broker.Stop())
+			r.Routes(rig.Brokers + route(onNATS.from, onRabbit.to))
+			equal(t, "status of check --live", r.Command("check", "--live").Status, 1)
+			router := r.Start()
+			router.WaitForLog("route waiting", "cause=unreachable")
+			must(t, broker.Start())
+			router.WaitForLog("route flowing")
+			sent := rig.Messages("m", 10, 64)
+			onNATS.publish(r, sent)
+			onRabbit.wait(r, len(sent))
+			router.Stop()
+			rig.ExactlyOnce(t, sent, onRabbit.read(r))
+		})
+	}
+}
+
+func TestEmbeddedServerKeepsParkedMessages(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	port, err := brokers.FreePort()
+	must(t, err)
+	r.Routes(fmt.Sprintf("brokers.rabbit.url = '${AMQP_URL}'\nbrokers.nats.embedded = { dir = 'data', listen = %q }\n", brokers.Addr(port)) +
+		route(onRabbit.from, `{ broker = "nats", stream = "OUT", subject = "out.a", when = "body.ok", create = true }`, back))
+	router := r.Start("main", "back")
+	sent := []rig.Message{{ID: "good", Body: []byte(`{"ok":true}`)}, {ID: "bad", Body: []byte("{")}}
+	onRabbit.publish(r, sent)
+	onRabbit.wait(r, 1)
+	r.WaitForParked(1)
+	second := r.Command("run")
+	equal(t, "status of a second router", second.Status, 1)
+	contains(t, second.Stderr, "another router is using")
+	router.Stop()
+	equal(t, "status of parked list with no server", r.Command("parked", "list").Status, 1)
+
+	router = r.Start("main", "back")
+	equal(t, "parked", reasons(t, r.Parked()), map[string]string{"bad": "condition_failed"})
+	router.Stop()
+	rig.ExactlyOnce(t, sent[:1], onRabbit.read(r))
+}
+
+func TestCheckAndExitStatuses(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	text := rig.Brokers + route(onNATS.from, onRabbit.to)
+	r.Routes(text)
+	r.Write("windows.toml", []byte("\ufeff"+strings.ReplaceAll(text, "\n", "\r\n")))
+	r.Write("typo.toml", []byte(text+"orderd = true"))
+	r.Write("gone.toml", []byte(rig.Brokers+route(`{ broker = "nats", stream = "GONE" }`, onRabbit.to)))
+	for _, c := range []struct {
+		args   string
+		status int
+		says   string
+	}{
+		{"", 0, "Usage: router"},
+		{"check", 0, "routes.toml is valid: 1 route"},
+		{"check -c windows.toml", 0, "is valid"},
+		{"check -c gone.toml", 0, "is valid"},
+		{"check --live", 0, `queue "out" (to be created)`},
+		{"check --live --json", 0, `"part":"to.out"`},
+		{"check --live -c gone.toml", 2, "routes.main.from.stream"},
+		{"check -c typo.toml", 2, "typo.toml:11: routes.main"},
+		{"check -c absent.toml", 2, "cannot read"},
+		{"check --json", 2, "goes with --live"},
+		{"parked show x", 2, "router --help"},
+		{"launch", 2, "router --help"},
+	} {
+		result := r.Command(strings.Fields(c.args)...)
+		equal(t, "status of "+c.args, result.Status, c.status)
+		if c.status == 0 {
+			contains(t, result.Stdout, c.says)
+		} else {
+			contains(t, result.Stderr, c.says)
+		}
+	}
+	account, err := r.JetStream().AccountInfo(t.Context())
+	must(t, err)
+	equal(t, "streams that check made", account.Streams, 0)
+	if _, err := r.Channel().QueueDeclarePassive("out", true, false, false, false, nil); err == nil {
+		t.Error("check made the queue")
+	}
+}

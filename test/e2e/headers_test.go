@@ -1,0 +1,94 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/test/brokers"
+	"wasmrouter/test/rig"
+)
+
+// back carries what route "main" put in stream OUT to the queue "out".
+var back = "[routes.back]\nfrom = { broker = 'nats', stream = 'OUT' }\nto.out = " + onRabbit.to + "\n"
+
+func TestTypesSurviveATripThroughNATS(t *testing.T) {
+	t.Parallel()
+	r, _ := start(t, route(onRabbit.from, onNATS.to, back))
+	headers := amqp.Table{
+		"urgent": true, "raw": []byte{0, 0xff}, "rate": amqp.Decimal{Scale: 2, Value: 5}, "a_b": "one", "a-b": "two",
+		"nested": amqp.Table{"n": int32(7), "list": []any{"x", int64(1)}}, "地域 名": " 東京\n",
+	}
+	// The message expires from another queue, so that RabbitMQ writes the x-death.
+	declare(t, r, "dying", amqp.Table{"x-message-ttl": int32(0), "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "in"})
+	at := time.Unix(1700000000, 0)
+	must(t, r.Channel().Publish("", "dying", false, false,
+		amqp.Publishing{MessageId: "a1", Headers: headers, ContentType: "text/plain", CorrelationId: "c1", Priority: 3, Timestamp: at}))
+	d := receiveAMQP(t, r, "out")
+	for name, want := range headers {
+		equal(t, name, d.Headers[name], want)
+	}
+	equal(t, "properties", []any{d.MessageId, d.ContentType, d.CorrelationId, d.Priority, d.Timestamp.Unix(), d.DeliveryMode},
+		[]any{"a1", "text/plain", "c1", uint8(3), at.Unix(), amqp.Persistent})
+	equal(t, "x-death", d.Headers["x-death"], nil)
+	deaths, _ := d.Headers["Router-Original-x-death"].([]any)
+	equal(t, "deaths carried", len(deaths), 1)
+
+	stream, err := r.JetStream().Stream(t.Context(), "OUT")
+	must(t, err)
+	midway, err := stream.GetMsg(t.Context(), 1)
+	must(t, err)
+	equal(t, "text on NATS", []string{midway.Header.Get("rate"), midway.Header.Get("urgent")}, []string{"0.05", "true"})
+}
+
+func TestOverlongRoutingKeyIsParkedAlone(t *testing.T) {
+	t.Parallel()
+	r, router := start(t, route(onNATS.from, `{ broker = "rabbit", exchange = "amq.fanout" }`))
+	r.CreateQueue("out")
+	must(t, r.Channel().QueueBind("out", "", "amq.fanout", false, nil))
+	sent := rig.Messages("m", 3, 64)
+	sent[1].Subject = "in." + strings.Repeat("k", 297)
+	onNATS.publish(r, sent)
+	onRabbit.wait(r, 2)
+	parked := r.WaitForParked(1)
+	router.Stop()
+	rig.ExactlyOnce(t, []rig.Message{sent[0], sent[2]}, onRabbit.read(r))
+	equal(t, "parked", reasons(t, parked), map[string]string{"m-1": "bad_address"})
+	contains(t, parked[0].Detail, "key", "255")
+}
+
+func TestHeaderAboveFrameMaxIsParkedUnsent(t *testing.T) {
+	t.Parallel()
+	r := rig.On(t, brokers.PrivateNATS(t, ""), brokers.PrivateRabbit(t, "frame_max = 16384").NewVhost(t))
+	r.Routes(rig.Brokers + route(onNATS.from, onRabbit.to))
+	router := r.Start("main")
+	sendNATS(t, r, &nats.Msg{Subject: "in.new", Header: nats.Header{"Nats-Msg-Id": {"wide"}, "Bulk": {strings.Repeat("x", 32<<10)}}})
+	sent := rig.Messages("m", 2, 64)
+	onNATS.publish(r, sent)
+	onRabbit.wait(r, 2)
+	parked := r.WaitForParked(1)
+	router.Stop()
+	rig.ExactlyOnce(t, sent, onRabbit.read(r))
+	equal(t, "parked", reasons(t, parked), map[string]string{"wide": "too_large"})
+	contains(t, r.Show(parked[0]), "frame_max", `"Bulk"`, "sent: no")
+	equal(t, "holds", rig.CountLog(router.Log(), "route holding"), 0)
+}
+
+func TestAnotherAccountsUserIDMovesToAHeader(t *testing.T) {
+	t.Parallel()
+	r, _ := start(t, route(onRabbit.from, onRabbit.to))
+	producer, err := r.Vhost.AddUser(brokers.Everything)
+	must(t, err)
+	conn, err := amqp.Dial(r.Vhost.URLFor(producer, r.Vhost.Rabbit.Addr()))
+	must(t, err)
+	defer conn.Close()
+	ch, err := conn.Channel()
+	must(t, err)
+	sendAMQP(t, ch, amqp.Publishing{UserId: producer.Name})
+	d := receiveAMQP(t, r, "out")
+	equal(t, "user_id", d.UserId, "")
+	equal[any](t, "header", d.Headers["Router-Original-user_id"], producer.Name)
+}

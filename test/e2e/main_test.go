@@ -1,0 +1,143 @@
+// Package e2e tests the built router on real brokers.
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/test/rig"
+)
+
+func TestMain(m *testing.M) { os.Exit(rig.Run(m)) }
+
+// side is one kind of broker, as the source "in" or the output "out".
+type side struct {
+	name, from, to string
+	publish        func(r *rig.Rig, messages []rig.Message)
+	wait           func(r *rig.Rig, n int)
+	read           func(r *rig.Rig) []rig.Message
+}
+
+var (
+	onNATS = side{
+		name:    "nats",
+		from:    `{ broker = "nats", stream = "IN", subjects = ["in.>"], create = true }`,
+		to:      `{ broker = "nats", stream = "OUT", subject = "out.{subject}", create = true }`,
+		publish: func(r *rig.Rig, messages []rig.Message) { r.PublishNATS("in.new", messages) },
+		wait:    func(r *rig.Rig, n int) { r.WaitForStream("OUT", n) },
+		read:    func(r *rig.Rig) []rig.Message { return r.ReadStream("OUT") },
+	}
+	onRabbit = side{
+		name:    "rabbit",
+		from:    `{ broker = "rabbit", queue = "in", exchange = "amq.topic", keys = ["in.#"], create = true }`,
+		to:      `{ broker = "rabbit", queue = "out", create = true }`,
+		publish: func(r *rig.Rig, messages []rig.Message) { r.PublishExchange("amq.topic", "in.new", messages) },
+		wait:    func(r *rig.Rig, n int) { r.WaitForQueue("out", n) },
+		read:    func(r *rig.Rig) []rig.Message { return r.DrainQueue("out") },
+	}
+	sides = []side{onNATS, onRabbit}
+)
+
+// route returns the route "main", with the output "out" and more lines.
+func route(from, to string, more ...string) string {
+	return fmt.Sprintf("[routes.main]\nfrom = %s\nto.out = %s\n%s\n", from, to, strings.Join(more, "\n"))
+}
+
+// start runs the route "main" on new brokers.
+func start(t *testing.T, routes string) (*rig.Rig, *rig.Router) {
+	t.Helper()
+	r := rig.New(t)
+	r.Routes(rig.Brokers + routes)
+	return r, r.Start("main")
+}
+
+func must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+func equal[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("%s: got %.1000s, want %.1000s", what, fmt.Sprintf("%#v", got), fmt.Sprintf("%#v", want))
+	}
+}
+
+func contains(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("no %q in:\n%.4000s", part, text)
+		}
+	}
+}
+
+// reasons maps each parked message's id to its reason. Nothing may be parked twice.
+func reasons(t *testing.T, parked []rig.Parked) map[string]string {
+	t.Helper()
+	byID := map[string]string{}
+	for _, p := range parked {
+		byID[p.MessageID] = p.Reason
+	}
+	equal(t, "parked records", len(parked), len(byID))
+	return byID
+}
+
+// settled requires that the source of a stopped router has nothing left to deliver.
+func settled(t *testing.T, r *rig.Rig, from side) {
+	t.Helper()
+	if from.name == onRabbit.name {
+		equal(t, "messages left in the source", len(r.DrainQueue("in")), 0)
+		return
+	}
+	rig.Eventually(t, func() error {
+		consumer, err := r.JetStream().Consumer(t.Context(), "IN", "router-main")
+		must(t, err)
+		if info := consumer.CachedInfo(); info.NumAckPending > 0 || info.NumPending > 0 {
+			return fmt.Errorf("%d messages are unacked and %d unread", info.NumAckPending, info.NumPending)
+		}
+		return nil
+	})
+}
+
+func sendNATS(t *testing.T, r *rig.Rig, m *nats.Msg) {
+	t.Helper()
+	_, err := r.JetStream().PublishMsg(t.Context(), m)
+	must(t, err)
+}
+
+// sendAMQP publishes to the queue "in".
+func sendAMQP(t *testing.T, ch *amqp.Channel, m amqp.Publishing) {
+	t.Helper()
+	must(t, ch.Confirm(false))
+	confirm, err := ch.PublishWithDeferredConfirm("", "in", true, false, m)
+	must(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+	defer cancel()
+	if acked, err := confirm.WaitContext(ctx); !acked {
+		t.Fatalf("RabbitMQ did not confirm: %v", err)
+	}
+}
+
+func receiveAMQP(t *testing.T, r *rig.Rig, queue string) amqp.Delivery {
+	t.Helper()
+	r.WaitForQueue(queue, 1)
+	d, _, err := r.Channel().Get(queue, true)
+	must(t, err)
+	return d
+}
+
+func declare(t *testing.T, r *rig.Rig, queue string, arguments amqp.Table) {
+	t.Helper()
+	_, err := r.Channel().QueueDeclare(queue, true, false, false, false, arguments)
+	must(t, err)
+}
