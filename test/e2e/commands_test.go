@@ -23,6 +23,7 @@ func TestChangedAckWaitIsApplied(t *testing.T) {
 }
 
 func TestBrokersDownAtStartAreWaitedFor(t *testing.T) {
+	t.Parallel()
 	for _, down := range sides {
 		t.Run(down.name, func(t *testing.T) {
 			t.Parallel()

@@ -17,6 +17,7 @@ import (
 const toDirect = `{ broker = "rabbit", exchange = "amq.direct" }`
 
 func TestExactlyTheUnroutableAreParked(t *testing.T) {
+	t.Parallel()
 	for _, from := range sides {
 		t.Run(from.name, func(t *testing.T) {
 			t.Parallel()
@@ -47,6 +48,7 @@ func TestExactlyTheUnroutableAreParked(t *testing.T) {
 }
 
 func TestRetryThenPark(t *testing.T) {
+	t.Parallel()
 	for _, from := range sides {
 		t.Run(from.name, func(t *testing.T) {
 			t.Parallel()
@@ -145,6 +147,7 @@ func TestAGuestsLongReasonIsBounded(t *testing.T) {
 }
 
 func TestControlCharactersStayText(t *testing.T) {
+	t.Parallel()
 	const controls = "a\x1b[2J\r\nforged\x07\x7f\u009b\u202e"
 	harmless := func(t *testing.T, what, text string) {
 		t.Helper()

@@ -7,6 +7,7 @@ import (
 )
 
 func TestEveryPairingCarriesBodiesUnchanged(t *testing.T) {
+	t.Parallel()
 	everyByte := make([]byte, 256)
 	for i := range everyByte {
 		everyByte[i] = byte(i)
@@ -88,6 +89,7 @@ func fill(tb testing.TB, from, to side) (*rig.Rig, []rig.Message) {
 }
 
 func TestBacklogCrossesExactlyOnce(t *testing.T) {
+	t.Parallel()
 	for _, d := range directions {
 		from, to := d[0], d[1]
 		t.Run(from.name+" to "+to.name, func(t *testing.T) {
