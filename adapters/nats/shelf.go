@@ -172,22 +172,22 @@ func (o *openedStream) hasMore(ctx context.Context, filter string, from uint64) 
 	return err == nil, err
 }
 
-// bucket names a bucket of the store. NATS allows only ASCII there.
-func (s *Store) bucket(purpose string) string {
+// bucket names the store's bucket of large records. NATS allows only ASCII there.
+func (s *Store) bucket() string {
 	name := s.conf.Name
 	if strings.ContainsFunc(name, func(r rune) bool { return r >= utf8.RuneSelf }) {
 		name = hex.EncodeToString([]byte(name))
 	}
-	return name + "_" + purpose
+	return name + "_bodies"
 }
 
 func (s *Store) putObject(ctx context.Context, parked *openedStream, name string, data []byte) error {
 	c := parked.conn
 	return c.bounded(ctx, objectTimeout, func(ctx context.Context) error {
-		objects, err := c.js.ObjectStore(ctx, s.bucket("bodies"))
+		objects, err := c.js.ObjectStore(ctx, s.bucket())
 		if errors.Is(err, jetstream.ErrBucketNotFound) {
 			objects, err = c.js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{
-				Bucket: s.bucket("bodies"), Description: "Parked records too large for a message",
+				Bucket: s.bucket(), Description: "Parked records too large for a message",
 				Storage: jetstream.FileStorage, Replicas: parked.conf.Replicas,
 			})
 		}
@@ -206,7 +206,7 @@ func (s *Store) withObjects(ctx context.Context, fn func(ctx context.Context, ob
 		return err
 	}
 	return c.bounded(ctx, objectTimeout, func(ctx context.Context) error {
-		objects, err := c.js.ObjectStore(ctx, s.bucket("bodies"))
+		objects, err := c.js.ObjectStore(ctx, s.bucket())
 		if err != nil {
 			return err
 		}
@@ -221,7 +221,7 @@ func (s *Store) Object(ctx context.Context, name string) (data []byte, err error
 		return err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("reading object %q of bucket %q: %w", name, s.bucket("bodies"), err)
+		return nil, fmt.Errorf("reading object %q of bucket %q: %w", name, s.bucket(), err)
 	}
 	return data, nil
 }

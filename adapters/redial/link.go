@@ -18,8 +18,9 @@ const (
 	// slow handshake is given its time, and one that fell into a black hole
 	// delays nothing.
 	overtake = 1500 * time.Millisecond
-	// patience is how long Get waits, and AttemptTimeout how long an attempt may last.
-	patience       = 3 * time.Second
+	// patience is how long Get waits.
+	patience = 3 * time.Second
+	// AttemptTimeout is how long an attempt may last.
 	AttemptTimeout = 30 * time.Second
 )
 
