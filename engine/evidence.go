@@ -76,8 +76,9 @@ type Evidence struct {
 	Duplicate bool `json:"duplicate,omitempty"`
 	// Partial means that some queues may have kept a message that was rejected.
 	Partial bool `json:"partial,omitempty"`
-	// Narrow means that the destination's fault may concern this address alone.
-	Narrow bool          `json:"-"`
+	// Narrow is set if the destination's fault may concern this message alone. It
+	// becomes the message's Reason if the destination takes others meanwhile.
+	Narrow Reason        `json:"-"`
 	Cause  Cause         `json:"cause,omitempty"`
 	Detail string        `json:"detail,omitempty"`
 	Took   time.Duration `json:"took_ns"`

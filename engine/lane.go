@@ -12,7 +12,7 @@ const (
 	lastBackoff  = 2 * time.Second
 )
 
-// asideWait is the pause between tries at addresses that fail alone.
+// asideWait is the pause between tries at legs that were set aside.
 const asideWait = 500 * time.Millisecond
 
 // duty is what a lane does with a leg.
@@ -33,11 +33,10 @@ const (
 // destination with little room is not sent the whole window again.
 type lane struct {
 	duty duty
-	// name, output, scope and templated describe a publishing lane.
-	name      string
-	output    int
-	scope     string
-	templated bool
+	// name, output and scope describe a publishing lane.
+	name   string
+	output int
+	scope  string
 
 	waiting []*leg
 	out     int  // legs in flight
@@ -57,8 +56,8 @@ type lane struct {
 	// stopsIntake is whether the route fetches nothing while the hold lasts.
 	stopsIntake bool
 
-	// aside are legs whose own address fails. They wait without closing the lane,
-	// as it takes other messages to tell a bad address from an outage.
+	// aside are legs that may be failing for a reason of their own. They wait without closing the lane,
+	// as it takes other messages to tell a bad message from an outage.
 	aside     []*leg
 	asideHold *Hold
 	asideAt   time.Time

@@ -60,8 +60,7 @@ func newMachine(rules *Rules, hasPolicy bool) *machine {
 		return &l
 	}
 	for i, out := range rules.Outputs {
-		add(lane{duty: publishing, name: out.Name, output: i, scope: rules.scope("to", out.Name),
-			templated: !out.Address.Fixed(), widest: rules.InFlight})
+		add(lane{duty: publishing, name: out.Name, output: i, scope: rules.scope("to", out.Name), widest: rules.InFlight})
 	}
 	m.policy = add(lane{duty: ruling, widest: MaxErrands})
 	m.retry = add(lane{duty: delaying, name: "retry", widest: MaxErrands})
@@ -157,7 +156,7 @@ func (m *machine) answered(g *leg, e Evidence, now time.Time) {
 		// Waiting will not make retries possible, and the message did fail.
 		failure = Fail(f.failure.Reason, e.Detail)
 	}
-	narrow := e.Narrow && l.templated
+	narrow := e.Narrow != ""
 	l.landed(g, e.Outcome == Confirmed || failure != nil && e.Sent == WasSent || narrow)
 	if e.Duplicate {
 		m.tally.Deduplicated++
@@ -180,7 +179,7 @@ func (m *machine) answered(g *leg, e Evidence, now time.Time) {
 	}
 }
 
-// strike keeps a hold from hiding a bad address: one that fails three times
+// strike keeps a hold from hiding a bad message: one that fails three times
 // alone, although something sent after it was confirmed, is the message's fault.
 func (m *machine) strike(g *leg, now time.Time) {
 	m.trust(g.flight)
@@ -190,7 +189,7 @@ func (m *machine) strike(g *leg, now time.Time) {
 	g.alone = true
 	switch {
 	case g.strikes >= 3 && g.lane.overtaken(g):
-		m.finish(g, Fail(Unroutable, g.evidence.Detail))
+		m.finish(g, Fail(g.evidence.Narrow, g.evidence.Detail))
 	case g.flight.worn():
 		m.giveUp(g, g.evidence.Cause, g.evidence.Detail)
 	default:

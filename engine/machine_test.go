@@ -167,8 +167,7 @@ func TestHalt(t *testing.T) {
 
 func TestBadAddressesDoNotHoldUpOthers(t *testing.T) {
 	s := newScript(t)
-	s.lanes[0].templated = true
-	denied := Evidence{Outcome: Rejected, Sent: WasSent, Cause: Denied, Narrow: true}
+	denied := Evidence{Outcome: Rejected, Sent: WasSent, Cause: Denied, Narrow: Unroutable}
 	for range 40 {
 		s.deliver(Delivery{})
 	}

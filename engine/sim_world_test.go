@@ -277,7 +277,7 @@ func (w *world) evidence(e errand) Evidence {
 		return Evidence{Outcome: Confirmed, Sent: WasSent}
 	case cause == Denied:
 		s.faults++
-		return Evidence{Outcome: Rejected, Sent: WasSent, Cause: Denied, Narrow: true}
+		return Evidence{Outcome: Rejected, Sent: WasSent, Cause: Denied, Narrow: Unroutable}
 	case s.nature == channelKiller && w.closeChannel(e.lane):
 		return Unknown(Suspect, "closed")
 	case s.nature == oversized:

@@ -155,9 +155,9 @@ func (s *Source) consumerRisks(conf *jetstream.ConsumerConfig) []engine.Risk {
 	}
 	add(conf.MaxDeliver > 0, "--max-deliver=-1",
 		"gives up on a message after %d deliveries; the router parks it on the one before", conf.MaxDeliver)
-	add(conf.MaxAckPending > 0 && !s.rules.Ordered, "--max-pending=-1",
+	add(conf.MaxAckPending > 0 && conf.MaxAckPending < 1e9 && !s.rules.Ordered, "--max-pending 1000000000",
 		"stops delivering while %d messages are in flight or wait for a retry", conf.MaxAckPending)
-	add(conf.InactiveThreshold > 0, "--inactive-threshold 0", "is deleted, with its position, after %s unused", conf.InactiveThreshold)
+	add(conf.InactiveThreshold > 0, "--inactive-threshold=-1s", "is deleted, with its position, after %s unused", conf.InactiveThreshold)
 	add(len(conf.BackOff) > 0, "--backoff none", "has a backoff, which lengthens the route's retry delays")
 	return risks
 }

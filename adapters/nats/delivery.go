@@ -3,6 +3,8 @@ package nats
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"encoding/json"
+	"fmt"
 	"strconv"
 	"time"
 
@@ -31,7 +33,7 @@ func newOrigin(stream *jetstream.StreamInfo) origin {
 	return origin{stream: name, idPrefix: name + "-" + strconv.FormatInt(stream.Created.UnixNano()/int64(time.Millisecond), 36) + "-"}
 }
 
-func (o origin) delivery(msg *natsgo.Msg, at position) *engine.Delivery {
+func (o origin) delivery(c *conn, msg *natsgo.Msg, at position) *engine.Delivery {
 	m := natswire.Decode(msg.Subject, msg.Header, msg.Data)
 	m.Origin = o.stream
 	if m.ID == "" {
@@ -40,9 +42,34 @@ func (o origin) delivery(msg *natsgo.Msg, at position) *engine.Delivery {
 	d := &engine.Delivery{Message: m, Identity: o.identity(at), Tag: at.sequence, Sequence: at.sequence}
 	// The client hands over a message without the headers that it could not parse.
 	if msg.Header == nil && msg.Size() > len(msg.Subject)+len(msg.Reply)+len(msg.Data) {
-		d.Failure = engine.Fail(engine.Malformed, "its NATS headers cannot be parsed; the stream has them at this sequence")
+		d.Failure = engine.Fail(engine.Malformed, "its NATS headers cannot be parsed, and are kept in "+rawHeaders)
+		if raw, err := o.rawHeaders(c, at.sequence); err == nil {
+			m.Headers = engine.Headers{{Name: rawHeaders, Value: engine.Text(string(raw))}}
+		} else {
+			d.Failure = engine.Fail(engine.Malformed, "its NATS headers cannot be parsed, nor fetched from the stream: "+err.Error())
+		}
 	}
 	return d
+}
+
+const rawHeaders = engine.OriginalPrefix + "Headers"
+
+// rawHeaders fetches a message's headers as bytes, since the ack may delete them.
+func (o origin) rawHeaders(c *conn, sequence uint64) ([]byte, error) {
+	reply, err := c.Request("$JS.API.STREAM.MSG.GET."+o.stream, fmt.Appendf(nil, `{"seq":%d}`, sequence), time.Second)
+	if err != nil {
+		return nil, err
+	}
+	var answer struct {
+		Error   *jetstream.APIError `json:"error"`
+		Message struct {
+			Headers []byte `json:"hdrs"`
+		} `json:"message"`
+	}
+	if err := json.Unmarshal(reply.Data, &answer); err != nil || answer.Error == nil {
+		return answer.Message.Headers, err
+	}
+	return nil, answer.Error
 }
 
 func (o origin) identity(at position) engine.Identity {

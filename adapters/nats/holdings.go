@@ -44,6 +44,8 @@ type holding struct {
 	receipt
 	size    int
 	touched time.Time
+	// delivery is kept up to date under a delivery limit, which redeliveries of a held message use up too.
+	delivery *engine.Delivery
 }
 
 func newHoldings(window int) *holdings {
@@ -83,7 +85,7 @@ func (h *holdings) admit(c *conn, at position, msg *natsgo.Msg, now time.Time) (
 		}
 	}
 	h.highest = max(h.highest, at.sequence)
-	h.held[at.sequence] = holding{got, msg.Size(), now}
+	h.held[at.sequence] = holding{receipt: got, size: msg.Size(), touched: now}
 	h.bytes += msg.Size()
 	return true, nil
 }

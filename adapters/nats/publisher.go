@@ -49,6 +49,7 @@ type publisher struct {
 type publish struct {
 	job    *engine.Job
 	target *target
+	size   int
 	at     time.Time
 }
 
@@ -164,11 +165,11 @@ func (p *publisher) sendOne(job *engine.Job, now time.Time) (refusal engine.Evid
 	t := p.view.target(job.Address)
 	switch {
 	case t == nil && p.conf.Stream == "" && anyCovers(p.served, job.Address):
-		return narrow(engine.Unsent(engine.Missing, fmt.Sprintf("the stream that took %q is gone", job.Address))), false
+		return p.narrow(engine.Unsent(engine.Missing, fmt.Sprintf("the stream that took %q is gone", job.Address))), false
 	case t == nil:
 		return engine.Unsent(engine.NoRoute, fmt.Sprintf("no stream of this output takes subject %q", job.Address)), false
 	case t.byInterest() && !anyCovers(t.wanted, job.Address):
-		return narrow(engine.Unsent(engine.Unfit, unwanted(t.conf.Name, job.Address))), false
+		return p.narrow(engine.Unsent(engine.Unfit, unwanted(t.conf.Name, job.Address))), false
 	}
 	header, failure := natswire.Encode(job.Message, job.Key())
 	if failure != nil {
@@ -180,7 +181,7 @@ func (p *publisher) sendOne(job *engine.Job, now time.Time) (refusal engine.Evid
 	})
 	switch {
 	case err == nil:
-		p.pending[p.serial] = publish{job: job, target: t, at: now}
+		p.pending[p.serial] = publish{job: job, target: t, size: storedSize(job, header), at: now}
 		return engine.Evidence{}, true
 	case errors.Is(err, natsgo.ErrMaxPayload):
 		return engine.Unsent(engine.Oversized, fmt.Sprintf("its body of %d bytes and its headers exceed the server's max_payload of %d",
@@ -194,8 +195,22 @@ func (p *publisher) sendOne(job *engine.Job, now time.Time) (refusal engine.Evid
 	}
 }
 
-func narrow(e engine.Evidence) engine.Evidence {
-	e.Narrow = true
+// storedSize is at least what a stream counts for a message.
+func storedSize(job *engine.Job, header natsgo.Header) int {
+	size := 64 + len(job.Address) + len(job.Message.Body)
+	for name, values := range header {
+		for _, value := range values {
+			size += len(name) + len(value) + len(": \r\n")
+		}
+	}
+	return size
+}
+
+// narrow marks a fault that goes by the subject.
+func (p *publisher) narrow(e engine.Evidence) engine.Evidence {
+	if !p.conf.Address.Fixed() {
+		e.Narrow = engine.Unroutable
+	}
 	return e
 }
 
@@ -217,6 +232,11 @@ func (p *publisher) acked(reply *natsgo.Msg, now time.Time) {
 		return
 	}
 	if e.Cause == engine.Missing || e.Cause == engine.Unfit {
+		p.view = nil
+	}
+	if limit := sent.target.conf.MaxBytes; e.Cause == engine.Nacked && limit > 0 && int64(sent.size) > limit {
+		// It would not fit in the empty stream either.
+		e.Narrow, e.Detail = engine.TooLarge, fmt.Sprintf("%s: the message is larger than the stream's max_bytes of %d", e.Detail, limit)
 		p.view = nil
 	}
 	e.Took = now.Sub(sent.at)
@@ -261,7 +281,7 @@ func (p *publisher) deny(subjects []string) {
 	slices.Sort(subjects)
 	for _, subject := range slices.Compact(subjects) {
 		p.resolveIf(func(sent publish) bool { return sent.job.Address == subject },
-			narrow(engine.Declined(engine.Denied, fmt.Sprintf("NATS denies this user the subject %q", subject))))
+			p.narrow(engine.Declined(engine.Denied, fmt.Sprintf("NATS denies this user the subject %q", subject))))
 	}
 }
 

@@ -167,6 +167,10 @@ func (s *session) obey() {
 	var settlements []engine.Settlement
 	s.limit, settlements = s.TakeOrders()
 	for _, settlement := range settlements {
+		if d := s.held[settlement.Tag].delivery; settlement.Disposal == engine.Later && d != nil && d.Left < 1 {
+			s.Hand(new(*d)) // the server would not bring it back, which the engine must know
+			continue
+		}
 		s.settle(s.conn, settlement)
 	}
 }
@@ -274,13 +278,20 @@ func (s *session) delivery(msg *natsgo.Msg, now time.Time) (*engine.Delivery, er
 	s.pull.count(msg.Size(), now)
 	at := position{meta.Sequence.Stream, meta.Timestamp.UnixNano()}
 	again := meta.NumDelivered > 1 || at.sequence <= s.highest
-	if fresh, err := s.admit(s.conn, at, msg, now); !fresh {
+	fresh, err := s.admit(s.conn, at, msg, now)
+	held, isHeld := s.held[at.sequence]
+	if err != nil || !isHeld {
 		return nil, err
 	}
-	d := s.origin.delivery(msg, at)
+	d := s.origin.delivery(s.conn, msg, at)
 	d.LedgerKey, d.Redelivered = d.Identity, again
 	if limit := s.consumer.MaxDeliver; limit > 0 {
 		d.Limited, d.Left = true, limit-int(meta.NumDelivered)
+		held.delivery = new(*d)
+		s.held[at.sequence] = held
+	}
+	if !fresh {
+		return nil, nil
 	}
 	return d, nil
 }
@@ -306,7 +317,9 @@ func (s *session) giveBack(ctx context.Context) {
 	c := s.conn
 	s.detach()
 	for range len(s.messages) {
-		_, _ = s.delivery(<-s.messages, time.Now()) // whatever it is, it goes back
+		if msg := <-s.messages; msg.Reply != "" {
+			receipt{reply: msg.Reply}.send(c, nak)
+		}
 	}
 	s.nakAll(ctx, c)
 }

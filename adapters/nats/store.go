@@ -135,8 +135,7 @@ func checkKeeps(conf *jetstream.StreamConfig) error {
 		return refuse("store", "%s, but parked messages must stay: %s", risks[0].What, risks[0].Mend)
 	}
 	if conf.Retention != jetstream.LimitsPolicy {
-		return refuse("store", "stream %q has %s retention, but parked messages must stay: nats stream edit %s --retention limits",
-			conf.Name, conf.Retention, engine.ShellWord(conf.Name))
+		return refuse("store.name", "stream %q has %s retention, but parked messages must stay: choose another name", conf.Name, conf.Retention)
 	}
 	return nil
 }

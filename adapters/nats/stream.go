@@ -44,7 +44,7 @@ func streamRisks(conf *jetstream.StreamConfig) []engine.Risk {
 	if volatile(conf) {
 		risks = append(risks, engine.Risk{
 			What: fmt.Sprintf("stream %q is kept in memory", conf.Name),
-			Mend: "nats stream copy " + engine.ShellWord(conf.Name) + " NEW_NAME --storage file --subjects NEW_SUBJECTS",
+			Mend: "storage cannot be changed: drain it, run nats stream rm " + engine.ShellWord(conf.Name) + ", and add it again with --storage file",
 		})
 	}
 	return risks

@@ -212,8 +212,6 @@ func closedBy(why *amqp.Error, alone bool) engine.Evidence {
 		// Encoding removes every other cause. The size limit is not announced.
 		return engine.Declined(engine.Oversized, why.Reason)
 	default:
-		e := engine.Declined(engine.Denied, why.Reason)
-		e.Narrow = true // topic permissions go by routing key
-		return e
+		return engine.Declined(engine.Denied, why.Reason)
 	}
 }

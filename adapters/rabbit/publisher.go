@@ -129,6 +129,8 @@ func (p *publisher) record(job *engine.Job, e engine.Evidence) {
 		}
 	case e.Cause == engine.NoRoute:
 		e.Detail = fmt.Sprintf("exchange %q has no queue for routing key %q", p.conf.Exchange, job.Address)
+	case e.Cause == engine.Denied && e.Sent == engine.WasSent && !toQueue && !p.conf.Address.Fixed():
+		e.Narrow = engine.Unroutable // topic permissions go by routing key
 	case e.Cause == engine.Nacked:
 		e.Partial = !toQueue
 	}

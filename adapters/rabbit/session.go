@@ -3,6 +3,7 @@ package rabbit
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"time"
 
@@ -53,9 +54,19 @@ func (s *Source) open(ctx context.Context, link *redial.Link[*conn], t terms) (*
 	}); err != nil {
 		return nil, err
 	}
+	// A link that breaks during a delivery uses it up unseen. An empty queue has none to use up.
+	atRisk := false
+	if t.limited {
+		queue, err := s.broker.peek(ctx, s.conf.Queue)
+		atRisk = err != nil || queue.Messages > 0
+	}
 	session.Serve(func() error {
 		defer link.Close()
-		return session.serve()
+		err := session.serve()
+		if errors.Is(err, errLost) && atRisk && session.serial > 0 {
+			return &engine.CutShort{Limit: t.limit, Err: err}
+		}
+		return err
 	})
 	return session, nil
 }

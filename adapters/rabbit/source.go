@@ -24,6 +24,8 @@ type Source struct {
 	rules  *engine.Rules
 	// typicalSize is the mean size of recent messages. It outlasts a session, as the backlog does.
 	typicalSize atomic.Int64
+	// lastSeen stands in when the management API fails: a limit that was seen is not forgotten.
+	lastSeen atomic.Pointer[queueInfo]
 }
 
 // Source returns the source of a route.
@@ -109,6 +111,11 @@ func (s *Source) look(ctx context.Context, change bool) (terms, presence, error)
 		return t, is, err
 	}
 	info, unseen := s.broker.management.queue(ctx, s.conf.Queue)
+	if unseen == nil {
+		s.lastSeen.Store(info)
+	} else if last := s.lastSeen.Load(); last != nil {
+		info, unseen = last, nil
+	}
 	_, declared := s.broker.declaredQueue(s.conf.Queue)
 	switch {
 	case unseen == nil && info.Type == amqp.QueueTypeStream:
@@ -153,8 +160,12 @@ func (s *Source) checkDeadLettering(ctx context.Context, q *queueInfo, unseen er
 			"and overflow reject-publish, or remove this key", q.Name)
 	}
 	var routingKey *string
+	fix := "bind one"
 	if fixed, ok := q.text("dead-letter-routing-key"); ok {
 		routingKey = &fixed
+	} else if s.rules.Attempts > 1 && !s.rules.Ordered {
+		routingKey = &q.Name
+		fix = fmt.Sprintf("bind one by the key %q, which is what a retried message has, or set dead-letter-routing-key on the queue", q.Name)
 	}
 	bound := false
 	var err error
@@ -162,12 +173,12 @@ func (s *Source) checkDeadLettering(ctx context.Context, q *queueInfo, unseen er
 		var r *reach
 		r, err = s.broker.management.reach(ctx, exchange, routingKey)
 		bound = len(r.queues) > 0
-	} else if routingKey != nil {
+	} else if routingKey != nil && *routingKey != q.Name {
 		_, err = s.broker.management.queue(ctx, *routingKey)
 		bound = err == nil
 	}
 	if bound || err != nil && !errors.Is(err, errNotListed) {
 		return err
 	}
-	return refuse(key, "no queue is bound to dead-letter exchange %q of queue %q: bind one, or remove this key", exchange, q.Name)
+	return refuse(key, "no queue is bound to take what queue %q dead-letters to exchange %q: %s, or remove this key", q.Name, exchange, fix)
 }
