@@ -7,7 +7,7 @@ WASM := GOOS=wasip1 GOARCH=wasm
 GUESTS := $(patsubst guests/examples/%/main.go,guests/%.wasm,$(wildcard guests/examples/*/main.go))
 
 # Go knows better than make what is stale, so its outputs are phony too.
-.PHONY: build bin/router $(GUESTS) demo demo-up test lint vet golangci-lint imports deadcode rabbitmq clean
+.PHONY: build bin/router $(GUESTS) demo demo-up test chaos lint vet golangci-lint imports deadcode rabbitmq clean
 
 build: bin/router $(GUESTS)
 
@@ -28,10 +28,16 @@ demo-up: rabbitmq build
 test: rabbitmq
 	go run ./test/brokers/share go test -race -count=1 $(TESTFLAGS) $(PACKAGES)
 
+# One package at a time, so that the figures are not those of a crowded machine.
+chaos: rabbitmq
+	go run ./test/brokers/share go test -tags chaos -count=1 -p 1 -timeout 30m ./test/faults/...
+	RABBITMQ_VERSION=3.13 $(MAKE) test PACKAGES=./adapters/rabbit/...
+	go test -tags chaos -count=1 -timeout 60m -v -bench . -benchtime 1x ./test/chaos
+
 lint: vet golangci-lint imports deadcode
 
 vet:
-	go vet ./...
+	go vet -tags chaos ./...
 	$(WASM) go vet ./guests/...
 
 golangci-lint: $(GOLANGCI_LINT)

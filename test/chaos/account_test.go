@@ -1,0 +1,75 @@
+//go:build chaos
+
+package chaos
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"wasmrouter/test/rig"
+)
+
+// account checks every message by its id, and prints the figures.
+func (s *soak) account(took time.Duration) {
+	// repeats is, for each round, the most extra copies that one route sent to RabbitMQ.
+	repeats, total, extra := make([]int, len(s.history)), len(s.doomed), 0
+	for _, route := range routeNames {
+		total += len(s.sent[route])
+		if !toRabbit(route) {
+			rig.ExactlyOnce(s.t, s.sent[route], s.ReadStream("out-"+route))
+			continue
+		}
+		tally := rig.Account(s.sent[route], append(s.arrived[route], s.DrainQueue("out-"+route)...))
+		if !tally.Within(len(tally.Duplicated)) {
+			s.t.Errorf("route %s: %s", route, tally)
+		}
+		extra += len(tally.Duplicated)
+		byRound := map[int]int{}
+		for _, id := range tally.Duplicated {
+			i, err := strconv.Atoi(id[:strings.IndexAny(id, "+-")])
+			s.check(err)
+			byRound[i]++
+			repeats[i] = max(repeats[i], byRound[i])
+		}
+	}
+	for i, r := range s.history {
+		if repeats[i] > r.fault.repeats {
+			s.t.Errorf("round %d: %s made a route repeat %d messages, want at most %d", i, r.fault.name, repeats[i], r.fault.repeats)
+		}
+	}
+	s.checkParked()
+
+	fmt.Printf("%d messages and %d faults in %s, seed %d: %d unroutable, %d extra copies in RabbitMQ\n\n",
+		total, len(s.history), took.Round(time.Second), *seed, len(s.doomed), extra)
+	fmt.Println("| Fault | Times | Most repeats on a route | Median to resume | Longest |\n|---|---|---|---|---|")
+	for _, f := range faults {
+		var resumed []time.Duration
+		most := 0
+		for i, r := range s.history {
+			if r.fault.name == f.name {
+				resumed, most = append(resumed, r.resumed), max(most, repeats[i])
+			}
+		}
+		if slices.Sort(resumed); len(resumed) > 0 {
+			fmt.Printf("| %s | %d | %d | %.1f s | %.1f s |\n", f.name, len(resumed), most, resumed[len(resumed)/2].Seconds(), slices.Max(resumed).Seconds())
+		}
+	}
+}
+
+// checkParked wants each unroutable message parked once, and no other.
+func (s *soak) checkParked() {
+	var doomed, parked []rig.Message
+	for _, m := range s.doomed {
+		doomed = append(doomed, rig.Message{ID: m.ID})
+	}
+	for _, p := range s.Parked() {
+		parked = append(parked, rig.Message{ID: p.MessageID})
+		if p.Reason != "unroutable" || p.Attempts != 2 {
+			s.t.Errorf("parked: %+v", p)
+		}
+	}
+	rig.ExactlyOnce(s.t, doomed, parked)
+}
