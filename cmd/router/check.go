@@ -129,9 +129,11 @@ func printInspections(all []*inspection) {
 
 // guarantee sums up the route that all begins with: it is as strong as its weakest output.
 func guarantee(all []*inspection) string {
-	level, unverified := engine.Replicated, false
+	level, unverified, risks := engine.Replicated, false, map[engine.Risk]bool{}
 	for _, one := range all {
 		switch {
+		case one.Route != all[0].Route && len(risks) > 0:
+			return fmt.Sprintf("at least once, %s, but for %s marked ! below", rating(level, unverified), plural(len(risks), "broker setting"))
 		case one.Route != all[0].Route:
 			return "at least once, " + rating(level, unverified)
 		case one.err != nil:
@@ -140,6 +142,9 @@ func guarantee(all []*inspection) string {
 			level = one.Level
 		}
 		unverified = unverified || one.Level != "" && one.Unverified
+		for _, risk := range one.Risks {
+			risks[risk] = true // two outputs may reach one queue
+		}
 	}
 	return ""
 }

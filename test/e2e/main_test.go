@@ -3,6 +3,7 @@ package e2e
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"reflect"
@@ -140,4 +141,38 @@ func declare(t *testing.T, r *rig.Rig, queue string, arguments amqp.Table) {
 	t.Helper()
 	_, err := r.Channel().QueueDeclare(queue, true, false, false, false, arguments)
 	must(t, err)
+}
+
+func bind(t *testing.T, r *rig.Rig, queue, exchange, key string) {
+	t.Helper()
+	must(t, r.Channel().QueueBind(queue, key, exchange, false, nil))
+}
+
+// with adds keys to an inline table.
+func with(table, keys string) string { return strings.Replace(table, "{", "{ "+keys+",", 1) }
+
+// eachSource runs a test once for each kind of source, beside the other tests.
+func eachSource(t *testing.T, test func(t *testing.T, from side)) {
+	t.Parallel()
+	for _, from := range sides {
+		t.Run(from.name, func(t *testing.T) {
+			t.Parallel()
+			test(t, from)
+		})
+	}
+}
+
+// tally is what a route says that it did, when it stops.
+type tally struct{ Delivered, Parked, Retried, Discarded, Ignored, Returned int }
+
+func tallyOf(t *testing.T, router *rig.Router, route string) (counts tally) {
+	t.Helper()
+	for line := range strings.Lines(router.Log()) {
+		if rig.CountLog(line, "route stopped", "route="+route) > 0 {
+			must(t, json.Unmarshal([]byte(line), &counts))
+			return counts
+		}
+	}
+	t.Fatalf("route %s did not say that it stopped", route)
+	return counts
 }

@@ -1,0 +1,205 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/test/rig"
+)
+
+type risk struct{ What, Mend string }
+
+// risks returns the warnings of `router check --live`.
+func risks(t *testing.T, r *rig.Rig) (all []risk) {
+	t.Helper()
+	for line := range strings.Lines(r.Output("check", "--live", "--json")) {
+		var finding struct{ Risks []risk }
+		must(t, json.Unmarshal([]byte(line), &finding))
+		all = append(all, finding.Risks...)
+	}
+	return all
+}
+
+func TestLevelsComeFromTheBrokers(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.CreateStream("FILE", "file")
+	_, err := r.JetStream().CreateStream(t.Context(), jetstream.StreamConfig{Name: "MEM", Subjects: []string{"mem"}, Storage: jetstream.MemoryStorage})
+	must(t, err)
+	r.CreateQueue("quorum")
+	declare(t, r, "capped", amqp.Table{"x-max-length": 100})
+	declare(t, r, "bounded", amqp.Table{"x-max-length": 100, "x-overflow": "reject-publish"})
+	bind(t, r, "quorum", "amq.fanout", "")
+	bind(t, r, "capped", "amq.fanout", "")
+	routes := "[brokers.blind]\nurl = '${AMQP_URL}'\n"
+	outputs := []struct{ name, to, guarantee string }{
+		{"file", `broker = "nats", subject = "file", require = "stored"`, "stored\n"},
+		{"memory", `broker = "nats", subject = "mem", require = "accepted"`, "accepted, but for 1 broker setting"},
+		{"quorum", `broker = "rabbit", queue = "quorum", require = "stored"`, "stored\n"},
+		{"modest", `broker = "rabbit", queue = "bounded", require = "accepted"`, "stored\n"},
+		{"capped", `broker = "rabbit", queue = "capped"`, "accepted, but for 1 broker setting"},
+		{"exchange", `broker = "rabbit", exchange = "amq.fanout"`, "accepted, but for 1 broker setting"},
+		{"blind", `broker = "blind", queue = "quorum"`, "accepted (unverified)\n"},
+	}
+	for _, out := range outputs {
+		// A route is as strong as its weakest output.
+		routes += fmt.Sprintf("[routes.%s]\nfrom = %s\nto.a = { %s }\nto.b = { broker = 'nats', subject = 'file' }\n", out.name, onNATS.from, out.to)
+	}
+	r.Routes(rig.Brokers + routes)
+	report := r.Output("check", "--live")
+	for _, out := range outputs {
+		contains(t, report, "route "+out.name+": at least once, "+out.guarantee)
+	}
+	router := r.Start("memory", "blind")
+	onNATS.publish(r, rig.Messages("m", 1, 64))
+	r.WaitForStream("MEM", 1)
+	router.Stop()
+
+	for name, to := range map[string]string{
+		"a drop-head queue": `broker = "rabbit", queue = "capped"`,
+		"an exchange":       `broker = "rabbit", exchange = "amq.fanout"`,
+		"a memory stream":   `broker = "nats", subject = "mem"`,
+	} {
+		refusal{name, route(onRabbit.from, "{ require = 'stored', "+to+" }"), "routes.main.to.out.require", "is only accepted"}.check(t, r)
+	}
+}
+
+// topology describes all that is declared on both brokers.
+func topology(t *testing.T, r *rig.Rig) []string {
+	t.Helper()
+	var all []string
+	for _, path := range []string{"queues/%s?disable_stats=true&columns=name,arguments", "exchanges/%s?columns=name", "bindings/%s", "policies/%s"} {
+		answer, err := r.Vhost.Rabbit.API(http.MethodGet, fmt.Sprintf(path, r.Vhost.Name), "")
+		must(t, err)
+		all = append(all, string(answer))
+	}
+	streams := r.JetStream().ListStreams(t.Context())
+	for info := range streams.Info() {
+		all = append(all, fmt.Sprint(info.Config.Name, info.Config.Subjects, info.State.LastSeq, info.State.Consumers))
+	}
+	must(t, streams.Err())
+	consumer, err := r.JetStream().Consumer(t.Context(), "IN", "router-main")
+	must(t, err)
+	all = append(all, fmt.Sprint(consumer.CachedInfo().Config.AckWait, consumer.CachedInfo().Delivered.Consumer))
+	slices.Sort(all)
+	return all
+}
+
+func TestCheckLiveChangesNothing(t *testing.T) {
+	t.Parallel()
+	r, router := start(t, route(onNATS.from, onRabbit.to))
+	router.Stop()
+	r.CreateQueue("in")
+	onNATS.publish(r, rig.Messages("m", 1, 64))
+	r.PublishQueue("in", rig.Messages("m", 1, 64))
+	// A run would update a consumer, make another, bind, lock, and create a stream, a queue and an exchange.
+	r.Routes(rig.Brokers + route(onNATS.ackWait("1m"), `{ broker = "rabbit", exchange = "new", create = true }`,
+		"[routes.second]", "from = "+onNATS.from, toCopy,
+		"[routes.third]", "from = "+onRabbit.from, "ordered = true", "to.out = "+onNATS.to))
+	before := topology(t, r)
+	contains(t, r.Output("check", "--live"), "is valid: 3 routes")
+	equal(t, "the brokers", topology(t, r), before)
+	equal(t, "the waiting message was delivered before", receiveAMQP(t, r, "in").Redelivered, false)
+}
+
+func setPolicy(t *testing.T, r *rig.Rig, name, definition string) {
+	t.Helper()
+	_, err := r.Vhost.Rabbit.API(http.MethodPut, "policies/"+r.Vhost.Name+"/"+name,
+		fmt.Sprintf(`{"pattern": "^%s", "apply-to": "queues", "definition": %s}`, name, definition))
+	must(t, err)
+}
+
+// mendAll expects the warnings, runs each command that they print, and requires that none is left.
+func mendAll(t *testing.T, r *rig.Rig, warnings ...string) {
+	t.Helper()
+	found := risks(t, r)
+	equal(t, "warnings", len(found), len(warnings))
+	contains(t, r.Output("check", "--live"), warnings...)
+	var done []string
+	for _, one := range found {
+		if slices.Contains(done, one.Mend) {
+			continue
+		}
+		done = append(done, one.Mend)
+		// A real shell splits the words, as it would for whoever pastes them.
+		words, err := exec.Command("sh", "-c", `rabbitmqctl() { printf '%s\n' "$@"; }; `+one.Mend).Output()
+		must(t, err)
+		_, err = r.Vhost.Rabbit.Ctl(strings.Split(strings.TrimSuffix(string(words), "\n"), "\n")...)
+		must(t, err)
+	}
+	equal(t, fmt.Sprintf("warnings after %q", done), risks(t, r), nil)
+}
+
+func TestPrintedCommandsMendRabbitMQ(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	const source = "in (it's 'odd')"
+	for _, queue := range []string{source, "capped", "ttl", "expiring"} {
+		r.CreateQueue(queue)
+	}
+	setPolicy(t, r, "in", `{"delivery-limit": 10}`)
+	setPolicy(t, r, "capped", `{"max-length": 1000}`)
+	setPolicy(t, r, "ttl", `{"message-ttl": 3600000}`)
+	setPolicy(t, r, "expiring", `{"expires": 3600000, "max-length": 1000, "overflow": "reject-publish"}`)
+	r.Routes(rig.Brokers + route(fmt.Sprintf("{ broker = 'rabbit', queue = %q }", source), `{ broker = "rabbit", queue = "capped" }`,
+		`to.ttl = { broker = "rabbit", queue = "ttl" }`, `to.expiring = { broker = "rabbit", queue = "expiring" }`))
+	mendAll(t, r, "gives up on a message after 10 redeliveries", `"capped" drops its oldest`, `"ttl" drops messages that wait`, `"expiring" is deleted`)
+	contains(t, r.Output("check", "--live"), "route main: at least once, stored\n")
+	kept, err := r.Vhost.Rabbit.API(http.MethodGet, "queues/"+r.Vhost.Name+"/expiring?disable_stats=true", "")
+	must(t, err)
+	contains(t, string(kept), `"max-length":1000`)
+}
+
+// A queue has one policy, so one command must not undo another.
+func TestPrintedCommandsMendSeveralSettingsOfOneQueue(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.CreateQueue("out")
+	setPolicy(t, r, "out", `{"message-ttl": 3600000, "expires": 3600000}`)
+	r.Routes(rig.Brokers + route(onNATS.from, onRabbit.to))
+	mendAll(t, r, "drops messages that wait", "is deleted")
+}
+
+func TestDiscardingArgumentsNeedANewQueue(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	declare(t, r, "out", amqp.Table{"x-message-ttl": 3600000})
+	r.Routes(rig.Brokers + route(onNATS.from, onRabbit.to))
+	contains(t, r.Output("check", "--live"), "mend: drain it, run rabbitmqctl delete_queue -p "+r.Vhost.Name+" out", "without x-message-ttl")
+}
+
+// The nats command is not a dependency, so the test makes each edit through the API.
+func TestPrintedCommandsNameWhatMendsNATS(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	in := jetstream.StreamConfig{Name: "IN", Subjects: []string{"in.>"}, MaxAge: time.Hour}
+	out := jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.>"}, MaxMsgs: 1000}
+	theirs := jetstream.ConsumerConfig{Durable: "theirs", MaxDeliver: 10, MaxAckPending: -1}
+	r.Routes(rig.Brokers + route(`{ broker = "nats", stream = "IN", consumer = "theirs" }`, onNATS.to))
+	mends := func() (all []string) {
+		for _, conf := range []jetstream.StreamConfig{in, out} {
+			_, err := r.JetStream().CreateOrUpdateStream(t.Context(), conf)
+			must(t, err)
+		}
+		_, err := r.JetStream().CreateOrUpdateConsumer(t.Context(), "IN", theirs)
+		must(t, err)
+		for _, one := range risks(t, r) {
+			all = append(all, one.Mend)
+		}
+		return all
+	}
+	equal(t, "commands", mends(),
+		[]string{"nats stream edit IN --max-age 0", "nats consumer edit IN theirs --max-deliver=-1", "nats stream edit OUT --discard new"})
+	contains(t, r.Output("check", "--live"), "route main: at least once, stored, but for 3 broker settings")
+	in.MaxAge, theirs.MaxDeliver, out.Discard = 0, -1, jetstream.DiscardNew
+	equal(t, "commands after the edits", mends(), nil)
+}
