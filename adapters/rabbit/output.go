@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"wasmrouter/engine"
 	"wasmrouter/engine/config"
@@ -14,6 +15,9 @@ type Output struct {
 	broker *Broker
 	conf   config.Output
 	window int
+	// lastSeen stands in while the management API is down. In a cluster that API
+	// is one node's, and a replicated output must outlast the loss of any node.
+	lastSeen atomic.Pointer[reach]
 }
 
 // Output returns an output that has at most window publishes in flight.
@@ -51,6 +55,9 @@ func (o *Output) look(ctx context.Context, create bool) (engine.Finding, error) 
 	default:
 		_, err = o.broker.connect(ctx, o.broker.admin)
 	}
+	if err != nil && engine.Unavailable(err).Cause == engine.Missing {
+		o.forget()
+	}
 	switch {
 	case err != nil:
 		return found, err
@@ -60,10 +67,23 @@ func (o *Output) look(ctx context.Context, create bool) (engine.Finding, error) 
 		return found, nil
 	}
 	r, err := o.reach(ctx)
-	if err != nil {
+	switch last := o.lastSeen.Load(); {
+	case err == nil:
+		o.lastSeen.Store(r)
+	case last != nil && !lasting(err):
+		r = last
+	default:
 		return o.unverified(found, err)
 	}
 	return o.rate(found, r)
+}
+
+// forget is for a destination that was deleted: what takes its name may be weaker.
+func (o *Output) forget() { o.lastSeen.Store(nil) }
+
+// lasting reports whether asking again will not make the output visible.
+func lasting(err error) bool {
+	return errors.Is(err, errForbidden) || errors.Is(err, errNotListed) || errors.Is(err, errTemplatedQueue)
 }
 
 var errTemplatedQueue = errors.New("the queue's name depends on the message")
@@ -90,7 +110,7 @@ func (o *Output) unverified(found engine.Finding, why error) (engine.Finding, er
 	switch {
 	case found.Level.AtLeast(o.conf.Require):
 		return found, nil
-	case errors.Is(why, errForbidden), errors.Is(why, errNotListed), errors.Is(why, errTemplatedQueue):
+	case lasting(why):
 		return found, refuse(o.conf.Key+".require", "%q cannot be proved, because %s; or require less", o.conf.Require, why)
 	default:
 		return found, fmt.Errorf("require = %q cannot be proved yet: %w", o.conf.Require, why)

@@ -136,6 +136,7 @@ func (p *publisher) record(job *engine.Job, e engine.Evidence) {
 	}
 	if e.Cause == engine.Missing {
 		p.seen = nil
+		p.forget()
 	}
 	p.results = append(p.results, engine.Result{Job: job, Evidence: e})
 }

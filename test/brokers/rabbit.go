@@ -33,6 +33,7 @@ type Rabbit struct {
 	Install        Install
 
 	borrowed     bool
+	cookie       string
 	epmd, server *Process
 }
 
@@ -66,7 +67,10 @@ var findRabbit = sync.OnceValues(func() (Install, error) {
 })
 
 // StartRabbit starts an empty node. config is added to its rabbitmq.conf.
-func StartRabbit(config string) (*Rabbit, error) {
+func StartRabbit(config string) (*Rabbit, error) { return startRabbit(config, nil) }
+
+// startRabbit starts a node that joins the cluster of seed, if there is one.
+func startRabbit(config string, seed *Rabbit) (*Rabbit, error) {
 	install, err := findRabbit()
 	if err != nil {
 		return nil, err
@@ -76,7 +80,7 @@ func StartRabbit(config string) (*Rabbit, error) {
 		return nil, err
 	}
 	r := &Rabbit{Dir: dir, Install: install}
-	if err := r.create(config); err != nil {
+	if err := r.create(config, seed); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
 	return r, nil
@@ -98,11 +102,18 @@ func borrowRabbit(dir string) (*Rabbit, error) {
 	return r, nil
 }
 
-func (r *Rabbit) create(config string) error {
+func (r *Rabbit) create(config string, seed *Rabbit) error {
 	if err := assignPorts(&r.Port, &r.ManagementPort, &r.DistPort, &r.EpmdPort); err != nil {
 		return err
 	}
 	r.Node = fmt.Sprintf("router%d@localhost", r.Port)
+	r.cookie = rand.Text()
+	base := r.baseConfig()
+	if seed != nil {
+		// Members find each other through one name server, which outlives its node.
+		r.cookie, r.EpmdPort = seed.cookie, seed.EpmdPort
+		base += r.joining(seed)
+	}
 	description, err := json.Marshal(r)
 	if err != nil {
 		return err
@@ -110,17 +121,19 @@ func (r *Rabbit) create(config string) error {
 	err = errors.Join(
 		os.Mkdir(r.path("conf.d"), 0o700),
 		r.write("node.json", string(description)),
-		r.write(".erlang.cookie", rand.Text()),
+		r.write(".erlang.cookie", r.cookie),
 		r.write("enabled_plugins", "[rabbitmq_management].\n"),
 		r.write("rabbitmq-env.conf", ""),
-		r.write("conf.d/10-base.conf", r.baseConfig()),
+		r.write("conf.d/10-base.conf", base),
 		r.Configure(config),
 	)
 	if err != nil {
 		return err
 	}
-	if err := r.startEpmd(); err != nil {
-		return err
+	if seed == nil {
+		if err := r.startEpmd(); err != nil {
+			return err
+		}
 	}
 	return r.Start()
 }

@@ -1,0 +1,69 @@
+//go:build chaos
+
+package rabbit
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"wasmrouter/test/brokers"
+)
+
+func (s *stage) leader(queue string) string {
+	s.t.Helper()
+	answer, err := s.node.API(http.MethodGet, fmt.Sprintf("queues/%s/%s?disable_stats=true", s.Vhost.Name, queue), "")
+	must(s.t, err)
+	var q struct {
+		Node string `json:"node"`
+	}
+	must(s.t, json.Unmarshal(answer, &q))
+	return q.Node
+}
+
+// The node that is lost leads the queues, and is the first of urls and the one behind management_url.
+func TestClusterOutlastsItsLeader(t *testing.T) {
+	nodes := brokers.PrivateCluster(t, 3, "")
+	doomed, survivor := nodes[0], nodes[1]
+	var stages []*stage
+	for _, from := range []end{fromStream, fromQueue} {
+		s := newStage(t, setup{from: from, to: toQueue.with(`require = "replicated"`), node: doomed})
+		var urls []string
+		for _, node := range nodes {
+			urls = append(urls, fmt.Sprintf("%q", s.Vhost.URLFor(brokers.Admin, node.Addr())))
+		}
+		s.Routes(fmt.Sprintf("[brokers.nats]\nurl = %q\n[brokers.rabbit]\nurls = [%s]\nmanagement_url = %q\n%s",
+			s.NATS.URL(), strings.Join(urls, ", "), doomed.ManagementURL(), s.routeText()))
+		if report := s.Output("check", "--live"); !strings.Contains(report, "replicated") {
+			t.Errorf("the output is not rated as replicated:\n%s", report)
+		}
+		if leader := s.leader("out"); leader != doomed.Node {
+			t.Fatalf("the leader is %s, want %s", leader, doomed.Node)
+		}
+		s.send(backlog)
+		stages = append(stages, s)
+	}
+	for _, s := range stages {
+		s.start()
+	}
+	for _, s := range stages {
+		s.awaitCount(inFlight)
+	}
+	must(t, doomed.Kill())
+	lost := time.Now()
+	for _, s := range stages {
+		s.Vhost.Rabbit, s.node = survivor, survivor
+		s.holding()
+	}
+	for _, s := range stages {
+		s.awaitCount(min(s.count()+inFlight+1, backlog))
+		t.Logf("flow resumed %s after the leader was lost", time.Since(lost).Round(time.Millisecond))
+	}
+	for _, s := range stages {
+		// One window was unconfirmed, and the acks of another may have died with the source's leader.
+		s.finish(2 * inFlight)
+	}
+}
