@@ -79,6 +79,7 @@ const (
 	codeSubjectOverlap  jetstream.ErrorCode = 10065
 	codeNotClustered    jetstream.ErrorCode = 10074
 	codeHeadersTooLarge jetstream.ErrorCode = 10097
+	codeStillStoring    jetstream.ErrorCode = 10158
 )
 
 func hasCode(err error, code jetstream.ErrorCode) bool {

@@ -30,6 +30,8 @@ type conn struct {
 	mu       sync.Mutex
 	watchers map[*func(subject string)]struct{}
 	socket   *redial.Socket
+	// dialErr is why there is no socket. The client would report only "no servers available".
+	dialErr error
 }
 
 func (b *Broker) dial(ctx context.Context, url string) (*conn, error) {
@@ -54,7 +56,7 @@ func (b *Broker) dial(ctx context.Context, url string) (*conn, error) {
 	)...)
 	if err != nil {
 		end()
-		return nil, err
+		return nil, b.explain(c, err)
 	}
 	var major, minor int
 	if _, err = fmt.Sscanf(c.ConnectedServerVersion(), "%d.%d", &major, &minor); err == nil && major == 2 && minor < 10 {
@@ -67,6 +69,21 @@ func (b *Broker) dial(ctx context.Context, url string) (*conn, error) {
 		return nil, err
 	}
 	return c, nil
+}
+
+// explain names the address and the cause of a failed dial. It never quotes the URL, which may hold a secret.
+func (b *Broker) explain(c *conn, err error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.dialErr != nil && b.conf.Embedded != nil:
+		return fmt.Errorf("%w; this broker is embedded, and only `router run` starts it", c.dialErr)
+	case c.dialErr != nil:
+		return c.dialErr
+	case c.socket != nil:
+		return fmt.Errorf("handshake with %s: %w", c.socket.RemoteAddr(), err)
+	}
+	return err
 }
 
 // credentials reads the broker's files as they are now.
@@ -109,11 +126,11 @@ type dialer struct {
 
 func (d dialer) Dial(_, address string) (net.Conn, error) {
 	socket, err := redial.Dial(d.ctx, address)
-	if err != nil {
-		return nil, err
-	}
 	d.conn.mu.Lock()
 	defer d.conn.mu.Unlock()
+	if d.conn.dialErr = err; err != nil {
+		return nil, err
+	}
 	d.conn.socket = socket
 	return socket, d.ctx.Err()
 }

@@ -39,12 +39,9 @@ type view struct {
 type target struct {
 	conf  jetstream.StreamConfig
 	level engine.Level
-	// wanted is, for an interest stream, the subjects that a consumer wants. It
-	// acks any other and keeps nothing.
-	wanted []string
+	// readers are an interest stream's consumers, oldest first.
+	readers []reader
 }
-
-func (t *target) byInterest() bool { return t.conf.Retention == jetstream.InterestPolicy }
 
 // Prepare implements engine.Output.
 func (o *Output) Prepare(ctx context.Context) error {
@@ -148,15 +145,7 @@ func (o *Output) add(ctx context.Context, v *view, name string, create bool) err
 			name, t.conf.Subjects, o.conf.Address)
 	}
 	if t.byInterest() {
-		lister := stream.ListConsumers(ctx)
-		for info := range lister.Info() {
-			filters := filtersOf(&info.Config)
-			if len(filters) == 0 || t.conf.SubjectTransform != nil {
-				filters = []string{">"}
-			}
-			t.wanted = append(t.wanted, filters...)
-		}
-		if err := lister.Err(); err != nil {
+		if t.readers, err = listReaders(ctx, stream); err != nil {
 			return fmt.Errorf("listing the consumers of stream %q: %w", name, err)
 		}
 	}
@@ -185,7 +174,7 @@ func (o *Output) judge(v *view) error {
 			return refuse(key+".require", "is %q, but stream %q is only %s: give it file storage and more replicas, or require less",
 				o.conf.Require, name, t.level)
 		}
-		keeps = keeps || !t.byInterest() || anyOverlaps(t.wanted, o.conf.Address.Pattern())
+		keeps = keeps || !t.byInterest() || t.wantsSome(o.conf.Address.Pattern())
 	}
 	if !keeps {
 		return &engine.Outage{Cause: engine.Unfit, Err: errors.New(unwanted(v.streams[0].conf.Name, o.conf.Address.String()))}

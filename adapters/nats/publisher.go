@@ -20,8 +20,8 @@ import (
 const (
 	// sweepInterval is how often publishes are checked for their timeout.
 	sweepInterval = 100 * time.Millisecond
-	// interestLife is how long an interest stream is believed to have its consumers.
-	interestLife = time.Second
+	// doubtLife is how long a view is reason enough not to send a message.
+	doubtLife = 250 * time.Millisecond
 )
 
 // publisher is one call of Output.Publish. It uses plain requests with one
@@ -31,6 +31,8 @@ type publisher struct {
 	*Output
 	// view is nil when the streams must be looked at again.
 	view *view
+	// doubted means that the view kept a message from being sent, and may be out of date.
+	doubted bool
 	// served is every subject filter that has had a stream. A subject under one
 	// has lost its stream, which is an outage, and is not a bad address.
 	served []string
@@ -43,13 +45,18 @@ type publisher struct {
 
 	serial  uint64
 	pending map[uint64]publish
-	results []engine.Result
+	// unproved are acks from interest streams that wait for prove.
+	unproved []unproved
+	results  []engine.Result
+	election
 }
 
 type publish struct {
 	job    *engine.Job
+	msg    *natsgo.Msg
 	target *target
-	size   int
+	// reader is the consumer for whose sake an interest stream should keep the message.
+	reader string
 	at     time.Time
 }
 
@@ -76,12 +83,14 @@ func (o *Output) Publish(ctx context.Context, jobs *mailbox.Box[*engine.Job], re
 		case <-sweep:
 			sweep = nil
 			p.expire()
+			p.nudge(time.Now())
 		case <-lost:
 			p.release()
 		case <-ctx.Done():
 			return
 		}
 		p.readReplies()
+		p.prove(ctx)
 		report(p.results...)
 		clear(p.results)
 		p.results = p.results[:0]
@@ -108,8 +117,12 @@ func (p *publisher) ready(ctx context.Context, jobs []*engine.Job) error {
 	if p.view != nil && p.conn.Alive() && !slices.ContainsFunc(jobs, p.needsLook) {
 		return nil
 	}
-	p.view = nil
-	v, err := p.look(ctx, true)
+	return p.refresh(ctx)
+}
+
+func (p *publisher) refresh(ctx context.Context) error {
+	p.view, p.doubted = nil, false
+	v, err := p.lookSoon(ctx)
 	if err != nil {
 		return err
 	}
@@ -131,8 +144,7 @@ func (p *publisher) ready(ctx context.Context, jobs []*engine.Job) error {
 }
 
 func (p *publisher) needsLook(job *engine.Job) bool {
-	t := p.view.target(job.Address)
-	return t == nil || t.byInterest() && time.Since(p.view.at) > interestLife
+	return p.view.target(job.Address) == nil || p.doubted && time.Since(p.view.at) > doubtLife
 }
 
 func (p *publisher) attach(c *conn) error {
@@ -168,20 +180,31 @@ func (p *publisher) sendOne(job *engine.Job, now time.Time) (refusal engine.Evid
 		return p.narrow(engine.Unsent(engine.Missing, fmt.Sprintf("the stream that took %q is gone", job.Address))), false
 	case t == nil:
 		return engine.Unsent(engine.NoRoute, fmt.Sprintf("no stream of this output takes subject %q", job.Address)), false
-	case t.byInterest() && !anyCovers(t.wanted, job.Address):
+	}
+	reader := t.readerOf(job.Address)
+	if t.byInterest() && reader == "" {
+		p.doubted = true
 		return p.narrow(engine.Unsent(engine.Unfit, unwanted(t.conf.Name, job.Address))), false
 	}
-	header, failure := natswire.Encode(job.Message, job.Key())
+	keyed := *job
+	keyed.Scope += reader
+	header, failure := natswire.Encode(job.Message, keyed.Key())
 	if failure != nil {
 		return engine.Unsent(engine.Cause(failure.Reason), failure.Detail), false
 	}
+	if limit := t.conf.MaxBytes; limit > 0 && storedSize(job, header) > limit {
+		// A stream that discards old messages would ack this one, and then drop it and all the others.
+		// The fault is narrow because a limit that nothing fits under is an outage.
+		p.doubted = true
+		e := engine.Unsent(engine.Nacked, fmt.Sprintf("the message is larger than the max_bytes of stream %q, %d", t.conf.Name, limit))
+		e.Narrow = engine.TooLarge
+		return e, false
+	}
 	p.serial++
-	err := p.conn.PublishMsg(&natsgo.Msg{
-		Subject: job.Address, Reply: p.inbox + strconv.FormatUint(p.serial, 36), Header: header, Data: job.Message.Body,
-	})
-	switch {
+	msg := &natsgo.Msg{Subject: job.Address, Reply: p.inbox + strconv.FormatUint(p.serial, 36), Header: header, Data: job.Message.Body}
+	switch err := p.conn.PublishMsg(msg); {
 	case err == nil:
-		p.pending[p.serial] = publish{job: job, target: t, size: storedSize(job, header), at: now}
+		p.pending[p.serial] = publish{job: job, msg: msg, target: t, reader: reader, at: now}
 		return engine.Evidence{}, true
 	case errors.Is(err, natsgo.ErrMaxPayload):
 		return engine.Unsent(engine.Oversized, fmt.Sprintf("its body of %d bytes and its headers exceed the server's max_payload of %d",
@@ -195,15 +218,16 @@ func (p *publisher) sendOne(job *engine.Job, now time.Time) (refusal engine.Evid
 	}
 }
 
-// storedSize is at least what a stream counts for a message.
-func storedSize(job *engine.Job, header natsgo.Header) int {
-	size := 64 + len(job.Address) + len(job.Message.Body)
+// storedSize is what a file stream counts for a message. One in memory counts a little less.
+func storedSize(job *engine.Job, header natsgo.Header) int64 {
+	const record = 34
+	size := record + len("NATS/1.0\r\n\r\n") + len(job.Address) + len(job.Message.Body)
 	for name, values := range header {
 		for _, value := range values {
 			size += len(name) + len(value) + len(": \r\n")
 		}
 	}
-	return size
+	return int64(size)
 }
 
 // narrow marks a fault that goes by the subject.
@@ -234,17 +258,18 @@ func (p *publisher) acked(reply *natsgo.Msg, now time.Time) {
 	if e.Cause == engine.Missing || e.Cause == engine.Unfit {
 		p.view = nil
 	}
-	if limit := sent.target.conf.MaxBytes; e.Cause == engine.Nacked && limit > 0 && int64(sent.size) > limit {
-		// It would not fit in the empty stream either.
-		e.Narrow, e.Detail = engine.TooLarge, fmt.Sprintf("%s: the message is larger than the stream's max_bytes of %d", e.Detail, limit)
-		p.view = nil
-	}
+	p.doubted = p.doubted || e.Cause == engine.Nacked // max_bytes may have been lowered
 	e.Took = now.Sub(sent.at)
 	delete(p.pending, serial)
+	p.heard(serial, e, now)
+	if e.Outcome == engine.Confirmed && sent.reader != "" {
+		p.unproved = append(p.unproved, unproved{sent, e})
+		return
+	}
 	p.results = append(p.results, engine.Result{Job: sent.job, Evidence: e})
 }
 
-// weigh reads the answer to a publish. It reports false for one that is not JetStream's.
+// weigh reads the answer to a publish. It reports false for one that is not JetStream's, or decides nothing.
 func weigh(reply *natsgo.Msg, t *target) (engine.Evidence, bool) {
 	if len(reply.Data) == 0 && reply.Header.Get("Status") == "503" {
 		return engine.Declined(engine.Missing, fmt.Sprintf("stream %q does not answer", t.conf.Name)), true
@@ -256,6 +281,8 @@ func weigh(reply *natsgo.Msg, t *target) (engine.Evidence, bool) {
 	switch err := json.Unmarshal(reply.Data, &ack); {
 	case err != nil, ack.Stream == "" && (ack.Error == nil || ack.Error.ErrorCode == 0):
 		return engine.Evidence{}, false
+	case ack.Error != nil && ack.Error.ErrorCode == codeStillStoring:
+		return engine.Evidence{}, false // an earlier copy is on its way to the replicas
 	case ack.Error != nil:
 		return declined(ack.Error), true
 	case ack.Stream != t.conf.Name:

@@ -51,8 +51,8 @@ func (n *NATS) URL() string { return "nats://" + n.Addr() }
 
 // Configure replaces the added configuration, from the next start on.
 func (n *NATS) Configure(config string) error {
-	base := fmt.Sprintf("server_name: nats-%d\nlisten: %q\nhttp: %q\njetstream { store_dir: %q }\n",
-		n.Port, n.Addr(), Addr(n.MonitorPort), n.Dir)
+	base := fmt.Sprintf("server_name: %s\nlisten: %q\nhttp: %q\njetstream { store_dir: %q }\n",
+		n.Name(), n.Addr(), Addr(n.MonitorPort), n.Dir)
 	return os.WriteFile(filepath.Join(n.Dir, "nats.conf"), []byte(base+config+"\n"), 0o600)
 }
 

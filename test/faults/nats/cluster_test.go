@@ -1,0 +1,106 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/test/brokers"
+	"wasmrouter/test/rig"
+)
+
+// leader waits until the stream has one. A cluster leaves requests unanswered while it has none.
+func leader(t *testing.T, r *rig.Rig, name string) (server string) {
+	t.Helper()
+	rig.Eventually(t, func() error {
+		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+		defer cancel()
+		found, err := r.JetStream().Stream(ctx, name)
+		if err != nil {
+			return err
+		}
+		if server = found.CachedInfo().Cluster.Leader; server == "" {
+			return errors.New("no leader")
+		}
+		return nil
+	})
+	return server
+}
+
+// stepDown makes a stream or consumer change its leader.
+func stepDown(t *testing.T, r *rig.Rig, subject string) {
+	t.Helper()
+	reply, err := r.JetStream().Conn().Request("$JS.API."+subject, nil, rig.Patience)
+	must(t, err)
+	contains(t, string(reply.Data), `"success":true`)
+}
+
+// publishSurely resends until a leader answers.
+func (s *scene) publishSurely(messages []rig.Message) {
+	s.t.Helper()
+	for _, m := range messages {
+		rig.Eventually(s.t, func() error {
+			ctx, cancel := context.WithTimeout(s.t.Context(), 500*time.Millisecond)
+			defer cancel()
+			_, err := s.JetStream().Publish(ctx, "in.new", m.Body, jetstream.WithMsgID(m.ID))
+			return err
+		})
+	}
+}
+
+// catchesUp waits for the leaders, and logs how long the route then takes to deliver all that was sent.
+func (s *scene) catchesUp(after string) {
+	s.t.Helper()
+	leader(s.t, s.Rig, "IN")
+	leader(s.t, s.Rig, "OUT")
+	rig.Eventually(s.t, func() error {
+		ctx, cancel := context.WithTimeout(s.t.Context(), 500*time.Millisecond)
+		defer cancel()
+		consumer, err := s.JetStream().Consumer(ctx, "IN", "router-main")
+		if err == nil && consumer.CachedInfo().Cluster.Leader == "" {
+			return errors.New("the consumer has no leader")
+		}
+		return err
+	})
+	back := time.Now()
+	s.publishSurely(s.expect(1))
+	s.far.WaitForStream("OUT", len(s.sent))
+	s.t.Logf("%s: caught up %s after the elections", after, time.Since(back).Round(time.Millisecond))
+}
+
+func TestClusterChangesLeaders(t *testing.T) {
+	t.Parallel()
+	members, vhost := brokers.PrivateNATSCluster(t, 3), brokers.NewVhost(t)
+	r := rig.On(t, members[0], vhost)
+	s := sceneOn(t, r, r)
+	for name, subject := range map[string]string{"IN": "in.>", "OUT": "out.>"} {
+		rig.Eventually(t, func() error {
+			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+			defer cancel()
+			_, err := r.JetStream().CreateStream(ctx, jetstream.StreamConfig{Name: name, Subjects: []string{subject}, Replicas: 3})
+			return err
+		})
+	}
+	router := s.run(fromIN, `{ broker = "far", stream = "OUT", subject = "out.{subject}", require = "replicated" }`)
+	contains(t, s.Output("check", "--live"), "replicated")
+	for _, subject := range []string{"STREAM.LEADER.STEPDOWN.OUT", "STREAM.LEADER.STEPDOWN.IN", "CONSUMER.LEADER.STEPDOWN.IN.router-main"} {
+		s.load()
+		stepDown(t, r, subject)
+		s.catchesUp(subject)
+	}
+
+	// The router stays connected to a survivor, so nothing tells it that its publishes died with the leader.
+	for leader(t, r, "OUT") == members[0].Name() {
+		stepDown(t, r, "STREAM.LEADER.STEPDOWN.OUT")
+	}
+	name := leader(t, r, "OUT")
+	s.load()
+	must(t, members[slices.IndexFunc(members, func(n *brokers.NATS) bool { return n.Name() == name })].Kill())
+	s.catchesUp("leader killed")
+	leader(t, r, "router_parked")
+	s.endInStream(router, nil)
+}
