@@ -159,7 +159,6 @@ func TestLinkThatBreaksDuringEachDeliveryHalts(t *testing.T) {
 	s.publish(s.batch(5, 64<<10))
 	s.start()
 	s.halts("was lost")
-	s.dialAs(brokers.Admin, s.node.Addr())
-	s.start()
+	s.replace()
 	s.finish(0)
 }

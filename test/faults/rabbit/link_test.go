@@ -1,9 +1,11 @@
 package rabbit
 
 import (
+	"strings"
 	"testing"
 	"time"
 
+	"wasmrouter/test/brokers"
 	"wasmrouter/test/links"
 )
 
@@ -17,14 +19,39 @@ func (s *stage) underWay() {
 	s.awaitCount(inFlight)
 }
 
+// replace starts the next router, which goes round the link.
+func (s *stage) replace() {
+	s.t.Helper()
+	s.link.Cut()
+	s.dialAs(brokers.Admin, s.node.Addr())
+	s.start()
+}
+
 func TestKilledRouterLosesNothing(t *testing.T) {
 	each(t, func(t *testing.T, to end) {
 		s := newStage(t, setup{from: fromQueue.linked(), to: to})
 		s.underWay()
 		s.router.Kill()
-		s.link.Restore()
-		s.start()
+		s.replace()
 		s.finish(inFlight)
+	}, toStream, toQueue)
+}
+
+// This is the worst moment for a crash: the output has what the source has not let go of.
+func TestKilledRouterRepeatsAtMostItsWindow(t *testing.T) {
+	each(t, func(t *testing.T, to end) {
+		s := newStage(t, setup{from: fromQueue.linked(), to: to})
+		s.warm()
+		before := s.count()
+		s.link.BlackHole(links.ToBroker)
+		s.send(backlog)
+		s.awaitCount(before + inFlight/2)
+		s.router.Kill()
+		s.replace()
+		s.finish(inFlight)
+		if to == toStream && !strings.Contains(s.router.Log(), `"deduplicated"`) {
+			t.Error("the stream saw no resend")
+		}
 	}, toStream, toQueue)
 }
 
@@ -36,8 +63,7 @@ func TestKilledRouterGivesBackWhatWasNotConfirmed(t *testing.T) {
 	s.send(backlog)
 	s.holding("on=out")
 	s.router.Kill()
-	s.link.Restore()
-	s.start()
+	s.replace()
 	s.finish(inFlight)
 }
 
@@ -46,8 +72,7 @@ func TestGracefulStopRepeatsNothing(t *testing.T) {
 	s := newStage(t, setup{from: fromQueue.linked(), to: toQueue})
 	s.underWay()
 	s.router.Stop()
-	s.link.Restore()
-	s.start()
+	s.replace()
 	s.finish(0)
 }
 

@@ -1,7 +1,10 @@
 package rabbit
 
 import (
+	"bytes"
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"wasmrouter/test/brokers"
@@ -38,7 +41,7 @@ func watermark(t *testing.T, node *brokers.Rabbit, fraction string) {
 
 // One router sits the alarm out, and another is stopped with its socket full.
 func memoryAlarm(t *testing.T, node *brokers.Rabbit) {
-	patient := newStage(t, setup{from: fromStream, to: toQueue.with(`timeout = "2s"`), node: node})
+	patient := newStage(t, setup{from: fromStream, to: toQueue.with(`timeout = "3s"`), node: node})
 	stopped := newStage(t, setup{from: fromStream, to: toQueue, route: `drain_timeout = "1s"`, node: node})
 	patient.warm()
 	stopped.warm()
@@ -72,7 +75,7 @@ func killedNode(t *testing.T, node *brokers.Rabbit) {
 	const outstanding = 100
 	var stages []*stage
 	for _, from := range []end{fromStream, fromQueue} {
-		s := newStage(t, setup{from: from, to: toQueue.linked().with(`timeout = "1m"`), node: node})
+		s := newStage(t, setup{from: from, to: toQueue.linked(), node: node})
 		s.warm()
 		stages = append(stages, s)
 	}
@@ -83,6 +86,7 @@ func killedNode(t *testing.T, node *brokers.Rabbit) {
 	}
 	for _, s := range stages {
 		s.awaitTaken()
+		s.awaitRegistered()
 	}
 	must(t, node.Kill())
 	for _, s := range stages {
@@ -97,6 +101,19 @@ func killedNode(t *testing.T, node *brokers.Rabbit) {
 		s.finish(inFlight)
 		s.quiet()
 	}
+}
+
+// awaitRegistered waits until the node has the names of the stage's queues on disk.
+// RabbitMQ writes them late, and a quorum queue that is killed before then never works again.
+func (s *stage) awaitRegistered() {
+	s.t.Helper()
+	rig.Eventually(s.t, func() error {
+		names, err := os.ReadFile(filepath.Join(s.node.Dir, "data", s.node.Node, "quorum", s.node.Node, "names.dets"))
+		if last := s.Vhost.Name + "_out"; err == nil && !bytes.Contains(names, []byte(last)) {
+			return fmt.Errorf("%s is not registered", last)
+		}
+		return err
+	})
 }
 
 // awaitTaken waits until the router has been handed all that the source has.
