@@ -16,6 +16,9 @@ var (
 	nak        = []byte("-NAK")
 )
 
+// recentAcks is how many acks a crashed server may forget without their messages being routed twice.
+const recentAcks = 1 << 15
+
 // holdings are a session's unsettled deliveries, and its latest acks.
 //
 // An ack is a plain publish, and is lost with its connection or its leader. So
@@ -31,6 +34,12 @@ type holdings struct {
 	acked    []receipt
 	capacity int
 	next     int
+
+	// recent has acked positions, each at its sequence modulo the length. A server
+	// saves a consumer's state late, so a crash undoes more acks than acked holds.
+	// It is believed up to doubtful, the highest sequence at the last reconnection.
+	recent   [recentAcks]position
+	doubtful uint64
 }
 
 // receipt is the means to settle one delivery.
@@ -83,6 +92,10 @@ func (h *holdings) admit(c *conn, at position, msg *natsgo.Msg, now time.Time) (
 				h.acked[i].reply = "" // it would ack this other message
 			}
 		}
+		if at.sequence <= h.doubtful && h.recent[at.sequence%recentAcks] == at {
+			h.ack(c, got)
+			return false, nil
+		}
 	}
 	h.highest = max(h.highest, at.sequence)
 	h.held[at.sequence] = holding{receipt: got, size: msg.Size(), touched: now}
@@ -102,12 +115,17 @@ func (h *holdings) settle(c *conn, s engine.Settlement) {
 		held.send(c, fmt.Appendf(nil, `%s {"delay":%d}`, nak, s.Delay))
 		return
 	}
-	held.send(c, nil)
+	h.ack(c, held.receipt)
+}
+
+func (h *holdings) ack(c *conn, r receipt) {
+	r.send(c, nil)
+	h.recent[r.at.sequence%recentAcks] = r.at
 	if len(h.acked) < h.capacity {
-		h.acked = append(h.acked, held.receipt)
+		h.acked = append(h.acked, r)
 		return
 	}
-	h.acked[h.next] = held.receipt
+	h.acked[h.next] = r
 	h.next = (h.next + 1) % h.capacity
 }
 
@@ -128,6 +146,7 @@ func (h *holdings) keepAlive(c *conn, now time.Time, quiet time.Duration) {
 // rewind forgets the replies for deliveries that a restarted server does not
 // remember making. Older servers take an ack for one as an order to skip ahead.
 func (h *holdings) rewind(delivered uint64) {
+	h.doubtful = h.highest
 	for sequence, held := range h.held {
 		if sequence > delivered {
 			held.reply = ""

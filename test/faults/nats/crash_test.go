@@ -116,3 +116,19 @@ func TestFailedDialNamesItsCause(t *testing.T) {
 		routes.main.to.out = { broker = "near", stream = "OUT", subject = "out", create = true }`)
 	contains(t, s.Command("parked", "list").Stderr, s.nearLink.Addr(), "only `router run` starts it")
 }
+
+// A server writes its consumers' state a little late, so at full speed a kill makes it forget many windows of acks.
+func TestSourceKilledRepeatsNothingIntoAQueue(t *testing.T) {
+	s := newScene(t)
+	s.CreateStream("IN", "in.>")
+	s.send(4000)
+	_, err := s.Channel().QueueDeclare("out", true, false, false, false, nil)
+	must(t, err)
+	router := s.run(fromIN, toQueue)
+	for i := range restarts {
+		s.WaitForQueue("out", (i+1)*600)
+		must(t, s.NATS.Kill())
+		must(t, s.NATS.Start())
+	}
+	s.endInQueue(0, nil, router)
+}
