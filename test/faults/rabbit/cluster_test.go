@@ -56,10 +56,10 @@ func TestClusterOutlastsItsLeader(t *testing.T) {
 	lost := time.Now()
 	for _, s := range stages {
 		s.Vhost.Rabbit, s.node = survivor, survivor
-		s.holding()
+		s.send(2 * inFlight)
 	}
 	for _, s := range stages {
-		s.awaitCount(min(s.count()+inFlight+1, backlog))
+		s.awaitCount(min(s.count()+inFlight+1, len(s.sent)))
 		t.Logf("flow resumed %s after the leader was lost", time.Since(lost).Round(time.Millisecond))
 	}
 	for _, s := range stages {

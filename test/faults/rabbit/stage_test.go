@@ -184,7 +184,7 @@ func (s *stage) publish(messages []rig.Message) {
 }
 
 // publishWith puts one message with headers in the source queue.
-func (s *stage) publishWith(headers amqp.Table) rig.Message {
+func (s *stage) publishWith(headers amqp.Table) {
 	s.t.Helper()
 	m, ch := s.batch(1, 256)[0], s.Channel()
 	defer ch.Close()
@@ -196,7 +196,6 @@ func (s *stage) publishWith(headers amqp.Table) rig.Message {
 		s.t.Fatal("RabbitMQ did not confirm")
 	}
 	s.sent = append(s.sent, m)
-	return m
 }
 
 func (s *stage) start() {
