@@ -52,6 +52,11 @@ func TestClusterOutlastsItsLeader(t *testing.T) {
 	for _, s := range stages {
 		s.awaitCount(inFlight)
 	}
+	// A queue with no leader reports no messages, so the count is taken first.
+	before := map[*stage]int{}
+	for _, s := range stages {
+		before[s] = s.count()
+	}
 	must(t, doomed.Kill())
 	lost := time.Now()
 	for _, s := range stages {
@@ -59,7 +64,7 @@ func TestClusterOutlastsItsLeader(t *testing.T) {
 		s.send(2 * inFlight)
 	}
 	for _, s := range stages {
-		s.awaitCount(min(s.count()+inFlight+1, len(s.sent)))
+		s.awaitCount(min(max(before[s], s.count())+4*inFlight, len(s.sent)))
 		t.Logf("flow resumed %s after the leader was lost", time.Since(lost).Round(time.Millisecond))
 	}
 	for _, s := range stages {
