@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"fmt"
 
 	"wasmrouter/engine"
 )
@@ -41,10 +42,13 @@ func (l Ledger) Load(ctx context.Context, route string, d *engine.Delivery) (eng
 		return engine.Progress{}, err
 	}
 	entry, err := decodeVersioned[ledgerEntry]("its attempt counter", data)
+	if err == nil && entry.Attempts < 1 {
+		err = fmt.Errorf("its attempt counter is damaged: it reads %d", entry.Attempts)
+	}
 	if err != nil {
 		return engine.Progress{}, engine.Fail(engine.Malformed, err.Error())
 	}
-	progress := engine.Progress{Attempts: max(entry.Attempts, 0)}
+	progress := engine.Progress{Attempts: entry.Attempts}
 	// Identical messages with no id share a key. One's confirms are not another's.
 	if entry.Identity == hex.EncodeToString(d.Identity[:]) {
 		progress.Confirmed = entry.Confirmed
