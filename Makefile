@@ -26,7 +26,7 @@ demo-up: rabbitmq build
 	@bin/demo -stay
 
 test: rabbitmq
-	go run ./test/brokers/share go test -race -count=1 $(TESTFLAGS) $(PACKAGES)
+	go run ./test/brokers/share go test -race -count=1 -parallel 6 -timeout 20m $(TESTFLAGS) $(PACKAGES)
 
 # One package at a time, so that the figures are not those of a crowded machine.
 chaos: rabbitmq

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"regexp"
+	"strconv"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -136,7 +137,9 @@ func (q *queueInfo) risks() []engine.Risk {
 }
 
 // mend returns the command that gives a setting a JSON value, or with none removes it.
-// A queue has one policy, so the new one repeats the rest of the old.
+//
+// A queue has one policy, so the command is the same for every setting: a policy
+// for this queue alone, which repeats the old one with all that discards mended.
 func (q *queueInfo) mend(name, value string) string {
 	if _, fixed := q.Arguments["x-"+name]; fixed {
 		if value == "" {
@@ -146,15 +149,18 @@ func (q *queueInfo) mend(name, value string) string {
 	}
 	definition := settings{}
 	maps.Copy(definition, q.Policy)
-	delete(definition, name)
-	if value != "" {
-		definition[name] = json.RawMessage(value)
+	delete(definition, "expires")
+	if _, deadLetters := q.text("dead-letter-exchange"); !deadLetters {
+		delete(definition, "message-ttl")
 	}
-	if len(definition) == 0 {
-		return fmt.Sprintf("rabbitmqctl clear_policy -p %s %s", engine.ShellWord(q.Vhost), engine.ShellWord(q.PolicyName))
+	if q.Type == amqp.QueueTypeQuorum {
+		definition["delivery-limit"] = json.RawMessage(strconv.Itoa(noDeliveryLimit))
+	}
+	if q.dropsHead() || len(definition) == 0 { // a policy cannot be empty
+		definition["overflow"] = json.RawMessage(`"reject-publish"`)
 	}
 	text, _ := json.Marshal(definition) // its values came from JSON
-	return fmt.Sprintf("rabbitmqctl set_policy -p %s --apply-to queues --priority 100 %s %s %s", engine.ShellWord(q.Vhost),
+	return fmt.Sprintf("rabbitmqctl set_policy -p %s --apply-to queues --priority 1000000 %s %s %s", engine.ShellWord(q.Vhost),
 		engine.ShellWord("keep-"+q.Name), engine.ShellWord("^"+regexp.QuoteMeta(q.Name)+"$"), engine.ShellWord(string(text)))
 }
 
