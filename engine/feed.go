@@ -82,11 +82,15 @@ func (r *run) admit(deliveries []*Delivery) error {
 	var flights []*flight
 	for i, d := range deliveries {
 		f := &flight{Delivery: d}
-		if d.Failure != nil {
+		switch {
+		case d.Repeat:
+		case d.Failure != nil:
 			r.Rules.mark(d.Message, &f.decision)
 			f.decision.Failure = d.Failure
-		} else if err := r.Rules.Decide(r.ctx, r.Classifier, d.Message, &f.decision); err != nil {
-			return err
+		default:
+			if err := r.Rules.Decide(r.ctx, r.Classifier, d.Message, &f.decision); err != nil {
+				return err
+			}
 		}
 		if flights == nil {
 			flights = make([]*flight, 0, min(handover, len(deliveries)-i))

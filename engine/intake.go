@@ -35,6 +35,8 @@ type intake struct {
 	// lastChance are the flights that the broker will drop if they go back, and
 	// that the store does not have yet.
 	lastChance []*flight
+	// limited are the session's flights that count towards a limit, by tag.
+	limited map[uint64]*flight
 
 	// deadline is set by a drain.
 	deadline time.Time
@@ -51,6 +53,23 @@ func (m *machine) needed(g *leg) bool {
 
 // trust opens the window, if what happened to f is a reason to.
 func (m *machine) trust(f *flight) { m.trusted = m.trusted || !m.wary && !f.worn() }
+
+func (m *machine) watchLimit(f *flight) {
+	m.exposed, m.limited[f.Tag] = true, f
+	if f.last() && !m.rules.NativeDeadLetter && !slices.Contains(m.lastChance, f) {
+		m.lastChance = append(m.lastChance, f)
+	}
+}
+
+// repeated notes that a held message has used up another delivery.
+func (m *machine) repeated(news *Delivery) {
+	if f, ok := m.limited[news.Tag]; ok {
+		d := *f.Delivery // errands may be reading the old one
+		d.Left, d.Redelivered = news.Left, true
+		f.Delivery = &d
+		m.watchLimit(f)
+	}
+}
 
 // rescue parks the messages that would be lost by going back.
 func (m *machine) rescue(why string) {
@@ -107,11 +126,14 @@ func (m *machine) lost(err error, now time.Time) {
 	m.open = false
 	m.tally.Returned += uint64(m.live)
 	m.live = 0
+	clear(m.limited)
 	m.settlements = m.settlements[:0] // their tags mean nothing to the next session
 	m.rescue("the source's connection ended")
 	for _, l := range m.lanes {
 		// A lane on hold keeps one void leg to probe with. That may duplicate one
 		// message, but no delivery is used up on learning when the lane works again.
+		// Messages that wait aside go back for being held long, not for a dying connection.
+		m.fruitful = m.fruitful || len(l.aside) > 0
 		dropped := l.remove(func(g *leg) bool { return !m.needed(g) })
 		if l.aside = nil; l.width == 0 {
 			l.stopsIntake = true

@@ -53,7 +53,7 @@ func (e *effects) reset() {
 }
 
 func newMachine(rules *Rules, hasPolicy bool) *machine {
-	m := &machine{rules: rules, hasPolicy: hasPolicy}
+	m := &machine{rules: rules, hasPolicy: hasPolicy, intake: intake{limited: map[uint64]*flight{}}}
 	add := func(l lane) *lane {
 		l.width = l.widest
 		m.lanes = append(m.lanes, &l)
@@ -75,11 +75,14 @@ func (r *Rules) scope(purpose, output string) string {
 
 // arrived takes in a delivery whose decision has been made.
 func (m *machine) arrived(f *flight) {
+	if f.Repeat {
+		m.repeated(f.Delivery)
+		return
+	}
 	f.session, f.attempts = m.session, f.Progress.Attempts
 	m.live++
-	m.exposed = m.exposed || f.Limited
-	if f.last() && !m.rules.NativeDeadLetter {
-		m.lastChance = append(m.lastChance, f)
+	if f.Limited {
+		m.watchLimit(f)
 	}
 	if f.Limited && f.Left < 0 {
 		m.tally.PastLimit++
@@ -164,6 +167,8 @@ func (m *machine) answered(g *leg, e Evidence, now time.Time) {
 	switch {
 	case e.Outcome != Confirmed && failure == nil && !narrow:
 		m.hold(g, now)
+	case l.duty == parking && m.needed(g) && m.void(f):
+		m.note(f, Parked) // rescued: the source has nothing left to settle
 	case l.duty == parking:
 		m.settle(f, Parked)
 	case m.void(f), f.parking:
@@ -202,6 +207,8 @@ func (m *machine) hold(g *leg, now time.Time) {
 	l, f, e := g.lane, g.flight, g.evidence
 	if e.Cause == Suspect {
 		g.alone = true
+	} else {
+		g.firstSend = 0 // what overtook it before this outage says nothing about it
 	}
 	if l.duty == publishing && (e.Outcome == Ambiguous || e.Partial) {
 		m.tally.MaybeDuplicated++
@@ -274,11 +281,18 @@ func (m *machine) settle(f *flight, fate Fate) {
 	}
 	m.settlements = append(m.settlements, s)
 	m.live--
+	if f.Limited {
+		delete(m.limited, f.Tag)
+	}
+	m.note(f, fate)
+	m.progressed(f)
+}
+
+func (m *machine) note(f *flight, fate Fate) {
 	m.tally.Settled[fate]++
 	if f.failure != nil {
 		m.mishaps = append(m.mishaps, mishap{flight: f, fate: fate})
 	}
-	m.progressed(f)
 }
 
 // advance sends what may be sent, and returns when to call it again if nothing

@@ -218,6 +218,18 @@ func TestDrainParksWhatCannotGoBack(t *testing.T) {
 	}
 }
 
+func TestRedeliveryOfAHeldMessageCountsTowardsItsLimit(t *testing.T) {
+	s := newScript(t)
+	s.deliver(Delivery{Limited: true, Left: 2})
+	s.sent(1)
+	s.arrived(&flight{Delivery: &Delivery{Tag: 1, Limited: true, Repeat: true}})
+	s.lost(errors.New("gone"), s.now)
+	s.answer(s.sent(1), confirm)
+	if s.tally.Settled[Parked] != 1 || len(s.settlements) > 0 {
+		t.Errorf("the tally is %+v, with settlements %v", s.tally, s.settlements)
+	}
+}
+
 func TestDrainEndsWhenAllIsSettledOrAtItsDeadline(t *testing.T) {
 	s := newScript(t)
 	s.deliver(Delivery{})

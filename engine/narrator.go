@@ -80,7 +80,11 @@ func (n *narrator) mishap(m mishap) {
 	}
 }
 
-func (n *narrator) finish() {
+func (n *narrator) finish(abandoned []*flight) {
+	for _, f := range abandoned {
+		n.log.Error("message neither delivered nor parked on the last delivery that its source allows",
+			"message_id", clipTo(f.Message.ID, 256), "sequence", f.Sequence)
+	}
 	for fate, more := range n.unsaid {
 		if more > 0 {
 			n.log.Info("more messages "+Fate(fate).String(), "not_logged", more)

@@ -78,6 +78,9 @@ type Delivery struct {
 	// deliveries. Left is negative once that limit has proved to be wrong.
 	Limited bool
 	Left    int
+	// Repeat means that the broker has delivered the held message with this Tag
+	// again. Only Left is news.
+	Repeat bool
 	// Progress is what earlier attempts achieved.
 	Progress Progress
 	// LedgerKey is set if a retry cannot carry Progress in the message. The

@@ -131,7 +131,7 @@ func (r *run) loop(drain <-chan struct{}) {
 		wake = earliest(wake, r.narrator.status(m.status(), now))
 		if m.done(now) {
 			m.tally.Returned += uint64(m.live)
-			r.narrator.finish()
+			r.narrator.finish(m.lastChance)
 			return
 		}
 		if !wake.IsZero() && !wake.Equal(armed) {

@@ -33,7 +33,7 @@ func newOrigin(stream *jetstream.StreamInfo) origin {
 	return origin{stream: name, idPrefix: name + "-" + strconv.FormatInt(stream.Created.UnixNano()/int64(time.Millisecond), 36) + "-"}
 }
 
-func (o origin) delivery(c *conn, msg *natsgo.Msg, at position) *engine.Delivery {
+func (o origin) delivery(msg *natsgo.Msg, at position) *engine.Delivery {
 	m := natswire.Decode(msg.Subject, msg.Header, msg.Data)
 	m.Origin = o.stream
 	if m.ID == "" {
@@ -42,20 +42,29 @@ func (o origin) delivery(c *conn, msg *natsgo.Msg, at position) *engine.Delivery
 	d := &engine.Delivery{Message: m, Identity: o.identity(at), Tag: at.sequence, Sequence: at.sequence}
 	// The client hands over a message without the headers that it could not parse.
 	if msg.Header == nil && msg.Size() > len(msg.Subject)+len(msg.Reply)+len(msg.Data) {
-		d.Failure = engine.Fail(engine.Malformed, "its NATS headers cannot be parsed, and are kept in "+rawHeaders)
-		if raw, err := o.rawHeaders(c, at.sequence); err == nil {
-			m.Headers = engine.Headers{{Name: rawHeaders, Value: engine.Text(string(raw))}}
-		} else {
-			d.Failure = engine.Fail(engine.Malformed, "its NATS headers cannot be parsed, nor fetched from the stream: "+err.Error())
-		}
+		d.Failure = engine.Fail(engine.Malformed, "its NATS headers cannot be parsed, and could not be fetched from the stream")
 	}
 	return d
 }
 
-const rawHeaders = engine.OriginalPrefix + "Headers"
+// salvageTries is on how many deliveries unparsable headers are asked for, before the message is parked without them.
+const salvageTries = 5
 
-// rawHeaders fetches a message's headers as bytes, since the ack may delete them.
+// salvage adds a message's unparsable headers as bytes, since the ack may delete them.
+func (o origin) salvage(c *conn, d *engine.Delivery) error {
+	const name = engine.OriginalPrefix + "Headers"
+	raw, err := o.rawHeaders(c, d.Sequence)
+	if err == nil {
+		d.Message.Headers = engine.Headers{{Name: name, Value: engine.Text(string(raw))}}
+		d.Failure = engine.Fail(engine.Malformed, "its NATS headers cannot be parsed, and are kept in "+name)
+	}
+	return err
+}
+
 func (o origin) rawHeaders(c *conn, sequence uint64) ([]byte, error) {
+	if c == nil {
+		return nil, errLost
+	}
 	reply, err := c.Request("$JS.API.STREAM.MSG.GET."+o.stream, fmt.Appendf(nil, `{"seq":%d}`, sequence), time.Second)
 	if err != nil {
 		return nil, err

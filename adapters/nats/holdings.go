@@ -109,13 +109,17 @@ func (h *holdings) settle(c *conn, s engine.Settlement) {
 	if !ok {
 		return
 	}
-	delete(h.held, s.Tag)
-	h.bytes -= held.size
+	h.release(s.Tag)
 	if s.Disposal != engine.Ack {
 		held.send(c, fmt.Appendf(nil, `%s {"delay":%d}`, nak, s.Delay))
 		return
 	}
 	h.ack(c, held.receipt)
+}
+
+func (h *holdings) release(sequence uint64) {
+	h.bytes -= h.held[sequence].size
+	delete(h.held, sequence)
 }
 
 func (h *holdings) ack(c *conn, r receipt) {

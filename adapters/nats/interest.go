@@ -3,6 +3,7 @@ package nats
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"strconv"
@@ -72,6 +73,7 @@ func (p *publisher) prove(ctx context.Context) {
 				e = engine.Unknown(e.Cause, e.Detail)
 			} else if t := p.view.target(a.job.Address); t == nil || !t.stillReads(a.reader, a.job.Address) {
 				e = engine.Unknown(engine.Unfit, fmt.Sprintf("stream %q has interest retention and lost its consumer for %q", e.Stream, a.job.Address))
+				p.salt = rand.Text()
 			}
 			e.Took = a.ack.Took
 			p.results = append(p.results, engine.Result{Job: a.job, Evidence: e})

@@ -47,7 +47,9 @@ type publisher struct {
 	pending map[uint64]publish
 	// unproved are acks from interest streams that wait for prove.
 	unproved []unproved
-	results  []engine.Result
+	// salt changes when such an ack proves empty, because the stream remembers the key all the same.
+	salt    string
+	results []engine.Result
 	election
 }
 
@@ -187,7 +189,9 @@ func (p *publisher) sendOne(job *engine.Job, now time.Time) (refusal engine.Evid
 		return p.narrow(engine.Unsent(engine.Unfit, unwanted(t.conf.Name, job.Address))), false
 	}
 	keyed := *job
-	keyed.Scope += reader
+	if reader != "" {
+		keyed.Scope += reader + p.salt
+	}
 	header, failure := natswire.Encode(job.Message, keyed.Key())
 	if failure != nil {
 		return engine.Unsent(engine.Cause(failure.Reason), failure.Detail), false
@@ -281,7 +285,7 @@ func weigh(reply *natsgo.Msg, t *target) (engine.Evidence, bool) {
 	switch err := json.Unmarshal(reply.Data, &ack); {
 	case err != nil, ack.Stream == "" && (ack.Error == nil || ack.Error.ErrorCode == 0):
 		return engine.Evidence{}, false
-	case ack.Error != nil && ack.Error.ErrorCode == codeStillStoring:
+	case ack.Error != nil && ack.Error.ErrorCode == codeStillStoring, ack.Error == nil && ack.Sequence == 0:
 		return engine.Evidence{}, false // an earlier copy is on its way to the replicas
 	case ack.Error != nil:
 		return declined(ack.Error), true

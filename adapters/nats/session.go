@@ -280,18 +280,30 @@ func (s *session) delivery(msg *natsgo.Msg, now time.Time) (*engine.Delivery, er
 	again := meta.NumDelivered > 1 || at.sequence <= s.highest
 	fresh, err := s.admit(s.conn, at, msg, now)
 	held, isHeld := s.held[at.sequence]
-	if err != nil || !isHeld {
+	if err != nil || !isHeld || !fresh && held.delivery == nil {
 		return nil, err
 	}
-	d := s.origin.delivery(s.conn, msg, at)
+	left := s.consumer.MaxDeliver - int(meta.NumDelivered)
+	if !fresh {
+		held.delivery.Left, held.delivery.Redelivered = left, true
+		return &engine.Delivery{Tag: at.sequence, Limited: true, Left: left, Repeat: true}, nil
+	}
+	d := s.origin.delivery(msg, at)
 	d.LedgerKey, d.Redelivered = d.Identity, again
-	if limit := s.consumer.MaxDeliver; limit > 0 {
-		d.Limited, d.Left = true, limit-int(meta.NumDelivered)
+	if s.consumer.MaxDeliver > 0 {
+		d.Limited, d.Left = true, left
+	}
+	if d.Failure != nil {
+		err := s.origin.salvage(s.conn, d)
+		s.keepAlive(s.conn, time.Now(), s.ackWait()/4)
+		if err != nil && meta.NumDelivered < salvageTries && (!d.Limited || left > 1) {
+			s.release(at.sequence) // it comes again after ack_wait
+			return nil, nil
+		}
+	}
+	if d.Limited {
 		held.delivery = new(*d)
 		s.held[at.sequence] = held
-	}
-	if !fresh {
-		return nil, nil
 	}
 	return d, nil
 }

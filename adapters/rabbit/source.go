@@ -24,7 +24,7 @@ type Source struct {
 	rules  *engine.Rules
 	// typicalSize is the mean size of recent messages. It outlasts a session, as the backlog does.
 	typicalSize atomic.Int64
-	// lastSeen stands in when the management API fails: a limit that was seen is not forgotten.
+	// lastSeen is for when the management API fails: a limit that was seen is not forgotten.
 	lastSeen atomic.Pointer[queueInfo]
 }
 
@@ -113,8 +113,6 @@ func (s *Source) look(ctx context.Context, change bool) (terms, presence, error)
 	info, unseen := s.broker.management.queue(ctx, s.conf.Queue)
 	if unseen == nil {
 		s.lastSeen.Store(info)
-	} else if last := s.lastSeen.Load(); last != nil {
-		info, unseen = last, nil
 	}
 	_, declared := s.broker.declaredQueue(s.conf.Queue)
 	switch {
@@ -123,14 +121,20 @@ func (s *Source) look(ctx context.Context, change bool) (terms, presence, error)
 	case unseen == nil:
 		t.info, t.basis = info, "seen"
 		t.limit, t.limited = info.deliveryLimit(c.major)
-		if timeout, ok := info.consumerTimeout(); ok {
-			t.holdFor = min(t.holdFor, timeout/2)
-		}
 	case s.conf.DeliveryLimit > 0:
 		t.limit, t.basis = s.conf.DeliveryLimit, "from delivery_limit"
 	case declared && change:
 		// Declaring succeeds only if the queue has the router's own arguments.
 		t.limited = s.broker.declareQueue(ctx, s.conf.Queue, ownQueueArguments()) != nil
+	}
+	if last := s.lastSeen.Load(); last != nil {
+		// The queue may have been replaced since, so what was seen can only tighten the terms.
+		if limit, limited := last.deliveryLimit(c.major); limited && (!t.limited || limit < t.limit) {
+			t.limit, t.limited, t.basis, info = limit, true, "last seen", last
+		}
+		if timeout, ok := last.consumerTimeout(); ok {
+			t.holdFor = min(t.holdFor, timeout/2)
+		}
 	}
 	if t.limited && t.limit == 0 {
 		return t, is, refuse(s.conf.Key+".queue", "queue %q drops a message at its first requeue, so a crash would lose it: %s",
