@@ -82,15 +82,8 @@ func (r *run) admit(deliveries []*Delivery) error {
 	var flights []*flight
 	for i, d := range deliveries {
 		f := &flight{Delivery: d}
-		switch {
-		case d.Repeat:
-		case d.Failure != nil:
-			r.Rules.mark(d.Message, &f.decision)
-			f.decision.Failure = d.Failure
-		default:
-			if err := r.Rules.Decide(r.ctx, r.Classifier, d.Message, &f.decision); err != nil {
-				return err
-			}
+		if err := r.decide(r.ctx, f); err != nil {
+			return err
 		}
 		if flights == nil {
 			flights = make([]*flight, 0, min(handover, len(deliveries)-i))
@@ -105,6 +98,18 @@ func (r *run) admit(deliveries []*Delivery) error {
 				}
 			})
 		}
+	}
+	return nil
+}
+
+func (r *Route) decide(ctx context.Context, f *flight) error {
+	switch {
+	case f.Repeat:
+	case f.Failure != nil:
+		r.Rules.mark(f.Message, &f.decision)
+		f.decision.Failure = f.Failure
+	default:
+		return r.Rules.Decide(ctx, r.Classifier, f.Message, &f.decision)
 	}
 	return nil
 }

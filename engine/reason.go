@@ -22,6 +22,15 @@ const (
 	DeliveryLimit   Reason = "delivery_limit"
 )
 
+// ReasonNames lists every Reason.
+func ReasonNames() []string {
+	var names []string
+	for _, r := range []Reason{Unroutable, GuestFailed, Refused, TooLarge, BadAddress, Malformed, ConditionFailed, Unmatched, Loop, DeliveryLimit} {
+		names = append(names, string(r))
+	}
+	return names
+}
+
 // mayHeal reports whether the same message could succeed later.
 func (r Reason) mayHeal() bool { return r == Unroutable || r == GuestFailed }
 

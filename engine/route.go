@@ -198,7 +198,7 @@ func (r *run) errand(g *leg) func() {
 	answer := func(e Evidence) { r.events.Put(func(now time.Time) { m.answered(g, e, now) }) }
 	switch {
 	case g.lane.duty == ruling:
-		c := Case{Message: d.Message, Failure: *f.failure, Attempts: f.attempts, MaxAttempts: r.Rules.Attempts}
+		c := r.caseOf(f)
 		return func() {
 			ruling, err := r.Policy.Rule(r.ctx, c)
 			r.events.Put(func(time.Time) { m.ruled(g, ruling, err) })
@@ -211,6 +211,10 @@ func (r *run) errand(g *leg) func() {
 	default:
 		return func() { answer(r.Delayer.Delay(r.ctx, d, progress, delay)) }
 	}
+}
+
+func (r *Route) caseOf(f *flight) Case {
+	return Case{Message: f.Message, Failure: *f.failure, Attempts: f.attempts, MaxAttempts: r.Rules.Attempts}
 }
 
 func (r *run) undelivered(f *flight) *Undelivered {

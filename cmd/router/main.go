@@ -34,6 +34,7 @@ type commands struct {
 
 	Run    runCommand    `cmd:"" help:"Route messages until SIGTERM or Ctrl-C, then drain."`
 	Check  checkCommand  `cmd:"" help:"Validate the routes file and its guests."`
+	Test   testCommand   `cmd:"" help:"Run the cases in routes.test.toml through the routes and guests, with no broker."`
 	Parked parkedCommand `cmd:"" help:"Look at messages that could not be delivered."`
 }
 

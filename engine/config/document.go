@@ -44,10 +44,10 @@ func readDocument(path string) (*document, map[string]any, error) {
 		err = pathErr.Err
 	}
 	if err != nil {
-		return nil, nil, Mistakes{{Path: path, Text: "cannot read the routes file: " + err.Error()}}
+		return nil, nil, Mistakes{{Path: path, Text: "cannot read the file: " + err.Error()}}
 	}
 	if len(data) > maxFileSize {
-		return nil, nil, Mistakes{{Path: path, Text: "the file is larger than 1 MiB, the limit for a routes file"}}
+		return nil, nil, Mistakes{{Path: path, Text: "the file is larger than 1 MiB, which is the limit"}}
 	}
 	if line := tooDeep(data); line > 0 {
 		return nil, nil, Mistakes{{Path: path, Line: line, Text: fmt.Sprintf("keys, tables and lists nest more than %d deep: flatten them", maxNesting)}}

@@ -1,0 +1,77 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"wasmrouter/test/brokers"
+	"wasmrouter/test/rig"
+)
+
+// shipped returns a rig with the shipped routes file, whose brokers are never dialled.
+func shipped(t *testing.T) *rig.Rig {
+	t.Parallel()
+	r := rig.New(t)
+	r.NoRace = true
+	r.AddTriage()
+	root, err := brokers.Root()
+	must(t, err)
+	for _, name := range []string{"routes.toml", "routes.test.toml"} {
+		text, err := os.ReadFile(filepath.Join(root, name))
+		must(t, err)
+		r.Write(name, text)
+	}
+	return r
+}
+
+func TestShippedCasesPass(t *testing.T) {
+	contains(t, shipped(t).Output("test"), "ok    large-order", "6 passed, 0 failed")
+}
+
+func TestFailingCasesShowTheDifference(t *testing.T) {
+	r := shipped(t)
+	r.Write("more.toml", []byte(`
+[cases.outcome]
+route = "orders"
+subject = "orders.new"
+body = '{'
+expect = { to = ["normal"] }
+
+[cases.particulars]
+route = "payments"
+subject = "card"
+headers = { Tier = 1 }
+body = '{}'
+expect = { to = ["all"], addresses = { all = "payments.cash" }, headers = { Tier = "1", Other = "x" } }
+
+[cases.retries]
+route = "payments"
+body = '{"amount": 99999}'
+unroutable = ["large"]
+expect = { to = ["all"], parked = "unroutable", attempts = 5 }
+`))
+	result := r.Command("test", "more.toml")
+	equal(t, "status", result.Status, 1)
+	contains(t, result.Stdout, "FAIL  outcome (more.toml:2)", "want  to normal\n        got   parked as refused: ",
+		`want  "payments.cash"`, `got   "payments.card"`, "header Other at all", "ok    retries", "1 passed, 2 failed")
+}
+
+func TestMistakesInCasesAreAllReported(t *testing.T) {
+	r := shipped(t)
+	r.Write("routes.test.toml", []byte(`
+[cases.a]
+route = "order"
+expect = { dropped = true }
+[cases.b]
+route = "orders"
+subject = "invoices.new"
+expect = { to = ["reveiw"] }
+[cases.c]
+route = "payments"
+expect = { attempts = 1 }
+`))
+	result := r.Command("test")
+	equal(t, "status", result.Status, 2)
+	contains(t, result.Stderr, `did you mean "orders"`, "cases.b.subject: the route reads only", `did you mean "review"`, "expects nothing")
+}
