@@ -91,9 +91,13 @@ func (s *stage) halts(detail string) {
 	s.t.Helper()
 	s.router.WaitForLog(halted)
 	s.endure()
-	if q := s.peek("in"); q.Consumers > 0 {
-		s.t.Errorf("the halted route has %d consumers", q.Consumers)
-	}
+	// The broker can take seconds to clear up after the last broken connection.
+	rig.Eventually(s.t, func() error {
+		if q := s.peek("in"); q.Consumers > 0 {
+			return fmt.Errorf("the halted route has %d consumers", q.Consumers)
+		}
+		return nil
+	})
 	s.router.Stop()
 	if !strings.Contains(s.router.Log(), detail) {
 		s.t.Errorf("the log does not say %q", detail)
