@@ -5,9 +5,12 @@ TESTFLAGS ?=
 GOLANGCI_LINT ?= .tools/lint/bin/golangci-lint
 WASM := GOOS=wasip1 GOARCH=wasm
 GUESTS := $(patsubst guests/examples/%/main.go,guests/%.wasm,$(wildcard guests/examples/*/main.go))
+CRATES := guests/sdk/rust $(patsubst %/Cargo.toml,%,$(wildcard guests/examples/*/Cargo.toml))
+ASC := guests/examples/priority/node_modules/.bin/asc
 
 # Go knows better than make what is stale, so its outputs are phony too.
 .PHONY: build bin/router $(GUESTS) demo demo-up test chaos lint vet golangci-lint imports deadcode rabbitmq clean
+.PHONY: toolchains rust assemblyscript test-rust
 
 build: bin/router $(GUESTS)
 
@@ -25,8 +28,12 @@ demo-up: rabbitmq build
 	@go build -o bin/demo ./test/demo
 	@bin/demo -stay
 
-test: rabbitmq
+test: rabbitmq toolchains
 	go run ./test/brokers/share go test -race -count=1 -parallel 6 -timeout 20m $(TESTFLAGS) $(PACKAGES)
+
+test-rust: rust
+	PATH="$$(test/toolchains/rust.sh):$$PATH" CARGO_TARGET_DIR="$(CURDIR)/.tools/cargo" sh -ec 'for crate in $(CRATES); do \
+		(cd $$crate; cargo fmt --check; cargo clippy --quiet --locked --target wasm32-unknown-unknown -- -D warnings; cargo test --quiet --locked); done'
 
 # One package at a time, so that the figures are not those of a crowded machine.
 chaos: rabbitmq
@@ -52,6 +59,18 @@ deadcode:
 
 rabbitmq:
 	@test/rabbitmq.sh --install >/dev/null
+
+toolchains: rust assemblyscript
+
+rust:
+	@test/toolchains/rust.sh --install >/dev/null
+
+assemblyscript: $(ASC)
+
+$(ASC): guests/examples/priority/package-lock.json
+	@command -v npm >/dev/null || { echo 'The tests build an AssemblyScript guest: install Node.js 20 or later, with npm.' >&2; exit 1; }
+	cd guests/examples/priority && npm ci --no-audit --no-fund --ignore-scripts
+	@touch $@
 
 .tools/lint/bin/golangci-lint:
 	@command -v micromamba >/dev/null || { echo 'Put micromamba on PATH, or install golangci-lint 2 and set GOLANGCI_LINT to its full path.' >&2; exit 1; }
