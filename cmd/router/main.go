@@ -36,6 +36,7 @@ type commands struct {
 	Check  checkCommand  `cmd:"" help:"Validate the routes file and its guests."`
 	Test   testCommand   `cmd:"" help:"Run the cases in routes.test.toml through the routes and guests, with no broker."`
 	Parked parkedCommand `cmd:"" help:"Look at messages that could not be delivered."`
+	Guest  guestCommand  `cmd:"" help:"Write a guest, or try one on a message."`
 }
 
 // usageError is a mistake in the command line.

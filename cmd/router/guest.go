@@ -1,0 +1,76 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"wasmrouter/guests"
+)
+
+type guestCommand struct {
+	New guestNewCommand `cmd:"" help:"Write a guest's project, SDK included."`
+	Run guestRunCommand `cmd:"" help:"Show what a guest answers for one message, with its logs and time."`
+}
+
+type guestNewCommand struct {
+	Dir  string          `arg:"" help:"The folder to write. It must be new or empty."`
+	Lang guests.Language `enum:"go,rust" default:"go" help:"Write it in go or rust."`
+}
+
+func (c guestNewCommand) Run() error {
+	if c.Dir == "" {
+		return usagef("name the folder to write, as in: router guest new size")
+	}
+	dir := filepath.Clean(c.Dir)
+	switch entries, err := os.ReadDir(dir); {
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return usagef("%w: name a new or empty folder", err)
+	case len(entries) > 0:
+		return usagef("%s is not empty: name a new or empty folder", dir)
+	}
+	files, err := guests.Project(c.Lang)
+	if err != nil {
+		return err
+	}
+	for name, content := range files {
+		path := filepath.Join(dir, filepath.FromSlash(name))
+		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			return err
+		}
+		if err := os.WriteFile(path, content, 0o644); err != nil {
+			return err
+		}
+	}
+	source, needs := "main.go", "Go 1.24 or later"
+	if c.Lang == guests.Rust {
+		source, needs = "src/lib.rs", "rustup target add wasm32-unknown-unknown"
+	}
+	fmt.Printf(`Wrote a guest. Its code is %s. Next:
+
+  cd %s
+  make test
+  make    # needs %s
+  router guest run guest.wasm --body hello
+
+Then name guest.wasm as the file of a [guests.NAME] table in your routes file, and give a route classify = "NAME".
+`, harmless(filepath.Join(dir, source)), harmless(shellPath(dir)), needs)
+	return nil
+}
+
+var plainPath = regexp.MustCompile(`^[\w./-]+$`)
+
+// shellPath writes a path so that it can be pasted into a shell.
+func shellPath(path string) string {
+	if strings.HasPrefix(path, "-") {
+		path = "./" + path
+	}
+	if plainPath.MatchString(path) {
+		return path
+	}
+	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
+}
