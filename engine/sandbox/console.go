@@ -57,7 +57,7 @@ func (w *lineWriter) Write(p []byte) (int, error) {
 		part, after, ended := bytes.Cut(rest, newline)
 		w.line = append(w.line, part[:min(len(part), maxLine-len(w.line))]...)
 		if ended && !w.flush() {
-			// The guest's deadline cannot interrupt the host, so skip a flood in one step.
+			// Skip the rest of a flood in one step.
 			w.console.dropped.Add(int64(bytes.Count(after, newline)))
 			break
 		}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"time"
 
 	"github.com/tetratelabs/wazero"
@@ -29,14 +28,17 @@ type Spec struct {
 	Classify, DeadLetter bool
 }
 
-// maxInstances bounds a guest's pool, and so its memory, on a large machine.
-const maxInstances = 4
+// maxInstances bounds a guest's pool, and so its memory. It is not tied to the
+// number of processors, so that a route stuck in a guest leaves others an instance.
+const maxInstances = 8
 
 // Guest is a loaded module. It is safe for concurrent use.
 type Guest struct {
 	spec    Spec
 	digest  string
 	runtime wazero.Runtime
+	// cache is nil if compiled code cannot be kept on disk.
+	cache   wazero.CompilationCache
 	module  wazero.CompiledModule
 	console *console
 	pool    *pool
@@ -46,8 +48,6 @@ var (
 	_ engine.Classifier = (*Guest)(nil)
 	_ engine.Policy     = (*Guest)(nil)
 )
-
-func poolSize() int { return min(runtime.GOMAXPROCS(0), maxInstances) }
 
 // Digest is the module's SHA-256, in hexadecimal.
 func (g *Guest) Digest() string { return g.digest }
@@ -68,7 +68,15 @@ func (g *Guest) Close(ctx context.Context) error {
 	if err := g.pool.close(ctx); err != nil {
 		return fmt.Errorf("closing guest %q: %w", g.spec.Name, err)
 	}
-	return g.runtime.Close(ctx)
+	return g.unload(ctx)
+}
+
+func (g *Guest) unload(ctx context.Context) error {
+	err := g.runtime.Close(ctx)
+	if g.cache != nil {
+		err = errors.Join(err, g.cache.Close(ctx))
+	}
+	return err
 }
 
 // ask makes one call. The timeout starts only once an instance is ready, so a
@@ -80,10 +88,18 @@ func ask[T any](ctx context.Context, g *Guest, h handler, input encoder, decode 
 		return none, g.blame(ctx, h, err)
 	}
 	answer, err := in.call(ctx, g.spec.Timeout, h, input)
+	if err != nil && in.used && errors.Is(err, errTooLarge) {
+		// That failure is for good, so it must not rest on what earlier messages left behind.
+		if in, err = g.pool.replace(ctx, in); err != nil {
+			return none, g.blame(ctx, h, err)
+		}
+		answer, err = in.call(ctx, g.spec.Timeout, h, input)
+	}
 	if err != nil {
-		g.pool.discard(ctx, in)
+		g.pool.discard(in)
 		return none, g.blame(ctx, h, err)
 	}
+	in.used = true
 	g.pool.put(in)
 	result, err := decode(answer)
 	if err != nil {
@@ -99,6 +115,8 @@ func (g *Guest) blame(ctx context.Context, h handler, err error) error {
 		return ctx.Err()
 	case errors.Is(err, errClosed):
 		return err
+	case errors.Is(err, errTooLarge):
+		return engine.Fail(engine.TooLarge, fmt.Sprintf("guest %q: %v", g.spec.Name, err))
 	default:
 		return engine.Fail(engine.GuestFailed, fmt.Sprintf("guest %q: %s: %v", g.spec.Name, handlerExports[h], err))
 	}

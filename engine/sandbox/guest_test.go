@@ -44,6 +44,14 @@ func wantFailure(t *testing.T, err error, text string) {
 	wantError(t, err, text)
 }
 
+func wantTooLarge(t *testing.T, err error) {
+	t.Helper()
+	if f, ok := errors.AsType[*engine.Failure](err); !ok || f.Reason != engine.TooLarge {
+		t.Errorf("got %v, want too_large", err)
+	}
+	wantError(t, err, "raise `memory`")
+}
+
 func TestLoadRefuses(t *testing.T) {
 	good := []function{marker, buffer, classifier(answerDrop)}
 	with := func(f function) Spec { return assemble(t, append(slices.Clip(good), f)...) }
@@ -103,7 +111,7 @@ func TestLimits(t *testing.T) {
 	_, err := g.Classify(t.Context(), &engine.Envelope{})
 	wantFailure(t, err, "timeout of 20ms")
 	_, err = g.Classify(t.Context(), &engine.Envelope{Body: make([]byte, spec.Memory)})
-	wantFailure(t, err, "cannot fit")
+	wantTooLarge(t, err)
 }
 
 func TestTrappedInstanceIsReplaced(t *testing.T) {
@@ -145,7 +153,7 @@ func TestWaitingForAnInstanceIsNotCharged(t *testing.T) {
 	spec := assemble(t, marker, buffer, classifier(answerDrop))
 	spec.Timeout = 10 * time.Millisecond
 	g := mustLoad(t, spec, quiet)
-	for range poolSize() {
+	for range maxInstances {
 		in, err := g.pool.get(t.Context())
 		if err != nil {
 			t.Fatal(err)
@@ -158,15 +166,4 @@ func TestWaitingForAnInstanceIsNotCharged(t *testing.T) {
 		t.Errorf("got %v, want to wait until the caller gave up", err)
 	}
 	wantError(t, g.Close(ctx), "closing guest")
-}
-
-func BenchmarkCall(b *testing.B) {
-	g := mustLoad(b, assemble(b, marker, buffer, classifier(answerDrop)), quiet)
-	m := &engine.Envelope{Subject: "orders.new", Body: make([]byte, 1024)}
-	b.ReportAllocs()
-	for b.Loop() {
-		if _, err := g.Classify(b.Context(), m); err != nil {
-			b.Fatal(err)
-		}
-	}
 }

@@ -2,16 +2,16 @@ package sandbox
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"math"
-	"strings"
 	"time"
 
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/api"
-	"github.com/tetratelabs/wazero/sys"
+	"github.com/tetratelabs/wazero/experimental"
+
+	"wasmrouter/engine/sandbox/meter"
 )
 
 // startTimeout is the least time that an instance gets to start. A language
@@ -21,56 +21,80 @@ const startTimeout = 5 * time.Second
 // maxInitError bounds how much of router_init's answer is quoted.
 const maxInitError = 2048
 
+// errTooLarge is the cause when an input does not fit in the guest's memory.
+var errTooLarge = errors.New("cannot fit")
+
 // instance is one running copy of a guest. It serves one call at a time.
 type instance struct {
 	module api.Module
 	memory api.Memory
-	limit  int64 // of memory, in bytes
+	arena  arena
+	depth  api.MutableGlobal
 	buffer api.Function
 	// handlers holds nil for those that the guest lacks.
-	handlers       [len(handlerExports)]api.Function
-	stdout, stderr lineWriter
+	handlers [len(handlerExports)]api.Function
+	// used says that it has had a message, and may hold memory that a new one would not.
+	used bool
+
+	watch watch
+	// inside is the context of all guest code. It leads host functions to watch.
+	inside         context.Context
+	stdout, stderr outlet
+	words          lastWords
 	stack          [1]uint64
 }
 
 // start makes an instance that is ready for messages.
 func (g *Guest) start(ctx context.Context) (*instance, error) {
-	timeout := max(startTimeout, g.spec.Timeout)
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
+	bytes, err := reserve(int(g.spec.Memory / pageSize * pageSize))
+	if err != nil {
+		return nil, fmt.Errorf("reserving %d bytes of `memory`: %w", g.spec.Memory, err)
+	}
+	in := &instance{arena: arena{bytes: bytes}}
+	in.inside = context.WithValue(context.Background(), watchKey{}, &in.watch)
+	in.stdout = outlet{lineWriter: g.console.stream("stdout"), watch: &in.watch}
+	in.stderr = outlet{lineWriter: g.console.stream("stderr"), watch: &in.watch, words: &in.words}
 
-	in := &instance{limit: g.spec.Memory, stdout: g.console.stream("stdout"), stderr: g.console.stream("stderr")}
-	defer in.flush()
-	// What is not granted here is absent: files, sockets, arguments,
-	// environment and input. A sleep returns at once.
-	grants := wazero.NewModuleConfig().WithName("").WithStartFunctions(exportInitialize).
-		WithStdout(&in.stdout).WithStderr(&in.stderr).
-		WithSysWalltime().WithSysNanotime().WithRandSource(rand.Reader)
-	module, err := g.runtime.InstantiateModule(ctx, g.module, grants)
-	if err != nil {
-		return nil, fmt.Errorf("starting: %w", in.explain(err, timeout))
-	}
-	if module.IsClosed() {
-		return nil, errors.New("starting: the guest exited, but it must return and wait for calls")
-	}
-	in.module, in.memory, in.buffer = module, module.ExportedMemory(exportMemory), module.ExportedFunction(exportBuffer)
-	if err = in.findHandlers(ctx, timeout, g.spec.needs()); err == nil {
-		err = in.configure(ctx, timeout, g.spec.Config)
+	in.begin(ctx, max(startTimeout, g.spec.Timeout))
+	defer in.end()
+	if err = in.instantiate(g); err != nil {
+		err = fmt.Errorf("starting: %w", err)
+	} else if err = in.findHandlers(g.spec.needs()); err == nil {
+		err = in.configure(g.spec.Config)
 	}
 	if err != nil {
-		in.close(ctx)
+		in.close()
 		return nil, err
 	}
 	return in, nil
 }
 
+// instantiate runs the module's start function and _initialize.
+func (in *instance) instantiate(g *Guest) error {
+	// What is not granted here is absent: files, sockets, arguments,
+	// environment and input. A sleep returns at once.
+	grants := wazero.NewModuleConfig().WithName("").WithStartFunctions().
+		WithStdout(&in.stdout).WithStderr(&in.stderr).
+		WithSysWalltime().WithSysNanotime().WithRandSource(entropy{&in.watch})
+	module, err := g.runtime.InstantiateModule(experimental.WithMemoryAllocator(in.inside, &in.arena), g.module, grants)
+	if err != nil {
+		return in.explain(err)
+	}
+	in.module, in.memory, in.buffer = module, module.ExportedMemory(exportMemory), module.ExportedFunction(exportBuffer)
+	in.depth = module.ExportedGlobal(meter.StackGlobal).(api.MutableGlobal)
+	if f := module.ExportedFunction(exportInitialize); f != nil {
+		return in.run(f)
+	}
+	return nil
+}
+
 // findHandlers keeps the handlers that are exported and, where the guest has
 // router_handlers, also registered.
-func (in *instance) findHandlers(ctx context.Context, timeout time.Duration, needed []handler) error {
+func (in *instance) findHandlers(needed []handler) error {
 	registered := uint64(math.MaxUint32)
 	if f := in.module.ExportedFunction(exportHandlers); f != nil {
-		if err := f.CallWithStack(ctx, in.stack[:]); err != nil {
-			return fmt.Errorf("%s: %w", exportHandlers, in.explain(err, timeout))
+		if err := in.run(f); err != nil {
+			return fmt.Errorf("%s: %w", exportHandlers, err)
 		}
 		registered = in.stack[0]
 	}
@@ -93,13 +117,13 @@ func (in *instance) findHandlers(ctx context.Context, timeout time.Duration, nee
 	return nil
 }
 
-func (in *instance) configure(ctx context.Context, timeout time.Duration, config []byte) error {
+func (in *instance) configure(config []byte) error {
 	if in.handlers[initHandler] == nil {
 		return nil
 	}
-	answer, err := in.call(ctx, timeout, initHandler, func(f frame) frame { return f.raw(config) })
+	answer, err := in.exchange(initHandler, func(f frame) frame { return f.raw(config) })
 	if err != nil {
-		return fmt.Errorf("router_init: %w", err)
+		return fmt.Errorf("router_init: %s", err.Error()) // Not wrapped: its cause is no message's fault.
 	}
 	if answer != "" {
 		return fmt.Errorf("router_init answered %#.*q: correct the guest's `config`", maxInitError, answer)
@@ -107,39 +131,75 @@ func (in *instance) configure(ctx context.Context, timeout time.Duration, config
 	return nil
 }
 
+// begin starts the clock. Guest code runs only between begin and end.
+func (in *instance) begin(ctx context.Context, timeout time.Duration) {
+	in.watch.begin(ctx, timeout)
+	in.words, in.arena.exhausted = in.words[:0], false
+}
+
+func (in *instance) end() {
+	in.watch.end()
+	in.stdout.flush()
+	in.stderr.flush()
+}
+
+// run calls f with in.stack as its argument and result.
+func (in *instance) run(f api.Function) error {
+	in.depth.Set(meter.Stack)
+	if err := f.CallWithStack(in.inside, in.stack[:]); err != nil {
+		return in.explain(err)
+	}
+	return nil
+}
+
 // call runs one handler and returns a copy of its answer. After an error the
 // instance must not be used again.
 func (in *instance) call(ctx context.Context, timeout time.Duration, h handler, input encoder) (string, error) {
-	size := input(frame{}).size
-	if int64(size) >= in.limit {
-		return "", fmt.Errorf("an input of %d bytes cannot fit in %d bytes of memory: raise `memory`", size, in.limit)
-	}
-	defer in.flush()
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
+	in.begin(ctx, timeout)
+	defer in.end()
+	return in.exchange(h, input)
+}
 
-	in.stack[0] = uint64(size)
-	if err := in.buffer.CallWithStack(ctx, in.stack[:]); err != nil {
-		return "", fmt.Errorf("asking %s for %d bytes: %w", exportBuffer, size, in.explain(err, timeout))
-	}
-	// This is a view of guest memory. It is valid until the guest runs again.
-	address := api.DecodeU32(in.stack[0])
-	view, ok := in.memory.Read(address, uint32(size))
-	if !ok {
-		return "", fmt.Errorf("%s offered %d bytes at %#x, outside the guest's memory", exportBuffer, size, address)
+func (in *instance) exchange(h handler, input encoder) (string, error) {
+	size := input(frame{}).size
+	view, err := in.room(size)
+	if err != nil {
+		if _, stopped := errors.AsType[stop](err); !stopped && in.lacksRoom(size) {
+			return "", fmt.Errorf("an input of %d bytes %w beside the guest's own data in %d KiB: raise `memory`",
+				size, errTooLarge, len(in.arena.bytes)>>10)
+		}
+		return "", err
 	}
 	input(frame{to: view})
-
 	in.stack[0] = uint64(size)
-	if err := in.handlers[h].CallWithStack(ctx, in.stack[:]); err != nil {
-		return "", in.explain(err, timeout)
-	}
-	// wazero closes the module from another goroutine when the deadline passes,
-	// which can be just as the call returns.
-	if err := ctx.Err(); err != nil {
-		return "", in.explain(err, timeout)
+	if err := in.run(in.handlers[h]); err != nil {
+		return "", err
 	}
 	return in.answer(uint32(in.stack[0]>>32), uint32(in.stack[0]))
+}
+
+// room returns a view of guest memory, valid until the guest runs again.
+func (in *instance) room(size int) ([]byte, error) {
+	if size >= len(in.arena.bytes) {
+		return nil, errTooLarge
+	}
+	in.stack[0] = uint64(size)
+	if err := in.run(in.buffer); err != nil {
+		return nil, fmt.Errorf("asking %s for %d bytes: %w", exportBuffer, size, err)
+	}
+	address := api.DecodeU32(in.stack[0])
+	view, ok := in.memory.Read(address, uint32(size))
+	// Zero is what an allocator returns when it fails.
+	if !ok || address == 0 && in.arena.exhausted {
+		return nil, fmt.Errorf("%s offered %d bytes at %#x, outside the guest's memory", exportBuffer, size, address)
+	}
+	return view, nil
+}
+
+// lacksRoom reports whether an input's size explains why it got no room. A
+// guest that cannot take even one page is broken, whatever the message.
+func (in *instance) lacksRoom(size int) bool {
+	return size >= pageSize && (in.arena.exhausted || size >= len(in.arena.bytes) || uint64(size) >= uint64(in.memory.Size()))
 }
 
 func (in *instance) answer(address, size uint32) (string, error) {
@@ -156,25 +216,10 @@ func (in *instance) answer(address, size uint32) (string, error) {
 	return string(view), nil
 }
 
-// explain turns an error from running guest code into one for an operator.
-func (in *instance) explain(err error, timeout time.Duration) error {
-	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("ran past its timeout of %v: make it faster, or raise `timeout`", timeout)
+func (in *instance) close() {
+	if in.module != nil {
+		// Closing can only fail on open files, and a guest has none.
+		_ = in.module.Close(in.inside)
 	}
-	if exit, ok := errors.AsType[*sys.ExitError](err); ok {
-		return fmt.Errorf("exited with status %d: see its output in the log", exit.ExitCode())
-	}
-	// The lines after the first are a stack of the language runtime's own frames.
-	cause, _, _ := strings.Cut(err.Error(), "\n")
-	return fmt.Errorf("trapped (%s): see its output in the log; if it ran out of its %d KiB, raise `memory`", cause, in.limit>>10)
-}
-
-func (in *instance) flush() {
-	in.stdout.flush()
-	in.stderr.flush()
-}
-
-func (in *instance) close(ctx context.Context) {
-	// Closing can only fail on open files, and a guest has none.
-	_ = in.module.Close(ctx)
+	release(in.arena.bytes)
 }

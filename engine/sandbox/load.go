@@ -6,18 +6,22 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
+	"runtime"
 	"strings"
 
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/experimental"
-	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
+
+	"wasmrouter/engine/sandbox/meter"
 )
 
 const (
 	pageSize  = 64 << 10
 	maxMemory = 4 << 30
+	maxModule = 32 << 20
 )
 
 // Load compiles a module and starts one instance, so that a guest which cannot
@@ -48,21 +52,32 @@ func load(ctx context.Context, spec Spec, log *slog.Logger) (*Guest, error) {
 	if err != nil {
 		return nil, err
 	}
-	limits := wazero.NewRuntimeConfig().
-		WithMemoryLimitPages(uint32(spec.Memory / pageSize)).
-		WithCloseOnContextDone(true)
-	g := &Guest{spec: spec, digest: digest, runtime: wazero.NewRuntimeWithConfig(ctx, limits), console: newConsole(log)}
-	g.pool = newPool(poolSize(), g.start)
-	if err := g.prepare(ctx, binary, log); err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", spec.File, err), g.runtime.Close(ctx))
+	metered, err := admit(ctx, binary, spec.Memory)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", spec.File, err)
+	}
+	g := &Guest{spec: spec, digest: digest, console: newConsole(log)}
+	g.pool = newPool(maxInstances, g.start)
+	if err := g.compile(ctx, metered, log); err != nil {
+		return nil, fmt.Errorf("%s: cannot compile it: %w", spec.File, err)
+	}
+	if err := g.prepare(ctx, log); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", spec.File, err), g.unload(ctx))
 	}
 	return g, nil
 }
 
 func readModule(spec Spec) (binary []byte, digest string, err error) {
-	binary, err = os.ReadFile(spec.File)
+	file, err := os.Open(spec.File)
+	if err == nil {
+		defer file.Close()
+		binary, err = io.ReadAll(io.LimitReader(file, maxModule+1))
+	}
 	if err != nil {
 		return nil, "", fmt.Errorf("%w: build the guest, or correct `file`", err)
+	}
+	if len(binary) > maxModule {
+		return nil, "", fmt.Errorf("%s is over the limit of %d MiB: build it for release, without debugging data", spec.File, maxModule>>20)
 	}
 	sum := sha256.Sum256(binary)
 	digest = hex.EncodeToString(sum[:])
@@ -72,16 +87,59 @@ func readModule(spec Spec) (binary []byte, digest string, err error) {
 	return binary, digest, nil
 }
 
-// prepare compiles the module and leaves one instance in the pool.
-func (g *Guest) prepare(ctx context.Context, binary []byte, log *slog.Logger) (err error) {
-	g.module, err = g.runtime.CompileModule(experimental.WithCompilationWorkers(ctx, poolSize()), binary)
+// admit checks a module as its author built it, and returns its metered form.
+func admit(ctx context.Context, binary []byte, memory int64) ([]byte, error) {
+	const advice = "cannot load it (%w): `file` must be a WebAssembly module"
+	// The rewriter goes first, since it refuses sizes that wazero would allocate.
+	metered, err := meter.Rewrite(binary)
 	if err != nil {
-		return fmt.Errorf("cannot compile it (%w): `file` must be a WebAssembly module, and `memory` at least what it starts with", err)
+		return nil, fmt.Errorf(advice, err)
 	}
-	if err := checkABI(g.module); err != nil {
-		return err
+	// The interpreter validates without making machine code.
+	validator := wazero.NewRuntimeWithConfig(ctx, wazero.NewRuntimeConfigInterpreter().WithDebugInfoEnabled(false))
+	defer validator.Close(ctx)
+	module, err := validator.CompileModule(ctx, binary)
+	if err != nil {
+		return nil, fmt.Errorf(advice, err)
 	}
-	if _, err := wasi_snapshot_preview1.Instantiate(ctx, g.runtime); err != nil {
+	if err := checkABI(module); err != nil {
+		return nil, err
+	}
+	if least := int64(module.ExportedMemories()[exportMemory].Min()) * pageSize; least > memory {
+		return nil, fmt.Errorf("the module starts with %d KiB of memory: raise `memory`", least>>10)
+	}
+	return metered, nil
+}
+
+// compile validates and compiles the metered module, through the cache if that works.
+func (g *Guest) compile(ctx context.Context, metered []byte, log *slog.Logger) error {
+	ctx = experimental.WithCompilationWorkers(ctx, min(runtime.GOMAXPROCS(0), 4))
+	try := func(config wazero.RuntimeConfig) (err error) {
+		g.runtime = wazero.NewRuntimeWithConfig(ctx, config)
+		if g.module, err = g.runtime.CompileModule(ctx, metered); err != nil {
+			return errors.Join(err, g.unload(ctx))
+		}
+		return nil
+	}
+	folder, err := cacheFolder(metered)
+	if err == nil {
+		g.cache, err = wazero.NewCompilationCacheWithDir(folder)
+	}
+	if err == nil {
+		if err = try(wazero.NewRuntimeConfig().WithCompilationCache(g.cache)); err == nil || ctx.Err() != nil {
+			return err
+		}
+		// The entry may be damaged. The next load writes it again.
+		err = errors.Join(err, os.RemoveAll(folder))
+	}
+	log.Debug("compiling the guest without a cache", "error", err)
+	g.cache = nil
+	return try(wazero.NewRuntimeConfig())
+}
+
+// prepare leaves one instance in the pool.
+func (g *Guest) prepare(ctx context.Context, log *slog.Logger) error {
+	if err := provide(ctx, g.runtime); err != nil {
 		return fmt.Errorf("providing WASI: %w", err)
 	}
 	in, err := g.pool.get(ctx)

@@ -3,8 +3,7 @@ package sandbox
 import (
 	"context"
 	"fmt"
-
-	"golang.org/x/sync/semaphore"
+	"sync"
 )
 
 // errClosed is a cancellation, because it is not the message's fault.
@@ -14,58 +13,83 @@ var errClosed = fmt.Errorf("the guest is closed: %w", context.Canceled)
 // when all that exist are busy.
 type pool struct {
 	start func(context.Context) (*instance, error)
-	// A caller holds one slot from get until put or discard.
-	slots *semaphore.Weighted
-	idle  chan *instance
-	// closed is written only while holding every slot.
-	closed bool
+	// Each place in the pool is in idle, in vacant or with a caller, until close takes it.
+	idle   chan *instance
+	vacant chan struct{}
+	closed chan struct{}
+
+	closing sync.Mutex
+	taken   int
 }
 
 func newPool(size int, start func(context.Context) (*instance, error)) *pool {
-	return &pool{start: start, slots: semaphore.NewWeighted(int64(size)), idle: make(chan *instance, size)}
+	p := &pool{start: start, idle: make(chan *instance, size), vacant: make(chan struct{}, size), closed: make(chan struct{})}
+	for range size {
+		p.vacant <- struct{}{}
+	}
+	return p
 }
 
 func (p *pool) get(ctx context.Context) (*instance, error) {
-	if err := p.slots.Acquire(ctx, 1); err != nil {
-		return nil, err
-	}
-	if p.closed {
-		p.slots.Release(1)
-		return nil, errClosed
-	}
 	select {
 	case in := <-p.idle:
 		return in, nil
 	default:
 	}
+	select {
+	case in := <-p.idle:
+		return in, nil
+	case <-p.vacant:
+		return p.fill(ctx)
+	case <-p.closed:
+		return nil, errClosed
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// fill starts an instance in a place that the caller holds, or gives the place up.
+func (p *pool) fill(ctx context.Context) (*instance, error) {
 	in, err := p.start(ctx)
 	if err != nil {
-		p.slots.Release(1)
+		p.vacant <- struct{}{}
 	}
 	return in, err
 }
 
-func (p *pool) put(in *instance) {
-	p.idle <- in
-	p.slots.Release(1)
-}
+func (p *pool) put(in *instance) { p.idle <- in }
 
 // discard ends an instance whose state can no longer be trusted.
-func (p *pool) discard(ctx context.Context, in *instance) {
-	in.close(ctx)
-	p.slots.Release(1)
+func (p *pool) discard(in *instance) {
+	in.close()
+	p.vacant <- struct{}{}
+}
+
+// replace swaps a lent instance for a new one.
+func (p *pool) replace(ctx context.Context, in *instance) (*instance, error) {
+	in.close()
+	return p.fill(ctx)
 }
 
 // close waits until no instance is lent, and lends none afterwards.
 func (p *pool) close(ctx context.Context) error {
-	all := int64(cap(p.idle))
-	// An idle pool closes even if ctx has ended.
-	if !p.slots.TryAcquire(all) {
-		if err := p.slots.Acquire(ctx, all); err != nil {
-			return err
+	p.closing.Lock()
+	defer p.closing.Unlock()
+	for p.taken < cap(p.idle) {
+		select {
+		case in := <-p.idle:
+			in.close()
+		case <-p.vacant:
+		case <-ctx.Done():
+			// An idle pool closes even if ctx has ended.
+			if len(p.idle)+len(p.vacant) == 0 {
+				return ctx.Err()
+			}
+			continue
+		}
+		if p.taken++; p.taken == cap(p.idle) {
+			close(p.closed)
 		}
 	}
-	p.closed = true
-	p.slots.Release(all)
 	return nil
 }

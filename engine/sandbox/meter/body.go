@@ -1,0 +1,234 @@
+package meter
+
+const (
+	// A frame is estimated from all that the compiler might have to keep in it.
+	frameBytes       = 128
+	valueBytes       = 16
+	instructionBytes = 4
+
+	// hostCost is the fuel for an instruction that leaves the compiled code.
+	hostCost = 256
+	// A unit of fuel moves 1<<byteShift bytes or table entries.
+	byteShift = 2
+	// piece is how many bytes are filled or copied between ticks.
+	piece = Slice << byteShift
+)
+
+// region is a function or a loop, less the loops in it. Between two charges,
+// no instruction of a region runs twice.
+type region struct {
+	// at is where in the output its charge belongs.
+	at, size int
+}
+
+// cost discounts a large region, since most passes run little of it. Go, for
+// one, makes each function a single loop that every jump goes round.
+func (g region) cost() int { return max(min(g.size+1, 32), g.size/32) }
+
+// body is one function being rewritten.
+type body struct {
+	*module
+	r   *reader
+	out code
+	// own counts the function's locals. The two after them are the meter's: the
+	// stack left for callees, and scratch.
+	own           int
+	left, scratch uint32
+	frame         int
+	regions       []region
+	// open holds the region of each enclosing block.
+	open []int
+}
+
+func (m *module) body(r *reader, s signature) code {
+	b := &body{module: m, r: r, own: s.params, regions: []region{{}}, open: []int{0}, out: make(code, 0, 2*len(r.rest))}
+	var locals vector
+	r.each(func() {
+		mark := r.rest
+		b.own += int(min(r.u32(), maxLocals+1))
+		r.valueType()
+		locals.add(r.since(mark))
+	})
+	if m.locals += b.own; b.own > maxLocals || m.locals > maxAllLocals {
+		r.fail("it has more than %d locals in a function, or %d in all", maxLocals, maxAllLocals)
+	}
+	locals.add(code{2, typeI32})
+	b.left, b.scratch = uint32(b.own), uint32(b.own+1)
+	b.frame = frameBytes + valueBytes*b.own
+	for len(b.open) > 0 && r.more() {
+		b.instruction()
+	}
+	if len(b.open) > 0 || r.more() {
+		r.fail("a function does not end where its size says")
+	}
+	return b.charged(locals.encode())
+}
+
+// charged appends the rewritten instructions, with a charge before each region.
+func (b *body) charged(out code) code {
+	out = b.spend(out, b.regions[0].cost()).
+		with(opGlobalGet, b.stack).constant(min(b.frame, Stack+1)).op(opSub).with(opLocalTee, b.left).
+		op(opOr).constant(0).op(opLtS, opIf, typeNone).
+		with(opLocalGet, b.left).with(opCall, b.tick).with(opGlobalSet, b.fuel).op(opEnd)
+	from := 0
+	for _, loop := range b.regions[1:] {
+		out = b.check(b.spend(out.op(b.out[from:loop.at]...), loop.cost()))
+		from = loop.at
+	}
+	return out.op(b.out[from:]...)
+}
+
+// spend takes fuel, and leaves what remains on the operand stack.
+func (m *module) spend(c code, cost int) code {
+	return c.with(opGlobalGet, m.fuel).constant(cost).op(opSub).with(opGlobalSet, m.fuel).with(opGlobalGet, m.fuel)
+}
+
+// check ticks if the fuel on the operand stack has run out.
+func (m *module) check(c code) code {
+	return m.refuel(c.constant(0).op(opLtS, opIf, typeNone)).op(opEnd)
+}
+
+func (m *module) refuel(c code) code {
+	return c.constant(0).with(opCall, m.tick).with(opGlobalSet, m.fuel)
+}
+
+func (b *body) instruction() {
+	r, current := b.r, b.open[len(b.open)-1]
+	b.regions[current].size++
+	b.frame += instructionBytes
+	mark := r.rest
+	switch op := r.byte(); op {
+	case opLocalGet, opLocalSet, opLocalTee:
+		r.index("local", b.own)
+	case opGlobalGet, opGlobalSet:
+		r.index("global", b.globals)
+	case opBlock, opIf:
+		b.blockType()
+		b.open = append(b.open, current)
+	case opLoop:
+		b.blockType()
+		b.open = append(b.open, len(b.regions))
+		b.regions = append(b.regions, region{at: len(b.out) + len(r.since(mark))})
+	case opEnd:
+		b.open = b.open[:len(b.open)-1]
+	case opCall:
+		if callee := r.index("function", len(b.functions)); *r.err == nil {
+			b.beforeCall(b.functions[callee])
+			b.out = b.out.with(opCall, b.moved(callee))
+		}
+		return
+	case opCallIndirect:
+		b.beforeCall(b.signature(r))
+		r.u32()
+	case opRefFunc:
+		b.out = b.out.with(opGlobalGet, b.reference(b.function(r)))
+		return
+	case opMemoryGrow:
+		r.u32()
+		b.out = b.check(b.spend(b.out, hostCost))
+	case opBulk:
+		b.bulk(mark)
+		return
+	default:
+		r.skipOperands(op)
+	}
+	b.out = b.out.op(r.since(mark)...)
+}
+
+func (b *body) blockType() {
+	switch r := b.r; {
+	case r.more() && r.rest[0] == typeNone:
+		r.byte()
+	case r.more() && r.rest[0]&0xc0 == 0x40: // a negative number
+		r.valueType()
+	default:
+		b.hold(b.signature(r))
+	}
+}
+
+func (b *body) hold(s signature) { b.frame += valueBytes * (s.params + s.results) }
+
+// beforeCall tells the callee how much stack it has. Every call does so, which
+// leaves nothing to undo on the many ways out of a function.
+func (b *body) beforeCall(callee signature) {
+	b.hold(callee)
+	b.out = b.out.with(opLocalGet, b.left).with(opGlobalSet, b.stack)
+}
+
+// reference returns a constant global to read in place of ref.func, for which
+// wazero allocates each time and frees only with the instance.
+func (m *module) reference(function uint32) uint32 {
+	global, ok := m.references[function]
+	if !ok {
+		global = m.out[sectionGlobal].add(code{typeFuncref, 0}.with(opRefFunc, function).op(opEnd))
+		m.references[function] = global
+	}
+	return global
+}
+
+// bulk rewrites the prefixed instruction that starts at mark.
+func (b *body) bulk(mark []byte) {
+	r := b.r
+	switch op := r.u32(); {
+	case op < memoryInit: // saturating conversions
+	case op == dataDrop, op == elemDrop, op == tableSize:
+		r.u32()
+	case op == memoryCopy, op == memoryFill:
+		if r.index("memory", b.memories); op == memoryCopy {
+			r.index("memory", b.memories)
+		}
+		// With too little fuel, the work goes to a function that ticks as it does it.
+		helper := uint32(len(b.functions)) + 1 + op - memoryCopy
+		b.spendLength()
+		b.out = b.out.constant(0).op(opLtS, opIf).signed(int64(b.pairType)).
+			with(opLocalGet, b.scratch).with(opCall, helper).
+			op(opElse).with(opLocalGet, b.scratch).op(r.since(mark)...).op(opEnd)
+		return
+	case op <= tableFill:
+		// The limits on tables and on the module's size keep one of these short.
+		if r.u32(); op != tableGrow && op != tableFill {
+			r.u32()
+		}
+		b.out = b.check(b.spend(b.out, hostCost))
+		b.spendLength()
+		b.out = b.check(b.out).with(opLocalGet, b.scratch)
+	default:
+		r.fail("the opcode 0xfc %d is not in WebAssembly 2.0", op)
+	}
+	b.out = b.out.op(r.since(mark)...)
+}
+
+// spendLength pays for the length on the operand stack. It moves the length to
+// scratch, and leaves the remaining fuel in its place. The shift keeps the
+// price positive.
+func (b *body) spendLength() {
+	b.out = b.out.with(opLocalSet, b.scratch).
+		with(opGlobalGet, b.fuel).with(opLocalGet, b.scratch).constant(byteShift).op(opShrU, opSub).
+		with(opGlobalSet, b.fuel).with(opGlobalGet, b.fuel)
+}
+
+// piecewise returns a function that does memory.copy or memory.fill, and ticks
+// before each piece. Out of bounds it traps too, but may have written some pieces.
+func (m *module) piecewise(op byte) code {
+	const to, from, length = 0, 1, 2 // For a fill, from is the value.
+	instruction := code{opBulk, op, 0}
+	if op == memoryCopy {
+		instruction = instruction.op(0)
+	}
+	move := func(c code, local uint32, op byte) code {
+		return c.with(opLocalGet, local).constant(piece).op(op).with(opLocalSet, local)
+	}
+	c := m.refuel(code{0, opLoop, typeNone}).with(opLocalGet, length).constant(piece).op(opGtU, opIf, typeNone)
+	c = move(c, length, opSub)
+	if op == memoryCopy {
+		// A copy upwards starts from the end, in case the ranges overlap.
+		c = c.op(opLocalGet, to, opLocalGet, from, opGtU, opIf, typeNone).
+			op(opLocalGet, to, opLocalGet, length, opAdd, opLocalGet, from, opLocalGet, length, opAdd).
+			constant(piece).op(instruction...).op(opBr, 2, opEnd)
+	}
+	c = move(c.op(opLocalGet, to, opLocalGet, from).constant(piece).op(instruction...), to, opAdd)
+	if op == memoryCopy {
+		c = move(c, from, opAdd)
+	}
+	return c.op(opBr, 1, opEnd, opEnd, opLocalGet, to, opLocalGet, from, opLocalGet, length).op(instruction...).op(opEnd)
+}
