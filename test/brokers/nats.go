@@ -20,7 +20,11 @@ type NATS struct {
 }
 
 // natsServer builds the server at the version in go.mod. Go's cache keeps it.
+// NATS_SERVER names another binary, such as an older release.
 var natsServer = sync.OnceValues(func() (string, error) {
+	if path := os.Getenv("NATS_SERVER"); path != "" {
+		return path, nil
+	}
 	return output(exec.Command("go", "tool", "-n", "nats-server"))
 })
 
