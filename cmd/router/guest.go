@@ -48,7 +48,7 @@ func (c guestNewCommand) Run() error {
 	}
 	source, needs := "main.go", "Go 1.24 or later"
 	if c.Lang == guests.Rust {
-		source, needs = "src/lib.rs", "rustup target add wasm32-unknown-unknown"
+		source, needs = "src/lib.rs", "Rust's Wasm target: rustup target add wasm32-unknown-unknown"
 	}
 	fmt.Printf(`Wrote a guest. Its code is %s. Next:
 

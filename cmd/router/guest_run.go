@@ -91,6 +91,9 @@ func (c guestRunCommand) try(ctx context.Context, t *trial, spec sandbox.Spec, m
 	started := time.Now()
 	guest, err := sandbox.Load(ctx, spec, log)
 	if err != nil {
+		if spec.Classify && loadsAsPolicy(ctx, spec) {
+			return onlyPolicy(c.Guest)
+		}
 		return errors.New(strings.TrimPrefix(err.Error(), "guests."+spec.Name+": "))
 	}
 	defer guest.Close(ctx)
@@ -111,6 +114,16 @@ func (c guestRunCommand) try(ctx context.Context, t *trial, spec sandbox.Spec, m
 		return err
 	}
 	return t.setVerdict(verdict)
+}
+
+func loadsAsPolicy(ctx context.Context, spec sandbox.Spec) bool {
+	spec.Classify, spec.DeadLetter = false, true
+	guest, err := sandbox.Load(ctx, spec, slog.New(slog.DiscardHandler))
+	return err == nil && guest.Close(ctx) == nil
+}
+
+func onlyPolicy(name string) error {
+	return usagef("guest %q is a dead-letter policy, not a classifier: give it a failure, such as --reason unroutable", name)
 }
 
 // spec returns what to load and, for a named guest, the routes that would make this call.
@@ -158,7 +171,7 @@ func namedGuest(path, name string, policy bool) (*config.Guest, []*config.Route,
 		case policy:
 			return guest, ruled, nil
 		case len(classified) == 0 && len(ruled) > 0:
-			return nil, nil, usagef("guest %q is a dead-letter policy: give it a failure, such as --reason unroutable", name)
+			return nil, nil, onlyPolicy(name)
 		default:
 			return guest, classified, nil
 		}

@@ -92,6 +92,17 @@ func byName(d desk) {
 	d.try(2, "prob", "probe, judge")
 }
 
+func TestPolicyAloneNeedsAReason(t *testing.T) {
+	d := newDesk(t)
+	d.sh(0, "router guest new . --lang rust")
+	d.write("src/lib.rs", `use router_guest::{Case, Ruling};
+		router_guest::export! { dead_letter: rule }
+		fn rule(_: &Case) -> Ruling { Ruling::Discard }`)
+	d.sh(0, "make")
+	d.try(2, "guest.wasm", "not a classifier", "--reason")
+	d.try(0, "guest.wasm --reason loop", "ruling   discard\n")
+}
+
 func TestCloudEvents(t *testing.T) {
 	d := newDesk(t)
 	d.write("guest.wasm", string(toolchains.Rust(t, "guests/examples/cloudevents")))
