@@ -59,3 +59,64 @@ func TestInvalidAnswers(t *testing.T) {
 		}
 	}
 }
+
+// An answer that is accepted must be, up to its ignored tail, the encoding of what was decoded.
+func FuzzVerdict(f *testing.F) {
+	for _, seed := range []string{"", exampleVerdict, exampleVerdict[:20], "\x02\x00\x00\x00", "\x03\x00\x00\x00\x01\x00\x00\x00xy"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, answer string) {
+		v, err := decodeVerdict(answer)
+		if err != nil {
+			return
+		}
+		wantPrefix(t, answer, func(f frame) frame {
+			switch v.Choice {
+			case engine.Drop:
+				return f.u32(tagDrop)
+			case engine.Refuse:
+				return f.u32(tagRefuse).text(v.Reason)
+			default:
+				f = f.u32(tagSend)
+				list := f.u32(0)
+				for _, name := range v.Outputs {
+					list = list.text(name)
+				}
+				return list.prefix(f).headers(v.Headers)
+			}
+		})
+	})
+}
+
+func FuzzRuling(f *testing.F) {
+	for _, seed := range []string{"", "\x01\x00\x00\x00", "\x02\x00\x00\x00\xff\xff\xff\xff", "\x03\x00\x00\x00\x01\x00\x00\x00x", "\x04\x00\x00\x00x"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, answer string) {
+		r, err := decodeRuling(answer)
+		if err != nil {
+			return
+		}
+		wantPrefix(t, answer, func(f frame) frame {
+			switch r.Action {
+			case engine.Retry:
+				return f.u32(tagRetry).u32(uint32(r.Delay.Milliseconds()))
+			case engine.Divert:
+				return f.u32(tagDivert).text(r.Output)
+			case engine.Discard:
+				return f.u32(tagDiscard)
+			default:
+				return f.u32(tagPark)
+			}
+		})
+	})
+}
+
+func encode(input encoder) []byte { return input(frame{to: make([]byte, input(frame{}).size)}).to }
+
+func wantPrefix(t *testing.T, answer string, input encoder) {
+	t.Helper()
+	if again := encode(input); !strings.HasPrefix(answer, string(again)) {
+		t.Errorf("%q was read as %q", answer, again)
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tetratelabs/wazero"
+	"golang.org/x/sync/semaphore"
 
 	"wasmrouter/engine"
 )
@@ -32,6 +33,10 @@ type Spec struct {
 // number of processors, so that a route stuck in a guest leaves others an instance.
 const maxInstances = 8
 
+// maxRulings bounds the policy calls in progress. A route classifies one message
+// at a time, but asks about many failures at once.
+const maxRulings = 2
+
 // Guest is a loaded module. It is safe for concurrent use.
 type Guest struct {
 	spec    Spec
@@ -42,6 +47,7 @@ type Guest struct {
 	module  wazero.CompiledModule
 	console *console
 	pool    *pool
+	rulings *semaphore.Weighted
 }
 
 var (
@@ -59,6 +65,10 @@ func (g *Guest) Classify(ctx context.Context, m *engine.Envelope) (engine.Verdic
 
 // Rule asks the guest what to do about a failure.
 func (g *Guest) Rule(ctx context.Context, c engine.Case) (engine.Ruling, error) {
+	if err := g.rulings.Acquire(ctx, 1); err != nil {
+		return engine.Ruling{}, err
+	}
+	defer g.rulings.Release(1)
 	return ask(ctx, g, deadLetterHandler, func(f frame) frame { return f.failure(c) }, decodeRuling)
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"wasmrouter/engine"
+	"wasmrouter/test/guests/tiny"
 )
 
 var quiet = slog.New(slog.DiscardHandler)
@@ -61,19 +62,21 @@ func TestLoadRefuses(t *testing.T) {
 		return spec
 	}
 	for want, spec := range map[string]Spec{
-		"build the guest":               changed(func(s *Spec) { s.File += ".absent" }),
-		"must be a WebAssembly module":  changed(func(s *Spec) { s.File = "guest.go" }),
-		"not the pinned 00":             changed(func(s *Spec) { s.SHA256 = "00" }),
-		"timeout must be":               changed(func(s *Spec) { s.Timeout = 0 }),
-		"memory must be":                changed(func(s *Spec) { s.Memory = 5 << 30 }),
-		"needs router_dead_letter":      changed(func(s *Spec) { s.DeadLetter = true }),
-		"does not export router_abi_1":  assemble(t, good[1:]...),
-		"does not export router_buffer": assemble(t, marker),
-		"make it (i32) -> i64":          with(function{"router_init", typeVoid, nil}),
-		"needs router_classify":         with(function{exportHandlers, typeMask, i32(5)}),
-		"router_init answered":          with(function{"router_init", typeHandler, answerDrop}),
-		"starting: trapped":             with(function{exportInitialize, typeVoid, trap}),
-		"-buildmode=c-shared":           assemble(t, marker, buffer, function{"_start", typeVoid, nil}),
+		"build the guest":                  changed(func(s *Spec) { s.File += ".absent" }),
+		"must be a WebAssembly module":     changed(func(s *Spec) { s.File = "guest.go" }),
+		"not the pinned 00":                changed(func(s *Spec) { s.SHA256 = "00" }),
+		"over the limit of 32 MiB":         save(t, make([]byte, maxModule+1), 1<<20),
+		"cannot load it (invalid function": assemble(t, marker, buffer, classifier(nil)),
+		"timeout must be":                  changed(func(s *Spec) { s.Timeout = 0 }),
+		"memory must be":                   changed(func(s *Spec) { s.Memory = 5 << 30 }),
+		"needs router_dead_letter":         changed(func(s *Spec) { s.DeadLetter = true }),
+		"does not export router_abi_1":     assemble(t, good[1:]...),
+		"does not export router_buffer":    assemble(t, marker),
+		"make it (i32) -> i64":             with(function{"router_init", tiny.Void, nil}),
+		"needs router_classify":            with(function{exportHandlers, tiny.Mask, tiny.I32(5)}),
+		"router_init answered":             with(function{"router_init", tiny.Handler, answerDrop}),
+		"starting: trapped":                with(function{exportInitialize, tiny.Void, trap}),
+		"-buildmode=c-shared":              assemble(t, marker, buffer, function{"_start", tiny.Void, nil}),
 	} {
 		_, err := Load(t.Context(), spec, quiet)
 		wantError(t, err, want)
@@ -92,11 +95,11 @@ func TestPinnedModuleLoads(t *testing.T) {
 func TestMisbehaviourFailsTheCall(t *testing.T) {
 	for want, functions := range map[string][]function{
 		"unreachable":         {buffer, classifier(trap)},
-		"the answer is empty": {buffer, classifier(answerAt(0, 0))},
-		"tag is 0":            {buffer, classifier(answerAt(100, 4))},
-		"at 0xfffffffe":       {buffer, classifier(answerAt(0xfffffffe, 4))},
-		"over the limit":      {buffer, classifier(answerAt(0, maxAnswer+1))},
-		"offered":             {{exportBuffer, typeBuffer, i32(-8)}, classifier(answerDrop)},
+		"the answer is empty": {buffer, classifier(tiny.Answer(0, 0))},
+		"tag is 0":            {buffer, classifier(tiny.Answer(100, 4))},
+		"at 0xfffffffe":       {buffer, classifier(tiny.Answer(0xfffffffe, 4))},
+		"over the limit":      {buffer, classifier(tiny.Answer(0, maxAnswer+1))},
+		"offered":             {{exportBuffer, tiny.Buffer, tiny.I32(-8)}, classifier(answerDrop)},
 	} {
 		g := mustLoad(t, assemble(t, append(functions, marker)...), quiet)
 		_, err := g.Classify(t.Context(), &engine.Envelope{})
@@ -116,8 +119,8 @@ func TestLimits(t *testing.T) {
 
 func TestTrappedInstanceIsReplaced(t *testing.T) {
 	// A message with a body spoils the answer in memory, then traps.
-	spoil := slices.Concat(i32(1024), []byte{0x28, 2, 0, 0x04, 0x40}, // i32.load; if
-		i32(0), i32(0), []byte{0x36, 2, 0}, trap, []byte{0x0b}, answerDrop) // i32.store; end
+	spoil := slices.Concat(tiny.I32(1024), []byte{0x28, 2, 0, 0x04, 0x40}, // i32.load; if
+		tiny.I32(0), tiny.I32(0), []byte{0x36, 2, 0}, trap, []byte{0x0b}, answerDrop) // i32.store; end
 	g := mustLoad(t, assemble(t, marker, buffer, classifier(spoil)), quiet)
 	var callers sync.WaitGroup
 	for range 3 * maxInstances {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/experimental"
+	"golang.org/x/sync/semaphore"
 
 	"wasmrouter/engine/sandbox/meter"
 )
@@ -56,7 +57,7 @@ func load(ctx context.Context, spec Spec, log *slog.Logger) (*Guest, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", spec.File, err)
 	}
-	g := &Guest{spec: spec, digest: digest, console: newConsole(log)}
+	g := &Guest{spec: spec, digest: digest, console: newConsole(log), rulings: semaphore.NewWeighted(maxRulings)}
 	g.pool = newPool(maxInstances, g.start)
 	if err := g.compile(ctx, metered, log); err != nil {
 		return nil, fmt.Errorf("%s: cannot compile it: %w", spec.File, err)
@@ -96,9 +97,9 @@ func admit(ctx context.Context, binary []byte, memory int64) ([]byte, error) {
 		return nil, fmt.Errorf(advice, err)
 	}
 	// The interpreter validates without making machine code.
-	validator := wazero.NewRuntimeWithConfig(ctx, wazero.NewRuntimeConfigInterpreter().WithDebugInfoEnabled(false))
+	validator := wazero.NewRuntimeWithConfig(ctx, wazero.NewRuntimeConfigInterpreter())
 	defer validator.Close(ctx)
-	module, err := validator.CompileModule(ctx, binary)
+	module, err := validator.CompileModule(ctx, meter.Bare(binary))
 	if err != nil {
 		return nil, fmt.Errorf(advice, err)
 	}

@@ -4,9 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"log/slog"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -14,18 +11,13 @@ import (
 
 	"wasmrouter/engine"
 	guest "wasmrouter/guests/sdk/go"
+	"wasmrouter/test/toolchains"
 )
 
 // build compiles a Go guest. Loading one is slow, so each is loaded only once.
-func build(t *testing.T, pkg string) Spec {
+func build(t *testing.T, dir string) Spec {
 	t.Helper()
-	file := filepath.Join(t.TempDir(), "guest.wasm")
-	cmd := exec.CommandContext(t.Context(), "go", "build", "-buildmode=c-shared", "-o", file, pkg)
-	cmd.Env = append(os.Environ(), "GOOS=wasip1", "GOARCH=wasm")
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
-	return Spec{Name: "g", File: file, Timeout: time.Minute, Memory: 64 << 20, Classify: true}
+	return save(t, toolchains.Go(t, dir), 64<<20)
 }
 
 func wantVerdict(t *testing.T, g *Guest, m *engine.Envelope, want engine.Verdict) {
@@ -36,7 +28,7 @@ func wantVerdict(t *testing.T, g *Guest, m *engine.Envelope, want engine.Verdict
 }
 
 func TestTriage(t *testing.T) {
-	spec := build(t, "wasmrouter/guests/examples/triage")
+	spec := build(t, "guests/examples/triage")
 	spec.Config = []byte(`{"threshold":1000}`)
 	g := mustLoad(t, spec, quiet)
 
@@ -47,6 +39,9 @@ func TestTriage(t *testing.T) {
 		Headers: []engine.Header{{Name: "Triage-Reason", Value: engine.Text("amount 1001 is above 1000")}},
 	})
 	wantVerdict(t, g, &engine.Envelope{}, engine.Verdict{Choice: engine.Refuse, Reason: "the body is empty, not JSON"})
+
+	_, err := g.Classify(t.Context(), &engine.Envelope{Body: make([]byte, spec.Memory-pageSize)})
+	wantTooLarge(t, err)
 
 	// Starting an instance is the step of Load that sees these.
 	for want, change := range map[string]func(*Spec){
@@ -63,7 +58,7 @@ func TestTriage(t *testing.T) {
 
 func TestGoSDK(t *testing.T) {
 	var log bytes.Buffer
-	spec := build(t, "./testdata/probe")
+	spec := build(t, "engine/sandbox/testdata/probe")
 	spec.DeadLetter = true
 	g := mustLoad(t, spec, slog.New(slog.NewTextHandler(&log, nil)))
 
@@ -73,7 +68,7 @@ func TestGoSDK(t *testing.T) {
 		wantVerdict(t, g, &engine.Envelope{Subject: "world"}, engine.Verdict{Choice: engine.Refuse, Reason: "0 0 true"})
 	})
 	for _, c := range []struct{ subject, want, logged string }{
-		{"panic", "trapped", "probe gave up"},
+		{"panic", "it said: panic: probe gave up", "probe gave up"},
 		{"grow", "raise `memory`", "out of memory"},
 		{"exit", "exited with status 0", ""},
 	} {

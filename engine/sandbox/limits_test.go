@@ -1,0 +1,195 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"wasmrouter/engine"
+	"wasmrouter/test/guests/tiny"
+)
+
+var provoking = &engine.Envelope{Body: []byte("x")}
+
+// Processor time is judged, since the machine's load does not change it.
+func TestRoguesAreStopped(t *testing.T) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	for _, rogue := range tiny.Rogues() {
+		spec := save(t, rogue.Bytes(), tiny.Memory)
+		spec.Name, spec.Timeout = rogue.Name, 100*time.Millisecond
+		g := mustLoad(t, spec, quiet)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		began := threadTime()
+		_, err := g.Classify(t.Context(), provoking)
+		used := threadTime() - began
+		runtime.ReadMemStats(&after)
+		if rogue.Name != "stray" && rogue.Name != "reserved" { // The engine judges these.
+			wantFailure(t, err, rogue.Detail)
+		}
+		if rogue.Endless && (used < spec.Timeout/2 || used > 2*spec.Timeout) {
+			t.Errorf("%s ran for %v", rogue.Name, used)
+		}
+		if n := after.TotalAlloc - before.TotalAlloc; n > 48<<20 {
+			t.Errorf("%s made the host allocate %d MiB", rogue.Name, n>>20)
+		}
+		wantVerdict(t, g, &engine.Envelope{}, engine.Verdict{Outputs: []string{"out"}})
+	}
+}
+
+// BenchmarkStop reports the elapsed time to stop each endless rogue, in timeouts.
+func BenchmarkStop(b *testing.B) {
+	for _, rogue := range slices.DeleteFunc(tiny.Rogues(), func(r tiny.Rogue) bool { return !r.Endless }) {
+		b.Run(rogue.Name, func(b *testing.B) {
+			spec := save(b, rogue.Bytes(), tiny.Memory)
+			spec.Timeout = 50 * time.Millisecond
+			g := mustLoad(b, spec, quiet)
+			for b.Loop() {
+				if _, err := g.Classify(b.Context(), provoking); err == nil {
+					b.Fatal("the call succeeded")
+				}
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N)/float64(spec.Timeout), "timeouts")
+		})
+	}
+}
+
+func TestEndlessStartIsStopped(t *testing.T) {
+	for _, name := range []string{"", exportInitialize} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			m := module(function{name, tiny.Void, spin}, marker, buffer, classifier(answerDrop))
+			m.Start = name == ""
+			spec := save(t, m.Bytes(), 1<<20)
+			spec.Timeout = time.Second
+			_, err := Load(t.Context(), spec, quiet)
+			wantError(t, err, "starting: ran past its timeout of 5s")
+		})
+	}
+}
+
+func TestPauseIsNotATimeout(t *testing.T) {
+	var w watch
+	w.begin(t.Context(), 100*time.Millisecond)
+	defer w.end()
+	defer func() {
+		if r := recover(); r != nil {
+			t.Errorf("stopped: %v", r)
+		}
+	}()
+	for range 3 {
+		w.check()
+		time.Sleep(w.timeout) // The pause under test.
+	}
+}
+
+func TestTooLargeIsJudgedOnANewInstance(t *testing.T) {
+	// Each input gets new pages, and none are freed.
+	leak := slices.Concat([]byte{0x20, 0}, tiny.I32(16), []byte{0x76}, tiny.I32(1), []byte{0x6a, 0x40, 0}, tiny.I32(16), []byte{0x74})
+	g := mustLoad(t, assemble(t, marker, function{exportBuffer, tiny.Buffer, leak}, classifier(answerDrop)), quiet)
+	for range 3 {
+		wantVerdict(t, g, &engine.Envelope{Body: make([]byte, 600<<10)}, engine.Verdict{Choice: engine.Drop})
+	}
+	_, err := g.Classify(t.Context(), &engine.Envelope{Body: make([]byte, 1000<<10)})
+	wantTooLarge(t, err)
+}
+
+func TestTrapNamesItsFunction(t *testing.T) {
+	g := mustLoad(t, assemble(t, function{"culprit", tiny.Void, trap}, marker, buffer, classifier(append(tiny.Call(tiny.First), trap...))), quiet)
+	_, err := g.Classify(t.Context(), provoking)
+	wantFailure(t, err, ".culprit()")
+}
+
+func TestPanicMessageOutlastsOtherOutput(t *testing.T) {
+	for _, message := range []string{"panic: why", "fatal error: why", "thread '<unnamed>' panicked at lib.rs:1:1:\nwhy", "abort: why"} {
+		var w lastWords
+		for _, s := range []string{strings.Repeat("chatter\n", 1<<14), message, strings.Repeat("\nframe", 2000)} {
+			w.add([]byte(s))
+		}
+		if got := w.quote(); !strings.HasPrefix(got, message) || len(got) > quotedWords || len(w) > 2*keptWords {
+			t.Errorf("kept %d bytes, and quoted %q", len(w), got)
+		}
+	}
+}
+
+func TestPoliciesLeaveInstancesForClassifiers(t *testing.T) {
+	spec := assemble(t, marker, buffer, classifier(answerDrop), function{"router_dead_letter", tiny.Handler, spin})
+	spec.DeadLetter = true
+	g := mustLoad(t, spec, quiet)
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := make(chan error)
+	for range 2 * maxInstances {
+		go func() {
+			_, err := g.Rule(ctx, engine.Case{Message: provoking})
+			ended <- err
+		}()
+	}
+	for len(g.pool.vacant) > maxInstances-maxRulings {
+		runtime.Gosched()
+	}
+	for range 20 {
+		patient, done := context.WithTimeout(ctx, spec.Timeout/2)
+		if _, err := g.Classify(patient, provoking); err != nil {
+			t.Error(err)
+			cancel()
+		}
+		done()
+		runtime.Gosched()
+	}
+	cancel()
+	for range 2 * maxInstances {
+		if err := <-ended; !errors.Is(err, context.Canceled) {
+			t.Error(err)
+		}
+	}
+}
+
+func TestCache(t *testing.T) {
+	home := t.TempDir()
+	t.Setenv("HOME", home)
+	t.Setenv("XDG_CACHE_HOME", home)
+	base, _ := os.UserCacheDir()
+	spec := assemble(t, marker, buffer, classifier(answerDrop))
+	load := func() []string {
+		wantVerdict(t, mustLoad(t, spec, quiet), provoking, engine.Verdict{Choice: engine.Drop})
+		files, _ := filepath.Glob(filepath.Join(base, "router", "guests", "*", "*", "*"))
+		return files
+	}
+	files := load()
+	if len(files) != 1 {
+		t.Fatalf("cached %q", files)
+	}
+	first, _ := os.Stat(files[0])
+	if again, err := os.Stat(load()[0]); err != nil || !os.SameFile(first, again) {
+		t.Errorf("the second load compiled again: %v", err)
+	}
+
+	if err := os.Truncate(files[0], first.Size()/2); err != nil {
+		t.Fatal(err)
+	}
+	if left, mended := load(), load(); len(left) != 0 || len(mended) != 1 {
+		t.Errorf("a damaged entry left %q, and then %q", left, mended)
+	}
+
+	for i := range 2 * cachedModules {
+		if _, err := cacheFolder(fmt.Append(nil, i)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if kept, _ := os.ReadDir(filepath.Join(base, "router", "guests")); len(kept) != cachedModules {
+		t.Errorf("kept %d modules", len(kept))
+	}
+
+	// No folder can be made under a file.
+	t.Setenv("HOME", spec.File)
+	t.Setenv("XDG_CACHE_HOME", spec.File)
+	load()
+}
