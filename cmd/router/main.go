@@ -78,7 +78,7 @@ func report(err error) int {
 		status = exitUsage
 	}
 	for line := range strings.SplitSeq(err.Error(), "\n") {
-		fmt.Fprintln(os.Stderr, prefix+harmless(line))
+		fmt.Fprintln(os.Stderr, prefix+harmless(strings.ReplaceAll(line, "\t", "    ")))
 	}
 	return status
 }
