@@ -114,9 +114,31 @@ func TestMeteringKeepsTheAnswersOfRealBuilds(t *testing.T) {
 	}
 }
 
+func TestRustPanicIsQuoted(t *testing.T) {
+	g := mustLoad(t, save(t, toolchains.Rust(t, "engine/sandbox/testdata/panicky"), 64<<20), quiet)
+	_, err := g.Classify(t.Context(), provoking)
+	wantFailure(t, err, "gave up on 1 bytes")
+}
+
+func TestAssemblyScriptAbortIsQuoted(t *testing.T) {
+	g := mustLoad(t, save(t, toolchains.AssemblyScript(t, "guests/examples/priority"), 64<<20), quiet)
+	// No real message makes it abort, so this frame claims a header name of 1 GiB.
+	_, _, err := g.ask(t.Context(), classifyHandler, func(f frame) frame { return f.raw(make([]byte, 16)).u32(4).u32(1 << 30) })
+	wantError(t, err, "it said: abort: Allocation too large")
+}
+
+func fullMemo() memo {
+	m := memo{}
+	for i := range memoEntries {
+		m[fmt.Sprint(i)] = engine.Verdict{}
+	}
+	return m
+}
+
 func TestCallAllocatesTwice(t *testing.T) {
 	g := mustLoad(t, save(t, tiny.Rogues()[0].Bytes(), 1<<20), quiet)
 	m := &engine.Envelope{Subject: strings.Repeat("x", 1024)}
+	g.pool.hot.Load().verdicts = fullMemo()
 	allocations := testing.AllocsPerRun(100, func() {
 		if v, err := g.Classify(t.Context(), m); err != nil || len(v.Outputs) != 1 {
 			t.Fatal(v, err)
@@ -158,7 +180,7 @@ func classifying(b *testing.B, g *Guest, m *engine.Envelope) func() {
 	}
 }
 
-// The metered contender is the whole host. The others are wazero alone.
+// Each contender gets a frame that is already encoded: BenchmarkHost measures the rest.
 func BenchmarkMetering(b *testing.B) {
 	for _, e := range examples {
 		b.Run(e.language, func(b *testing.B) {
@@ -167,7 +189,15 @@ func BenchmarkMetering(b *testing.B) {
 			spec.Config = []byte(e.config)
 			unbounded := loadPlain(b, wazero.NewRuntimeConfig(), binary, e.config)
 			deadline := loadPlain(b, wazero.NewRuntimeConfig().WithCloseOnContextDone(true), binary, e.config)
-			ns := race(b, 10, classifying(b, mustLoad(b, spec, quiet), m),
+			g := mustLoad(b, spec, quiet)
+			metered := func() {
+				in, _, err := g.ask(ctx, classifyHandler, func(f frame) frame { return f.raw(input) })
+				if err != nil {
+					b.Fatal(err)
+				}
+				g.pool.put(in)
+			}
+			ns := race(b, 10, metered,
 				func() { unbounded.call(ctx, input) }, func() { deadline.call(ctx, input) })
 			b.ReportMetric(ns[0], "ns/metered")
 			b.ReportMetric(ns[0]/ns[1], "metered/unbounded")
@@ -183,11 +213,16 @@ func BenchmarkHost(b *testing.B) {
 	m, ctx := &engine.Envelope{Subject: "orders.new", Body: make([]byte, 1024)}, b.Context()
 	bare := loadPlain(b, wazero.NewRuntimeConfig(), idle.Bytes(), "")
 	host := classifying(b, mustLoad(b, save(b, idle.Bytes(), 1<<20), quiet), m)
-	ns := race(b, 1000, host, func() {
+	// With its memo full, the host decodes every answer.
+	g := mustLoad(b, save(b, idle.Bytes(), 1<<20), quiet)
+	g.pool.hot.Load().verdicts = fullMemo()
+	novel := classifying(b, g, m)
+	ns := race(b, 1000, host, novel, func() {
 		bare.memory.Write(1024, m.Body)
 		bare.run(ctx, bare.handle, len(m.Body))
 	})
 	b.ReportMetric(ns[0], "ns/host")
-	b.ReportMetric(ns[0]/ns[1], "host/bare")
-	b.ReportMetric(testing.AllocsPerRun(100, host), "allocs/call")
+	b.ReportMetric(ns[0]/ns[2], "host/bare")
+	b.ReportMetric(ns[1]/ns[2], "novel/bare")
+	b.ReportMetric(testing.AllocsPerRun(100, novel), "allocs/novel")
 }

@@ -58,9 +58,18 @@ var (
 // Digest is the module's SHA-256, in hexadecimal.
 func (g *Guest) Digest() string { return g.digest }
 
-// Classify asks the guest where m goes.
+// Classify asks the guest where m goes. The verdict's slices are read-only.
 func (g *Guest) Classify(ctx context.Context, m *engine.Envelope) (engine.Verdict, error) {
-	return ask(ctx, g, classifyHandler, func(f frame) frame { return f.message(m) }, decodeVerdict)
+	in, answer, err := g.ask(ctx, classifyHandler, func(f frame) frame { return f.message(m) })
+	if err != nil {
+		return engine.Verdict{}, g.blame(ctx, classifyHandler, err)
+	}
+	v, err := in.verdicts.decode(answer)
+	g.pool.put(in)
+	if err != nil {
+		return engine.Verdict{}, g.blame(ctx, classifyHandler, err)
+	}
+	return v, nil
 }
 
 // Rule asks the guest what to do about a failure.
@@ -69,7 +78,16 @@ func (g *Guest) Rule(ctx context.Context, c engine.Case) (engine.Ruling, error) 
 		return engine.Ruling{}, err
 	}
 	defer g.rulings.Release(1)
-	return ask(ctx, g, deadLetterHandler, func(f frame) frame { return f.failure(c) }, decodeRuling)
+	in, answer, err := g.ask(ctx, deadLetterHandler, func(f frame) frame { return f.failure(c) })
+	if err != nil {
+		return engine.Ruling{}, g.blame(ctx, deadLetterHandler, err)
+	}
+	ruling, err := decodeRuling(string(answer))
+	g.pool.put(in)
+	if err != nil {
+		return engine.Ruling{}, g.blame(ctx, deadLetterHandler, err)
+	}
+	return ruling, nil
 }
 
 // Close waits for the calls in progress and frees the module. If ctx ends
@@ -91,31 +109,25 @@ func (g *Guest) unload(ctx context.Context) error {
 
 // ask makes one call. The timeout starts only once an instance is ready, so a
 // message never pays for a busy pool or for replacing another's instance.
-func ask[T any](ctx context.Context, g *Guest, h handler, input encoder, decode func(string) (T, error)) (T, error) {
-	var none T
-	in, err := g.pool.get(ctx)
-	if err != nil {
-		return none, g.blame(ctx, h, err)
+// The answer lies in the instance, which the caller puts back after reading it.
+func (g *Guest) ask(ctx context.Context, h handler, input encoder) (in *instance, answer []byte, err error) {
+	if in, err = g.pool.get(ctx); err != nil {
+		return nil, nil, err
 	}
-	answer, err := in.call(ctx, g.spec.Timeout, h, input)
+	answer, err = in.call(ctx, g.spec.Timeout, h, input)
 	if err != nil && in.used && errors.Is(err, errTooLarge) {
 		// That failure is for good, so it must not rest on what earlier messages left behind.
 		if in, err = g.pool.replace(ctx, in); err != nil {
-			return none, g.blame(ctx, h, err)
+			return nil, nil, err
 		}
 		answer, err = in.call(ctx, g.spec.Timeout, h, input)
 	}
 	if err != nil {
 		g.pool.discard(in)
-		return none, g.blame(ctx, h, err)
+		return nil, nil, err
 	}
 	in.used = true
-	g.pool.put(in)
-	result, err := decode(answer)
-	if err != nil {
-		return none, g.blame(ctx, h, err)
-	}
-	return result, nil
+	return in, answer, nil
 }
 
 // blame charges err to the message, unless the router is shutting down.

@@ -25,8 +25,6 @@ func (f frame) u32(v uint32) frame {
 	return f
 }
 
-func (f frame) i64(v int64) frame { return f.u32(uint32(v)).u32(uint32(v >> 32)) }
-
 func (f frame) raw(b []byte) frame {
 	if f.to != nil {
 		copy(f.to[f.size:], b)
@@ -61,15 +59,32 @@ func (f frame) headers(headers engine.Headers) frame {
 // message puts first what most guests want, so that they can stop reading early.
 func (f frame) message(m *engine.Envelope) frame {
 	p := &m.Properties
+	const texts, numbers = 11, 16
+	if f.to == nil {
+		// Adding up is several times as quick as walking the fields.
+		f = f.headers(m.Headers)
+		f.size += 4 + len(m.Body) + 4*texts + numbers + len(m.Subject) + len(m.ID) + len(m.Origin) + len(m.Route) +
+			len(p.ContentType) + len(p.ContentEncoding) + len(p.Type) + len(p.CorrelationID) + len(p.ReplyTo) + len(p.AppID) + len(p.Expiration)
+		return f
+	}
 	var seconds int64
 	if !p.Timestamp.IsZero() {
 		seconds = p.Timestamp.Unix()
 	}
-	return f.u32(uint32(len(m.Body))).raw(m.Body).
-		text(m.Subject).text(m.ID).text(m.Origin).headers(m.Headers).text(m.Route).
-		text(p.ContentType).text(p.ContentEncoding).text(p.Type).text(p.CorrelationID).
-		text(p.ReplyTo).text(p.AppID).text(p.Expiration).
-		u32(uint32(m.Hops)).u32(uint32(p.Priority)).i64(seconds)
+	b := append(binary.LittleEndian.AppendUint32(f.to[:f.size], uint32(len(m.Body))), m.Body...)
+	b = appendText(appendText(appendText(b, m.Subject), m.ID), m.Origin)
+	b = f.to[:frame{f.to, len(b)}.headers(m.Headers).size]
+	b = appendText(appendText(appendText(appendText(b, m.Route), p.ContentType), p.ContentEncoding), p.Type)
+	b = appendText(appendText(appendText(appendText(b, p.CorrelationID), p.ReplyTo), p.AppID), p.Expiration)
+	b = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(b, uint32(m.Hops)), uint32(p.Priority))
+	return frame{f.to, len(binary.LittleEndian.AppendUint64(b, uint64(seconds)))}
+}
+
+func appendText(b []byte, s string) []byte {
+	if b = binary.LittleEndian.AppendUint32(b, uint32(len(s))); s == "" {
+		return b
+	}
+	return append(b, s...)
 }
 
 // failure nests the message, so that either frame can gain fields.

@@ -34,7 +34,8 @@ type instance struct {
 	// handlers holds nil for those that the guest lacks.
 	handlers [len(handlerExports)]api.Function
 	// used says that it has had a message, and may hold memory that a new one would not.
-	used bool
+	used     bool
+	verdicts memo
 
 	watch watch
 	// inside is the context of all guest code. It leads host functions to watch.
@@ -50,7 +51,7 @@ func (g *Guest) start(ctx context.Context) (*instance, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reserving %d bytes of `memory`: %w", g.spec.Memory, err)
 	}
-	in := &instance{arena: arena{bytes: bytes}}
+	in := &instance{arena: arena{bytes: bytes}, verdicts: memo{}}
 	in.inside = context.WithValue(context.Background(), watchKey{}, &in.watch)
 	in.stdout = outlet{lineWriter: g.console.stream("stdout"), watch: &in.watch}
 	in.stderr = outlet{lineWriter: g.console.stream("stderr"), watch: &in.watch, words: &in.words}
@@ -125,7 +126,7 @@ func (in *instance) configure(config []byte) error {
 	if err != nil {
 		return fmt.Errorf("router_init: %s", err.Error()) // Not wrapped: its cause is no message's fault.
 	}
-	if answer != "" {
+	if len(answer) > 0 {
 		return fmt.Errorf("router_init answered %#.*q: correct the guest's `config`", maxInitError, answer)
 	}
 	return nil
@@ -152,28 +153,28 @@ func (in *instance) run(f api.Function) error {
 	return nil
 }
 
-// call runs one handler and returns a copy of its answer. After an error the
+// call runs one handler and returns a view of its answer. After an error the
 // instance must not be used again.
-func (in *instance) call(ctx context.Context, timeout time.Duration, h handler, input encoder) (string, error) {
+func (in *instance) call(ctx context.Context, timeout time.Duration, h handler, input encoder) ([]byte, error) {
 	in.begin(ctx, timeout)
 	defer in.end()
 	return in.exchange(h, input)
 }
 
-func (in *instance) exchange(h handler, input encoder) (string, error) {
+func (in *instance) exchange(h handler, input encoder) ([]byte, error) {
 	size := input(frame{}).size
 	view, err := in.room(size)
 	if err != nil {
 		if _, stopped := errors.AsType[stop](err); !stopped && in.lacksRoom(size) {
-			return "", fmt.Errorf("an input of %d bytes %w beside the guest's own data in %d KiB: raise `memory`",
+			return nil, fmt.Errorf("an input of %d bytes %w beside the guest's own data in %d KiB: raise `memory`",
 				size, errTooLarge, len(in.arena.bytes)>>10)
 		}
-		return "", err
+		return nil, err
 	}
 	input(frame{to: view})
 	in.stack[0] = uint64(size)
 	if err := in.run(in.handlers[h]); err != nil {
-		return "", err
+		return nil, err
 	}
 	return in.answer(uint32(in.stack[0]>>32), uint32(in.stack[0]))
 }
@@ -202,18 +203,18 @@ func (in *instance) lacksRoom(size int) bool {
 	return size >= pageSize && (in.arena.exhausted || size >= len(in.arena.bytes) || uint64(size) >= uint64(in.memory.Size()))
 }
 
-func (in *instance) answer(address, size uint32) (string, error) {
+func (in *instance) answer(address, size uint32) ([]byte, error) {
 	if size == 0 {
-		return "", nil
+		return nil, nil
 	}
 	if size > maxAnswer {
-		return "", fmt.Errorf("the answer is %d bytes, over the limit of %d", size, maxAnswer)
+		return nil, fmt.Errorf("the answer is %d bytes, over the limit of %d", size, maxAnswer)
 	}
 	view, ok := in.memory.Read(address, size)
 	if !ok {
-		return "", fmt.Errorf("the answer of %d bytes at %#x is outside the guest's memory", size, address)
+		return nil, fmt.Errorf("the answer of %d bytes at %#x is outside the guest's memory", size, address)
 	}
-	return string(view), nil
+	return view, nil
 }
 
 func (in *instance) close() {

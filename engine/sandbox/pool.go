@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 )
 
 // errClosed is a cancellation, because it is not the message's fault.
@@ -13,10 +14,13 @@ var errClosed = fmt.Errorf("the guest is closed: %w", context.Canceled)
 // when all that exist are busy.
 type pool struct {
 	start func(context.Context) (*instance, error)
-	// Each place in the pool is in idle, in vacant or with a caller, until close takes it.
+	// Each place in the pool is in hot, in idle, in vacant or with a caller, until close takes it.
 	idle   chan *instance
 	vacant chan struct{}
 	closed chan struct{}
+	// hot spares a lone caller the channels. It is kept empty while anyone is waiting.
+	hot     atomic.Pointer[instance]
+	waiting atomic.Int32
 
 	closing sync.Mutex
 	taken   int
@@ -31,6 +35,12 @@ func newPool(size int, start func(context.Context) (*instance, error)) *pool {
 }
 
 func (p *pool) get(ctx context.Context) (*instance, error) {
+	if in := p.hot.Swap(nil); in != nil {
+		return in, nil
+	}
+	p.waiting.Add(1)
+	defer p.waiting.Add(-1)
+	p.cool()
 	select {
 	case in := <-p.idle:
 		return in, nil
@@ -57,7 +67,21 @@ func (p *pool) fill(ctx context.Context) (*instance, error) {
 	return in, err
 }
 
-func (p *pool) put(in *instance) { p.idle <- in }
+func (p *pool) put(in *instance) {
+	if !p.hot.CompareAndSwap(nil, in) {
+		p.idle <- in
+	} else if p.waiting.Load() > 0 {
+		p.cool()
+	}
+}
+
+// cool moves the hot instance to where those who wait can see it. A waiter
+// counts itself and then cools, while put stores and then counts, so one of them does.
+func (p *pool) cool() {
+	if in := p.hot.Swap(nil); in != nil {
+		p.idle <- in
+	}
+}
 
 // discard ends an instance whose state can no longer be trusted.
 func (p *pool) discard(in *instance) {
@@ -75,6 +99,9 @@ func (p *pool) replace(ctx context.Context, in *instance) (*instance, error) {
 func (p *pool) close(ctx context.Context) error {
 	p.closing.Lock()
 	defer p.closing.Unlock()
+	p.waiting.Add(1)
+	defer p.waiting.Add(-1)
+	p.cool()
 	for p.taken < cap(p.idle) {
 		select {
 		case in := <-p.idle:

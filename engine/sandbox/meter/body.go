@@ -6,6 +6,10 @@ const (
 	valueBytes       = 16
 	instructionBytes = 4
 
+	leafBytes = 4096
+
+	// short is the most instructions that one unit of fuel buys.
+	short = 32
 	// hostCost is the fuel for an instruction that leaves the compiled code.
 	hostCost = 256
 	// A unit of fuel moves 1<<byteShift bytes or table entries.
@@ -19,11 +23,13 @@ const (
 type region struct {
 	// at is where in the output its charge belongs.
 	at, size int
+	// params says that the loop takes operands.
+	params bool
 }
 
 // cost discounts a large region, since most passes run little of it. Go, for
 // one, makes each function a single loop that every jump goes round.
-func (g region) cost() int { return max(min(g.size+1, 32), g.size/32) }
+func (g region) cost() int { return min(max(min(g.size+1, short), g.size/short), Slice) }
 
 // body is one function being rewritten.
 type body struct {
@@ -38,6 +44,9 @@ type body struct {
 	regions       []region
 	// open holds the region of each enclosing block.
 	open []int
+	// calls says that it calls, and strays that it may call or leave before its first loop.
+	calls, strays bool
+	dispatch      dispatch
 }
 
 func (m *module) body(r *reader, s signature) code {
@@ -66,16 +75,32 @@ func (m *module) body(r *reader, s signature) code {
 
 // charged appends the rewritten instructions, with a charge before each region.
 func (b *body) charged(out code) code {
-	out = b.spend(out, b.regions[0].cost()).
-		with(opGlobalGet, b.stack).constant(min(b.frame, Stack+1)).op(opSub).with(opLocalTee, b.left).
-		op(opOr).constant(0).op(opLtS, opIf, typeNone).
-		with(opLocalGet, b.left).with(opCall, b.tick).with(opGlobalSet, b.fuel).op(opEnd)
+	// A small frame that calls nothing fits in the stack's slack.
+	if b.calls || b.frame > leafBytes {
+		out = out.with(opGlobalGet, b.stack).constant(min(b.frame, Stack+1)).op(opSub).with(opLocalTee, b.left).
+			constant(0).op(opLtS, opIf, typeNone).constant(-1).with(opCall, b.tick).op(opUnreachable, opEnd)
+	}
+	// A short function is paid for by its caller if it only computes, and by its
+	// first loop if it goes straight there.
+	if entry := b.regions[0]; entry.size > short || b.calls && (b.strays || len(b.regions) == 1) {
+		out = b.restart(b.spend(out.op(opLoop, typeNone), entry.cost())).op(opEnd)
+	}
 	from := 0
 	for _, loop := range b.regions[1:] {
-		out = b.check(b.spend(out.op(b.out[from:loop.at]...), loop.cost()))
-		from = loop.at
+		out = b.spend(out.op(b.out[from:loop.at]...), loop.cost())
+		if from = loop.at; loop.params {
+			out = b.check(out)
+		} else {
+			out = b.restart(out)
+		}
 	}
 	return out.op(b.out[from:]...)
+}
+
+// restart is check for the head of a loop. It goes round again after a tick,
+// so the usual path never joins one on which a call has emptied the registers.
+func (m *module) restart(c code) code {
+	return m.refuel(c.constant(0).op(opLtS, opIf, typeNone)).op(opBr, 1, opEnd)
 }
 
 // spend takes fuel, and leaves what remains on the operand stack.
@@ -97,7 +122,11 @@ func (b *body) instruction() {
 	b.regions[current].size++
 	b.frame += instructionBytes
 	mark := r.rest
-	switch op := r.byte(); op {
+	op := r.byte()
+	if len(b.regions) == 1 && (op == opIf || op >= opBr && op <= opCallIndirect) {
+		b.strays = true
+	}
+	switch op {
 	case opLocalGet, opLocalSet, opLocalTee:
 		r.index("local", b.own)
 	case opGlobalGet, opGlobalSet:
@@ -106,11 +135,20 @@ func (b *body) instruction() {
 		b.blockType()
 		b.open = append(b.open, current)
 	case opLoop:
-		b.blockType()
+		params := b.blockType().params > 0
 		b.open = append(b.open, len(b.regions))
-		b.regions = append(b.regions, region{at: len(b.out) + len(r.since(mark))})
+		b.regions = append(b.regions, region{at: len(b.out) + len(r.since(mark)), params: params})
+		if !params {
+			b.findDispatch()
+		}
+	case opI32Const:
+		if b.shortcut() {
+			return
+		}
+		r.skipNumber()
 	case opEnd:
 		b.open = b.open[:len(b.open)-1]
+		b.dispatch.intact = min(b.dispatch.intact, len(b.open))
 	case opCall:
 		if callee := r.index("function", len(b.functions)); *r.err == nil {
 			b.beforeCall(b.functions[callee])
@@ -135,15 +173,17 @@ func (b *body) instruction() {
 	b.out = b.out.op(r.since(mark)...)
 }
 
-func (b *body) blockType() {
+func (b *body) blockType() (s signature) {
 	switch r := b.r; {
 	case r.more() && r.rest[0] == typeNone:
 		r.byte()
 	case r.more() && r.rest[0]&0xc0 == 0x40: // a negative number
 		r.valueType()
 	default:
-		b.hold(b.signature(r))
+		s = b.signature(r)
+		b.hold(s)
 	}
+	return s
 }
 
 func (b *body) hold(s signature) { b.frame += valueBytes * (s.params + s.results) }
@@ -152,6 +192,9 @@ func (b *body) hold(s signature) { b.frame += valueBytes * (s.params + s.results
 // leaves nothing to undo on the many ways out of a function.
 func (b *body) beforeCall(callee signature) {
 	b.hold(callee)
+	b.calls = true
+	// This pays for a callee that does not charge for itself.
+	b.regions[b.open[len(b.open)-1]].size += short / 4
 	b.out = b.out.with(opLocalGet, b.left).with(opGlobalSet, b.stack)
 }
 

@@ -22,7 +22,7 @@ const (
 )
 
 const (
-	// Slice is the fuel between ticks. One unit buys 1 to 32 instructions.
+	// Slice is the fuel between ticks. A unit buys from one instruction to a few dozen.
 	Slice = 1 << 18
 	// Stack bounds the estimated bytes of the call stack.
 	Stack = 8 << 20

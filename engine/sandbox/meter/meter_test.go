@@ -91,6 +91,11 @@ func programs() [][]byte {
 		slices.Concat([]byte{opRefNull, typeFuncref}, tiny.I32(4), []byte{opBulk, tableGrow, 0},
 			tiny.I32(1, 0, 1), []byte{opBulk, tableInit, 1, 0, opBulk, elemDrop, 1}, tiny.I32(2, 1, 1), []byte{opBulk, tableCopy, 0, 0},
 			tiny.I32(3), []byte{opRefFunc, tiny.First}, tiny.I32(2), []byte{opBulk, tableFill, 0}, indirect(2), indirect(4), global, []byte{opAdd}),
+		// Go's way to jump: from 0 forwards to 2, back to 1, and forwards to 3.
+		slices.Concat([]byte{opLoop, typeNone}, slices.Repeat([]byte{opBlock, typeNone}, 4), []byte{opLocalGet, 0, opBrTable, 4, 0, 1, 2, 3, 0, opEnd},
+			tiny.I32(2), []byte{opLocalSet, 0, opBr, 3, opEnd},
+			tiny.Call(tiny.First), tiny.I32(1), []byte{opIf, typeNone}, tiny.I32(3), []byte{opLocalSet, 0, opBr, 3, opEnd, opEnd},
+			tiny.Call(tiny.First), []byte{opBlock, typeNone}, tiny.I32(1), []byte{opLocalSet, 0, opBr, 2, opEnd, opEnd, opEnd}, global, []byte{opLocalGet, 0, opAdd}),
 		// Vector operands that look like calls.
 		slices.Concat([]byte{opSIMD, 12}, slices.Repeat([]byte{opCall, tiny.First}, 8), tiny.I32(0),
 			[]byte{opSIMD, 0, 0, opCall, opSIMD, 0xae, 1, opSIMD, 27, 3}),

@@ -8,6 +8,7 @@ const (
 	typeFunction = 0x60
 	typeNone     = 0x40
 
+	opUnreachable  = 0x00
 	opBlock        = 0x02
 	opLoop         = 0x03
 	opIf           = 0x04
@@ -37,7 +38,6 @@ const (
 	opGtU          = 0x4b
 	opAdd          = 0x6a
 	opSub          = 0x6b
-	opOr           = 0x72
 	opShrU         = 0x76
 	opRefNull      = 0xd0
 	opRefIsNull    = 0xd1
