@@ -83,7 +83,7 @@ func TestLoopsStallNeitherAnotherRouteNorSIGTERM(t *testing.T) {
 	stuck := []string{"a", "b", "c"}
 	routes := rig.Brokers + guest(r, tiny.Rogues()[0], "10m") + route("calm", "loop")
 	for _, name := range stuck {
-		routes += route(name, "loop")
+		routes += route(name, "loop") + "drain_timeout = '1s'\n"
 	}
 	r.Routes(routes)
 	router := r.Start(append(stuck, "calm")...)
