@@ -170,3 +170,14 @@ func TestWaitingForAnInstanceIsNotCharged(t *testing.T) {
 	}
 	wantError(t, g.Close(ctx), "closing guest")
 }
+
+func TestFailedAllocationIsNotWrittenTo(t *testing.T) {
+	// Written at address 0, a body's length of 2 would read as a drop.
+	m := module(marker, function{exportBuffer, tiny.Buffer, tiny.I32(0)}, classifier(tiny.Answer(0, 8)))
+	m.Data = []byte{tagRefuse, 0, 0, 0}
+	v, err := mustLoad(t, save(t, m.Bytes(), 1<<20), quiet).Classify(t.Context(), &engine.Envelope{Body: []byte("{}")})
+	if err == nil {
+		t.Fatalf("got %+v from a guest that had no room", v)
+	}
+	wantFailure(t, err, "address 0")
+}

@@ -189,9 +189,12 @@ func (in *instance) room(size int) ([]byte, error) {
 		return nil, fmt.Errorf("asking %s for %d bytes: %w", exportBuffer, size, err)
 	}
 	address := api.DecodeU32(in.stack[0])
+	// An allocator can fail without asking the arena, as at the module's own maximum.
+	if address == 0 {
+		return nil, fmt.Errorf("%s answered address 0, so it has no room for %d bytes", exportBuffer, size)
+	}
 	view, ok := in.memory.Read(address, uint32(size))
-	// Zero is what an allocator returns when it fails.
-	if !ok || address == 0 && in.arena.exhausted {
+	if !ok {
 		return nil, fmt.Errorf("%s offered %d bytes at %#x, outside the guest's memory", exportBuffer, size, address)
 	}
 	return view, nil
