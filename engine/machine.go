@@ -270,7 +270,7 @@ func (m *machine) settle(f *flight, fate Fate) {
 		return
 	}
 	f.settled = true
-	s := Settlement{Tag: f.Tag, Disposal: Ack}
+	s := Settlement{Tag: f.Tag, Disposal: Ack, Fate: fate}
 	switch {
 	case fate == DeadLettered:
 		s.Disposal = Reject

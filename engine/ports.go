@@ -126,6 +126,7 @@ type Settlement struct {
 	Tag      uint64
 	Disposal Disposal
 	Delay    time.Duration
+	Fate     Fate
 }
 
 // Output is where a route sends messages.

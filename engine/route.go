@@ -26,6 +26,8 @@ type Route struct {
 	Ledger     Ledger
 	Parker     Parker
 	Log        *slog.Logger
+	// Permit, if set, is asked before each step. Once it says no, Run returns without draining.
+	Permit func() bool
 }
 
 // Prepare prepares the source and every output, and joins their errors.
@@ -118,6 +120,9 @@ func (r *run) loop(drain <-chan struct{}) {
 		case <-drain:
 			drain = nil
 			m.drain(time.Now())
+		}
+		if r.Permit != nil && !r.Permit() {
+			return
 		}
 		now := time.Now()
 		for _, result := range r.results.Take() {

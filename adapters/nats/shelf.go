@@ -27,7 +27,6 @@ const (
 	headerRoom = 256
 	// objectTimeout allows for the largest message of either broker on a slow link.
 	objectTimeout = 2 * time.Minute
-	scanBytes     = 4 << 20
 )
 
 // Append implements parking.Shelf.
@@ -59,7 +58,7 @@ func (s *Store) Append(ctx context.Context, record parking.Encoded) engine.Evide
 	})
 	e := weighWrite(ack, level(&opened.conf), err)
 	if object != "" && (e.Duplicate || e.Outcome == engine.Rejected) {
-		_ = s.DeleteObject(ctx, object) // an orphan harms nothing
+		_ = s.deleteObject(ctx, object) // an orphan harms nothing
 	}
 	return e
 }
@@ -101,12 +100,12 @@ func (s *Store) Get(ctx context.Context, id uint64) (entry parking.Entry, err er
 	return entry, err
 }
 
-func (s *Store) filter(r parking.Range) string {
+func (s *Store) filter(r parking.Kind) string {
 	return s.parked.prefix + cmp.Or(r.Route, "*") + "." + cmp.Or(string(r.Reason), "*")
 }
 
 // Scan implements parking.Shelf.
-func (s *Store) Scan(ctx context.Context, r parking.Range) iter.Seq2[parking.Entry, error] {
+func (s *Store) Scan(ctx context.Context, r parking.Kind) iter.Seq2[parking.Entry, error] {
 	return func(yield func(parking.Entry, error) bool) {
 		var opened *openedStream
 		err := s.with(ctx, &s.parked, false, func(_ context.Context, stream *openedStream) error {
@@ -114,8 +113,8 @@ func (s *Store) Scan(ctx context.Context, r parking.Range) iter.Seq2[parking.Ent
 			return nil
 		})
 		if err == nil {
-			err = opened.scan(ctx, s.filter(r), func(id uint64, msg jetstream.Msg) bool {
-				return yield(parking.Entry{ID: id, Data: msg.Data(), Object: msg.Headers().Get(objectHeader)}, nil)
+			err = opened.scan(ctx, []string{s.filter(r)}, 1, func(meta *jetstream.MsgMetadata, msg jetstream.Msg) bool {
+				return yield(parking.Entry{ID: meta.Sequence.Stream, Data: msg.Data(), Object: msg.Headers().Get(objectHeader)}, nil)
 			})
 		}
 		if err != nil && !errors.Is(err, parking.ErrNotFound) {
@@ -124,70 +123,22 @@ func (s *Store) Scan(ctx context.Context, r parking.Range) iter.Seq2[parking.Ent
 	}
 }
 
-// scan reads through a passing consumer that acks nothing, until no message is left or visit returns false.
-func (o *openedStream) scan(ctx context.Context, filter string, visit func(sequence uint64, msg jetstream.Msg) bool) error {
-	next := uint64(1)
-	if more, err := o.hasMore(ctx, filter, next); !more {
-		return err
-	}
-	consumer, err := o.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{
-		FilterSubjects: []string{filter}, InactiveThreshold: 30 * time.Second, MaxResetAttempts: 3,
-	})
-	if err != nil {
-		return err
-	}
-	messages, err := consumer.Messages(jetstream.PullMaxBytes(max(scanBytes, 2*int(o.conn.MaxPayload()))))
-	if err != nil {
-		return err
-	}
-	defer messages.Stop()
-	defer context.AfterFunc(ctx, messages.Stop)()
-	for {
-		msg, err := messages.Next(jetstream.NextMaxWait(time.Second))
-		if errors.Is(err, natsgo.ErrTimeout) {
-			if more, err := o.hasMore(ctx, filter, next); !more {
-				return err
-			}
-			continue
-		}
-		if err != nil {
-			return cmp.Or(ctx.Err(), err)
-		}
-		meta, err := msg.Metadata()
-		if err != nil || !visit(meta.Sequence.Stream, msg) || meta.NumPending == 0 {
-			return err
-		}
-		next = meta.Sequence.Stream + 1
-	}
-}
-
-func (o *openedStream) hasMore(ctx context.Context, filter string, from uint64) (bool, error) {
-	err := o.conn.bounded(ctx, apiTimeout, func(ctx context.Context) error {
-		_, err := o.GetMsg(ctx, from, jetstream.WithGetMsgSubject(filter))
-		return err
-	})
-	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-// bucket names the store's bucket of large records. NATS allows only ASCII there.
-func (s *Store) bucket() string {
+// bucket names one of the store's buckets. NATS allows only ASCII there.
+func (s *Store) bucket(purpose string) string {
 	name := s.conf.Name
 	if strings.ContainsFunc(name, func(r rune) bool { return r >= utf8.RuneSelf }) {
 		name = hex.EncodeToString([]byte(name))
 	}
-	return name + "_bodies"
+	return name + "_" + purpose
 }
 
 func (s *Store) putObject(ctx context.Context, parked *openedStream, name string, data []byte) error {
 	c := parked.conn
 	return c.bounded(ctx, objectTimeout, func(ctx context.Context) error {
-		objects, err := c.js.ObjectStore(ctx, s.bucket())
+		objects, err := c.js.ObjectStore(ctx, s.bucket("bodies"))
 		if errors.Is(err, jetstream.ErrBucketNotFound) {
 			objects, err = c.js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{
-				Bucket: s.bucket(), Description: "Parked records too large for a message",
+				Bucket: s.bucket("bodies"), Description: "Parked records too large for a message",
 				Storage: jetstream.FileStorage, Replicas: parked.conf.Replicas,
 			})
 		}
@@ -206,7 +157,7 @@ func (s *Store) withObjects(ctx context.Context, fn func(ctx context.Context, ob
 		return err
 	}
 	return c.bounded(ctx, objectTimeout, func(ctx context.Context) error {
-		objects, err := c.js.ObjectStore(ctx, s.bucket())
+		objects, err := c.js.ObjectStore(ctx, s.bucket("bodies"))
 		if err != nil {
 			return err
 		}
@@ -221,12 +172,12 @@ func (s *Store) Object(ctx context.Context, name string) (data []byte, err error
 		return err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("reading object %q of bucket %q: %w", name, s.bucket(), err)
+		return nil, fmt.Errorf("reading object %q of bucket %q: %w", name, s.bucket("bodies"), err)
 	}
 	return data, nil
 }
 
-// DeleteObject removes an object that no record names.
-func (s *Store) DeleteObject(ctx context.Context, name string) error {
+// deleteObject removes an object that no record names.
+func (s *Store) deleteObject(ctx context.Context, name string) error {
 	return s.withObjects(ctx, func(ctx context.Context, objects jetstream.ObjectStore) error { return objects.Delete(ctx, name) })
 }

@@ -48,10 +48,10 @@ func park(t *testing.T, lot *parking.Lot, u *engine.Undelivered) engine.Evidence
 	return e
 }
 
-func listed(t *testing.T, lot *parking.Lot, r parking.Range, want ...string) {
+func listed(t *testing.T, lot *parking.Lot, r parking.Kind, want ...string) {
 	t.Helper()
 	var got []string
-	for summary, err := range lot.List(t.Context(), r) {
+	for summary, err := range lot.Select(t.Context(), parking.Selection{Kind: r}, parking.SummaryOnly) {
 		contract.Must(t, err)
 		got = append(got, summary.MessageID)
 	}
@@ -63,13 +63,13 @@ func listed(t *testing.T, lot *parking.Lot, r parking.Range, want ...string) {
 func TestParkedRecordsComeBackWhole(t *testing.T) {
 	t.Parallel()
 	_, lot := newLot(t)
-	listed(t, lot, parking.Range{})
+	listed(t, lot, parking.Kind{})
 	park(t, lot, undelivered("orders", "a", engine.Unroutable, []byte{0, 0xff, '\n'}))
 	park(t, lot, undelivered("платежи", "b", engine.Unroutable, nil))
 	park(t, lot, undelivered("orders", "c", engine.TooLarge, []byte("{}")))
-	listed(t, lot, parking.Range{}, "a", "b", "c")
-	listed(t, lot, parking.Range{Route: "платежи"}, "b")
-	listed(t, lot, parking.Range{Route: "orders", Reason: engine.TooLarge}, "c")
+	listed(t, lot, parking.Kind{}, "a", "b", "c")
+	listed(t, lot, parking.Kind{Route: "платежи"}, "b")
+	listed(t, lot, parking.Kind{Route: "orders", Reason: engine.TooLarge}, "c")
 	if _, err := lot.Get(t.Context(), 4); !errors.Is(err, parking.ErrNotFound) {
 		t.Errorf("getting a record that never was: %v", err)
 	}
@@ -83,7 +83,7 @@ func TestABodyOverMaxPayloadIsParkedOnce(t *testing.T) {
 	u := undelivered("orders", "large", engine.TooLarge, body)
 	park(t, lot, u)
 	park(t, lot, u)
-	listed(t, lot, parking.Range{}, "large")
+	listed(t, lot, parking.Kind{}, "large")
 	bucket, err := b.js.ObjectStore(t.Context(), "test_bodies")
 	contract.Must(t, err)
 	if objects, err := bucket.List(t.Context()); len(objects) != 1 {
@@ -100,7 +100,7 @@ func TestADuplicateAckForADeletedRecordIsNotBelieved(t *testing.T) {
 		if first.Duplicate || !again.Duplicate || again.Sequence != first.Sequence {
 			t.Fatalf("parked as %+v and then as %+v, want a new record and its duplicate", first, again)
 		}
-		listed(t, lot, parking.Range{}, "a")
+		listed(t, lot, parking.Kind{}, "a")
 		stream, err := b.js.Stream(t.Context(), first.Stream)
 		contract.Must(t, err)
 		contract.Must(t, stream.DeleteMsg(t.Context(), first.Sequence))

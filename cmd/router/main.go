@@ -32,11 +32,14 @@ type globals struct {
 type commands struct {
 	globals
 
-	Run    runCommand    `cmd:"" help:"Route messages until SIGTERM or Ctrl-C, then drain."`
-	Check  checkCommand  `cmd:"" help:"Validate the routes file and its guests."`
-	Test   testCommand   `cmd:"" help:"Run the cases in routes.test.toml through the routes and guests, with no broker."`
-	Parked parkedCommand `cmd:"" help:"Look at messages that could not be delivered."`
-	Guest  guestCommand  `cmd:"" help:"Write a guest, or try one on a message."`
+	Run     runCommand     `cmd:"" help:"Route messages until SIGTERM or Ctrl-C, then drain."`
+	Check   checkCommand   `cmd:"" help:"Validate the routes file and its guests."`
+	Test    testCommand    `cmd:"" help:"Run the cases in routes.test.toml through the routes and guests, with no broker."`
+	Parked  parkedCommand  `cmd:"" help:"Look at, export or purge messages that could not be delivered."`
+	Redrive redriveCommand `cmd:"" help:"Send parked messages through their route again."`
+	Replay  replayCommand  `cmd:"" help:"Send a range of a route's source stream through it again."`
+	Ops     opsCommand     `cmd:"" help:"Show the journal of redrives, replays and purges."`
+	Guest   guestCommand   `cmd:"" help:"Write a guest, or try one on a message."`
 }
 
 // usageError is a mistake in the command line.

@@ -131,7 +131,7 @@ func checkOutputs(t *table, name string, outputs []string, route *Route) {
 	}
 	for _, output := range outputs {
 		if !slices.Contains(known, output) {
-			t.refuse(name, "route %q has no output %.80q%s", route.Rules.Name, output, suggest(output, known))
+			t.refuse(name, "route %q has no output %.80q%s", route.Rules.Name, output, Suggest(output, known))
 		}
 	}
 }

@@ -75,7 +75,7 @@ func (x *index[T]) add(name string, item *T) *T {
 func (x *index[T]) find(t *table, key, name, noun string) *T {
 	item := x.byName[name]
 	if item == nil && name != "" {
-		t.refuse(key, "there is no %s %.80q%s: correct the name, or add [%ss.NAME]", noun, name, suggest(name, x.names), noun)
+		t.refuse(key, "there is no %s %.80q%s: correct the name, or add [%ss.NAME]", noun, name, Suggest(name, x.names), noun)
 	}
 	return item
 }

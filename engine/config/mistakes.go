@@ -53,8 +53,8 @@ func nearest(word string, known []string) string {
 	return best
 }
 
-// suggest returns the nearest known word as a hint, or else the first few.
-func suggest(word string, known []string) string {
+// Suggest returns the nearest known word as a hint, or else the first few.
+func Suggest(word string, known []string) string {
 	const few = 16
 	switch best := nearest(word, known); {
 	case best != "":

@@ -47,7 +47,7 @@ func (t *table) unknown(name string) {
 	for i, k := range t.keys {
 		known[i] = k.name
 	}
-	t.doc.report(t.path, child(t.path, name), fmt.Sprintf("unknown key %.80q%s", name, suggest(name, known)))
+	t.doc.report(t.path, child(t.path, name), fmt.Sprintf("unknown key %.80q%s", name, Suggest(name, known)))
 	if meant := nearest(name, known); meant != "" && !t.has(meant) {
 		t.values[meant] = nil
 	}

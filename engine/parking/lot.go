@@ -18,10 +18,16 @@ type Shelf interface {
 	Append(ctx context.Context, record Encoded) engine.Evidence
 	// Get returns the entry with that id.
 	Get(ctx context.Context, id uint64) (Entry, error)
-	// Scan yields the entries in a range, oldest first, and ends at its first error.
-	Scan(ctx context.Context, r Range) iter.Seq2[Entry, error]
+	// Scan yields the entries of a kind, oldest first, and ends at its first error.
+	Scan(ctx context.Context, kind Kind) iter.Seq2[Entry, error]
 	// Object returns the whole record of an entry that has an Object.
 	Object(ctx context.Context, name string) ([]byte, error)
+	// Census counts the entries of each kind within kind, without reading them.
+	Census(ctx context.Context, kind Kind) ([]Group, Span, error)
+	// Remove deletes entries with their objects. One that is already gone is no error.
+	Remove(ctx context.Context, entries []Entry) error
+	// Sweep deletes the objects that an interrupted Remove left behind.
+	Sweep(ctx context.Context) error
 }
 
 // Encoded is a record on its way to the Shelf.
@@ -43,11 +49,36 @@ type Entry struct {
 	Object string
 }
 
-// Range narrows a scan. Its zero value is everything.
-type Range struct {
-	Route  string
-	Reason engine.Reason
+// Kind is a route and a reason. As a filter, an empty part matches all.
+type Kind struct {
+	Route  string        `json:"route,omitempty"`
+	Reason engine.Reason `json:"reason,omitempty"`
 }
+
+// Group is the parked messages of one kind.
+type Group struct {
+	Kind
+	Count  uint64    `json:"count"`
+	Oldest time.Time `json:"oldest"`
+	Newest time.Time `json:"newest"`
+}
+
+// Span is a range of sequences in one stream.
+type Span struct {
+	After   uint64 `json:"after"`
+	Through uint64 `json:"through"`
+	// Created tells the stream from a later one of the same name.
+	Created time.Time `json:"stream_created"`
+}
+
+// SameStream allows for a cluster, whose members each note their own time.
+func (s Span) SameStream(other Span) bool { return s.Created.Sub(other.Created).Abs() <= time.Second }
+
+// UnreadableError is about one record. Whatever meets one leaves it parked and goes on.
+type UnreadableError struct{ Err error }
+
+func (e *UnreadableError) Error() string { return e.Err.Error() }
+func (e *UnreadableError) Unwrap() error { return e.Err }
 
 // Lot is the parked messages of one deployment.
 type Lot struct {
@@ -70,43 +101,34 @@ func (l *Lot) Get(ctx context.Context, id uint64) (*Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	return l.open(ctx, entry)
+	return l.read(ctx, entry, Whole)
 }
 
-func (l *Lot) open(ctx context.Context, entry Entry) (*Record, error) {
-	if entry.Object == "" {
-		return decodeRecord(entry.ID, entry.Data)
+// Depth is how much of a record is read.
+type Depth bool
+
+// The depths.
+const (
+	SummaryOnly Depth = false
+	Whole       Depth = true
+)
+
+func (l *Lot) read(ctx context.Context, entry Entry, depth Depth) (r *Record, err error) {
+	data := entry.Data
+	if entry.Object != "" && (depth == Whole || len(data) == 0) {
+		if data, err = l.Shelf.Object(ctx, entry.Object); err != nil {
+			return nil, err
+		}
 	}
-	data, err := l.Shelf.Object(ctx, entry.Object)
+	if depth == Whole {
+		r, err = decodeRecord(entry.ID, data)
+	} else {
+		r = new(Record)
+		r.Summary, _, err = decodeSummary(entry.ID, data)
+	}
 	if err != nil {
 		return nil, err
 	}
-	return decodeRecord(entry.ID, data)
-}
-
-func (l *Lot) summary(ctx context.Context, entry Entry) (Summary, error) {
-	if len(entry.Data) > 0 {
-		summary, _, err := decodeSummary(entry.ID, entry.Data)
-		return summary, err
-	}
-	record, err := l.open(ctx, entry)
-	if err != nil {
-		return Summary{}, err
-	}
-	return record.Summary, nil
-}
-
-// List yields summaries, oldest first. It goes on after a record that cannot be read.
-func (l *Lot) List(ctx context.Context, r Range) iter.Seq2[Summary, error] {
-	return func(yield func(Summary, error) bool) {
-		for entry, err := range l.Shelf.Scan(ctx, r) {
-			var summary Summary
-			if err == nil {
-				summary, err = l.summary(ctx, entry)
-			}
-			if !yield(summary, err) {
-				return
-			}
-		}
-	}
+	r.object = entry.Object
+	return r, nil
 }

@@ -51,17 +51,19 @@ type Particulars struct {
 type Record struct {
 	Summary
 	Particulars
+	// object holds the record, if it is too large for a message.
+	object string
 }
 
 func newRecord(u *engine.Undelivered, now time.Time) *Record {
 	m := u.Delivery.Message
 	short := func(s string) string { return strings.ToValidUTF8(s[:min(len(s), maxSummaryText)], "\ufffd") }
 	return &Record{
-		Summary{
+		Summary: Summary{
 			Version: formatVersion, Route: u.Route, Reason: u.Failure.Reason, Detail: u.Failure.Detail, Output: u.Failure.Output,
 			Subject: short(m.Subject), MessageID: short(m.ID), Attempts: u.Progress.Attempts, ParkedAt: now.UTC(), BodySize: len(m.Body),
 		},
-		Particulars{
+		Particulars: Particulars{
 			Sequence: u.Delivery.Sequence, Identity: hex.EncodeToString(u.Delivery.Identity[:]),
 			Confirmed: u.Progress.Confirmed, Evidence: u.Evidence, Guests: u.Guests, Message: m,
 		},

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"strconv"
+
+	"wasmrouter/adapters/nats"
+	"wasmrouter/engine/parking"
+)
+
+type replayCommand struct {
+	Route   string `arg:"" help:"A route that reads from NATS."`
+	FromSeq uint64 `placeholder:"N" group:"Selectors" help:"From this sequence of the stream."`
+	ToSeq   uint64 `placeholder:"N" group:"Selectors" help:"Up to and including this sequence."`
+	period
+	All bool `group:"Selectors" help:"All that the stream has."`
+	operationFlags
+}
+
+func (replayCommand) Help() string {
+	return `The route's own consumer is not touched. Each message is tried once, and parked if it fails.
+
+    router replay orders --since 2h --dry-run
+    router replay orders --from-seq 1000 --to-seq 2000 --rate 200`
+}
+
+func (c *replayCommand) arguments() arguments {
+	var a arguments
+	a.add("--from-seq", strconv.FormatUint(c.FromSeq, 10))
+	a.add("--to-seq", strconv.FormatUint(c.ToSeq, 10))
+	a.add("--since", c.Since)
+	a.add("--until", c.Until)
+	if c.All && len(a) == 0 {
+		a = arguments{"--all"}
+	}
+	if len(a) == 0 {
+		return nil
+	}
+	return append(arguments{c.Route}, a...)
+}
+
+func (c *replayCommand) Run(ctx context.Context, g *globals) error {
+	d, err := g.open()
+	if err != nil {
+		return err
+	}
+	defer d.close()
+	route, err := d.findRoute(c.Route)
+	if err != nil {
+		return err
+	}
+	source, ok := d.source(route).(*nats.Source)
+	if !ok {
+		return usagef("route %q does not read a stream, so there is nothing to replay: for parked messages use router redrive --route %s", c.Route, c.Route)
+	}
+	o := &operation{deployment: d, operationFlags: c.operationFlags, verb: parking.Replay}
+	if ok, err := o.find(ctx, c.arguments(), "--from-seq N, --to-seq N, --since TIME, --until TIME or --all", func() error {
+		return c.plan(ctx, source, &o.op)
+	}); !ok {
+		return err
+	}
+	if o.op.Routes[0] != c.Route {
+		return usageError{&parking.MismatchError{Operation: o.op}}
+	}
+	if err := o.assemble(ctx); err != nil {
+		return err
+	}
+	return o.run(ctx, func(op *parking.Operation) parking.Items { return parking.Replayed(source, op) })
+}
+
+func (c *replayCommand) plan(ctx context.Context, source *nats.Source, op *parking.Operation) error {
+	since, until, err := c.times()
+	if err != nil {
+		return err
+	}
+	span := parking.Span{After: max(c.FromSeq, 1) - 1, Through: cmp.Or(c.ToSeq, math.MaxUint64)}
+	if span.After >= span.Through {
+		return usagef("--from-seq is after --to-seq, so nothing could be selected")
+	}
+	span, op.Total, err = source.Locate(ctx, span, since, until, c.Limit)
+	op.Selection.Span, op.Routes = &span, []string{c.Route}
+	return err
+}

@@ -1,0 +1,92 @@
+package parking
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"iter"
+
+	"wasmrouter/engine"
+)
+
+// Item is one message of an operation.
+type Item struct {
+	// Sequence is a parked record's id, or a replayed message's place in its stream.
+	Sequence uint64
+	Delivery *engine.Delivery
+	object   string
+}
+
+// Items yields an operation's messages for one route, in order. It goes on after an *UnreadableError.
+type Items func(ctx context.Context, route string) iter.Seq2[Item, error]
+
+func derive(format string, args ...any) engine.Identity {
+	sum := sha256.Sum256(fmt.Appendf(nil, format, args...))
+	return engine.Identity(sum[:])
+}
+
+// Items returns the parked messages of a selection, with attempts and hops reset.
+// With SummaryOnly they have no Delivery.
+//
+// A record's identity is its own, and not the operation's or the original
+// message's. So a redrive is stored although the stream remembers the original,
+// and is stored once even if it is killed and begun again under another id.
+func (l *Lot) Items(s Selection, depth Depth) Items {
+	return func(ctx context.Context, route string) iter.Seq2[Item, error] {
+		return func(yield func(Item, error) bool) {
+			ofRoute := s
+			ofRoute.Route = route
+			for r, err := range l.Select(ctx, ofRoute, depth) {
+				var item Item
+				if err == nil {
+					item = Item{Sequence: r.ID, object: r.object}
+				}
+				if err == nil && depth == Whole {
+					r.Message.Hops = 0
+					item.Delivery = &engine.Delivery{
+						Message: r.Message, Sequence: r.Sequence, Progress: engine.Progress{Confirmed: r.Confirmed},
+						Identity: derive("redrive %s %d %d", r.Identity, r.ID, r.ParkedAt.UnixNano()),
+					}
+				}
+				if !yield(item, err) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Archive is a source whose past can be read again, without touching its consumer.
+type Archive interface {
+	// Read yields the route's messages in a span, in order, and ends at its first error.
+	Read(ctx context.Context, span Span) iter.Seq2[*engine.Delivery, error]
+}
+
+// Replayed returns what a replay has yet to send. Identities are the
+// operation's own, and the same whenever it is resumed.
+func Replayed(archive Archive, op *Operation) Items {
+	return func(ctx context.Context, _ string) iter.Seq2[Item, error] {
+		return func(yield func(Item, error) bool) {
+			span := *op.Selection.Span
+			span.After = max(span.After, op.Progress.Cursor)
+			for d, err := range archive.Read(ctx, span) {
+				if err != nil {
+					yield(Item{}, err)
+					return
+				}
+				d.Identity = derive("replay %x %s %d", d.Identity, op.ID, op.StartedAt.UnixNano())
+				if !yield(Item{Sequence: d.Sequence, Delivery: d}, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Once returns a route as an operation runs it: each message is tried once, and parked if it fails.
+func Once(live *engine.Route) *engine.Route {
+	route, rules := *live, *live.Rules
+	rules.Attempts, rules.NativeDeadLetter = 1, false
+	route.Rules, route.Policy = &rules, nil
+	return &route
+}
