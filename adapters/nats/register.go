@@ -36,6 +36,10 @@ func (s *Store) Register(purpose string) *Register {
 // Get implements parking.Register. A key that someone deleted has a revision all the same.
 func (r *Register) Get(ctx context.Context, key string) (value []byte, revision uint64, err error) {
 	err = r.store.with(ctx, &r.bucket, false, func(ctx context.Context, stream *openedStream) error {
+		if stream.conf.AllowDirect {
+			// A replica that lags could show a live operation as interrupted.
+			return refuse("store", "stream %q allows direct gets, whose answers may be stale: turn allow_direct off", stream.conf.Name)
+		}
 		msg, err := stream.GetLastMsgForSubject(ctx, r.bucket.prefix+key)
 		if err != nil {
 			return err

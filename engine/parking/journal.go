@@ -69,6 +69,9 @@ func (j *Journal) read(ctx context.Context, id string) (entry, error) {
 		return entry{revision: revision}, err
 	}
 	op, err := decodeVersioned[Operation]("operation "+id, data)
+	if err == nil && (op.ID != id || !op.State.known()) {
+		err = fmt.Errorf("operation %s is damaged: it has the id %q and the state %q", id, op.ID, op.State)
+	}
 	return entry{op, revision}, err
 }
 
@@ -108,10 +111,18 @@ func (j *Journal) List(ctx context.Context) ([]Operation, error) {
 func (j *Journal) Begin(ctx context.Context, op Operation) (*Lease, error) {
 	op.Version, op.StartedBy, op.StartedAt = formatVersion, j.Who, j.Clock.Now().UTC()
 	op.State, op.Token, op.Progress = Interrupted, 0, Progress{}
+	op.Routes = slices.Compact(slices.Sorted(slices.Values(op.Routes)))
 	for {
 		e, err := j.vacant(ctx, op)
 		if err != nil {
 			return nil, err
+		}
+		if e.CancelledBy != "" {
+			// Its owner died before it could obey. The next round reports it as finished.
+			if err := j.fence(ctx, e); err != nil && !errors.Is(err, ErrConflict) {
+				return nil, err
+			}
+			continue
 		}
 		// This one compare-and-set decides between racers.
 		e.State, e.Token, e.Owner = Started, e.Token+1, j.Who
@@ -144,10 +155,21 @@ func (j *Journal) vacant(ctx context.Context, op Operation) (entry, error) {
 		return e, &FinishedError{e.Operation}
 	}
 	latest, err := j.outwait(ctx, e, nil)
-	if err == nil && latest.revision != e.revision && latest.State != Interrupted {
+	switch {
+	case err != nil:
+	case latest.State.final():
+		err = &FinishedError{latest.Operation}
+	case latest.State == Started && latest.revision != e.revision:
 		err = &HeldError{Operation: latest.Operation}
 	}
 	return latest, err
+}
+
+// fence takes an operation from an owner who is not live, and leaves it with none.
+func (j *Journal) fence(ctx context.Context, e entry) error {
+	e.State, e.Token = e.stopped(), e.Token+1
+	_, err := j.swap(ctx, e)
+	return err
 }
 
 // outwait watches a started entry until it changes, or has not for a whole lease
@@ -225,9 +247,7 @@ func (j *Journal) evict(ctx context.Context, id, route string, own *Lease) error
 	case latest.revision != e.revision:
 		return &HeldError{Operation: latest.Operation, Route: route}
 	}
-	e.State, e.Token = Interrupted, e.Token+1
-	_, err = j.swap(ctx, e)
-	return err
+	return j.fence(ctx, e)
 }
 
 // Cancel ends an operation for good. A live owner is asked to stop and waited
@@ -257,7 +277,6 @@ func (j *Journal) cancelIfQuiet(ctx context.Context, e entry) error {
 	if err != nil || latest.revision != e.revision {
 		return err
 	}
-	e.State, e.Token, e.CancelledBy = Cancelled, e.Token+1, j.Who
-	_, err = j.swap(ctx, e)
-	return err
+	e.CancelledBy = j.Who
+	return j.fence(ctx, e)
 }

@@ -37,14 +37,27 @@ func newLease(j *Journal, e entry, asked time.Time) *Lease {
 
 func (l *Lease) written(e entry, asked time.Time) {
 	l.last.Store(&e)
-	l.until.Store(new(asked.Add(leaseTime - leaseMargin)))
+	if e.State == Started {
+		l.until.Store(new(asked.Add(leaseTime - leaseMargin)))
+	} else {
+		l.until.Store(new(time.Time))
+	}
+}
+
+func (l *Lease) lose(why error) error {
+	l.until.Store(new(time.Time))
+	return fmt.Errorf("%w: %w", ErrLeaseLost, why)
 }
 
 // Operation returns the entry as this owner last wrote it.
 func (l *Lease) Operation() Operation { return l.last.Load().Operation }
 
 // Held reports whether no rival can have taken over yet.
-func (l *Lease) Held() bool { return l.journal.Clock.Now().Before(*l.until.Load()) }
+func (l *Lease) Held() bool {
+	now, until := l.journal.Clock.Now(), *l.until.Load()
+	// The monotonic clock stands still while a machine is suspended, so the wall clock must agree.
+	return now.Before(until) && now.Round(0).Before(until.Round(0))
+}
 
 // Record renews the lease and raises the progress. A lower count lowers nothing.
 func (l *Lease) Record(ctx context.Context, p Progress) error { return l.write(ctx, Started, p) }
@@ -58,15 +71,14 @@ func (l *Lease) End(ctx context.Context, state State, p Progress) error {
 func (l *Lease) write(ctx context.Context, state State, p Progress) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	e := *l.last.Load()
-	for token := e.Token; ; {
-		if e.Token != token || e.State != Started {
-			l.until.Store(new(time.Time))
-			return fmt.Errorf("%w: operation %s is now %s, by %s", ErrLeaseLost, e.ID, e.State, e.finisher())
+	own := l.last.Load()
+	for e := *own; ; {
+		if !e.sameLease(&own.Operation) || e.State != Started {
+			return l.lose(fmt.Errorf("operation %s is now %s, by %s", e.ID, e.State, e.finisher()))
 		}
 		e.Progress.grow(p)
-		if e.State = state; state == Interrupted && e.CancelledBy != "" {
-			e.State = Cancelled
+		if e.State = state; state == Interrupted {
+			e.State = e.stopped()
 		}
 		asked := l.journal.Clock.Now()
 		written, err := l.journal.swap(ctx, e)
@@ -76,7 +88,13 @@ func (l *Lease) write(ctx context.Context, state State, p Progress) error {
 		if !errors.Is(err, ErrConflict) {
 			return err
 		}
-		if e, err = l.journal.read(ctx, e.ID); err != nil {
+		e, err = l.journal.read(ctx, own.ID)
+		switch {
+		case errors.Is(err, ErrNotFound):
+			return l.lose(fmt.Errorf("operation %s has been deleted from the journal", own.ID))
+		case isNewer(err):
+			return l.lose(err)
+		case err != nil:
 			return err
 		}
 	}

@@ -56,16 +56,37 @@ func (l Ledger) Load(ctx context.Context, route string, d *engine.Delivery) (eng
 	return progress, nil
 }
 
+// writable returns ErrNotFound if there is no entry, and a *NewerError for one
+// that must be left alone. A damaged one may be replaced.
+func (l Ledger) writable(ctx context.Context, key string) error {
+	data, err := l.Notes.Read(ctx, key)
+	if err != nil {
+		return err
+	}
+	if _, err := decodeVersioned[ledgerEntry]("its attempt counter", data); isNewer(err) {
+		return err
+	}
+	return nil
+}
+
 // Save implements engine.Ledger.
 func (l Ledger) Save(ctx context.Context, route string, d *engine.Delivery, p engine.Progress) engine.Evidence {
+	key := ledgerKey(route, d.LedgerKey)
+	if err := l.writable(ctx, key); isNewer(err) {
+		return engine.Unsent(engine.Unfit, err.Error())
+	} else if err != nil && !errors.Is(err, ErrNotFound) {
+		return engine.Unavailable(err)
+	}
 	data, err := json.Marshal(ledgerEntry{formatVersion, hex.EncodeToString(d.Identity[:]), p.Attempts, p.Confirmed})
 	if err != nil {
 		return engine.Unavailable(err)
 	}
-	return l.Notes.Write(ctx, ledgerKey(route, d.LedgerKey), data)
+	return l.Notes.Write(ctx, key, data)
 }
 
 // Forget implements engine.Ledger.
 func (l Ledger) Forget(ctx context.Context, route string, key engine.Identity) {
-	_ = l.Notes.Erase(ctx, ledgerKey(route, key)) // else it expires
+	if name := ledgerKey(route, key); l.writable(ctx, name) == nil {
+		_ = l.Notes.Erase(ctx, name) // else it expires
+	}
 }

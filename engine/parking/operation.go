@@ -28,6 +28,7 @@ const (
 )
 
 func (s State) final() bool { return s == Completed || s == Cancelled }
+func (s State) known() bool { return s == Started || s == Interrupted || s.final() }
 
 // Operation is one entry of the journal.
 type Operation struct {
@@ -52,6 +53,19 @@ type Operation struct {
 	StartedAt   time.Time `json:"started_at"`
 	UpdatedAt   time.Time `json:"updated_at"`
 	CancelledBy string    `json:"cancelled_by,omitempty"`
+}
+
+// stopped is the state of an operation that ends before its selection does.
+func (op *Operation) stopped() State {
+	if op.CancelledBy != "" {
+		return Cancelled
+	}
+	return Interrupted
+}
+
+// sameLease compares more than the token, which begins again at 1 if someone deletes the entry.
+func (op *Operation) sameLease(other *Operation) bool {
+	return op.Token == other.Token && op.Owner == other.Owner && op.StartedAt.Equal(other.StartedAt)
 }
 
 // Progress only grows.

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -94,6 +95,11 @@ type NewerError struct {
 
 func (e *NewerError) Error() string {
 	return fmt.Sprintf("%s has format version %d, and this router reads up to version %d: use a newer router", e.What, e.Version, formatVersion)
+}
+
+func isNewer(err error) bool {
+	_, newer := errors.AsType[*NewerError](err)
+	return newer
 }
 
 // decodeVersioned reads the version first, since nothing else need mean the same in another.
