@@ -83,9 +83,9 @@ func (s *Source) Locate(ctx context.Context, span parking.Span, since, until tim
 		return span, count, err
 	}
 	count = 0
-	err = a.scan(ctx, a.filters, span.After+1, func(meta *jetstream.MsgMetadata, _ jetstream.Msg) bool {
+	err = a.scan(ctx, a.filters, span.After+1, func(_ *natsgo.Msg, at position) bool {
 		if count++; count == limit {
-			span.Through = min(span.Through, meta.Sequence.Stream)
+			span.Through = min(span.Through, at.sequence)
 		}
 		return count < limit
 	})

@@ -1,8 +1,10 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -16,6 +18,8 @@ import (
 const (
 	// requestsAtOnce keeps well within the server's queue for its API.
 	requestsAtOnce = 64
+	// shortestPurge is the fewest entries for which a purge is tried.
+	shortestPurge = 32
 	// removalMark is set on an object, to its record's id, before that record is removed.
 	removalMark = "router.removing"
 )
@@ -28,6 +32,7 @@ func (s *Store) Census(ctx context.Context, kind parking.Kind) (groups []parking
 			return err
 		}
 		span = parking.Span{Through: info.State.LastSeq, Created: info.Created}
+		s.counted.CompareAndSwap(nil, new(span))
 		groups = make([]parking.Group, 0, len(info.State.Subjects))
 		var group errgroup.Group
 		group.SetLimit(requestsAtOnce)
@@ -62,12 +67,46 @@ func (o *openedStream) date(ctx context.Context, subject string, g *parking.Grou
 
 // Remove implements parking.Shelf. A record goes before its object, so that none is ever left without its body.
 func (s *Store) Remove(ctx context.Context, entries []parking.Entry) error {
+	entries = slices.SortedFunc(slices.Values(entries), func(a, b parking.Entry) int { return cmp.Compare(a.ID, b.ID) })
+	err := s.with(ctx, &s.parked, false, func(ctx context.Context, stream *openedStream) error {
+		now, err := stream.conn.js.Stream(ctx, stream.conf.Name)
+		if err != nil {
+			return err
+		}
+		info := now.CachedInfo()
+		if counted := s.counted.Load(); counted != nil && !counted.SameStream(parking.Span{Created: info.Created}) {
+			return errors.New("the store has been recreated, and its ids mean other messages")
+		}
+		if n := leadingRun(entries, info.State.FirstSeq); n > 0 && !info.Config.DenyPurge {
+			// The purge stops short of an entry, so never at the stream's end. There
+			// the server empties the whole stream, with whatever has just arrived.
+			if err = stream.Purge(ctx, jetstream.WithPurgeSequence(entries[n].ID)); err == nil {
+				entries = entries[n:]
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(requestsAtOnce)
 	for _, entry := range entries {
 		group.Go(func() error { return s.remove(ctx, entry) })
 	}
 	return group.Wait()
+}
+
+// leadingRun counts the sorted entries that one purge can remove: those that have
+// no object, and leave no sequence out between the stream's first and the next entry.
+func leadingRun(entries []parking.Entry, first uint64) (n int) {
+	if len(entries) < shortestPurge || entries[0].ID > first {
+		return 0
+	}
+	for n+1 < len(entries) && entries[n].Object == "" && entries[n+1].ID == entries[n].ID+1 {
+		n++
+	}
+	return n
 }
 
 func (s *Store) remove(ctx context.Context, entry parking.Entry) error {

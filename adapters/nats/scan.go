@@ -1,13 +1,14 @@
 package nats
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"time"
+	"math"
 
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/engine/parking"
 )
 
 const scanBytes = 2 << 20
@@ -22,39 +23,24 @@ func (o *openedStream) info(ctx context.Context, filter string) (*jetstream.Stre
 	return stream.Info(ctx, jetstream.WithSubjectFilter(filter))
 }
 
-// scan reads from a sequence on, through a passing consumer that acks nothing,
-// until no message is left or visit returns false.
-func (o *openedStream) scan(ctx context.Context, filters []string, next uint64, visit func(meta *jetstream.MsgMetadata, msg jetstream.Msg) bool) error {
-	if more, err := o.hasMore(ctx, filters, next); !more {
-		return err
-	}
-	consumer, err := o.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{
-		FilterSubjects: filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: next,
-		InactiveThreshold: 30 * time.Second, MaxResetAttempts: 3,
-	})
-	if err != nil {
-		return err
-	}
-	messages, err := consumer.Messages(jetstream.PullMaxBytes(max(scanBytes, 2*int(o.conn.MaxPayload()))))
-	if err != nil {
-		return err
-	}
-	defer messages.Stop()
-	defer context.AfterFunc(ctx, messages.Stop)()
-	for {
-		msg, err := messages.Next(jetstream.NextMaxWait(time.Second))
-		if err == nil {
-			meta, err := msg.Metadata()
-			if err != nil || !visit(meta, msg) {
-				return err
-			}
-			if next = meta.Sequence.Stream + 1; meta.NumPending > 0 {
-				continue
-			}
-		} else if !errors.Is(err, natsgo.ErrTimeout) {
-			return cmp.Or(ctx.Err(), err)
-		}
+// scan reads from a sequence on, until no message is left or visit returns false.
+// visit may be slow: a consumer that expires meanwhile is replaced. The stream,
+// and not the consumer, has the last word on whether anything is left.
+func (o *openedStream) scan(ctx context.Context, filters []string, next uint64, visit func(*natsgo.Msg, position) bool) error {
+	for fruitless := 0; ; fruitless++ {
 		if more, err := o.hasMore(ctx, filters, next); !more {
+			return err
+		}
+		if fruitless > 3 {
+			return errGap
+		}
+		wanted := true
+		err := archive{o, filters}.read(ctx, parking.Span{After: next - 1, Through: math.MaxUint64}, func(msg *natsgo.Msg, at position) bool {
+			next, fruitless = at.sequence+1, 0
+			wanted = visit(msg, at)
+			return wanted
+		})
+		if err != nil || !wanted {
 			return err
 		}
 	}

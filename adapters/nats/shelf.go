@@ -113,8 +113,8 @@ func (s *Store) Scan(ctx context.Context, r parking.Kind) iter.Seq2[parking.Entr
 			return nil
 		})
 		if err == nil {
-			err = opened.scan(ctx, []string{s.filter(r)}, 1, func(meta *jetstream.MsgMetadata, msg jetstream.Msg) bool {
-				return yield(parking.Entry{ID: meta.Sequence.Stream, Data: msg.Data(), Object: msg.Headers().Get(objectHeader)}, nil)
+			err = opened.scan(ctx, []string{s.filter(r)}, 1, func(msg *natsgo.Msg, at position) bool {
+				return yield(parking.Entry{ID: at.sequence, Data: msg.Data, Object: msg.Header.Get(objectHeader)}, nil)
 			})
 		}
 		if err != nil && !errors.Is(err, parking.ErrNotFound) {

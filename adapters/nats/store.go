@@ -25,6 +25,8 @@ type Store struct {
 	conf     config.Store
 	parked   ownStream
 	attempts ownStream
+	// counted is from the first census. It tells which stream the ids to be removed belong to.
+	counted atomic.Pointer[parking.Span]
 }
 
 // ownStream is a stream that is created when it is first written to.

@@ -21,11 +21,11 @@ import (
 )
 
 type operationFlags struct {
-	Op     string  `placeholder:"ID" help:"Name the operation, or resume the one of that name."`
-	Rate   float64 `placeholder:"N" help:"At most this many messages a second."`
-	Limit  uint64  `placeholder:"N" help:"Only the oldest so many."`
-	DryRun bool    `help:"Show where the messages would go, and change nothing."`
-	JSON   bool    `help:"Print the summary, or with --dry-run each message, as JSON."`
+	Op     string   `placeholder:"ID" help:"Name the operation, or resume the one of that name."`
+	Rate   float64  `placeholder:"N" help:"At most this many messages a second."`
+	Limit  positive `placeholder:"N" help:"Only the oldest so many."`
+	DryRun bool     `help:"Show where the messages would go, and change nothing."`
+	JSON   bool     `help:"Print the summary, or with --dry-run each message, as JSON."`
 }
 
 // operation is a redrive, replay or purge on its way from the command line to its end.
@@ -53,7 +53,7 @@ func (o *operation) find(ctx context.Context, selected arguments, selectors stri
 		return false, usagef("--rate is messages a second, above zero")
 	}
 	typed := selected
-	typed.add("--limit", strconv.FormatUint(o.Limit, 10))
+	typed.add("--limit", o.Limit.argument())
 	if o.Op != "" {
 		if found, err := o.resume(ctx, typed); found || err != nil {
 			return err == nil && !o.reportFinished(), err
@@ -206,7 +206,9 @@ func (o *operation) resumeCommand(op *parking.Operation) string {
 	case parking.Redrive:
 	}
 	a.add("--op", op.ID)
-	a.add("--rate", strconv.FormatFloat(o.Rate, 'f', -1, 64))
+	if o.Rate > 0 {
+		a.add("--rate", strconv.FormatFloat(o.Rate, 'f', -1, 64))
+	}
 	if o.plan.Path != "routes.toml" {
 		a.add("-c", o.plan.Path)
 	}

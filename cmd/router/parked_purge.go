@@ -13,9 +13,9 @@ import (
 
 type parkedPurgeCommand struct {
 	selectors
-	Op    string `placeholder:"ID" help:"Name the operation, or resume the one of that name."`
-	Limit uint64 `placeholder:"N" help:"Only the oldest so many."`
-	Yes   bool   `short:"y" help:"Do not ask."`
+	Op    string   `placeholder:"ID" help:"Name the operation, or resume the one of that name."`
+	Limit positive `placeholder:"N" help:"Only the oldest so many."`
+	Yes   bool     `short:"y" help:"Do not ask."`
 }
 
 func (c *parkedPurgeCommand) Run(ctx context.Context, g *globals) error {

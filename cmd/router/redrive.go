@@ -43,7 +43,7 @@ func (o *operation) ofParked(ctx context.Context, s *selectors) (bool, error) {
 		if err != nil {
 			return err
 		}
-		groups, span, err := o.lot.Groups(ctx, selection, o.Limit)
+		groups, span, err := o.lot.Groups(ctx, selection, uint64(o.Limit))
 		o.op.Selection = selection
 		o.op.Selection.Span = &span
 		for _, g := range groups {

@@ -4,16 +4,15 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"strconv"
 
 	"wasmrouter/adapters/nats"
 	"wasmrouter/engine/parking"
 )
 
 type replayCommand struct {
-	Route   string `arg:"" help:"A route that reads from NATS."`
-	FromSeq uint64 `placeholder:"N" group:"Selectors" help:"From this sequence of the stream."`
-	ToSeq   uint64 `placeholder:"N" group:"Selectors" help:"Up to and including this sequence."`
+	Route   string   `arg:"" help:"A route that reads from NATS."`
+	FromSeq positive `placeholder:"N" group:"Selectors" help:"From this sequence of the stream."`
+	ToSeq   positive `placeholder:"N" group:"Selectors" help:"Up to and including this sequence."`
 	period
 	All bool `group:"Selectors" help:"All that the stream has."`
 	operationFlags
@@ -28,8 +27,8 @@ func (replayCommand) Help() string {
 
 func (c *replayCommand) arguments() arguments {
 	var a arguments
-	a.add("--from-seq", strconv.FormatUint(c.FromSeq, 10))
-	a.add("--to-seq", strconv.FormatUint(c.ToSeq, 10))
+	a.add("--from-seq", c.FromSeq.argument())
+	a.add("--to-seq", c.ToSeq.argument())
 	a.add("--since", c.Since)
 	a.add("--until", c.Until)
 	if c.All && len(a) == 0 {
@@ -75,11 +74,11 @@ func (c *replayCommand) plan(ctx context.Context, source *nats.Source, op *parki
 	if err != nil {
 		return err
 	}
-	span := parking.Span{After: max(c.FromSeq, 1) - 1, Through: cmp.Or(c.ToSeq, math.MaxUint64)}
+	span := parking.Span{After: max(uint64(c.FromSeq), 1) - 1, Through: cmp.Or(uint64(c.ToSeq), math.MaxUint64)}
 	if span.After >= span.Through {
 		return usagef("--from-seq is after --to-seq, so nothing could be selected")
 	}
-	span, op.Total, err = source.Locate(ctx, span, since, until, c.Limit)
+	span, op.Total, err = source.Locate(ctx, span, since, until, uint64(c.Limit))
 	op.Selection.Span, op.Routes = &span, []string{c.Route}
 	return err
 }

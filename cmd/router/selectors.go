@@ -60,11 +60,31 @@ type selectors struct {
 	All   bool     `group:"Selectors" help:"All of them."`
 }
 
+// positive is a flag that narrows a selection. A typed 0 is refused, lest it be taken for no limit.
+type positive uint64
+
+func (p *positive) UnmarshalText(text []byte) error {
+	n, err := strconv.ParseUint(string(text), 10, 64)
+	if err != nil || n == 0 {
+		return fmt.Errorf("%q is not a whole number above zero", text)
+	}
+	*p = positive(n)
+	return nil
+}
+
+// argument is empty if the flag was not given.
+func (p *positive) argument() string {
+	if *p == 0 {
+		return ""
+	}
+	return strconv.FormatUint(uint64(*p), 10)
+}
+
 // arguments writes flags in one fixed way, so that two commands can be compared.
 type arguments []string
 
 func (a *arguments) add(flag, value string) {
-	if value != "" && value != "0" {
+	if value != "" {
 		*a = append(*a, flag, engine.ShellWord(value))
 	}
 }

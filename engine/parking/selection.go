@@ -91,7 +91,7 @@ func (l *Lot) entries(ctx context.Context, s *Selection) iter.Seq2[Entry, error]
 }
 
 // Groups counts a selection by route and reason, or with a limit its oldest so
-// many. The Span ends at the last that was counted. A selection by kind alone
+// many. A limit that is reached ends the Span. A selection by kind alone
 // takes no longer for a million records than for a thousand.
 func (l *Lot) Groups(ctx context.Context, s Selection, limit uint64) ([]Group, Span, error) {
 	groups, span, err := l.Shelf.Census(ctx, s.Kind)
@@ -105,10 +105,12 @@ func (l *Lot) Groups(ctx context.Context, s Selection, limit uint64) ([]Group, S
 }
 
 func (l *Lot) countByReading(ctx context.Context, s Selection, limit uint64) (groups []Group, last uint64, err error) {
-	found := map[Kind]Group{}
+	found, last := map[Kind]Group{}, s.Span.Through
 	var total uint64
+	var skipped error
 	for r, err := range l.Select(ctx, s, SummaryOnly) {
 		if _, unreadable := errors.AsType[*UnreadableError](err); unreadable && len(s.IDs) == 0 {
+			skipped = cmp.Or(skipped, err)
 			continue
 		}
 		if err != nil {
@@ -116,10 +118,13 @@ func (l *Lot) countByReading(ctx context.Context, s Selection, limit uint64) (gr
 		}
 		kind := Kind{r.Route, r.Reason}
 		found[kind] = Group{Kind: kind, Count: found[kind].Count + 1, Oldest: cmp.Or(found[kind].Oldest, r.ParkedAt), Newest: r.ParkedAt}
-		last = r.ID
 		if total++; total == limit {
+			last = r.ID
 			break
 		}
+	}
+	if total == 0 {
+		return nil, last, skipped // "nothing matches" would not be known to be true
 	}
 	return slices.Collect(maps.Values(found)), last, nil
 }

@@ -188,7 +188,7 @@ func TestParkedSelectors(t *testing.T) {
 	onNATS.publish(r, []rig.Message{{ID: "a", Body: []byte("{}")}, {ID: "b", Body: []byte("{")}, {ID: "c", Body: []byte("{}")}})
 	first := r.WaitForParked(3)[0]
 	router.Stop()
-	for flags, want := range map[string]int{"--reason unmatched": 2, "--route other": 0, "--limit 1": 1} {
+	for flags, want := range map[string]int{"--reason unmatched": 2, "--route main": 3, "--limit 1": 1} {
 		listed, err := rig.ParseParked(r.Output(strings.Fields("parked list --json " + flags)...))
 		must(t, err)
 		equal(t, flags, len(listed), want)

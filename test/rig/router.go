@@ -13,7 +13,7 @@ import (
 	"wasmrouter/test/brokers"
 )
 
-// Router is one `router run`.
+// Router is one `router run`, or another command in the background.
 type Router struct {
 	rig     *Rig
 	process *brokers.Process
@@ -24,7 +24,17 @@ type Router struct {
 // test shows the log.
 func (r *Rig) Start(routes ...string) *Router {
 	r.tb.Helper()
-	cmd := r.prepare(exec.Command(r.binary(), "run", "-c", "routes.toml", "--log-format", r.LogFormat))
+	router := r.Background("run", "-c", "routes.toml", "--log-format", r.LogFormat)
+	for _, route := range routes {
+		router.WaitForLog("route flowing", "route="+route)
+	}
+	return router
+}
+
+// Background starts any command and does not wait. It is cleaned up as with Start.
+func (r *Rig) Background(args ...string) *Router {
+	r.tb.Helper()
+	cmd := r.prepare(exec.Command(r.binary(), args...))
 	process, err := brokers.Spawn(cmd, filepath.Join(r.tb.TempDir(), "log"))
 	r.check(err)
 	r.tb.Cleanup(func() {
@@ -37,11 +47,7 @@ func (r *Rig) Start(routes ...string) *Router {
 			r.tb.Logf("router log:\n%s", process.Tail())
 		}
 	})
-	router := &Router{rig: r, process: process}
-	for _, route := range routes {
-		router.WaitForLog("route flowing", "route="+route)
-	}
-	return router
+	return &Router{rig: r, process: process}
 }
 
 // Log returns all that the router has printed.
@@ -118,11 +124,32 @@ func (r *Router) Kill() {
 // needs Linux. The figure that wait(2) gives would include the test's own memory.
 func (r *Router) PeakRSS() int64 {
 	r.rig.tb.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", r.process.PID()))
+	peak, err := r.peakRSS()
 	r.rig.check(err)
+	return peak
+}
+
+// WatchRSS waits for the command to end, however long it takes, and returns its last PeakRSS.
+func (r *Router) WatchRSS() (peak int64) {
+	for {
+		if now, err := r.peakRSS(); err == nil {
+			peak = now
+		}
+		select {
+		case <-r.process.Done():
+			return peak
+		case <-time.After(5 * time.Millisecond):
+		}
+	}
+}
+
+func (r *Router) peakRSS() (int64, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", r.process.PID()))
+	if err != nil {
+		return 0, err
+	}
 	_, figure, _ := strings.Cut(string(status), "VmHWM:")
 	var kib int64
 	_, err = fmt.Sscan(figure, &kib)
-	r.rig.check(err)
-	return kib << 10
+	return kib << 10, err
 }

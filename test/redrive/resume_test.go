@@ -1,0 +1,100 @@
+package redrive
+
+import (
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"wasmrouter/engine/parking"
+	"wasmrouter/test/rig"
+)
+
+const toCopy = `to.copy = ` + toRabbit
+
+// eachVerb starts a paced operation "it" into both brokers, and calls test when it is under way.
+func eachVerb(t *testing.T, test func(t *testing.T, r *rig.Rig, sent []rig.Message, verb string, command *rig.Router)) {
+	t.Parallel()
+	for _, verb := range []string{"redrive", "replay main"} {
+		t.Run(verb, func(t *testing.T) {
+			t.Parallel()
+			r, sent := parked(t, 1000, toNATS)
+			route(r, fromNATS, toNATS, toCopy)
+			command := r.Background(strings.Fields(verb + " --all --op it --rate 40")...)
+			r.WaitForStream("OUT", 2*window)
+			test(t, r, sent, verb, command)
+		})
+	}
+}
+
+func TestAKillLosesNothing(t *testing.T) {
+	eachVerb(t, func(t *testing.T, r *rig.Rig, sent []rig.Message, verb string, command *rig.Router) {
+		command.Kill()
+		run(t, r, verb+" --op it", 0, "completed")
+		rig.ExactlyOnce(t, sent, r.ReadStream("OUT"))
+		if tally := rig.Account(sent, r.DrainQueue("out")); !tally.Within(window) {
+			t.Errorf("in RabbitMQ: %s", tally)
+		}
+		if verb == "redrive" {
+			equal(t, "parked", length(t, r, storeName), 0)
+		}
+	})
+}
+
+func TestCtrlCAndResumeRepeatNothing(t *testing.T) {
+	eachVerb(t, func(t *testing.T, r *rig.Rig, sent []rig.Message, verb string, command *rig.Router) {
+		command.Signal(os.Interrupt)
+		equal(t, "status", command.Wait(), 1)
+		contains(t, command.Log(), "to resume: router "+verb+" --op it --rate 40")
+		run(t, r, verb+" --op it", 0, "1000 of 1000 done")
+		rig.ExactlyOnce(t, sent, r.ReadStream("OUT"))
+		rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
+	})
+}
+
+func TestCancelIsForGood(t *testing.T) {
+	eachVerb(t, func(t *testing.T, r *rig.Rig, sent []rig.Message, verb string, command *rig.Router) {
+		run(t, r, "ops cancel it", 0, "it cancelled")
+		equal(t, "status", command.Wait(), 1)
+		run(t, r, verb+" --op it", 1, "already cancelled")
+		op := operations(t, r)[0]
+		equal(t, "state", op.State, parking.Cancelled)
+		equal(t, "sent", length(t, r, "OUT"), int(op.Progress.Done))
+		if verb == "redrive" {
+			run(t, r, "redrive --all", 0)
+			rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
+		}
+	})
+}
+
+func TestOneOfTwoRacersGetsTheLease(t *testing.T) {
+	t.Parallel()
+	for _, rival := range []string{"it", "other"} {
+		t.Run(rival, func(t *testing.T) {
+			t.Parallel()
+			r, sent := parked(t, 100, toRabbit)
+			r.CreateQueue("out")
+			racers := []*rig.Router{
+				r.Background("redrive", "--all", "--rate", "1", "--op", "it"), r.Background("redrive", "--all", "--rate", "1", "--op", rival),
+			}
+			loser := -1
+			rig.Eventually(t, func() error {
+				for i, racer := range racers {
+					if strings.Contains(racer.Log(), "is held by") {
+						loser = i
+						return nil
+					}
+				}
+				return os.ErrNotExist
+			})
+			equal(t, "the loser's status", racers[loser].Wait(), 1)
+			contains(t, racers[loser].Log(), "(pid ")
+			r.WaitForQueue("out", 1)
+			racers[1-loser].Signal(syscall.SIGTERM)
+			racers[1-loser].Wait()
+			contains(t, racers[1-loser].Log(), "interrupted after")
+			run(t, r, "redrive --all", 0)
+			rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
+		})
+	}
+}
