@@ -14,7 +14,7 @@ func (p *process) cancels(id string, count uint64) {
 	_, err := p.Cancel(p.b.Context(), id)
 	must(p.b.T, err)
 	same(p.b, "who cancelled", p.reads(id, parking.Cancelled, count, "ann").CancelledBy, p.Who)
-	refused[*parking.FinishedError](p.b, p.try(id, "orders"))
+	_ = refused[*parking.FinishedError](p.b, p.try(id, "orders"))
 }
 
 func TestCancelWaitsForALiveOwner(t *testing.T) {
@@ -66,7 +66,7 @@ func TestACancelOutlivesBothTheOwnerAndTheCanceller(t *testing.T) {
 			t.Fatalf("the interrupted cancel returned %v", err)
 		}
 	}
-	refused[*parking.FinishedError](b, cat.try("resumed", "resumed"))
+	_ = refused[*parking.FinishedError](b, cat.try("resumed", "resumed"))
 	cat.begin("other", "evicted")
 	cat.reads("resumed", parking.Cancelled, 0, "ann")
 	cat.reads("evicted", parking.Cancelled, 0, "ann")

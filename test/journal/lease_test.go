@@ -57,7 +57,7 @@ func TestOfTwoRacersOneGetsTheLease(t *testing.T) {
 	racers := [2]*process{b.process("ann"), b.process("bob")}
 	for round := range 20 {
 		op := redrive(fmt.Sprint("same-", round), "orders")
-		race(b, racers, [2]parking.Operation{op, op})
+		_ = race(b, racers, [2]parking.Operation{op, op})
 	}
 }
 
@@ -106,7 +106,7 @@ func TestATakeoverNeedsAWholeQuietLease(t *testing.T) {
 				must(t, old.Record(t.Context(), done(7)))
 			}
 		}
-		refused[*parking.HeldError](b, bob.try(id, id))
+		_ = refused[*parking.HeldError](b, bob.try(id, id))
 
 		before := bob.slept()
 		bob.meanwhile = nil
@@ -178,10 +178,10 @@ func TestFinishedAndMismatchedIDsAreRefused(t *testing.T) {
 		same(b, "the recorded arguments", refused[*parking.MismatchError](b, err).Operation.Arguments, "--all")
 	}
 	bob.meanwhile = func() { must(t, lease.End(t.Context(), parking.Completed, done(100))) }
-	refused[*parking.FinishedError](b, bob.try("op", "orders")) // it ends while bob watches
-	refused[*parking.FinishedError](b, bob.try("op", "orders"))
+	_ = refused[*parking.FinishedError](b, bob.try("op", "orders")) // it ends while bob watches
+	_ = refused[*parking.FinishedError](b, bob.try("op", "orders"))
 	_, err := bob.Cancel(t.Context(), "op")
-	refused[*parking.FinishedError](b, err)
+	_ = refused[*parking.FinishedError](b, err)
 	b.lost(lease, lease.Record(t.Context(), done(101)))
 	bob.reads("op", parking.Completed, 100, "ann")
 }
