@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"time"
 
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -13,6 +14,9 @@ import (
 
 // codeWrongSequenceNow is a cluster's answer to a compare-and-set that meets another under way.
 const codeWrongSequenceNow jetstream.ErrorCode = 10164
+
+// firstLookup bounds the first of two tries to open a bucket.
+const firstLookup = time.Second
 
 // Register implements parking.Register on a key-value bucket. It uses the bucket's
 // stream, made without direct gets, so that every read comes from the leader.
@@ -33,9 +37,20 @@ func (s *Store) Register(purpose string) *Register {
 	return r
 }
 
+// with runs fn, once, on the bucket. A lookup may go unanswered while a racer
+// creates the stream, so a short one comes first.
+func (r *Register) with(ctx context.Context, create bool, fn func(ctx context.Context, stream *openedStream) error) error {
+	if r.bucket.opened.Load() == nil {
+		brief, cancel := context.WithTimeout(ctx, firstLookup)
+		_ = r.store.with(brief, &r.bucket, false, func(context.Context, *openedStream) error { return nil }) // the next try reports
+		cancel()
+	}
+	return r.store.with(ctx, &r.bucket, create, fn)
+}
+
 // Get implements parking.Register. A key that someone deleted has a revision all the same.
 func (r *Register) Get(ctx context.Context, key string) (value []byte, revision uint64, err error) {
-	err = r.store.with(ctx, &r.bucket, false, func(ctx context.Context, stream *openedStream) error {
+	err = r.with(ctx, false, func(ctx context.Context, stream *openedStream) error {
 		if stream.conf.AllowDirect {
 			// A replica that lags could show a live operation as interrupted.
 			return refuse("store", "stream %q allows direct gets, whose answers may be stale: turn allow_direct off", stream.conf.Name)
@@ -55,7 +70,7 @@ func (r *Register) Get(ctx context.Context, key string) (value []byte, revision 
 // Swap implements parking.Register.
 func (r *Register) Swap(ctx context.Context, key string, value []byte, revision uint64) (uint64, error) {
 	var ack *jetstream.PubAck
-	err := r.store.with(ctx, &r.bucket, true, func(ctx context.Context, stream *openedStream) (err error) {
+	err := r.with(ctx, true, func(ctx context.Context, stream *openedStream) (err error) {
 		ack, err = stream.conn.js.PublishMsg(ctx, &natsgo.Msg{Subject: r.bucket.prefix + key, Data: value},
 			jetstream.WithExpectLastSequencePerSubject(revision), jetstream.WithRetryAttempts(0))
 		return err
@@ -71,7 +86,7 @@ func (r *Register) Swap(ctx context.Context, key string, value []byte, revision 
 
 // Keys implements parking.Register.
 func (r *Register) Keys(ctx context.Context, prefix string) (keys []string, err error) {
-	err = r.store.with(ctx, &r.bucket, false, func(ctx context.Context, stream *openedStream) error {
+	err = r.with(ctx, false, func(ctx context.Context, stream *openedStream) error {
 		info, err := stream.info(ctx, r.bucket.prefix+prefix+"*")
 		if err != nil {
 			return err
