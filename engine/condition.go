@@ -27,6 +27,7 @@ const (
 type Condition struct {
 	program *vm.Program
 	never   bool
+	source  string
 }
 
 // conditionNames are what the author of a condition sees.
@@ -58,7 +59,7 @@ func CompileCondition(source string) (*Condition, error) {
 		return nil, oneLine(err)
 	}
 	literal, ok := written.Node().(*ast.BoolNode)
-	return &Condition{program: program, never: ok && !literal.Value}, nil
+	return &Condition{source: source, program: program, never: ok && !literal.Value}, nil
 }
 
 // oneLine drops the excerpt that expr draws under its errors.
@@ -68,6 +69,9 @@ func oneLine(err error) error {
 	}
 	return err
 }
+
+// String returns the condition as it was written.
+func (c *Condition) String() string { return c.source }
 
 // Never reports whether the condition is the literal false.
 func (c *Condition) Never() bool { return c.never }

@@ -103,6 +103,18 @@ func (s *Source) Inspect(ctx context.Context) (engine.Finding, error) {
 	return found, nil
 }
 
+// Backlog counts the messages that have not been delivered yet.
+func (s *Source) Backlog(ctx context.Context) (backlog uint64, err error) {
+	err = s.broker.api(ctx, func(ctx context.Context, c *conn) error {
+		consumer, err := c.js.Consumer(ctx, s.conf.Stream, s.name())
+		if err == nil {
+			backlog = consumer.CachedInfo().NumPending
+		}
+		return err
+	})
+	return backlog, err
+}
+
 // bind finds and checks the consumer. Without change, what is yet to be created stays nil.
 func (s *Source) bind(ctx context.Context, change bool) (b binding, err error) {
 	err = s.broker.api(ctx, func(ctx context.Context, c *conn) error {

@@ -38,6 +38,13 @@ func NewBroker(conf *config.Broker) *Broker {
 	return b
 }
 
+// With returns the broker under a reloaded conf that connects in the same way. The two share their connections.
+func (b *Broker) With(conf *config.Broker) *Broker {
+	next := *b
+	next.conf = conf
+	return &next
+}
+
 // Close closes the shared connections.
 func (b *Broker) Close() {
 	b.publishing.Close()

@@ -100,6 +100,12 @@ func (s *Source) Inspect(ctx context.Context) (engine.Finding, error) {
 	return found, s.checkAlone(ctx, t)
 }
 
+// Backlog counts the messages that are ready in the queue.
+func (s *Source) Backlog(ctx context.Context) (uint64, error) {
+	queue, err := s.broker.peek(ctx, s.conf.Queue)
+	return uint64(queue.Messages), err
+}
+
 func (s *Source) look(ctx context.Context, change bool) (terms, presence, error) {
 	t := terms{holdFor: longestHold, limited: true, limit: defaultDeliveryLimit, basis: "assumed"}
 	is, err := s.broker.ensureQueue(ctx, s.conf.Queue, change)

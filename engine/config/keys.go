@@ -38,6 +38,9 @@ var fileKeys = []key{
 		{name: "name", holds: text},
 		{name: "replicas", holds: count, most: 5},
 	}},
+	{name: "http", holds: section, keys: []key{
+		{name: "listen", holds: text, required: true},
+	}},
 }
 
 var brokerKeys = []key{

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"encoding/hex"
+	"net"
 	"path/filepath"
 	"strings"
 	"time"
@@ -41,6 +42,7 @@ func Load(path string) (*Plan, error) {
 		l.plan.Guests = append(l.plan.Guests, l.guests.add(t.name(), l.guest(t)))
 	}
 	l.store(l.root.section("store"))
+	l.http(l.root.section("http"))
 	for _, t := range l.root.entries("routes") {
 		l.plan.Routes = append(l.plan.Routes, l.routes.add(t.name(), l.route(t)))
 	}
@@ -132,6 +134,13 @@ func (l *loader) store(t *table) {
 		t.refuse("broker", "%q is RabbitMQ, but parked messages are kept in JetStream: name a NATS broker", store.Broker.Name)
 	case store.Broker.Embedded != nil && store.Replicas > 1:
 		t.refuse("replicas", "is %d, but broker %q is a single embedded server: remove it, or use a NATS cluster", store.Replicas, store.Broker.Name)
+	}
+}
+
+func (l *loader) http(t *table) {
+	l.plan.Listen = t.text("listen")
+	if _, port, err := net.SplitHostPort(l.plan.Listen); l.plan.Listen != "" && (err != nil || portNumber(port) == 0) {
+		t.refuse("listen", `must be a host and a port from 1 to 65535, such as "127.0.0.1:9464"`)
 	}
 }
 

@@ -36,7 +36,8 @@ type mistakeCase struct{ file, key, text string }
 
 var valueMistakes = []mistakeCase{
 	{withTo("broker = 'r', qeueu = 'q'"), "routes.a.to.o", `unknown key "qeueu" (did you mean "queue"?)`},
-	{withRoute("[http]"), "", `unknown key "http" (known: brokers`},
+	{withRoute("[metrics]"), "", `unknown key "metrics" (known: brokers`},
+	{withRoute("[http]; listen = '9464'"), "http.listen", "host and a port"},
 	{withRoute("ordered = 'true'"), "routes.a.ordered", "must be true or false"},
 	{withRoute("in_flight = 0"), "routes.a.in_flight", "from 1 to 65535"},
 	{withRoute("in_flight = 1.5"), "routes.a.in_flight", "whole number"},

@@ -16,6 +16,8 @@ type Plan struct {
 	Guests  []*Guest
 	Routes  []*Route
 	Store   Store
+	// Listen is the address of the HTTP server, or empty for none.
+	Listen string
 }
 
 // Kind is a kind of broker.

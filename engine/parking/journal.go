@@ -68,7 +68,7 @@ func (j *Journal) read(ctx context.Context, id string) (entry, error) {
 	if err != nil {
 		return entry{revision: revision}, err
 	}
-	op, err := decodeVersioned[Operation]("operation "+id, data)
+	op, err := DecodeVersioned[Operation]("operation "+id, data)
 	if err == nil && (op.ID != id || !op.State.known()) {
 		err = fmt.Errorf("operation %s is damaged: it has the id %q and the state %q", id, op.ID, op.State)
 	}
@@ -220,7 +220,7 @@ func (j *Journal) takeRoute(ctx context.Context, lease *Lease, route string) err
 	data, revision, err := j.Register.Get(ctx, key)
 	if err == nil {
 		var last routeEntry
-		if last, err = decodeVersioned[routeEntry](fmt.Sprintf("the journal's entry for route %q", route), data); err == nil && last.Operation != id {
+		if last, err = DecodeVersioned[routeEntry](fmt.Sprintf("the journal's entry for route %q", route), data); err == nil && last.Operation != id {
 			err = j.evict(ctx, last.Operation, route, lease)
 		}
 	}

@@ -41,7 +41,7 @@ func (l Ledger) Load(ctx context.Context, route string, d *engine.Delivery) (eng
 	if err != nil {
 		return engine.Progress{}, err
 	}
-	entry, err := decodeVersioned[ledgerEntry]("its attempt counter", data)
+	entry, err := DecodeVersioned[ledgerEntry]("its attempt counter", data)
 	if err == nil && entry.Attempts < 1 {
 		err = fmt.Errorf("its attempt counter is damaged: it reads %d", entry.Attempts)
 	}
@@ -63,7 +63,7 @@ func (l Ledger) writable(ctx context.Context, key string) error {
 	if err != nil {
 		return err
 	}
-	if _, err := decodeVersioned[ledgerEntry]("its attempt counter", data); isNewer(err) {
+	if _, err := DecodeVersioned[ledgerEntry]("its attempt counter", data); isNewer(err) {
 		return err
 	}
 	return nil

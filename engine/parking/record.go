@@ -102,8 +102,8 @@ func isNewer(err error) bool {
 	return newer
 }
 
-// decodeVersioned reads the version first, since nothing else need mean the same in another.
-func decodeVersioned[T any](what string, data []byte) (T, error) {
+// DecodeVersioned reads the version first, since nothing else need mean the same in another.
+func DecodeVersioned[T any](what string, data []byte) (T, error) {
 	var value T
 	var marked struct {
 		Version int `json:"version"`
@@ -126,7 +126,7 @@ func decodeVersioned[T any](what string, data []byte) (T, error) {
 
 func decodeSummary(id uint64, data []byte) (summary Summary, rest []byte, err error) {
 	line, rest, _ := bytes.Cut(data, []byte{'\n'})
-	summary, err = decodeVersioned[Summary](fmt.Sprintf("parked record %d", id), line)
+	summary, err = DecodeVersioned[Summary](fmt.Sprintf("parked record %d", id), line)
 	summary.ID = id
 	return summary, rest, err
 }
