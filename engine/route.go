@@ -26,6 +26,8 @@ type Route struct {
 	Ledger     Ledger
 	Parker     Parker
 	Log        *slog.Logger
+	// Observer may be nil.
+	Observer Observer
 	// Permit, if set, is asked before each step. Once it says no, Run returns without draining.
 	Permit func() bool
 }
@@ -48,7 +50,7 @@ func (r *Route) Prepare(ctx context.Context) error {
 func (r *Route) Run(ctx context.Context) Tally {
 	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	run := &run{
-		Route:    r,
+		Route:    r.observed(),
 		machine:  newMachine(r.Rules, r.Policy != nil),
 		narrator: newNarrator(r.Log),
 		ctx:      work,
@@ -84,6 +86,7 @@ type run struct {
 
 	session Session
 	limit   int
+	status  Status
 }
 
 func (r *run) start() {
@@ -125,7 +128,11 @@ func (r *run) loop(drain <-chan struct{}) {
 			return
 		}
 		now := time.Now()
-		for _, result := range r.results.Take() {
+		results := r.results.Take()
+		for i, result := range results {
+			if result.Evidence.Outcome == Confirmed {
+				r.Observer.Confirmed(result.Job.leg.lane.output, &results[i].Evidence)
+			}
 			m.answered(result.Job.leg, result.Evidence, now)
 		}
 		for _, tell := range r.events.Take() {
@@ -133,9 +140,14 @@ func (r *run) loop(drain <-chan struct{}) {
 		}
 		wake := m.advance(now)
 		r.carryOut()
-		wake = earliest(wake, r.narrator.status(m.status(), now))
-		if m.done(now) {
+		done := m.done(now)
+		if done {
 			m.tally.Returned += uint64(m.live)
+		}
+		r.status = m.status()
+		r.Observer.Stepped(&r.status)
+		wake = earliest(wake, r.narrator.status(r.status, now))
+		if done {
 			r.narrator.finish(m.lastChance)
 			return
 		}
@@ -191,6 +203,9 @@ func (r *run) carryOut() {
 	}
 	for _, mishap := range m.mishaps {
 		r.narrator.mishap(mishap)
+		if mishap.fate == Parked {
+			r.Observer.Parked(mishap.flight.failure.Reason)
+		}
 	}
 	m.reset()
 }
@@ -233,10 +248,10 @@ func (r *run) undelivered(f *flight) *Undelivered {
 		Guests:   map[string]string{},
 	}
 	if f.decision.classified {
-		u.Guests["classify"] = r.Classifier.Digest()
+		u.Guests[string(ClassifyRole)] = r.Classifier.Digest()
 	}
 	if f.ruled {
-		u.Guests["dead_letter_policy"] = r.Policy.Digest()
+		u.Guests[string(PolicyRole)] = r.Policy.Digest()
 	}
 	return u
 }

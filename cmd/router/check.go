@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"wasmrouter/engine"
+	"wasmrouter/engine/config"
 )
 
 type checkCommand struct {
@@ -51,7 +52,7 @@ func (c checkCommand) Run(ctx context.Context, g *globals) error {
 }
 
 func (c checkCommand) live(ctx context.Context, d *deployment) error {
-	all := d.inspect(ctx)
+	all := d.inspect(ctx, d.plan.Routes)
 	var errs []error
 	for _, one := range all {
 		if one.err != nil {
@@ -75,9 +76,9 @@ func (c checkCommand) live(ctx context.Context, d *deployment) error {
 	return nil
 }
 
-func (d *deployment) inspect(ctx context.Context) []*inspection {
+func (d *deployment) inspect(ctx context.Context, routes []*config.Route) []*inspection {
 	var all []*inspection
-	for _, route := range d.plan.Routes {
+	for _, route := range routes {
 		name := route.Rules.Name
 		all = append(all, &inspection{Route: name, Part: "from", Broker: route.From.Broker.Name, of: d.source(route)})
 		for i, to := range route.To {

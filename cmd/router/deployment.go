@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"wasmrouter/adapters/rabbit"
 	"wasmrouter/engine"
 	"wasmrouter/engine/config"
+	"wasmrouter/engine/fleet"
 	"wasmrouter/engine/parking"
 	"wasmrouter/engine/sandbox"
 )
@@ -25,6 +27,8 @@ type deployment struct {
 	guests map[*config.Guest]*sandbox.Guest
 	store  *nats.Store
 	lot    *parking.Lot
+	// loaded are the guests that were running before a reload, by their settings.
+	loaded map[config.Fingerprint]*sandbox.Guest
 }
 
 // inspector is a source, an output or the store.
@@ -35,6 +39,7 @@ type inspector interface {
 type source interface {
 	engine.Source
 	inspector
+	Backlog(ctx context.Context) (uint64, error)
 }
 
 type output interface {
@@ -47,33 +52,65 @@ func (g *globals) open() (*deployment, error) {
 	if err != nil {
 		return nil, err
 	}
+	return newDeployment(plan, g.logger(), &deployment{}), nil
+}
+
+// newDeployment shares with the deployment before it every connection and guest that has not changed.
+func newDeployment(plan *config.Plan, log *slog.Logger, before *deployment) *deployment {
 	d := &deployment{
-		plan: plan, log: g.logger(), guests: map[*config.Guest]*sandbox.Guest{},
+		plan: plan, log: log, guests: map[*config.Guest]*sandbox.Guest{}, loaded: map[config.Fingerprint]*sandbox.Guest{},
 		nats: map[*config.Broker]*nats.Broker{}, rabbit: map[*config.Broker]*rabbit.Broker{},
 	}
+	for conf, guest := range before.guests {
+		d.loaded[conf.Fingerprint()] = guest
+	}
 	for _, broker := range plan.Brokers {
-		if broker.Kind == config.NATS {
+		switch n, r := sameBroker(before.nats, broker), sameBroker(before.rabbit, broker); {
+		case n != nil:
+			d.nats[broker] = n.With(broker)
+		case r != nil:
+			d.rabbit[broker] = r.With(broker)
+		case broker.Kind == config.NATS:
 			d.nats[broker] = nats.NewBroker(broker)
-		} else {
+		default:
 			d.rabbit[broker] = rabbit.NewBroker(broker)
 		}
 	}
 	d.store = d.nats[plan.Store.Broker].Store(plan.Store)
 	d.lot = &parking.Lot{Shelf: d.store, Now: time.Now}
-	return d, nil
+	return d
 }
 
-func (d *deployment) close() {
-	for _, broker := range d.rabbit {
-		broker.Close()
+func sameBroker[B any](brokers map[*config.Broker]*B, conf *config.Broker) *B {
+	for other, broker := range brokers {
+		if other.Fingerprint() == conf.Fingerprint() {
+			return broker
+		}
 	}
-	for _, broker := range d.nats {
-		broker.Close()
+	return nil
+}
+
+func (d *deployment) close() { d.closeExcept(&deployment{}) }
+
+// closeExcept closes what d does not share with other.
+func (d *deployment) closeExcept(other *deployment) {
+	for conf, broker := range d.rabbit {
+		if sameBroker(other.rabbit, conf) == nil {
+			broker.Close()
+		}
+	}
+	for conf, broker := range d.nats {
+		if sameBroker(other.nats, conf) == nil {
+			broker.Close()
+		}
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
+	kept := slices.Collect(maps.Values(other.guests))
 	for _, guest := range d.guests {
-		_ = guest.Close(ctx) // the process is about to end
+		if !slices.Contains(kept, guest) {
+			_ = guest.Close(ctx) // no route uses it any more
+		}
 	}
 }
 
@@ -81,11 +118,11 @@ func (d *deployment) close() {
 func (d *deployment) loadGuests(ctx context.Context) error {
 	var mistakes config.Mistakes
 	for _, g := range d.plan.Guests {
-		guest, err := sandbox.Load(ctx, sandbox.Spec{
+		guest, err := d.loadGuest(ctx, g, sandbox.Spec{
 			Name: g.Name, File: g.File, Config: g.Config, SHA256: g.SHA256, Timeout: g.Timeout, Memory: g.Memory,
 			Classify:   slices.ContainsFunc(d.plan.Routes, func(r *config.Route) bool { return r.Classify == g }),
 			DeadLetter: slices.ContainsFunc(d.plan.Routes, func(r *config.Route) bool { return r.DeadLetterPolicy == g }),
-		}, d.log)
+		})
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
@@ -100,6 +137,18 @@ func (d *deployment) loadGuests(ctx context.Context) error {
 		return mistakes
 	}
 	return nil
+}
+
+// loadGuest keeps a guest that a reload has not changed.
+func (d *deployment) loadGuest(ctx context.Context, g *config.Guest, spec sandbox.Spec) (*sandbox.Guest, error) {
+	if guest := d.loaded[g.Fingerprint()]; guest != nil && guest.Serves(spec) {
+		return guest, nil
+	}
+	return sandbox.Load(ctx, spec, d.log)
+}
+
+func (d *deployment) fleet() fleet.Fleet {
+	return fleet.Fleet{Register: d.store.Register("control"), Board: d.store.Board("status", fleet.ReportLife)}
 }
 
 func (d *deployment) source(route *config.Route) source {

@@ -36,6 +36,10 @@ type commands struct {
 	Check   checkCommand   `cmd:"" help:"Validate the routes file and its guests."`
 	Test    testCommand    `cmd:"" help:"Run the cases in routes.test.toml through the routes and guests, with no broker."`
 	Parked  parkedCommand  `cmd:"" help:"Look at, export or purge messages that could not be delivered."`
+	Status  statusCommand  `cmd:"" help:"Show each route across all replicas."`
+	Pause   pauseCommand   `cmd:"" help:"Stop a route on every replica, until resume."`
+	Resume  resumeCommand  `cmd:"" help:"Start a paused or halted route again."`
+	Graph   graphCommand   `cmd:"" help:"Draw the routes, as Mermaid."`
 	Redrive redriveCommand `cmd:"" help:"Send parked messages through their route again."`
 	Replay  replayCommand  `cmd:"" help:"Send a range of a route's source stream through it again."`
 	Ops     opsCommand     `cmd:"" help:"Show the journal of redrives, replays and purges."`

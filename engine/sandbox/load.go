@@ -68,6 +68,12 @@ func load(ctx context.Context, spec Spec, log *slog.Logger) (*Guest, error) {
 	return g, nil
 }
 
+// Serves reports whether the guest has the handlers that spec needs, and is the module that its file holds now.
+func (g *Guest) Serves(spec Spec) bool {
+	_, digest, err := readModule(spec)
+	return err == nil && digest == g.digest && (g.spec.Classify || !spec.Classify) && (g.spec.DeadLetter || !spec.DeadLetter)
+}
+
 func readModule(spec Spec) (binary []byte, digest string, err error) {
 	file, err := os.Open(spec.File)
 	if err == nil {

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"wasmrouter/engine/parking"
+)
+
+const (
+	// countTimeout keeps a broker that is down from delaying status or a scrape.
+	countTimeout = 2 * time.Second
+	// countLife keeps frequent scrapes from loading the brokers.
+	countLife = 2 * time.Second
+)
+
+// counts are the figures that the brokers keep, and that are the same for all replicas.
+type counts struct {
+	// backlog lacks a route whose source did not answer.
+	backlog  map[string]uint64
+	parked   []parking.Group
+	storeErr error
+}
+
+func (d *deployment) count(ctx context.Context) *counts {
+	ctx, cancel := context.WithTimeout(ctx, countTimeout)
+	defer cancel()
+	c := &counts{backlog: map[string]uint64{}}
+	var mu sync.Mutex
+	var group errgroup.Group
+	group.SetLimit(preparing)
+	group.Go(func() error {
+		c.parked, _, c.storeErr = d.lot.Groups(ctx, parking.Selection{}, 0)
+		return nil
+	})
+	for _, route := range d.plan.Routes {
+		group.Go(func() error {
+			if backlog, err := d.source(route).Backlog(ctx); err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				c.backlog[route.Rules.Name] = backlog
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // what failed is missing from c
+	return c
+}
+
+func (c *counts) parkedOf(route string) (n uint64) {
+	for _, g := range c.parked {
+		if g.Route == route {
+			n += g.Count
+		}
+	}
+	return n
+}
+
+// gauges keeps the latest counts for a while.
+type gauges struct {
+	mu     sync.Mutex
+	latest *counts
+	at     time.Time
+}
+
+func (g *gauges) read(ctx context.Context, d *deployment) *counts {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.latest == nil || time.Since(g.at) > countLife {
+		g.latest = d.count(ctx)
+		g.at = time.Now()
+	}
+	return g.latest
+}

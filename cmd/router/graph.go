@@ -1,0 +1,81 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"wasmrouter/engine/config"
+)
+
+type graphCommand struct{}
+
+func (graphCommand) Run(g *globals) error {
+	plan, err := config.Load(g.Config)
+	if err != nil {
+		return err
+	}
+	fmt.Println("flowchart LR")
+	// An output and a source that name the same stream or queue are one node.
+	nodes := map[string]string{}
+	place := func(broker *config.Broker, kind, name string) string {
+		label := fmt.Sprintf("%s: %s %s", broker.Name, kind, name)
+		if nodes[label] == "" {
+			nodes[label] = "p" + strconv.Itoa(len(nodes))
+			fmt.Printf("    %s[(%s)]\n", nodes[label], mermaid(label))
+		}
+		return nodes[label]
+	}
+	for i, route := range plan.Routes {
+		id, label := "r"+strconv.Itoa(i), route.Rules.Name
+		if route.Classify != nil {
+			label += ", classified by " + route.Classify.Name
+		}
+		fmt.Printf("    %s{{%s}}\n", id, mermaid(label))
+		if from := route.From; from.Broker.Kind == config.NATS {
+			edge(place(from.Broker, "stream", from.Stream), id, strings.Join(from.Subjects, ", "))
+		} else {
+			edge(place(from.Broker, "queue", from.Queue), id, "")
+		}
+		for j, to := range route.To {
+			rule := route.Rules.Outputs[j]
+			kind, name, label := "queue", to.Address.String(), rule.Name
+			switch {
+			case to.Exchange != "":
+				kind, name, label = "exchange", to.Exchange, label+" as "+name
+			case to.Stream != "":
+				kind, name, label = "stream", to.Stream, label+" as "+name
+			case to.Broker.Kind == config.NATS:
+				kind = "subject"
+			}
+			if rule.When != nil {
+				label += " when " + rule.When.String()
+			} else if rule.Otherwise {
+				label += " otherwise"
+			}
+			edge(id, place(to.Broker, kind, name), label)
+		}
+	}
+	return nil
+}
+
+func edge(from, to, label string) {
+	if label != "" {
+		label = "|" + mermaid(label) + "|"
+	}
+	fmt.Printf("    %s -->%s %s\n", from, label, to)
+}
+
+// mermaid quotes a label, with every character that could be markup as an entity.
+func mermaid(label string) string {
+	var b strings.Builder
+	for _, r := range label {
+		if strings.ContainsRune("\"#&<>`|%$\\", r) || !unicode.IsGraphic(r) {
+			fmt.Fprintf(&b, "#%d;", r)
+		} else {
+			b.WriteRune(r)
+		}
+	}
+	return `"` + b.String() + `"`
+}

@@ -1,0 +1,145 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"wasmrouter/engine"
+	"wasmrouter/engine/fleet"
+)
+
+// metrics are the process's. Every label is a name from the routes file or one of a fixed set of words.
+type metrics struct {
+	registry                                      *prometheus.Registry
+	messages, parked, holds, pastLimit, duplicate *prometheus.CounterVec
+	confirms, guests                              *prometheus.HistogramVec
+}
+
+func newMetrics(s *supervisor) *metrics {
+	m := &metrics{registry: prometheus.NewRegistry()}
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, append([]string{"route"}, labels...))
+		m.registry.MustRegister(vec)
+		return vec
+	}
+	histogram := func(name, help, label string, buckets ...float64) *prometheus.HistogramVec {
+		vec := prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, []string{"route", label})
+		m.registry.MustRegister(vec)
+		return vec
+	}
+	m.messages = counter("router_messages_total", "Deliveries from the source, by how they ended.", "outcome")
+	m.parked = counter("router_parked_total", "Messages that this replica parked.", "reason")
+	m.holds = counter("router_holds_total", "Times that a destination failed and messages were held for it.")
+	m.pastLimit = counter("router_past_limit_total", "Deliveries after the one that was expected to be the broker's last.")
+	m.duplicate = counter("router_duplicates_total", "Resends that a stream suppressed, or that a broker may have kept twice.", "kind")
+	m.confirms = histogram("router_confirm_duration_seconds", "Time from a publish to its confirm.", "output",
+		.001, .0025, .005, .01, .025, .05, .1, .25, 1, 2.5, 10)
+	m.guests = histogram("router_guest_duration_seconds", "Time of one call of a guest.", "role", .00001, .0001, .001, .01, .05, .1, 1)
+	m.registry.MustRegister(gaugeCollector{s}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return m
+}
+
+func (m *metrics) forget(route string) {
+	for _, vec := range []*prometheus.MetricVec{
+		m.messages.MetricVec, m.parked.MetricVec, m.holds.MetricVec, m.pastLimit.MetricVec, m.duplicate.MetricVec, m.confirms.MetricVec, m.guests.MetricVec,
+	} {
+		vec.DeletePartialMatch(prometheus.Labels{"route": route})
+	}
+}
+
+// routeMetrics are one route's series, looked up once. They start at zero, so that the first increase shows.
+type routeMetrics struct {
+	route                                            string
+	all                                              *metrics
+	settled                                          []prometheus.Counter
+	returned, holds, pastLimit, suppressed, possible prometheus.Counter
+	confirms                                         []prometheus.Observer
+}
+
+func (m *metrics) of(rules *engine.Rules) *routeMetrics {
+	name := rules.Name
+	r := &routeMetrics{
+		route: name, all: m, settled: make([]prometheus.Counter, len(engine.Tally{}.Settled)),
+		returned: m.messages.WithLabelValues(name, "returned"), holds: m.holds.WithLabelValues(name), pastLimit: m.pastLimit.WithLabelValues(name),
+		suppressed: m.duplicate.WithLabelValues(name, "suppressed"), possible: m.duplicate.WithLabelValues(name, "possible"),
+	}
+	for fate := engine.Delivered; int(fate) < len(r.settled); fate++ {
+		r.settled[fate] = m.messages.WithLabelValues(name, fate.String())
+	}
+	for _, out := range rules.Outputs {
+		r.confirms = append(r.confirms, m.confirms.WithLabelValues(name, out.Name))
+	}
+	return r
+}
+
+// count adds what has happened between two tallies, and returns how many messages were settled.
+func (r *routeMetrics) count(old, now *engine.Tally) (settled uint64) {
+	add := func(counter prometheus.Counter, old, now uint64) {
+		if now > old {
+			counter.Add(float64(now - old))
+		}
+	}
+	for fate, n := range now.Settled {
+		add(r.settled[fate], old.Settled[fate], n)
+		settled += n - old.Settled[fate]
+	}
+	add(r.returned, old.Returned, now.Returned)
+	add(r.holds, old.Holds, now.Holds)
+	add(r.pastLimit, old.PastLimit, now.PastLimit)
+	add(r.suppressed, old.Deduplicated, now.Deduplicated)
+	add(r.possible, old.MaybeDuplicated, now.MaybeDuplicated)
+	return settled
+}
+
+func (r *routeMetrics) Parked(reason engine.Reason) {
+	r.all.parked.WithLabelValues(r.route, string(reason)).Inc()
+}
+
+func (r *routeMetrics) Consulted(role engine.Role, took time.Duration) {
+	r.all.guests.WithLabelValues(r.route, string(role)).Observe(took.Seconds())
+}
+
+var (
+	stateDesc    = prometheus.NewDesc("router_route_state", "1 for the state that the route is in.", []string{"route", "state"}, nil)
+	inFlightDesc = prometheus.NewDesc("router_in_flight_messages", "Messages taken from the source and not yet settled.", []string{"route"}, nil)
+	backlogDesc  = prometheus.NewDesc("router_backlog_messages", "Messages waiting at the source, for all replicas.", []string{"route"}, nil)
+	lotDesc      = prometheus.NewDesc("router_parked_messages", "Messages in the store now, from all replicas.", []string{"route", "reason"}, nil)
+	reloadDesc   = prometheus.NewDesc("router_config_last_reload_successful", "0 if the last reload was refused.", nil, nil)
+	storeDesc    = prometheus.NewDesc("router_store_up", "0 if the store does not answer.", nil, nil)
+)
+
+// gaugeCollector reads the gauges when it is scraped.
+type gaugeCollector struct{ *supervisor }
+
+func (gaugeCollector) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{stateDesc, inFlightDesc, backlogDesc, lotDesc, reloadDesc, storeDesc} {
+		out <- desc
+	}
+}
+
+func (c gaugeCollector) Collect(out chan<- prometheus.Metric) {
+	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+		if metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, labels...); err == nil {
+			out <- metric
+		}
+	}
+	flag := map[bool]float64{true: 1}
+	report, counts := c.report(), c.gauges.read(context.Background(), c.current())
+	gauge(reloadDesc, flag[report.ReloadError == ""])
+	gauge(storeDesc, flag[counts.storeErr == nil])
+	for _, route := range report.Routes {
+		for _, state := range fleet.States() {
+			gauge(stateDesc, flag[route.State == state], route.Route, string(state))
+		}
+		gauge(inFlightDesc, float64(route.InFlight), route.Route)
+		if backlog, ok := counts.backlog[route.Route]; ok {
+			gauge(backlogDesc, float64(backlog), route.Route)
+		}
+	}
+	for _, g := range counts.parked {
+		gauge(lotDesc, float64(g.Count), g.Route, string(g.Reason))
+	}
+}

@@ -1,0 +1,197 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"wasmrouter/engine"
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/fleet"
+)
+
+// prepareWait is the pause between tries at a broker that is down.
+const prepareWait = 500 * time.Millisecond
+
+// runner runs one route, as one version of the file has it. A pause is a drain,
+// and a resume a fresh start, so a paused route holds nothing on its brokers.
+type runner struct {
+	*monitor
+	supervisor *supervisor
+	deployment *deployment
+	conf       *config.Route
+	route      *engine.Route
+	// refusable means that the route has yet to start for the first time, so a Refusal ends the process.
+	refusable bool
+
+	stop context.CancelFunc
+	done chan struct{}
+}
+
+func (s *supervisor) newRunner(d *deployment, conf *config.Route) *runner {
+	r := &runner{
+		monitor: newMonitor(&conf.Rules, s.metrics), supervisor: s, deployment: d, conf: conf,
+		route: d.route(conf), done: make(chan struct{}),
+	}
+	r.route.Observer = r.monitor
+	return r
+}
+
+func (r *runner) ended() bool {
+	select {
+	case <-r.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// start runs the route once its predecessors have drained.
+func (r *runner) start(ctx context.Context, after []*runner) {
+	ctx, r.stop = context.WithCancel(ctx)
+	r.supervisor.group.Go(func() error {
+		defer close(r.done)
+		for _, predecessor := range after {
+			<-predecessor.done
+		}
+		for ctx.Err() == nil {
+			if err := r.follow(ctx, r.supervisor.orders(r.name)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// follow carries out one set of orders, until there are others or ctx ends.
+func (r *runner) follow(ctx context.Context, orders standing) error {
+	switch {
+	case !orders.known && orders.err != nil:
+		// It may be paused, and a pause outlasts a restart.
+		r.waitFor(fmt.Errorf("reading from the store whether the route is paused: %w", orders.err))
+	case !orders.known:
+	case orders.Paused:
+		if r.enter(fleet.Paused, nil) {
+			r.route.Log.Info("route paused", "by", orders.By)
+		}
+	default:
+		return r.flow(ctx, orders)
+	}
+	select {
+	case <-orders.changed:
+	case <-ctx.Done():
+	}
+	return nil
+}
+
+func (r *runner) flow(ctx context.Context, orders standing) error {
+	ctx, stop := context.WithCancel(ctx)
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	defer stop()
+	r.enter(engine.Starting, nil)
+	r.resumed(orders.Resumes)
+	helpers.Go(func() {
+		r.awaitCountermand(ctx, orders)
+		stop()
+	})
+	if err := r.prepare(ctx); err != nil || ctx.Err() != nil {
+		return err
+	}
+	r.refusable = false
+	helpers.Go(func() { r.rate(ctx) })
+	logTally(r.route.Log, r.route.Run(ctx))
+	r.stopped()
+	if delayer, ok := r.route.Delayer.(interface{ Close() }); ok {
+		delayer.Close()
+	}
+	return nil
+}
+
+// awaitCountermand returns when the route is paused, or is resumed from a halt, or ctx ends.
+func (r *runner) awaitCountermand(ctx context.Context, orders standing) {
+	for {
+		select {
+		case <-orders.changed:
+		case <-ctx.Done():
+			return
+		}
+		resumes := orders.Resumes
+		if orders = r.supervisor.orders(r.name); orders.Paused || orders.Resumes != resumes && r.state() == engine.Halted {
+			return
+		}
+		r.resumed(orders.Resumes)
+	}
+}
+
+// prepare tries until the route is ready or refused, or ctx ends.
+func (r *runner) prepare(ctx context.Context) error {
+	for {
+		err := r.inTurn(ctx, func() error { return r.route.Prepare(ctx) })
+		if err == nil || ctx.Err() != nil {
+			return nil
+		}
+		if refused := r.deployment.refusals(err); refused != nil && r.refusable {
+			return refused
+		}
+		r.waitFor(err)
+		select {
+		case <-time.After(prepareWait):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// inTurn keeps many routes from all calling a broker at once. A turn that lasts, as
+// with a broker that is down, is given up, so that it keeps no other route waiting.
+func (r *runner) inTurn(ctx context.Context, fn func() error) error {
+	select {
+	case r.supervisor.turns <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	giveUp := sync.OnceFunc(func() { <-r.supervisor.turns })
+	defer giveUp()
+	defer time.AfterFunc(time.Second, giveUp).Stop()
+	return fn()
+}
+
+func (r *runner) waitFor(err error) {
+	e := engine.Unavailable(err)
+	if r.enter(fleet.Waiting, &engine.Hold{On: "start", Cause: e.Cause, Detail: e.Detail, Since: time.Now()}) {
+		r.route.Log.Warn("route waiting", "cause", e.Cause, "detail", e.Detail)
+	}
+}
+
+// rate inspects each output once. Its confirms keep the level up to date after that.
+func (r *runner) rate(ctx context.Context) {
+	for i, out := range r.route.Outputs {
+		_ = r.inTurn(ctx, func() error { // an output that cannot be inspected shows no level
+			found, err := out.(inspector).Inspect(ctx)
+			if err == nil {
+				r.rated(i, found.Level, found.Unverified)
+			}
+			return err
+		})
+	}
+}
+
+func logTally(log *slog.Logger, tally engine.Tally) {
+	var attrs []slog.Attr
+	add := func(name string, n uint64) {
+		if n > 0 {
+			attrs = append(attrs, slog.Uint64(name, n))
+		}
+	}
+	for fate, n := range tally.Settled {
+		add(engine.Fate(fate).String(), n)
+	}
+	add("returned", tally.Returned)
+	add("past_limit", tally.PastLimit)
+	add("holds", tally.Holds)
+	add("deduplicated", tally.Deduplicated)
+	add("maybe_duplicated", tally.MaybeDuplicated)
+	log.LogAttrs(context.Background(), slog.LevelInfo, "route stopped", attrs...)
+}

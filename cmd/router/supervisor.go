@@ -1,0 +1,212 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"log/slog"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"wasmrouter/engine/fleet"
+)
+
+const (
+	// preparing bounds how many routes talk to their brokers at once.
+	preparing = 16
+	// firstLook is how long routes that are ready wait for a look at the others.
+	firstLook = 5 * time.Second
+	// pollInterval is how often the store is asked for orders, and reportInterval how often it is told of no change.
+	pollInterval   = 250 * time.Millisecond
+	reportInterval = time.Second
+)
+
+// supervisor runs the routes of `router run`, through pauses and reloads.
+type supervisor struct {
+	log     *slog.Logger
+	fleet   fleet.Fleet
+	id      string
+	name    string
+	metrics *metrics
+	gauges  gauges
+	// turns is a semaphore for preparing.
+	turns chan struct{}
+	group *errgroup.Group
+
+	mu         sync.Mutex
+	deployment *deployment
+	// runners are the current plan's, in its order, and leaving those that a reload is still draining.
+	runners, leaving []*runner
+	reloadErr        error
+	// controls is nil until the store has been read. changed is closed and replaced when it changes.
+	controls *fleet.Controls
+	changed  chan struct{}
+	storeErr error
+}
+
+func newSupervisor(d *deployment) *supervisor {
+	s := &supervisor{
+		log: d.log, fleet: d.fleet(), id: rand.Text(), name: whoAmI(), deployment: d,
+		turns: make(chan struct{}, preparing), changed: make(chan struct{}),
+	}
+	s.metrics = newMetrics(s)
+	return s
+}
+
+func (s *supervisor) current() *deployment {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.deployment
+}
+
+// run consumes nothing until it has had one look at every route, so that the
+// mistakes that brokers reveal are reported together. A route whose broker is
+// down waits for it, and the others run meanwhile.
+func (s *supervisor) run(ctx context.Context, reloads <-chan os.Signal) error {
+	d := s.current()
+	var runners []*runner
+	for _, conf := range d.plan.Routes {
+		r := s.newRunner(d, conf)
+		r.refusable = true
+		runners = append(runners, r)
+	}
+	s.mu.Lock()
+	s.runners = runners
+	s.mu.Unlock()
+	if err := d.refusals(lookAtAll(ctx, d, runners)...); err != nil {
+		return err
+	}
+
+	// Reports go on through the drain.
+	reporting, stopReporting := context.WithCancel(context.WithoutCancel(ctx))
+	var reporter sync.WaitGroup
+	reporter.Go(func() { s.liaise(reporting) })
+	defer reporter.Wait()
+	defer stopReporting()
+
+	defer context.AfterFunc(ctx, func() { s.log.Info("draining; a second signal stops at once") })()
+	s.group, ctx = errgroup.WithContext(ctx)
+	for _, r := range runners {
+		r.start(ctx, nil)
+	}
+	s.group.Go(func() error {
+		for {
+			select {
+			case <-reloads:
+				s.reload(ctx)
+			case <-ctx.Done():
+				return nil
+			}
+		}
+	})
+	return s.group.Wait()
+}
+
+// lookAtAll prepares the store and each route once.
+func lookAtAll(ctx context.Context, d *deployment, runners []*runner) []error {
+	ctx, cancel := context.WithTimeout(ctx, firstLook)
+	defer cancel()
+	errs := make([]error, len(runners)+1)
+	var group errgroup.Group
+	group.SetLimit(preparing)
+	group.Go(func() error {
+		errs[len(runners)] = d.store.Prepare(ctx)
+		return nil
+	})
+	for i, r := range runners {
+		group.Go(func() error {
+			errs[i] = r.route.Prepare(ctx)
+			return nil
+		})
+	}
+	_ = group.Wait() // the errors are in errs
+	return errs
+}
+
+// liaise reports to the store and takes orders from it. It reports first: a
+// pause either sees this replica, or was written before the replica reads.
+// While the store is down, the last orders stand.
+func (s *supervisor) liaise(ctx context.Context) {
+	var posted fleet.Report
+	var postedAt time.Time
+	for ctx.Err() == nil {
+		if report := s.report(); time.Since(postedAt) >= reportInterval || isNews(&posted, &report) {
+			if s.fleet.Post(ctx, report) == nil {
+				posted, postedAt = report, time.Now()
+			}
+		}
+		controls, err := s.fleet.Controls(ctx)
+		if ctx.Err() == nil {
+			s.obey(&controls, err)
+		}
+		select {
+		case <-time.After(pollInterval):
+		case <-ctx.Done():
+		}
+	}
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	_ = s.fleet.Post(last, fleet.Report{ID: s.id, Replica: s.name, Stopped: true}) // else the report expires
+}
+
+func isNews(old, now *fleet.Report) bool {
+	return old.Obeys != now.Obeys || old.ReloadError != now.ReloadError ||
+		!slices.EqualFunc(old.Routes, now.Routes, func(a, b fleet.RouteReport) bool { return a.State == b.State && a.Resumes == b.Resumes })
+}
+
+func (s *supervisor) obey(controls *fleet.Controls, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	hadErr := s.storeErr != nil
+	s.storeErr = err
+	switch {
+	case err != nil && (hadErr || s.controls != nil), err == nil && s.controls != nil && s.controls.Revision == controls.Revision:
+		return
+	case err == nil:
+		s.controls = controls
+	}
+	close(s.changed)
+	s.changed = make(chan struct{})
+}
+
+// standing is a route's orders.
+type standing struct {
+	fleet.Order
+	// known is false until the store has been read, and err is why it could not be.
+	known   bool
+	err     error
+	changed <-chan struct{}
+}
+
+func (s *supervisor) orders(route string) standing {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.controls == nil {
+		return standing{err: s.storeErr, changed: s.changed}
+	}
+	return standing{Order: s.controls.Routes[route], known: true, changed: s.changed}
+}
+
+// report says what this replica is doing. A route that a reload replaces is the old one until that has drained.
+func (s *supervisor) report() fleet.Report {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	report := fleet.Report{ID: s.id, Replica: s.name, Routes: []fleet.RouteReport{}}
+	if s.controls != nil {
+		report.Obeys = s.controls.Revision
+	}
+	if s.reloadErr != nil {
+		report.ReloadError = s.reloadErr.Error()
+	}
+	seen := map[string]bool{}
+	for _, r := range slices.Concat(s.leaving, s.runners) {
+		if !seen[r.name] && !r.ended() {
+			seen[r.name] = true
+			report.Routes = append(report.Routes, r.report(time.Now()))
+		}
+	}
+	return report
+}

@@ -1,0 +1,116 @@
+package fleet
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"wasmrouter/engine"
+	"wasmrouter/engine/parking"
+)
+
+const (
+	// ReportLife is how long a replica that says nothing still counts as live.
+	ReportLife   = 15 * time.Second
+	reportPrefix = "replica."
+)
+
+// The states of a route that the engine does not know of.
+const (
+	Paused engine.State = "paused"
+	// Waiting is before a route has first been able to start.
+	Waiting engine.State = "waiting"
+	// Standby is an ordered route that another replica runs.
+	Standby engine.State = "standby"
+)
+
+// States lists every state, from the one that least needs attention to the one that most does.
+func States() []engine.State {
+	return []engine.State{Standby, Paused, engine.Flowing, engine.Starting, engine.Draining, Waiting, engine.Holding, engine.Halted}
+}
+
+// Report is what one replica says of itself.
+type Report struct {
+	Version int `json:"version"`
+	// ID is random, and Replica is for people.
+	ID      string `json:"id"`
+	Replica string `json:"replica"`
+	// Stopped marks the last report of a replica that ended in good order.
+	Stopped bool `json:"stopped,omitempty"`
+	// Obeys is the revision of the Controls that the replica has read.
+	Obeys uint64 `json:"obeys"`
+	// ReloadError is why the last reload was refused, if it was.
+	ReloadError string        `json:"reload_error,omitempty"`
+	Routes      []RouteReport `json:"routes"`
+}
+
+// RouteReport is one route on one replica.
+type RouteReport struct {
+	Route string       `json:"route"`
+	State engine.State `json:"state"`
+	Hold  *engine.Hold `json:"hold,omitempty"`
+	// Resumes is the count of resumes that the route has acted on.
+	Resumes uint64 `json:"resumes,omitempty"`
+	// Rate is the messages settled in a second, lately.
+	Rate     float64  `json:"rate"`
+	InFlight int      `json:"in_flight"`
+	Outputs  []Rating `json:"outputs"`
+}
+
+// Rating is what a confirm from an output is seen to be worth. Level is empty until it has been inspected.
+type Rating struct {
+	Output     string       `json:"output"`
+	Level      engine.Level `json:"level,omitempty"`
+	Unverified bool         `json:"unverified,omitempty"`
+}
+
+// Ready reports whether a route is doing what it was asked to.
+func (r *RouteReport) Ready() bool {
+	return r.State == engine.Flowing || r.State == Paused || r.State == Standby
+}
+
+// Route returns nil if the replica has no such route.
+func (r *Report) Route(name string) *RouteReport {
+	if i := slices.IndexFunc(r.Routes, func(route RouteReport) bool { return route.Route == name }); i >= 0 {
+		return &r.Routes[i]
+	}
+	return nil
+}
+
+// Post publishes a replica's report.
+func (f Fleet) Post(ctx context.Context, r Report) error {
+	r.Version = formatVersion
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	return f.Board.Post(ctx, reportPrefix+r.ID, data)
+}
+
+// Reports returns the latest report of each replica that has lately made one.
+func (f Fleet) Reports(ctx context.Context) ([]Report, error) {
+	keys, err := f.Board.Keys(ctx, reportPrefix)
+	if err != nil {
+		return nil, err
+	}
+	var reports []Report
+	for _, key := range keys {
+		data, _, err := f.Board.Get(ctx, key)
+		if errors.Is(err, parking.ErrNotFound) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		report, err := parking.DecodeVersioned[Report]("a replica's report", data)
+		if err != nil {
+			return nil, err
+		}
+		reports = append(reports, report)
+	}
+	slices.SortFunc(reports, func(a, b Report) int { return strings.Compare(a.Replica, b.Replica) })
+	return reports, nil
+}
