@@ -102,13 +102,21 @@ func isNewer(err error) bool {
 	return newer
 }
 
+// currentMark is how everything that this release writes begins. It spares a redrive parsing each record twice.
+var currentMark = fmt.Appendf(nil, `{"version":%d,`, formatVersion)
+
 // DecodeVersioned reads the version first, since nothing else need mean the same in another.
 func DecodeVersioned[T any](what string, data []byte) (T, error) {
 	var value T
-	var marked struct {
+	marked := struct {
 		Version int `json:"version"`
+	}{}
+	var err error
+	if bytes.HasPrefix(data, currentMark) {
+		marked.Version = formatVersion
+	} else {
+		err = json.Unmarshal(data, &marked)
 	}
-	err := json.Unmarshal(data, &marked)
 	switch {
 	case err != nil:
 	case marked.Version > formatVersion:
