@@ -5,8 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"wasmrouter/engine/parking"
 )
 
@@ -30,23 +28,27 @@ func (d *deployment) count(ctx context.Context) *counts {
 	defer cancel()
 	c := &counts{backlog: map[string]uint64{}}
 	var mu sync.Mutex
-	var group errgroup.Group
-	group.SetLimit(preparing)
-	group.Go(func() error {
-		c.parked, _, c.storeErr = d.lot.Groups(ctx, parking.Selection{}, 0)
-		return nil
-	})
-	for _, route := range d.plan.Routes {
-		group.Go(func() error {
-			if backlog, err := d.source(route).Backlog(ctx); err == nil {
-				mu.Lock()
-				defer mu.Unlock()
-				c.backlog[route.Rules.Name] = backlog
+	// Each broker has its own turns, so that one that is silent hides no other's figures.
+	var group sync.WaitGroup
+	group.Go(func() { c.parked, _, c.storeErr = d.lot.Groups(ctx, parking.Selection{}, 0) })
+	for _, broker := range d.plan.Brokers {
+		turns := make(chan struct{}, preparing)
+		for _, route := range d.plan.Routes {
+			if route.From.Broker != broker {
+				continue
 			}
-			return nil
-		})
+			group.Go(func() {
+				turns <- struct{}{}
+				defer func() { <-turns }()
+				if backlog, err := d.source(route).Backlog(ctx); err == nil {
+					mu.Lock()
+					defer mu.Unlock()
+					c.backlog[route.Rules.Name] = backlog
+				}
+			})
+		}
 	}
-	_ = group.Wait() // what failed is missing from c
+	group.Wait()
 	return c
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -10,8 +11,11 @@ import (
 	"wasmrouter/engine/fleet"
 )
 
-// maxReportedDetail keeps the report of many holding routes within a NATS message.
-const maxReportedDetail = 300
+// These keep a report within a NATS message, with many routes holding or many mistakes in a file.
+const (
+	maxReportedDetail = 300
+	maxReportedReload = 4000
+)
 
 // monitor keeps what one route is doing, for status and metrics. It implements engine.Observer.
 type monitor struct {
@@ -103,9 +107,14 @@ func (m *monitor) report(now time.Time) fleet.RouteReport {
 	}
 	if m.status.Hold != nil {
 		report.Hold = new(*m.status.Hold)
-		if detail := []rune(report.Hold.Detail); len(detail) > maxReportedDetail {
-			report.Hold.Detail = string(detail[:maxReportedDetail]) + "…"
-		}
+		report.Hold.Detail = shorten(report.Hold.Detail, maxReportedDetail)
 	}
 	return report
+}
+
+func shorten(text string, size int) string {
+	if len(text) <= size {
+		return text
+	}
+	return strings.ToValidUTF8(text[:size], "") + "…"
 }

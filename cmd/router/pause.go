@@ -1,9 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -47,51 +47,78 @@ func steer(ctx context.Context, g *globals, name, verb string, done func(*fleet.
 	if err != nil {
 		return err
 	}
-	// Long enough for a drain, or for a dead replica's report to expire.
+	// Long enough for a drain, or to give up on a replica that is dead.
 	ctx, cancel := context.WithTimeout(ctx, route.Rules.DrainTimeout+2*fleet.ReportLife)
 	defer cancel()
-	pending := map[string]string{}
-	for ctx.Err() == nil {
+	var why string
+	for watching := time.Now(); ctx.Err() == nil; {
 		controls, err := f.Controls(ctx)
-		reports, err2 := f.Reports(ctx)
-		if order := controls.Routes[name]; err == nil && err2 == nil {
-			if order.Paused != paused {
-				return fmt.Errorf("%s has given route %s another order meanwhile", order.By, name)
-			}
-			obeyed := tick(pending, reports, func(r *fleet.Report) bool {
+		order := controls.Routes[name]
+		if err == nil && order.Paused != paused {
+			return fmt.Errorf("%s has given route %s another order meanwhile", order.By, name)
+		}
+		var roll rollCall
+		if err == nil {
+			roll, err = callRoll(ctx, f, func(r *fleet.Report) bool {
 				return r.Obeys >= revision && (r.Route(name) == nil || done(r.Route(name), order))
 			})
-			if len(pending) == 0 {
-				fmt.Printf("route %s is %s, on %s\n", name, verb, plural(obeyed, "replica"))
-				return nil
-			}
+		}
+		switch {
+		case ctx.Err() != nil:
+		case err != nil:
+			// Silence means nothing while the store is down.
+			watching, why = time.Now(), err.Error()
+		case len(roll.pending) > 0, len(roll.silent) > 0 && time.Since(watching) < fleet.ReportLife:
+			why = "waiting for " + roll.awaited()
+		default:
+			roll.giveUpOnSilent(ctx, f)
+			fmt.Printf("route %s is %s, on %s\n", name, verb, plural(roll.obeyed, "replica"))
+			return nil
 		}
 		select {
 		case <-time.After(pollInterval / 2):
 		case <-ctx.Done():
 		}
 	}
-	return fmt.Errorf("the order is stored, but route %s is not yet seen to be %s on: %s\nsee router status",
-		name, verb, strings.Join(slices.Sorted(maps.Values(pending)), ", "))
+	return fmt.Errorf("the order is stored, but route %s is not yet seen to be %s: %s\nsee router status", name, verb, cmp.Or(why, "no answer from the store"))
 }
 
-// tick brings pending, the names of replicas by id, up to date, and counts those that have obeyed.
-func tick(pending map[string]string, reports []fleet.Report, obeys func(*fleet.Report) bool) (obeyed int) {
-	for id, replica := range pending {
-		if !slices.ContainsFunc(reports, func(r fleet.Report) bool { return r.ID == id }) {
-			fmt.Fprintln(os.Stderr, harmless(fmt.Sprintf(
-				"replica %s has been silent for %s. If it is alive, it obeys when it reaches the store again.", replica, fleet.ReportLife)))
-		}
+// rollCall is how the replicas stand to an order. The silent are on the roster and have no report.
+type rollCall struct {
+	obeyed          int
+	pending, silent []fleet.Member
+}
+
+func callRoll(ctx context.Context, f fleet.Fleet, obeys func(*fleet.Report) bool) (roll rollCall, err error) {
+	if roll.silent, _, err = f.Members(ctx); err != nil {
+		return roll, err
 	}
-	clear(pending)
+	reports, err := f.Reports(ctx)
 	for _, r := range reports {
+		roll.silent = slices.DeleteFunc(roll.silent, func(m fleet.Member) bool { return m.ID == r.ID })
 		switch {
 		case r.Stopped:
 		case obeys(&r):
-			obeyed++
+			roll.obeyed++
 		default:
-			pending[r.ID] = r.Replica
+			roll.pending = append(roll.pending, fleet.Member{ID: r.ID, Replica: r.Replica})
 		}
 	}
-	return obeyed
+	return roll, err
+}
+
+func (c rollCall) awaited() string {
+	var names []string
+	for _, m := range slices.Concat(c.pending, c.silent) {
+		names = append(names, m.Replica)
+	}
+	return strings.Join(names, ", ")
+}
+
+func (c rollCall) giveUpOnSilent(ctx context.Context, f fleet.Fleet) {
+	for _, m := range c.silent {
+		fmt.Fprintln(os.Stderr, harmless(fmt.Sprintf(
+			"replica %s has been silent for %s. If it is alive, it obeys when it reaches the store again.", m.Replica, fleet.ReportLife)))
+	}
+	_ = f.Strike(ctx, c.silent...) // else the next order waits for them again
 }

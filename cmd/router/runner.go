@@ -73,6 +73,7 @@ func (r *runner) follow(ctx context.Context, orders standing) error {
 		r.waitFor(fmt.Errorf("reading from the store whether the route is paused: %w", orders.err))
 	case !orders.known:
 	case orders.Paused:
+		r.refusable = false // a resume, perhaps days later, must not end the other routes
 		if r.enter(fleet.Paused, nil) {
 			r.route.Log.Info("route paused", "by", orders.By)
 		}
@@ -92,6 +93,12 @@ func (r *runner) flow(ctx context.Context, orders standing) error {
 	defer helpers.Wait()
 	defer stop()
 	r.enter(engine.Starting, nil)
+	// Until that line the route read as paused, which a newer pause may have taken for its answer.
+	select {
+	case <-orders.changed:
+		return nil
+	default:
+	}
 	r.resumed(orders.Resumes)
 	helpers.Go(func() {
 		r.awaitCountermand(ctx, orders)

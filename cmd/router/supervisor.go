@@ -130,16 +130,19 @@ func lookAtAll(ctx context.Context, d *deployment, runners []*runner) []error {
 // pause either sees this replica, or was written before the replica reads.
 // While the store is down, the last orders stand.
 func (s *supervisor) liaise(ctx context.Context) {
-	var posted fleet.Report
-	var postedAt time.Time
-	for ctx.Err() == nil {
-		if report := s.report(); time.Since(postedAt) >= reportInterval || isNews(&posted, &report) {
-			if s.fleet.Post(ctx, report) == nil {
-				posted, postedAt = report, time.Now()
-			}
-		}
+	h := herald{fleet: s.fleet, self: fleet.Member{ID: s.id, Replica: s.name}}
+	// unseen counts the rounds in a row in which the store answered, yet took no report.
+	for unseen := 0; ctx.Err() == nil; {
+		announceErr := h.announce(ctx, s.report())
 		controls, err := s.fleet.Controls(ctx)
-		if ctx.Err() == nil {
+		if announceErr == nil || err != nil {
+			unseen = 0
+		} else if unseen++; unseen == 2 {
+			// To wait longer would let a full store stop the routes that could empty it.
+			s.log.Warn("the store takes no report, so status and pause may not see this replica", "detail", announceErr.Error())
+		}
+		// After one such round the store has most likely just come back, and the report must go first.
+		if ctx.Err() == nil && unseen != 1 {
 			s.obey(&controls, err)
 		}
 		select {
@@ -150,6 +153,32 @@ func (s *supervisor) liaise(ctx context.Context) {
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	_ = s.fleet.Post(last, fleet.Report{ID: s.id, Replica: s.name, Stopped: true}) // else the report expires
+	_ = s.fleet.Strike(last, h.self)                                               // else the next order does it
+}
+
+// herald keeps a replica on the roster, and its report fresh.
+type herald struct {
+	fleet                fleet.Fleet
+	self                 fleet.Member
+	posted               fleet.Report
+	postedAt, enrolledAt time.Time
+}
+
+func (h *herald) announce(ctx context.Context, report fleet.Report) error {
+	if time.Since(h.postedAt) >= reportInterval || isNews(&h.posted, &report) {
+		if err := h.fleet.Post(ctx, report); err != nil {
+			return err
+		}
+		h.posted, h.postedAt = report, time.Now()
+	}
+	// A replica that was silent for this long may have been struck off.
+	if time.Since(h.enrolledAt) >= fleet.ReportLife {
+		if err := h.fleet.Enrol(ctx, h.self); err != nil {
+			return err
+		}
+		h.enrolledAt = time.Now()
+	}
+	return nil
 }
 
 func isNews(old, now *fleet.Report) bool {
@@ -199,7 +228,7 @@ func (s *supervisor) report() fleet.Report {
 		report.Obeys = s.controls.Revision
 	}
 	if s.reloadErr != nil {
-		report.ReloadError = s.reloadErr.Error()
+		report.ReloadError = shorten(s.reloadErr.Error(), maxReportedReload)
 	}
 	seen := map[string]bool{}
 	for _, r := range slices.Concat(s.leaving, s.runners) {

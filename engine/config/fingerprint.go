@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"slices"
 )
 
 // Fingerprint is the same for two parts of two plans that behave alike. A reload leaves those alone.
@@ -37,7 +38,7 @@ func (g *Guest) Fingerprint() Fingerprint { return fingerprint(g) }
 func (r *Route) Fingerprint() Fingerprint {
 	from := r.From
 	from.Broker = nil
-	parts := []any{r.Rules, from, r.From.Broker.Fingerprint()}
+	parts := []any{r.Rules, from, r.From.Broker.Fingerprint(), r.From.Broker.creates(from.Stream, from.Queue, "")}
 	for _, queue := range r.From.Broker.Queues {
 		if queue.Name == from.Queue {
 			parts = append(parts, queue.Bindings)
@@ -48,9 +49,18 @@ func (r *Route) Fingerprint() Fingerprint {
 		if condition := r.Rules.Outputs[i].When; condition != nil {
 			when = condition.String()
 		}
-		broker := to.Broker.Fingerprint()
+		broker, creates := to.Broker.Fingerprint(), to.Broker.creates(to.Stream, to.Address.String(), to.Exchange)
 		to.Broker = nil
-		parts = append(parts, to, broker, when, to.Address.String(), to.Address.Fixed())
+		parts = append(parts, to, broker, creates, when, to.Address.String(), to.Address.Fixed())
 	}
 	return fingerprint(parts...)
+}
+
+// creates reports which of these `create = true` asks for.
+func (b *Broker) creates(stream, queue, exchange string) [3]bool {
+	return [3]bool{
+		slices.ContainsFunc(b.Streams, func(s Stream) bool { return s.Name == stream }),
+		slices.ContainsFunc(b.Queues, func(q Queue) bool { return q.Name == queue && exchange == "" }),
+		slices.ContainsFunc(b.Exchanges, func(e Exchange) bool { return e.Name == exchange }),
+	}
 }

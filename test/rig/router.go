@@ -113,6 +113,9 @@ func (r *Router) Stop() {
 	}
 }
 
+// PID returns the process id.
+func (r *Router) PID() int { return r.process.PID() }
+
 // Kill ends the router with SIGKILL.
 func (r *Router) Kill() {
 	r.rig.tb.Helper()
