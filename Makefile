@@ -1,6 +1,10 @@
 # docs/development.md describes these targets and variables.
 PACKAGES ?= ./...
 TESTFLAGS ?=
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+DIST ?= dist
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+COMMIT ?= $(shell git rev-parse HEAD 2>/dev/null)
 
 GOLANGCI_LINT ?= .tools/lint/bin/golangci-lint
 WASM := GOOS=wasip1 GOARCH=wasm
@@ -10,7 +14,7 @@ ASC := guests/examples/priority/node_modules/.bin/asc
 
 # Go knows better than make what is stale, so its outputs are phony too.
 .PHONY: build bin/router $(GUESTS) demo demo-up test chaos lint vet golangci-lint imports deadcode rabbitmq clean
-.PHONY: toolchains rust assemblyscript test-rust
+.PHONY: dist schema toolchains rust assemblyscript test-rust
 
 build: bin/router $(GUESTS)
 
@@ -19,6 +23,13 @@ bin/router:
 
 $(GUESTS): guests/%.wasm:
 	$(WASM) go build -buildmode=c-shared -o $@ ./guests/examples/$*
+
+dist:
+	@deploy/dist.sh "$(DIST)" "$(VERSION)" "$(COMMIT)" $(PLATFORMS)
+
+schema:
+	go run ./cmd/router schema >deploy/routes.schema.json.new
+	mv deploy/routes.schema.json.new deploy/routes.schema.json
 
 demo: rabbitmq build
 	@go run ./test/demo
@@ -77,4 +88,4 @@ $(ASC): guests/examples/priority/package-lock.json
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools/lint" --override-channels -c conda-forge 'golangci-lint=2.12'
 
 clean:
-	rm -rf bin $(GUESTS)
+	rm -rf bin dist $(GUESTS)

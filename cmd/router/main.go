@@ -31,6 +31,7 @@ type globals struct {
 
 type commands struct {
 	globals
+	Version kong.VersionFlag `help:"Print the version, the commit and Go's version."`
 
 	Run     runCommand     `cmd:"" help:"Route messages until SIGTERM or Ctrl-C, then drain."`
 	Check   checkCommand   `cmd:"" help:"Validate the routes file and its guests."`
@@ -44,6 +45,9 @@ type commands struct {
 	Replay  replayCommand  `cmd:"" help:"Send a range of a route's source stream through it again."`
 	Ops     opsCommand     `cmd:"" help:"Show the journal of redrives, replays and purges."`
 	Guest   guestCommand   `cmd:"" help:"Write a guest, or try one on a message."`
+
+	Schema     schemaCommand     `cmd:"" help:"Print the JSON Schema of the routes file, for editors."`
+	Completion completionCommand `cmd:"" help:"Print a completion script for bash, zsh or fish."`
 }
 
 // usageError is a mistake in the command line.
@@ -59,18 +63,29 @@ func execute(args []string) int {
 	defer stop()
 	context.AfterFunc(ctx, stop)
 
-	var cli commands
-	parser := kong.Must(&cli, kong.Name("router"),
-		kong.Description("Moves messages between NATS JetStream and RabbitMQ, and loses none."),
-		kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(&cli.globals), kong.ConfigureHelp(kong.HelpOptions{Compact: true}))
+	parser := newParser(ctx)
 	if len(args) == 0 {
 		args = []string{"--help"}
+	}
+	if args[0] == completeVerb { // half-typed words would not parse
+		for _, word := range complete(parser.Model.Node, args[1:]) {
+			fmt.Println(word)
+		}
+		return 0
 	}
 	command, err := parser.Parse(args)
 	if err != nil {
 		return report(usagef("%w (see router --help)", err))
 	}
 	return report(command.Run())
+}
+
+func newParser(ctx context.Context) *kong.Kong {
+	var cli commands
+	return kong.Must(&cli, kong.Name("router"),
+		kong.Description("Moves messages between NATS JetStream and RabbitMQ, and loses none."),
+		kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(&cli.globals), kong.Vars{"version": versionLine()},
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true}), kong.Help(helpWithExamples))
 }
 
 // report prints an error and returns its exit status.
