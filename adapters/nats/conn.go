@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"strconv"
 	"strings"
@@ -36,6 +37,9 @@ type conn struct {
 
 func (b *Broker) dial(ctx context.Context, url string) (*conn, error) {
 	options, err := b.credentials()
+	if b.conf.Embedded != nil && errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w; the broker at %s is embedded, and only `router run` starts it", err, url)
+	}
 	if err != nil {
 		return nil, err
 	}

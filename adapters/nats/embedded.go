@@ -1,8 +1,10 @@
 package nats
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -28,10 +30,14 @@ func StartEmbedded(conf *config.Broker, log *slog.Logger) (stop func(), err erro
 	if err != nil {
 		return nil, err
 	}
+	token, err := ownToken(conf.TokenFile)
+	if err != nil {
+		return nil, errors.Join(err, lock.Unlock())
+	}
 	srv, err := server.NewServer(&server.Options{
 		Host: conf.Embedded.Host, Port: conf.Embedded.Port,
 		JetStream: true, StoreDir: conf.Embedded.Dir,
-		Username: conf.User, Password: password,
+		Username: conf.User, Password: password, Authorization: token,
 		NoSigs: true,
 	})
 	if err != nil {
@@ -57,6 +63,26 @@ func StartEmbedded(conf *config.Broker, log *slog.Logger) (stop func(), err erro
 		return nil, err
 	}
 	return stop, nil
+}
+
+// ownToken returns the token in file, if one is named, and makes it if there is
+// none yet. The caller holds the directory's lock.
+func ownToken(file string) (string, error) {
+	token, err := redial.Secret(config.Secret{}, file)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return token, err
+	}
+	// It gets its name last, so that neither a command nor a crash finds half a token.
+	draft, err := os.CreateTemp(filepath.Dir(file), ".token-") // with mode 0600
+	if err != nil {
+		return "", err
+	}
+	token = rand.Text()
+	_, err = draft.WriteString(token + "\n")
+	if err = errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+		return "", errors.Join(err, os.Remove(draft.Name()))
+	}
+	return token, os.Rename(draft.Name(), file)
 }
 
 // lockDir keeps a second server from writing the same files, which would corrupt them.

@@ -18,11 +18,12 @@ import (
 //
 // An alarm blocks everything on a connection that has published. So outputs
 // share one connection, declarations and look-ups have another, and sources
-// have their own.
+// take theirs from a pool.
 type Broker struct {
 	conf       *config.Broker
 	publishing *redial.Link[*conn]
 	admin      *redial.Link[*conn]
+	consuming  *pool
 	// management is nil without a management_url.
 	management *management
 }
@@ -32,6 +33,7 @@ func NewBroker(conf *config.Broker) *Broker {
 	b := &Broker{conf: conf}
 	b.publishing = b.newLink("router publishing", true)
 	b.admin = b.newLink("router declaring", false)
+	b.consuming = &pool{newLink: func(name string) *redial.Link[*conn] { return b.newLink(name, false) }}
 	if conf.ManagementURL != "" {
 		b.management = &management{conf: conf}
 	}

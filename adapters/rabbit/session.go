@@ -11,9 +11,11 @@ import (
 
 	"wasmrouter/adapters/handoff"
 	"wasmrouter/adapters/rabbit/amqpwire"
-	"wasmrouter/adapters/redial"
 	"wasmrouter/engine"
 )
+
+// closeTimeout is how long a session waits for its channel to close.
+const closeTimeout = 3 * time.Second
 
 // session is one channel. A delivery tag means nothing on any other, so the
 // session ends when the channel does. One goroutine owns all its fields.
@@ -24,6 +26,8 @@ type session struct {
 	conn   *conn
 	ch     *amqp.Channel
 	closes chan *amqp.Error
+	// shared is whether other sessions may be on conn, and left whether ch is being closed there.
+	shared, left bool
 
 	limit int
 	*tags
@@ -35,8 +39,8 @@ type session struct {
 	ending error
 }
 
-func (s *Source) open(ctx context.Context, link *redial.Link[*conn], t terms) (*session, error) {
-	c, err := s.broker.connect(ctx, link)
+func (s *Source) open(ctx context.Context, lease lease, t terms) (*session, error) {
+	c, err := s.broker.connect(ctx, lease.link)
 	if err != nil {
 		return nil, err
 	}
@@ -45,13 +49,8 @@ func (s *Source) open(ctx context.Context, link *redial.Link[*conn], t terms) (*
 			return nil, err
 		}
 	}
-	session := &session{Desk: handoff.NewDesk(), source: s, terms: t, conn: c, tags: newTags()}
-	if err := c.call(ctx, func() (err error) {
-		if session.ch, err = c.Channel(); err == nil {
-			session.closes = session.ch.NotifyClose(make(chan *amqp.Error, 1))
-		}
-		return err
-	}); err != nil {
+	session := &session{Desk: handoff.NewDesk(), source: s, terms: t, conn: c, shared: lease.shared, tags: newTags()}
+	if err := session.openChannel(ctx); err != nil {
 		return nil, err
 	}
 	// A link that breaks during a delivery uses it up unseen. An empty queue has none to use up.
@@ -61,14 +60,43 @@ func (s *Source) open(ctx context.Context, link *redial.Link[*conn], t terms) (*
 		atRisk = err != nil || queue.Messages > 0
 	}
 	session.Serve(func() error {
-		defer link.Close()
+		defer lease.release()
 		err := session.serve()
+		if errors.Is(err, engine.ErrUndecodable) {
+			s.undecodable.Store(true)
+		}
+		session.leave(context.Background())
 		if errors.Is(err, errLost) && atRisk && session.serial > 0 {
 			return &engine.CutShort{Limit: t.limit, Err: err}
 		}
 		return err
 	})
 	return session, nil
+}
+
+// openChannel leaves no channel behind on a connection that outlasts its failure.
+func (s *session) openChannel(ctx context.Context) error {
+	opened := make(chan *amqp.Channel, 1)
+	err := s.conn.call(ctx, func() error {
+		defer close(opened)
+		ch, err := s.conn.Channel()
+		if err == nil {
+			s.closes = ch.NotifyClose(make(chan *amqp.Error, 1))
+			opened <- ch
+		}
+		return err
+	})
+	if err == nil {
+		s.ch = <-opened
+		return nil
+	}
+	s.conn.start(func() error {
+		if ch, ok := <-opened; ok {
+			return ch.Close()
+		}
+		return nil
+	})
+	return err
 }
 
 func (s *session) serve() error {
@@ -224,10 +252,36 @@ func deliveryCount(d *amqp.Delivery) int {
 // giveBack sends the last settlements and closes the channel, which requeues the
 // rest. The broker answers the close only after it has taken in the acks.
 func (s *session) giveBack(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	if s.shared {
+		// One route's haste must not end the others' connection.
+		defer time.AfterFunc(callTimeout, s.conn.socket.Break).Stop()
+		if s.obey() == nil {
+			_ = s.flush(s.ch) // what is not acked is requeued
+		}
+		s.leave(ctx)
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, closeTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, s.conn.socket.Break)()
 	if s.obey() == nil && s.flush(s.ch) == nil {
 		_ = s.ch.Close() // failing that, the connection's end does the same
 	}
+}
+
+// leave closes the channel on a shared connection. The closing goes on after the wait ends.
+func (s *session) leave(ctx context.Context) {
+	if !s.shared || s.left {
+		return
+	}
+	s.left = true
+	ctx, cancel := context.WithTimeout(ctx, closeTimeout)
+	defer cancel()
+	pending := s.call
+	_ = s.conn.call(ctx, func() error { // an error means that it is closed, or will be
+		if pending != nil {
+			<-pending // the client would take its answer for that of the close
+		}
+		return s.ch.Close()
+	})
 }

@@ -26,6 +26,8 @@ type Source struct {
 	typicalSize atomic.Int64
 	// lastSeen is for when the management API fails: a limit that was seen is not forgotten.
 	lastSeen atomic.Pointer[queueInfo]
+	// undecodable is set once a delivery has ended a connection that the source was on.
+	undecodable atomic.Bool
 }
 
 // Source returns the source of a route.
@@ -60,12 +62,11 @@ func (s *Source) Open(ctx context.Context) (engine.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A connection of its own: a delivery that cannot be decoded ends the connection
-	// that it came on, and that costs every message held there a delivery.
-	link := s.broker.newLink("router route "+s.rules.Name, false)
-	session, err := s.open(ctx, link, t)
+	// An ordered route's lock lasts as long as its connection.
+	lease := s.broker.consuming.take(s.rules.Name, s.rules.Ordered || s.undecodable.Load())
+	session, err := s.open(ctx, lease, t)
 	if err != nil {
-		link.Close()
+		lease.release()
 		return nil, err
 	}
 	return session, nil

@@ -19,7 +19,11 @@ func Secret(inline config.Secret, file string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("reading a credential: %w", err)
 	}
-	return strings.TrimRight(strings.TrimPrefix(string(data), "\ufeff"), "\r\n"), nil
+	secret := strings.TrimRight(strings.TrimPrefix(string(data), "\ufeff"), "\r\n")
+	if secret == "" {
+		return "", fmt.Errorf("reading a credential: %s is empty", file)
+	}
+	return secret, nil
 }
 
 // TLS reads the certificate files as they are now.

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -208,16 +209,19 @@ func (l *loader) embedded(t *table, b *Broker) {
 			t.values[name] = nil
 		}
 	}
-	l.credentials(t, b, nil)
+	authenticated := l.credentials(t, b, nil)
 
 	host, port, err := net.SplitHostPort(cmp.Or(server.text("listen"), "127.0.0.1:4222"))
 	b.Embedded = &Embedded{Dir: l.path(server, "dir"), Host: cmp.Or(host, "0.0.0.0"), Port: portNumber(port)}
+	if !authenticated && !t.flag("allow_insecure") {
+		b.TokenFile = filepath.Join(b.Embedded.Dir, "router.token") // the server's first start writes it
+	}
 	if err != nil || b.Embedded.Port == 0 {
 		server.refuse("listen", `must be a host and a port from 1 to 65535, such as "127.0.0.1:4222"`)
 		return
 	}
 	if !isLoopback(host) && !t.flag("allow_insecure") {
-		server.refuse("listen", "serves plaintext on %q, which is not loopback: listen on 127.0.0.1, or set allow_insecure = true on the broker", b.Embedded.Host)
+		server.refuse("listen", "serves plaintext on %q, which is not loopback: listen on 127.0.0.1, or give the broker a user, a password and allow_insecure = true", b.Embedded.Host)
 	}
 	if address, err := netip.ParseAddr(b.Embedded.Host); err == nil && address.IsUnspecified() {
 		host = "127.0.0.1"

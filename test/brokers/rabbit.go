@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 )
@@ -66,11 +67,13 @@ var findRabbit = sync.OnceValues(func() (Install, error) {
 	return Install{Bin: bin, Scripts: bin}, nil
 })
 
-// StartRabbit starts an empty node. config is added to its rabbitmq.conf.
-func StartRabbit(config string) (*Rabbit, error) { return startRabbit(config, nil) }
+// StartRabbit starts an empty node. config is added to its rabbitmq.conf, and plugins to those enabled.
+func StartRabbit(config string, plugins ...string) (*Rabbit, error) {
+	return startRabbit(config, nil, plugins...)
+}
 
 // startRabbit starts a node that joins the cluster of seed, if there is one.
-func startRabbit(config string, seed *Rabbit) (*Rabbit, error) {
+func startRabbit(config string, seed *Rabbit, plugins ...string) (*Rabbit, error) {
 	install, err := findRabbit()
 	if err != nil {
 		return nil, err
@@ -80,7 +83,7 @@ func startRabbit(config string, seed *Rabbit) (*Rabbit, error) {
 		return nil, err
 	}
 	r := &Rabbit{Dir: dir, Install: install}
-	if err := r.create(config, seed); err != nil {
+	if err := r.create(config, seed, plugins); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
 	return r, nil
@@ -102,7 +105,7 @@ func borrowRabbit(dir string) (*Rabbit, error) {
 	return r, nil
 }
 
-func (r *Rabbit) create(config string, seed *Rabbit) error {
+func (r *Rabbit) create(config string, seed *Rabbit, plugins []string) error {
 	if err := assignPorts(&r.Port, &r.ManagementPort, &r.DistPort, &r.EpmdPort); err != nil {
 		return err
 	}
@@ -122,7 +125,7 @@ func (r *Rabbit) create(config string, seed *Rabbit) error {
 		os.Mkdir(r.path("conf.d"), 0o700),
 		r.write("node.json", string(description)),
 		r.write(".erlang.cookie", r.cookie),
-		r.write("enabled_plugins", "[rabbitmq_management].\n"),
+		r.write("enabled_plugins", "["+strings.Join(append([]string{"rabbitmq_management"}, plugins...), ",")+"].\n"),
 		r.write("rabbitmq-env.conf", ""),
 		r.write("conf.d/10-base.conf", base),
 		r.Configure(config),

@@ -76,9 +76,9 @@ func (r *Rabbit) NewVhost(tb testing.TB) *Vhost {
 
 // PrivateRabbit starts a node for this test alone, to stop, kill or put under
 // an alarm. That takes seconds: prefer NewVhost.
-func PrivateRabbit(tb testing.TB, config string) *Rabbit {
+func PrivateRabbit(tb testing.TB, config string, plugins ...string) *Rabbit {
 	tb.Helper()
-	r, err := StartRabbit(config)
+	r, err := StartRabbit(config, plugins...)
 	if err != nil {
 		tb.Fatal(err)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -31,7 +32,11 @@ func connect(s *stage) (_ *client, err error) {
 			c.close()
 		}
 	}()
-	if c.nats, err = nats.Connect("nats://" + s.natsAddr); err != nil {
+	token, err := os.ReadFile(s.tokenPath())
+	if err != nil {
+		return nil, err
+	}
+	if c.nats, err = nats.Connect("nats://"+s.natsAddr, nats.Token(strings.TrimSpace(string(token)))); err != nil {
 		return nil, err
 	}
 	if c.js, err = jetstream.New(c.nats); err != nil {

@@ -63,6 +63,9 @@ func (s *stage) open() (err error) {
 
 func (s *stage) logPath() string { return filepath.Join(s.dir, "router.log") }
 
+// tokenPath is where the embedded server keeps the token that it demands.
+func (s *stage) tokenPath() string { return filepath.Join(s.dir, "nats", "router.token") }
+
 // settings are the variables that routes.toml reads.
 func (s *stage) settings() []string {
 	return []string{
@@ -92,7 +95,7 @@ func (s *stage) invite() error {
 	fmt.Printf(`
 Everything stays up until Ctrl-C.
 
-  NATS        nats://%s
+  NATS        nats://%s (its token is in %s)
   RabbitMQ    %s
   Management  %s (guest, guest)
 
@@ -105,11 +108,12 @@ In another terminal, from this directory:
 
 With the NATS command-line client and amqp-tools:
 
-  nats -s "$ROUTER_NATS_LISTEN" pub orders.new '{"amount": 5000}'
+  export NATS_URL="nats://$(cat "$ROUTER_DATA/router.token")@$ROUTER_NATS_LISTEN"
+  nats pub orders.new '{"amount": 5000}'
   amqp-get -u "$ROUTER_AMQP_URL" -q orders.review
   amqp-publish -u "$ROUTER_AMQP_URL" -r payments -b '{"amount": 20000}'
-  nats -s "$ROUTER_NATS_LISTEN" stream view AUDIT
-`, s.natsAddr, s.vhost.URL(), s.vhost.ManagementURL(), envPath, s.logPath())
+  nats stream view AUDIT
+`, s.natsAddr, s.tokenPath(), s.vhost.URL(), s.vhost.ManagementURL(), envPath, s.logPath())
 	return nil
 }
 
