@@ -1,0 +1,48 @@
+# Prometheus alerting rules for the router. docs/monitoring.md describes the metrics.
+# If several deployments share a Prometheus, give each its own job.
+groups:
+  - name: router
+    rules:
+      - alert: RouterRouteHolding
+        expr: max by (job, route) (router_route_state{state=~"holding|waiting"}) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Route {{ $labels.route }} is waiting for a broker. router status says why."
+
+      - alert: RouterRouteHalted
+        expr: max by (job, route) (router_route_state{state="halted"}) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "Route {{ $labels.route }} has halted. Remove the cause, then run router resume."
+
+      - alert: RouterParking
+        expr: sum by (job, route) (increase(router_messages_total{outcome="parked"}[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Route {{ $labels.route }} is parking messages. See router parked."
+
+      # Every replica reports the same backlog, so these take the greatest and not the sum.
+      - alert: RouterBacklogGrowing
+        expr: |
+          max by (job, route) (router_backlog_messages) > 1000
+          and max by (job, route) (deriv(router_backlog_messages[10m])) > 0
+          unless max by (job, route) (router_route_state{state="paused"}) == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Route {{ $labels.route }} is falling behind its source."
+
+      - alert: RouterStoreDown
+        expr: router_store_up == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach the store, so it cannot park or be paused."
+
+      - alert: RouterReloadRefused
+        expr: router_config_last_reload_successful == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} refused a reload and runs its old routes. router status says why."
