@@ -19,7 +19,7 @@ var meanings = map[string]string{
 	"brokers.tls.ca":          "The authorities to trust. Default: the system's.",
 	"brokers.tls.cert":        "A client certificate. With no other credential it is the login.",
 	"brokers.tls.key":         "That certificate's key.",
-	"brokers.allow_insecure":  "Permits plaintext, or no authentication, on a host that is not loopback.",
+	"brokers.allow_insecure":  "Permits plaintext, or no authentication, on a host that is not loopback. Opens an embedded server that has no user to everyone.",
 
 	"guests":         "The Wasm modules, by name.",
 	"guests.file":    "The module's path, absolute or relative to this file.",

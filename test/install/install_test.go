@@ -126,8 +126,11 @@ func routeThroughNewGuest(t *testing.T, router string) {
 	}()
 
 	var conn *nats.Conn
-	rig.Eventually(t, func() (err error) {
-		conn, err = nats.Connect("nats://" + addr)
+	rig.Eventually(t, func() error {
+		token, err := os.ReadFile(filepath.Join(dir, "data", "router.token"))
+		if err == nil {
+			conn, err = nats.Connect("nats://"+addr, nats.Token(strings.TrimSpace(string(token))))
+		}
 		return err
 	})
 	defer conn.Close()
