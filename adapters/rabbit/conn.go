@@ -24,8 +24,6 @@ const (
 	heartbeat = 8 * time.Second
 	// callTimeout bounds one exchange. Declaring a quorum queue can take seconds.
 	callTimeout = 30 * time.Second
-	// tokenInterval is how often a token's file is read.
-	tokenInterval = time.Second
 )
 
 var errLost = errors.New("the connection to RabbitMQ was lost")
@@ -70,7 +68,8 @@ func dial(ctx context.Context, conf *config.Broker, url, name string, coalesce b
 		properties.SetClientConnectionName(name)
 		// Recovery stays off: after it, the client acks by tags that mean other messages.
 		c.Connection, err = amqp.Open(transport, amqp.Config{
-			SASL: []amqp.Authentication{auth}, Vhost: uri.Vhost, Heartbeat: heartbeat, Properties: properties, Locale: "en_US",
+			SASL:  []amqp.Authentication{frank{auth, properties}},
+			Vhost: uri.Vhost, Heartbeat: heartbeat, Properties: properties, Locale: "en_US",
 		})
 	}
 	if err != nil {
@@ -79,10 +78,7 @@ func dial(ctx context.Context, conf *config.Broker, url, name string, coalesce b
 			_ = transport.Close()
 		}
 		c.group.Wait()
-		if errors.Is(err, amqp.ErrSASL) {
-			err = fmt.Errorf("the broker does not offer the login mechanism %s: %w", auth.Mechanism(), err)
-		}
-		return nil, fmt.Errorf("handshake with %s: %w", socket.RemoteAddr(), err)
+		return nil, fmt.Errorf("handshake with %s: %w", socket.RemoteAddr(), explainLogin(conf, err))
 	}
 	if err := c.checkVersion(conf); err != nil {
 		c.Close()
@@ -95,41 +91,6 @@ func dial(ctx context.Context, conf *config.Broker, url, name string, coalesce b
 		c.group.Go(func() { c.renewToken(conf, plain.Password, closes) })
 	}
 	return c, nil
-}
-
-// authentication reads the broker's files as they are now.
-func authentication(conf *config.Broker) (amqp.Authentication, error) {
-	if conf.TokenFile != "" {
-		token, err := redial.Secret(conf.Token, conf.TokenFile)
-		return &amqp.PlainAuth{Username: conf.User, Password: token}, err
-	}
-	if conf.User == "" {
-		return &amqp.ExternalAuth{}, nil
-	}
-	password, err := redial.Secret(conf.Password, conf.PasswordFile)
-	return &amqp.PlainAuth{Username: conf.User, Password: password}, err
-}
-
-// renewToken gives the broker each new token in the file, until the connection
-// closes. The broker answers a bad token by closing it, so a token must be read
-// twice running, which a file that is half written is not.
-func (c *conn) renewToken(conf *config.Broker, inUse string, closes <-chan *amqp.Error) {
-	for last := inUse; ; {
-		select {
-		case <-closes:
-			return
-		case <-time.After(tokenInterval):
-		}
-		token, err := redial.Secret(conf.Token, conf.TokenFile)
-		if err == nil && token == last && token != inUse {
-			if <-c.start(func() error { return c.UpdateSecret(token, "the token's file has changed") }) != nil {
-				c.socket.Break() // the next dial says what is wrong
-				return
-			}
-			inUse = token
-		}
-		last = token
-	}
 }
 
 func (c *conn) transport(ctx context.Context, conf *config.Broker, host string, coalesce bool) (io.ReadWriteCloser, error) {

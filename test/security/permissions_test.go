@@ -1,0 +1,73 @@
+package security
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"wasmrouter/test/brokers"
+	"wasmrouter/test/rig"
+)
+
+func documented(t *testing.T, pattern string) []string {
+	t.Helper()
+	page, err := os.ReadFile("../../docs/security.md")
+	must(t, err)
+	found := regexp.MustCompile(pattern).FindStringSubmatch(string(page))
+	if found == nil {
+		t.Fatalf("the page has nothing like %s", pattern)
+	}
+	return found[1:]
+}
+
+func TestDocumentedPermissionsSuffice(t *testing.T) {
+	s := natsScene(t, "no_auth_user: tester\n"+natsUser("user: tester, password: t }, { user: router, password: "+planted+"\n"+
+		documented(t, "(?s)```text\n(permissions.*?)```")[0]))
+	granted := documented(t, `set_permissions .* '(.*)' '(.*)' '(.*)'`)
+	user, err := s.Vhost.AddUser(brokers.Permissions{Configure: granted[0], Write: granted[1], Read: granted[2]}, "management")
+	must(t, err)
+	s.CreateStream("ORDERS", "orders.>")
+	s.CreateQueue("inbox")
+	s.CreateQueue("out")
+	ch := s.Channel()
+	must(t, ch.ExchangeDeclare("events", "topic", true, false, false, false, nil))
+	s.Routes(s.header(plainNATS+`, user = "router", password = "`+planted+`"`,
+		fmt.Sprintf(`url = %q, management_url = "${MANAGEMENT_URL}"`, s.Vhost.URLFor(user, s.Vhost.Rabbit.Addr()))) + `
+		[routes.there]
+		from = { broker = "rabbit", queue = "inbox" }
+		retry = { attempts = 2, delays = ["100ms"] }
+		to.stream = { broker = "nats", stream = "ORDERS", subject = "orders.new", when = "body.id != nil" }
+		to.events = { broker = "rabbit", exchange = "events", key = "there" }
+		[routes.back]
+		from = { broker = "nats", stream = "ORDERS" }
+		retry = { attempts = 2, delays = ["100ms"] }
+		to.events = { broker = "rabbit", exchange = "events", key = "back" }`)
+	s.router = s.Start("there", "back")
+
+	// Nothing is bound yet, so each route retries each message and parks it.
+	s.PublishQueue("inbox", rig.Messages("m", 3, 100))
+	for _, p := range s.WaitForParked(6) {
+		if p.Attempts != 2 {
+			t.Errorf("parked without a retry: %+v", p)
+		}
+	}
+	must(t, ch.QueueBind("out", "#", "events", false, nil))
+	s.Output("redrive", "--route", "there")
+	s.Output("redrive", "--route", "back")
+	s.WaitForQueue("out", 6)
+
+	s.PublishQueue("inbox", []rig.Message{{ID: "large", Body: []byte(strings.Repeat("{", 5<<20))}})
+	s.WaitForParked(1)
+	if exported := s.Output("parked", "export"); len(exported) < 5<<20 {
+		t.Errorf("the export of a large message has %d bytes", len(exported))
+	}
+	for _, command := range []string{"parked purge --route there --yes", "check --live", "pause there", "status", "resume there", "ops"} {
+		s.Output(strings.Fields(command)...)
+	}
+	s.router.Stop()
+	if log := s.NATS.Process().Log(); strings.Contains(log, "Violation") {
+		t.Errorf("NATS denied something:\n%s", log)
+	}
+}
