@@ -143,8 +143,8 @@ func (c statusCommand) show(ctx context.Context, w io.Writer, d *deployment, f f
 	for _, r := range routes {
 		rate := fmt.Sprintf("%.0f/s", r.Rate)
 		if history != nil {
-			past := append(history[r.Route], r.Rate)
-			history[r.Route] = past[max(0, len(past)-graphWidth):]
+			past := history[r.Route]
+			history[r.Route] = append(slices.Clone(past[max(0, len(past)+1-graphWidth):]), r.Rate)
 			rate = fmt.Sprintf("%-*s %s", graphWidth, sparkline(history[r.Route]), rate)
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%s\t%s\n",
