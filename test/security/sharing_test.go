@@ -44,7 +44,9 @@ func TestManySourcesShareConnections(t *testing.T) {
 
 	// A pause closes a channel, and leaves the connection to its other routes.
 	sharer := s.sharer()
+	s.awaitSharedChannels(sources - 16)
 	s.Output("pause", sharer)
+	s.awaitSharedChannels(sources - 16 - 1)
 	if queue, err := ch.QueueDeclarePassive(sharer, true, false, false, false, nil); err != nil || queue.Consumers != 0 {
 		t.Errorf("the paused route's queue: %+v, %v", queue, err)
 	}
@@ -94,4 +96,25 @@ func (s *scene) sharer() (queue string) {
 		return errors.New("no two queues share a connection")
 	})
 	return queue
+}
+
+func (s *scene) awaitSharedChannels(want int) {
+	s.t.Helper()
+	rig.Eventually(s.t, func() error {
+		var all []struct {
+			Channels int
+			Name     string `json:"user_provided_name"`
+		}
+		must(s.t, json.Unmarshal(s.api(http.MethodGet, "vhosts/"+s.Vhost.Name+"/connections", ""), &all))
+		open := 0
+		for _, c := range all {
+			if strings.HasPrefix(c.Name, "router routes ") {
+				open += c.Channels
+			}
+		}
+		if open != want {
+			return fmt.Errorf("the shared connections have %d channels, want %d", open, want)
+		}
+		return nil
+	})
 }
