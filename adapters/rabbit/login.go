@@ -64,7 +64,7 @@ func explainLogin(conf *config.Broker, err error) error {
 }
 
 // renewToken gives the broker each new token in the file, until the connection
-// closes. The broker answers a bad token by closing it, so a token must be read
+// closes. The broker may answer a bad token by closing it, so a token must be read
 // twice running, which a file that is half written is not.
 func (c *conn) renewToken(conf *config.Broker, inUse string, closes <-chan *amqp.Error) {
 	for last := inUse; ; {

@@ -124,12 +124,12 @@ func (n secured) inlineSecrets(s *scene) {
 	}
 }
 
-// token returns an OAuth 2 token that allows everything in the scene's vhost.
-func (n secured) token(s *scene, expires time.Time) string {
+// token returns an OAuth 2 token that may read and configure everything, and write to what matches writable, in the scene's vhost.
+func (n secured) token(s *scene, life time.Duration, writable string) string {
 	encode := base64.RawURLEncoding.EncodeToString
 	text := encode([]byte(`{"alg":"ES256","kid":"static"}`)) + "." + encode(fmt.Appendf(nil,
-		`{"sub":"router","aud":"rabbitmq","exp":%d,"scope":"rabbitmq.configure:%[2]s/* rabbitmq.read:%[2]s/* rabbitmq.write:%[2]s/*"}`,
-		expires.Unix(), s.Vhost.Name))
+		`{"sub":"router","aud":"rabbitmq","exp":%d,"scope":"rabbitmq.configure:%[2]s/* rabbitmq.read:%[2]s/* rabbitmq.write:%[2]s/%[3]s"}`,
+		time.Now().Add(life).Unix(), s.Vhost.Name, writable))
 	digest := sha256.Sum256([]byte(text))
 	first, second, err := ecdsa.Sign(rand.Reader, n.authority.key, digest[:])
 	must(s.t, err)
@@ -164,21 +164,19 @@ func (s *scene) connections(want int) (names []string) {
 
 func (n secured) tokenIsRenewed(s *scene) {
 	s.configure(plainNATS, n.url(s)+`token_file = "token", `+trusting)
-	s.secret("token", n.token(s, time.Now().Add(-time.Hour)))
+	s.secret("token", n.token(s, -time.Hour, "*"))
 	s.refused("refuses the token")
-	// The first token must outlast the start on a loaded machine.
-	expires := time.Now().Add(20 * time.Second)
-	s.secret("token", n.token(s, expires))
-	s.start()
-	s.secret("token", n.token(s, time.Now().Add(time.Hour)))
+
+	// Only the second token may publish, so arrivals show that it is in force.
+	s.secret("token", n.token(s, time.Hour, "nothing"))
+	s.router = s.Start("there", "back")
+	s.send()
+	s.router.WaitForLog("route holding", "route=back", "cause=denied")
 	before := s.connections(3)
-	for time.Now().Before(expires.Add(3 * time.Second)) {
-		s.send()
-		s.awaitAll()
-		time.Sleep(time.Second) // a gentle pace; the clock is the condition
-	}
-	if after := s.connections(3); !slices.Equal(before, after) || rig.CountLog(s.router.Log(), "route holding") > 0 {
-		s.t.Errorf("the first token's expiry disturbed the routes: connections were %q and are %q", before, after)
+	s.secret("token", n.token(s, time.Hour, "*"))
+	s.awaitAll()
+	if after := s.connections(3); !slices.Equal(before, after) {
+		s.t.Errorf("connections were %q and are %q", before, after)
 	}
 	s.finish()
 }
