@@ -13,8 +13,8 @@ func (m *machine) failed(f *flight) {
 		// The first is not the message's failure, and the second has had its ruling.
 		m.park(f)
 		return
-	case f.Failure != nil && f.Failure.Reason == Malformed:
-		// Its attempts may be unknown, so a retry could go round for ever.
+	case f.Failure != nil && f.Failure.Reason == Malformed, f.Death != nil && f.Death.Gone:
+		// The first's attempts may be unknown, so a retry could go round for ever. The second has nothing to send.
 		f.attempts++
 		m.park(f)
 		return
@@ -61,6 +61,10 @@ func (m *machine) divert(f *flight, name string) {
 	output := m.rules.output(name)
 	if output < 0 {
 		m.overrule(f, fmt.Sprintf("the policy diverted it to %q, which is not an output", name))
+		return
+	}
+	if f.Death != nil && f.attempts > m.rules.Attempts {
+		m.overrule(f, "the policy keeps diverting it to where it dies")
 		return
 	}
 	f.diverted, f.failure = true, nil

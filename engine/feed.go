@@ -108,6 +108,8 @@ func (r *Route) decide(ctx context.Context, f *flight) error {
 	case f.Failure != nil:
 		r.Rules.mark(f.Message, &f.decision)
 		f.decision.Failure = f.Failure
+	case f.Death != nil:
+		return r.decideDead(ctx, f)
 	default:
 		return r.Rules.Decide(ctx, r.Classifier, f.Message, &f.decision)
 	}

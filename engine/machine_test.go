@@ -79,9 +79,9 @@ func TestHoldProbesSinglyThenWidens(t *testing.T) {
 		s.deliver(Delivery{})
 	}
 	s.answer(s.sent(7), nack)
-	for _, wait := range []time.Duration{50, 100, 200, 400, 800, 1600, 2000} {
+	for _, millis := range []int{50, 100, 200, 400, 800, 1600, 2000} {
 		s.wantLimit(0)
-		s.now = s.now.Add(wait*time.Millisecond - 1)
+		s.now = s.now.Add(time.Duration(millis)*time.Millisecond - 1)
 		s.sent(0)
 		s.now = s.now.Add(1)
 		s.answer(s.sent(1), nack)

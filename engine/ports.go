@@ -88,6 +88,9 @@ type Delivery struct {
 	LedgerKey Identity
 	// Failure is set if the source already found the message at fault.
 	Failure *Failure
+	// Death is set on another application's dead letter, and Redriven if an operator sends that again.
+	Death    *Death
+	Redriven bool
 }
 
 func (d *Delivery) ledgered() bool { return d.LedgerKey != Identity{} }

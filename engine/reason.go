@@ -20,12 +20,17 @@ const (
 	Unmatched       Reason = "unmatched"
 	Loop            Reason = "loop"
 	DeliveryLimit   Reason = "delivery_limit"
+	// These two are for what another application gave up on.
+	ConsumerExhausted Reason = "consumer_exhausted"
+	DeadLetter        Reason = "dead_lettered"
 )
 
 // ReasonNames lists every Reason.
 func ReasonNames() []string {
 	var names []string
-	for _, r := range []Reason{Unroutable, GuestFailed, Refused, TooLarge, BadAddress, Malformed, ConditionFailed, Unmatched, Loop, DeliveryLimit} {
+	for _, r := range []Reason{
+		Unroutable, GuestFailed, Refused, TooLarge, BadAddress, Malformed, ConditionFailed, Unmatched, Loop, DeliveryLimit, ConsumerExhausted, DeadLetter,
+	} {
 		names = append(names, string(r))
 	}
 	return names

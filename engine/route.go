@@ -234,7 +234,11 @@ func (r *run) errand(g *leg) func() {
 }
 
 func (r *Route) caseOf(f *flight) Case {
-	return Case{Message: f.Message, Failure: *f.failure, Attempts: f.attempts, MaxAttempts: r.Rules.Attempts}
+	c := Case{Message: f.Message, Failure: *f.failure, Attempts: f.attempts, MaxAttempts: r.Rules.Attempts}
+	if f.Death != nil {
+		c.Message = f.Death.shownTo(f.Message)
+	}
+	return c
 }
 
 func (r *run) undelivered(f *flight) *Undelivered {

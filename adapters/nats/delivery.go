@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
@@ -52,33 +53,49 @@ const salvageTries = 5
 
 // salvage adds a message's unparsable headers as bytes, since the ack may delete them.
 func (o origin) salvage(c *conn, d *engine.Delivery) error {
-	const name = engine.OriginalPrefix + "Headers"
-	raw, err := o.rawHeaders(c, d.Sequence)
+	if c == nil {
+		return errLost
+	}
+	ctx, cancel := context.WithTimeout(c.life, time.Second)
+	defer cancel()
+	stored, err := c.stored(ctx, o.stream, d.Sequence)
 	if err == nil {
-		d.Message.Headers = engine.Headers{{Name: name, Value: engine.Text(string(raw))}}
-		d.Failure = engine.Fail(engine.Malformed, "its NATS headers cannot be parsed, and are kept in "+name)
+		keepRawHeaders(d, stored.Headers)
 	}
 	return err
 }
 
-func (o origin) rawHeaders(c *conn, sequence uint64) ([]byte, error) {
-	if c == nil {
-		return nil, errLost
-	}
-	reply, err := c.Request("$JS.API.STREAM.MSG.GET."+o.stream, fmt.Appendf(nil, `{"seq":%d}`, sequence), time.Second)
+func keepRawHeaders(d *engine.Delivery, raw []byte) {
+	const name = engine.OriginalPrefix + "Headers"
+	d.Message.Headers = engine.Headers{{Name: name, Value: engine.Text(string(raw))}}
+	d.Failure = engine.Fail(engine.Malformed, "its NATS headers cannot be parsed, and are kept in "+name)
+}
+
+type storedMessage struct {
+	Subject string    `json:"subject"`
+	Headers []byte    `json:"hdrs"`
+	Data    []byte    `json:"data"`
+	Time    time.Time `json:"time"`
+}
+
+// stored asks a stream's leader for a message as it is. The client's GetMsg may
+// ask a replica that lags, adds headers of its own, and fails on unparsable ones.
+func (c *conn) stored(ctx context.Context, stream string, sequence uint64) (*storedMessage, error) {
+	reply, err := c.RequestWithContext(ctx, "$JS.API.STREAM.MSG.GET."+stream, fmt.Appendf(nil, `{"seq":%d}`, sequence))
 	if err != nil {
 		return nil, err
 	}
 	var answer struct {
 		Error   *jetstream.APIError `json:"error"`
-		Message struct {
-			Headers []byte `json:"hdrs"`
-		} `json:"message"`
+		Message storedMessage       `json:"message"`
 	}
-	if err := json.Unmarshal(reply.Data, &answer); err != nil || answer.Error == nil {
-		return answer.Message.Headers, err
+	if err := json.Unmarshal(reply.Data, &answer); err != nil {
+		return nil, err
 	}
-	return nil, answer.Error
+	if answer.Error != nil {
+		return nil, answer.Error
+	}
+	return &answer.Message, nil
 }
 
 func (o origin) identity(at position) engine.Identity {

@@ -152,10 +152,16 @@ func (d *deployment) fleet() fleet.Fleet {
 }
 
 func (d *deployment) source(route *config.Route) source {
-	if broker, ok := d.nats[route.From.Broker]; ok {
-		return broker.Source(route, d.plan)
+	switch from := route.From; {
+	case from.DeadLettersOf != "":
+		return d.nats[from.Broker].DeadLetters(route, d.plan)
+	case from.Broker.Kind == config.NATS:
+		return d.nats[from.Broker].Source(route, d.plan)
+	case from.DeadLetters:
+		return rabbit.DeadLetters{Source: d.rabbit[from.Broker].Source(route)}
+	default:
+		return d.rabbit[from.Broker].Source(route)
 	}
-	return d.rabbit[route.From.Broker].Source(route)
 }
 
 func (d *deployment) output(route *config.Route, to config.Output) output {
@@ -171,7 +177,7 @@ func (d *deployment) route(conf *config.Route) *engine.Route {
 		Rules: &conf.Rules, Source: d.source(conf), Parker: d.lot, Ledger: parking.Ledger{Notes: d.store},
 		Log: d.log.With("route", conf.Rules.Name),
 	}
-	if queue, ok := route.Source.(*rabbit.Source); ok {
+	if queue, ok := route.Source.(interface{ Delayer() *rabbit.Delayer }); ok {
 		route.Delayer = queue.Delayer()
 	}
 	for _, to := range conf.To {

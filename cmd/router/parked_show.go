@@ -78,6 +78,9 @@ func printRecord(r *parking.Record) {
 	} else {
 		field("source", fmt.Sprintf("%s, sequence %d", m.Origin, r.Sequence))
 	}
+	if r.Death != nil {
+		field("death", r.Death.String())
+	}
 	field("subject", m.Subject)
 	field("message id", m.ID)
 	if m.Hops > 0 {

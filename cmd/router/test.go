@@ -33,7 +33,7 @@ func (c testCommand) Run(ctx context.Context, g *globals) error {
 	}
 	failed := 0
 	for _, one := range cases {
-		got, err := d.route(one.Route).Rehearse(ctx, engine.Delivery{Message: &one.Message}, one.Unroutable)
+		got, err := d.route(one.Route).Rehearse(ctx, engine.Delivery{Message: &one.Message, Death: deathIn(&one)}, one.Unroutable)
 		if err != nil {
 			return err
 		}
@@ -51,6 +51,18 @@ func (c testCommand) Run(ctx context.Context, g *globals) error {
 	fmt.Printf("%d passed, %d failed\n", len(cases)-failed, failed)
 	if failed > 0 {
 		return fmt.Errorf("%s failed", plural(failed, "case"))
+	}
+	return nil
+}
+
+// deathIn makes a case for a route of dead letters one. On RabbitMQ it died in the queue that its subject names.
+func deathIn(c *config.Case) *engine.Death {
+	switch from := c.Route.From; {
+	case from.DeadLettersOf != "":
+		return &engine.Death{Consumer: from.DeadLettersOf, Reason: "max_deliveries", Count: 1}
+	case from.DeadLetters:
+		c.Message.Origin = c.Message.Subject
+		return &engine.Death{Queue: c.Message.Subject, Key: c.Message.Subject, Reason: "rejected", Count: 1}
 	}
 	return nil
 }

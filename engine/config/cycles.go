@@ -67,7 +67,8 @@ func newCycleSearch(routes []*Route) *cycleSearch {
 	}
 	for _, route := range routes {
 		from := route.From
-		if from.Broker == nil {
+		// A route for dead letters sends nothing on unless a policy or an operator says so.
+		if from.Broker == nil || from.DeadLetters || from.DeadLettersOf != "" {
 			continue
 		}
 		server := from.Broker.server()

@@ -33,6 +33,14 @@ func (l *loader) natsSource(t *table, from *Source) {
 	if from.Consumer != "" && from.Start != StartUnset {
 		t.refuse("start", "has no effect on the existing consumer %q, which keeps its position: remove start or consumer", from.Consumer)
 	}
+	if from.DeadLettersOf = jetStreamName(t, "dead_letters_of"); from.DeadLettersOf != "" {
+		for _, name := range []string{"consumer", "subjects", "create"} {
+			if t.values[name] != nil {
+				t.refuse(name, "does not go with dead_letters_of, which takes all that an existing stream's consumer gives up on: remove it")
+			}
+		}
+		return
+	}
 	l.mention(t, "subjects", from.Broker, from.Stream, from.Subjects)
 }
 
@@ -66,6 +74,7 @@ func jetStreamName(t *table, key string) string {
 
 func (l *loader) rabbitSource(t *table, from *Source) {
 	from.Queue, from.DeliveryLimit = t.text("queue"), get(t, "delivery_limit", 0)
+	from.DeadLetters = t.flag("dead_letters")
 	l.checkQueue(t, from.Queue)
 	exchange := exchangeName(t)
 	var bindings []Binding

@@ -97,11 +97,13 @@ var sourceKeys = []key{
 	{name: "consumer", holds: text, only: NATS},
 	{name: "start", holds: text, only: NATS, oneOf: []string{"all", "new"}},
 	{name: "ack_wait", holds: duration, only: NATS},
+	{name: "dead_letters_of", holds: text, only: NATS},
 	{name: "queue", holds: text, only: Rabbit, required: true},
 	{name: "exchange", holds: text, only: Rabbit},
 	{name: "keys", holds: texts, only: Rabbit},
 	{name: "delivery_limit", holds: count, only: Rabbit, most: 1<<31 - 1},
 	{name: "native_dead_letter", holds: flag, only: Rabbit},
+	{name: "dead_letters", holds: flag, only: Rabbit},
 }
 
 var outputKeys = []key{

@@ -148,10 +148,14 @@ type Source struct {
 	Start    Start
 	// AckWait is 0 if the file does not set it.
 	AckWait time.Duration
+	// DeadLettersOf is the consumer whose dead letters are the source, if set.
+	DeadLettersOf string
 
 	Queue string
 	// DeliveryLimit is 0 if the file does not set it.
 	DeliveryLimit int
+	// DeadLetters means that Queue is a dead-letter queue.
+	DeadLetters bool
 }
 
 // Output is one entry of a route's `to`.

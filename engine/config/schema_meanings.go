@@ -52,6 +52,8 @@ var meanings = map[string]string{
 	"routes.from.exchange":           "Bind the queue to this exchange. Needs keys and create.",
 	"routes.from.keys":               "The binding keys.",
 	"routes.from.delivery_limit":     "The queue's delivery limit, for when the router cannot see it. Default: 20.",
+	"routes.from.dead_letters_of":    "Take what this consumer of the stream gives up on.",
+	"routes.from.dead_letters":       "The queue is a dead-letter queue: its messages arrive already failed.",
 	"routes.from.native_dead_letter": "Reject to the queue's dead-letter exchange instead of parking.",
 
 	"routes.to":           "The outputs, by name.",

@@ -45,6 +45,7 @@ type Particulars struct {
 	Confirmed []string                   `json:"confirmed,omitempty"`
 	Evidence  map[string]engine.Evidence `json:"evidence,omitempty"`
 	Guests    map[string]string          `json:"guests,omitempty"`
+	Death     *engine.Death              `json:"death,omitempty"`
 	Message   *engine.Envelope           `json:"message"`
 }
 
@@ -66,7 +67,7 @@ func newRecord(u *engine.Undelivered, now time.Time) *Record {
 		},
 		Particulars: Particulars{
 			Sequence: u.Delivery.Sequence, Identity: hex.EncodeToString(u.Delivery.Identity[:]),
-			Confirmed: u.Progress.Confirmed, Evidence: u.Evidence, Guests: u.Guests, Message: m,
+			Confirmed: u.Progress.Confirmed, Evidence: u.Evidence, Guests: u.Guests, Death: u.Delivery.Death, Message: m,
 		},
 	}
 }

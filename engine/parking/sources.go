@@ -41,11 +41,14 @@ func (l *Lot) Items(s Selection, depth Depth) Items {
 				if err == nil {
 					item = Item{Sequence: r.ID, object: r.object}
 				}
+				if err == nil && depth == Whole && r.Death != nil && r.Death.Gone {
+					err = &UnreadableError{fmt.Errorf("parked record %d has no body to send: purge it once you have seen it", r.ID)}
+				}
 				if err == nil && depth == Whole {
 					r.Message.Hops = 0
 					item.Delivery = &engine.Delivery{
 						Message: r.Message, Sequence: r.Sequence, Progress: engine.Progress{Confirmed: r.Confirmed},
-						Identity: derive("redrive %s %d %d", r.Identity, r.ID, r.ParkedAt.UnixNano()),
+						Identity: derive("redrive %s %d %d", r.Identity, r.ID, r.ParkedAt.UnixNano()), Death: r.Death, Redriven: true,
 					}
 				}
 				if !yield(item, err) {

@@ -66,7 +66,7 @@ expect = { dropped = true }
 [cases.b]
 route = "orders"
 subject = "invoices.new"
-expect = { to = ["reveiw"] }
+expect = { to = ["revew"] }
 [cases.c]
 route = "payments"
 expect = { attempts = 1 }

@@ -69,4 +69,7 @@ const (
 	Unmatched       Reason = "unmatched"
 	Loop            Reason = "loop"
 	DeliveryLimit   Reason = "delivery_limit"
+	// These two are for what another application gave up on.
+	ConsumerExhausted Reason = "consumer_exhausted"
+	DeadLettered      Reason = "dead_lettered"
 )

@@ -65,6 +65,10 @@ pub enum Reason {
     ConditionFailed,
     Unmatched,
     Loop,
+    /// Another application's JetStream consumer gave up on it.
+    ConsumerExhausted,
+    /// Another application's queue dead-lettered it.
+    DeadLettered,
     /// One that a later router has added.
     Other(String),
 }
@@ -82,6 +86,8 @@ impl From<&str> for Reason {
             "condition_failed" => Self::ConditionFailed,
             "unmatched" => Self::Unmatched,
             "loop" => Self::Loop,
+            "consumer_exhausted" => Self::ConsumerExhausted,
+            "dead_lettered" => Self::DeadLettered,
             other => Self::Other(other.into()),
         }
     }

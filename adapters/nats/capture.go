@@ -1,0 +1,140 @@
+package nats
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/engine"
+	"wasmrouter/engine/config"
+)
+
+// DeadLetters reads what another application's consumer gave up on. The server's
+// advisories are captured in a stream, so that none is missed while no router
+// runs. An ordinary source reads that, and each advisory is swapped for its message.
+type DeadLetters struct {
+	// Source reads the capture stream.
+	*Source
+	of       config.Source
+	replicas int
+}
+
+// DeadLetters returns the source of a route that has dead_letters_of.
+func (b *Broker) DeadLetters(route *config.Route, plan *config.Plan) *DeadLetters {
+	from := route.From
+	name := fmt.Sprintf("%s_dead_%.60s_%.60s_%.4x", route.Rules.Deployment, from.Stream, from.DeadLettersOf,
+		sha256.Sum256([]byte(from.Stream+"."+from.DeadLettersOf)))
+	d := &DeadLetters{Source: b.Source(route, plan), of: from}
+	d.conf.Stream = name
+	if plan.Store.Broker == from.Broker {
+		d.replicas = plan.Store.Replicas
+	}
+	return d
+}
+
+func (d *DeadLetters) advisories() []string {
+	const prefix = "$JS.EVENT.ADVISORY.CONSUMER."
+	whose := "." + d.of.Stream + "." + d.of.DeadLettersOf
+	return []string{prefix + "MAX_DELIVERIES" + whose, prefix + "MSG_TERMINATED" + whose}
+}
+
+// Prepare implements engine.Source.
+func (d *DeadLetters) Prepare(ctx context.Context) error {
+	if err := d.broker.api(ctx, d.capture); err != nil {
+		return err
+	}
+	return d.Source.Prepare(ctx)
+}
+
+// Open implements engine.Source.
+func (d *DeadLetters) Open(ctx context.Context) (engine.Session, error) {
+	if err := d.broker.api(ctx, d.capture); err != nil {
+		return nil, err
+	}
+	session, err := d.Source.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return engine.Examined(session, d.fetch), nil
+}
+
+func (d *DeadLetters) application(ctx context.Context, c *conn) (jetstream.Stream, error) {
+	stream, err := c.js.Stream(ctx, d.of.Stream)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil, missing(d.of.Key+".stream", "stream %q does not exist: name the stream that consumer %q reads", d.of.Stream, d.of.DeadLettersOf)
+	}
+	return stream, err
+}
+
+// capture makes sure that both advisories reach the capture stream. A subject can
+// have only one stream, so one that is captured already is copied from there.
+func (d *DeadLetters) capture(ctx context.Context, c *conn) error {
+	if _, err := d.application(ctx, c); err != nil {
+		return err
+	}
+	want := jetstream.StreamConfig{
+		Name: d.conf.Stream, Description: "Advisories of what a consumer gave up on, for the router",
+		Storage: jetstream.FileStorage, Discard: jetstream.DiscardNew, Replicas: d.replicas,
+	}
+	stream, err := c.js.Stream(ctx, want.Name)
+	exists := err == nil
+	if exists {
+		want = stream.CachedInfo().Config
+	} else if !errors.Is(err, jetstream.ErrStreamNotFound) {
+		return err
+	}
+	changed := false
+	for _, subject := range d.advisories() {
+		other, err := c.js.StreamNameBySubject(ctx, subject)
+		copied := func(s *jetstream.StreamSource) bool { return s.Name == other && s.FilterSubject == subject }
+		switch {
+		case errors.Is(err, jetstream.ErrStreamNotFound):
+			want.Subjects, changed = append(want.Subjects, subject), true
+		case err != nil:
+			return err
+		case other != want.Name && !slices.ContainsFunc(want.Sources, copied):
+			want.Sources, changed = append(want.Sources, &jetstream.StreamSource{Name: other, FilterSubject: subject}), true
+		}
+	}
+	switch {
+	case !exists:
+		_, err = c.createStream(ctx, want)
+	case changed:
+		_, err = c.js.UpdateStream(ctx, want)
+	}
+	return err
+}
+
+// Inspect reports what can be captured and fetched, and changes nothing.
+func (d *DeadLetters) Inspect(ctx context.Context) (engine.Finding, error) {
+	found := engine.Finding{Summary: fmt.Sprintf("dead letters of consumer %q on stream %q, captured in stream %q", d.of.DeadLettersOf, d.of.Stream, d.conf.Stream)}
+	err := d.broker.api(ctx, func(ctx context.Context, c *conn) error {
+		stream, err := d.application(ctx, c)
+		if err != nil {
+			return err
+		}
+		conf := &stream.CachedInfo().Config
+		if found.Risks = streamRisks(conf); conf.Retention != jetstream.LimitsPolicy {
+			found.Risks = append(found.Risks, engine.Risk{
+				What: fmt.Sprintf("stream %q has %s retention and deletes a message that is terminated, which is then parked without its body", conf.Name, conf.Retention),
+				Mend: "let the application nak until max_deliver in place of terminating, or use a stream with limits retention",
+			})
+		}
+		switch consumer, err := stream.Consumer(ctx, d.of.DeadLettersOf); {
+		case errors.Is(err, jetstream.ErrConsumerNotFound):
+			found.Facts = append(found.Facts, fmt.Sprintf("there is no consumer %q yet: is the name right?", d.of.DeadLettersOf))
+		case err == nil && consumer.CachedInfo().Config.MaxDeliver <= 0:
+			found.Facts = append(found.Facts, "the consumer has no max_deliver, so it gives up only on what it terminates")
+		}
+		if _, err = c.js.Stream(ctx, d.conf.Stream); errors.Is(err, jetstream.ErrStreamNotFound) {
+			found.Summary += " (to be created)"
+			return nil
+		}
+		return err
+	})
+	return found, err
+}

@@ -1,0 +1,95 @@
+package nats
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"wasmrouter/engine"
+)
+
+// fetchAtOnce is small, because an advisory's size says nothing of its message's.
+const fetchAtOnce = 16
+
+// advisory is the server's word that a consumer gave up on a message.
+type advisory struct {
+	Type       string    `json:"type"`
+	Time       time.Time `json:"timestamp"`
+	Sequence   uint64    `json:"stream_seq"`
+	Deliveries uint64    `json:"deliveries"`
+	Reason     string    `json:"reason"`
+}
+
+// fetch swaps the first few advisories for their messages, all of them or none.
+func (d *DeadLetters) fetch(ctx context.Context, deliveries []*engine.Delivery) (int, error) {
+	fetched := make([]engine.Delivery, min(len(deliveries), fetchAtOnce))
+	err := d.broker.api(ctx, func(ctx context.Context, c *conn) error {
+		stream, err := c.js.Stream(ctx, d.of.Stream)
+		if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+			return err
+		}
+		var group errgroup.Group
+		for i := range fetched {
+			fetched[i] = *deliveries[i]
+			group.Go(func() error { return d.swap(ctx, c, stream, &fetched[i]) })
+		}
+		return group.Wait()
+	})
+	if err != nil {
+		return 0, fmt.Errorf("fetching dead letters from stream %q: %w", d.of.Stream, err)
+	}
+	for i := range fetched {
+		deliveries[i] = &fetched[i]
+	}
+	return len(fetched), nil
+}
+
+// swap keeps the means to settle the advisory. stream is nil if it has been deleted.
+func (d *DeadLetters) swap(ctx context.Context, c *conn, stream jetstream.Stream, into *engine.Delivery) error {
+	if into.Repeat {
+		return nil
+	}
+	var a advisory
+	if json.Unmarshal(into.Message.Body, &a) != nil || a.Sequence == 0 || a.Time.IsZero() {
+		into.Failure = engine.Fail(engine.Malformed, "it is on an advisory's subject, but is no advisory")
+		into.Death = &engine.Death{Consumer: d.of.DeadLettersOf, Reason: "unknown", Gone: true}
+		return nil
+	}
+	into.Sequence = a.Sequence
+	into.Death = &engine.Death{Consumer: d.of.DeadLettersOf, Reason: "max_deliveries", Count: a.Deliveries}
+	if strings.HasSuffix(a.Type, ".terminated") {
+		into.Death.Reason, into.Death.Note = "terminated", a.Reason
+	}
+	var stored *storedMessage
+	var err error
+	if stream != nil {
+		if stored, err = c.stored(ctx, d.of.Stream, a.Sequence); err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
+			return err
+		}
+	}
+	// A message stored after the advisory is another, at a sequence that was used again.
+	if stored == nil || stored.Time.After(a.Time) {
+		into.Death.Gone = true
+		into.Message = &engine.Envelope{ID: into.Message.ID, Origin: d.of.Stream}
+		return nil
+	}
+	msg := &natsgo.Msg{Subject: stored.Subject, Data: stored.Data}
+	if len(stored.Headers) > 0 {
+		if msg.Header, err = natsgo.DecodeHeadersMsg(stored.Headers); err != nil {
+			msg.Header = natsgo.Header{}
+		}
+	}
+	// The identity is the message's, so two advisories for it are parked or sent once.
+	original := newOrigin(stream.CachedInfo()).delivery(msg, position{a.Sequence, stored.Time.UnixNano()})
+	if into.Message, into.Identity = original.Message, original.Identity; err != nil {
+		keepRawHeaders(into, stored.Headers)
+	}
+	return nil
+}

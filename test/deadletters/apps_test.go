@@ -1,0 +1,180 @@
+// Package deadletters runs the recipes of docs/dead-letters.md against applications that fail.
+package deadletters
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/test/brokers"
+	"wasmrouter/test/rig"
+)
+
+func TestMain(m *testing.M) { os.Exit(rig.Run(m)) }
+
+const route = "billing-dead"
+
+// The recipes, in the order of the page.
+const (
+	jetStreamRecipe = iota
+	privateSubjectRecipe
+	rabbitRecipe
+	policyRecipe
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func contains(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("no %q in:\n%s", part, text)
+		}
+	}
+}
+
+func recipe(t *testing.T, n int) string {
+	root, err := brokers.Root()
+	must(t, err)
+	page, err := os.ReadFile(filepath.Join(root, "docs", "dead-letters.md"))
+	must(t, err)
+	return string(regexp.MustCompile("(?s)```toml[^\n]*\n(.*?)```").FindAllSubmatch(page, -1)[n][1])
+}
+
+// app is an application that fails the messages whose id ends in 0, until it is mended.
+type app struct {
+	mu        sync.Mutex
+	mended    bool
+	processed map[string]int
+	// failed has the time at which it gave up on each.
+	failed map[string][]time.Time
+}
+
+func newApp() *app { return &app{processed: map[string]int{}, failed: map[string][]time.Time{}} }
+
+// handle reports success. final is whether a failure now is the end of the message.
+func (a *app) handle(id string, final bool) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.mended || !strings.HasSuffix(id, "0") {
+		a.processed[id]++
+		return true
+	}
+	if final {
+		a.failed[id] = append(a.failed[id], time.Now())
+	}
+	return false
+}
+
+func (a *app) mend() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.mended = true
+}
+
+func (a *app) await(t *testing.T, processed, failed int) {
+	t.Helper()
+	rig.Eventually(t, func() error {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if len(a.processed) != processed || len(a.failed) != failed {
+			return fmt.Errorf("%d are processed and %d failed, want %d and %d", len(a.processed), len(a.failed), processed, failed)
+		}
+		return nil
+	})
+}
+
+// side is an application on one broker.
+type side struct {
+	name, reason string
+	recipe       int
+	// death is what `parked show` says of it.
+	death   string
+	start   func(t *testing.T, r *rig.Rig) *app
+	publish func(r *rig.Rig, messages []rig.Message)
+}
+
+var sides = []side{
+	{
+		name: "nats", reason: "consumer_exhausted", recipe: jetStreamRecipe, death: `consumer "billing" gave up after 2 deliveries: max_deliveries`,
+		start: func(t *testing.T, r *rig.Rig) *app {
+			return startOnNATS(t, r, jetstream.LimitsPolicy, jetstream.Msg.Nak)
+		},
+		publish: func(r *rig.Rig, messages []rig.Message) { r.PublishNATS("orders.new", messages) },
+	},
+	{
+		name: "rabbit", reason: "dead_lettered", recipe: rabbitRecipe, death: `died in queue "billing", from exchange "amq.topic" with key "orders.new", count 1: rejected`,
+		start:   startOnRabbit,
+		publish: func(r *rig.Rig, messages []rig.Message) { r.PublishExchange("amq.topic", "orders.new", messages) },
+	},
+}
+
+func startOnNATS(t *testing.T, r *rig.Rig, retention jetstream.RetentionPolicy, fail func(jetstream.Msg) error) *app {
+	subjects := []string{"orders.>", "redo.billing"}
+	stream, err := r.JetStream().CreateStream(t.Context(), jetstream.StreamConfig{Name: "ORDERS", Subjects: subjects, Retention: retention})
+	must(t, err)
+	consumer, err := stream.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "billing", MaxDeliver: 2, FilterSubjects: subjects, AckWait: time.Hour})
+	must(t, err)
+	a := newApp()
+	consuming, err := consumer.Consume(func(m jetstream.Msg) {
+		meta, _ := m.Metadata()
+		id := m.Headers().Get("Router-Message-Id")
+		if id == "" {
+			id = m.Headers().Get(jetstream.MsgIDHeader)
+		}
+		// A reply that is lost shows as a count that is never reached.
+		if a.handle(id, meta.NumDelivered == 2) {
+			_ = m.Ack()
+		} else {
+			_ = fail(m)
+		}
+	})
+	must(t, err)
+	t.Cleanup(consuming.Stop)
+	return a
+}
+
+// startOnRabbit also makes the queue "sibling", which is bound as the application's is.
+func startOnRabbit(t *testing.T, r *rig.Rig) *app {
+	r.CreateQueue("billing.dead")
+	r.CreateQueue("sibling")
+	ch := r.Channel()
+	_, err := ch.QueueDeclare("billing", true, false, false, false, amqp.Table{
+		"x-queue-type": "quorum", "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "billing.dead",
+	})
+	must(t, err)
+	for _, queue := range []string{"billing", "sibling"} {
+		must(t, ch.QueueBind(queue, "orders.#", "amq.topic", false, nil))
+	}
+	deliveries, err := ch.Consume("billing", "", false, false, false, false, nil)
+	must(t, err)
+	a := newApp()
+	var running sync.WaitGroup
+	running.Go(func() {
+		for d := range deliveries {
+			if a.handle(d.MessageId, true) {
+				_ = d.Ack(false)
+			} else {
+				_ = d.Reject(false)
+			}
+		}
+	})
+	t.Cleanup(func() {
+		_ = ch.Close()
+		running.Wait()
+	})
+	return a
+}
