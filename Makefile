@@ -1,6 +1,7 @@
 # docs/development.md describes these targets and variables.
 PACKAGES ?= ./...
 TESTFLAGS ?=
+BENCHFLAGS ?=
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 DIST ?= dist
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
@@ -13,7 +14,7 @@ CRATES := guests/sdk/rust $(patsubst %/Cargo.toml,%,$(wildcard guests/examples/*
 ASC := guests/examples/priority/node_modules/.bin/asc
 
 # Go knows better than make what is stale, so its outputs are phony too.
-.PHONY: build bin/router $(GUESTS) demo demo-up test chaos lint vet golangci-lint imports deadcode rabbitmq clean
+.PHONY: build bin/router $(GUESTS) demo demo-up test chaos bench lint vet golangci-lint imports deadcode rabbitmq clean
 .PHONY: dist schema toolchains rust assemblyscript test-rust
 
 build: bin/router $(GUESTS)
@@ -51,6 +52,9 @@ chaos: rabbitmq
 	go run ./test/brokers/share go test -tags chaos -count=1 -p 1 -timeout 30m ./test/faults/...
 	RABBITMQ_VERSION=3.13 $(MAKE) test PACKAGES=./adapters/rabbit/...
 	go test -tags chaos -count=1 -timeout 60m -v -bench . -benchtime 1x ./test/chaos
+
+bench: rabbitmq build
+	@go run ./test/bench $(BENCHFLAGS)
 
 lint: vet golangci-lint imports deadcode
 

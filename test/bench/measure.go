@@ -1,0 +1,216 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tidwall/gjson"
+)
+
+const (
+	trialTimeout = 10 * time.Minute
+	stallTimeout = time.Minute
+)
+
+// A result has zero for what its trial does not measure.
+type result struct {
+	rate     float64 // messages a second
+	cpu      float64 // µs a message
+	peak     float64 // MiB
+	took     float64 // seconds from the first arrival to the last
+	spread   float64 // seconds between the first route to finish and the last
+	p50, p99 float64 // ms
+}
+
+func (r result) String() string {
+	if r.p99 > 0 {
+		return fmt.Sprintf("p50 %.2f ms, p99 %.2f ms", r.p50, r.p99)
+	}
+	return fmt.Sprintf("%.0f/s, %.1f µs, %.0f MiB", r.rate, r.cpu, r.peak)
+}
+
+func (s *stage) measure(t trial) (_ result, err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), trialTimeout)
+	defer cancel()
+	b := &bed{stage: s, trial: t}
+	defer func() {
+		for _, child := range b.children {
+			if err != nil {
+				err = fmt.Errorf("%w\n%s", err, child.Tail())
+			}
+		}
+		err = errors.Join(err, b.close())
+	}()
+	if err := b.open(ctx); err != nil {
+		return result{}, err
+	}
+	// AMQP calls take no deadline, so closing the connection gives them one.
+	defer context.AfterFunc(ctx, func() { _ = b.conn.CloseDeadline(time.Now()) })()
+	if t.paced {
+		return b.latency(ctx)
+	}
+	for i := range t.routes {
+		if err := b.preload(ctx, source(i)); err != nil {
+			return result{}, err
+		}
+	}
+	if err := b.start(); err != nil {
+		return result{}, err
+	}
+	r, err := b.drain(ctx)
+	if err != nil {
+		return r, err
+	}
+	return r, b.verify(ctx)
+}
+
+// A mark is the state of a drain at one poll.
+type mark struct {
+	at      time.Time
+	arrived int
+	cpu     float64
+}
+
+// drain measures from the first poll that finds a message to the one that finds them all.
+func (b *bed) drain(ctx context.Context) (r result, err error) {
+	t := b.trial
+	counts := make([]int, t.routes)
+	ticker := time.NewTicker(min(time.Duration(t.routes)*20*time.Millisecond, 200*time.Millisecond))
+	defer ticker.Stop()
+	first := mark{at: time.Now()}
+	last := first
+	var firstFinish time.Time
+	for total := t.want() * t.routes; last.arrived < total; {
+		<-ticker.C
+		arrived, err := b.poll(ctx, counts)
+		if err != nil {
+			return r, err
+		}
+		if arrived > last.arrived {
+			last = mark{at: time.Now(), arrived: arrived}
+		} else if time.Since(last.at) > stallTimeout {
+			return r, fmt.Errorf("stalled with %d of %d messages", arrived, total)
+		}
+		if firstFinish.IsZero() && slices.Max(counts) >= t.want() {
+			firstFinish = last.at
+		}
+		// A backlog that drains between two polls is timed from the empty one.
+		if first.arrived == 0 && arrived < total {
+			first = mark{at: time.Now(), arrived: arrived}
+			if first.cpu, _, err = b.usage(); err != nil {
+				return r, err
+			}
+		}
+	}
+	last.cpu, r.peak, err = b.usage()
+	moved := float64(last.arrived - first.arrived)
+	r.took, r.spread = last.at.Sub(first.at).Seconds(), last.at.Sub(firstFinish).Seconds()
+	r.rate, r.cpu = moved/r.took, (last.cpu-first.cpu)*1e6/moved
+	return r, err
+}
+
+// poll updates the counts of the unfinished routes, and returns the sum of all.
+func (b *bed) poll(ctx context.Context, counts []int) (sum int, err error) {
+	for _, child := range b.children {
+		if state := child.State(); state != nil {
+			return 0, fmt.Errorf("the contender ended: %s", state)
+		}
+	}
+	for i := range counts {
+		if counts[i] < b.trial.want() {
+			if counts[i], err = b.count(ctx, b.trial.way.to, sink(i)); err != nil {
+				return 0, err
+			}
+		}
+		sum += counts[i]
+	}
+	return sum, nil
+}
+
+// verify counts again once the children have ended, so that a late duplicate is seen.
+func (b *bed) verify(ctx context.Context) error {
+	for _, child := range b.children {
+		if err := child.Kill(); err != nil {
+			return err
+		}
+	}
+	for i := range b.trial.routes {
+		got, err := b.count(ctx, b.trial.way.to, sink(i))
+		if err != nil {
+			return err
+		}
+		if got != b.trial.want() {
+			return fmt.Errorf("%s holds %d messages, want %d", sink(i), got, b.trial.want())
+		}
+	}
+	return nil
+}
+
+type arrival struct {
+	serial int
+	at     time.Time
+}
+
+// latency times each message from its publish at the source to its delivery from the destination.
+func (b *bed) latency(ctx context.Context) (result, error) {
+	if err := b.start(); err != nil {
+		return result{}, err
+	}
+	t := b.trial
+	ctx, cancel := context.WithTimeout(ctx, b.paced+stallTimeout)
+	arrivals := make(chan arrival, t.n)
+	var ended error // The reader sets it before it closes arrivals.
+	go func() {
+		defer close(arrivals)
+		ended = consume(ctx, t.way.to, b.js, b.vhost.URL(), sink(0), window, func(body []byte, ack func() error) error {
+			arrivals <- arrival{at: time.Now(), serial: int(gjson.GetBytes(body, "serial").Int())}
+			return ack()
+		})
+	}()
+	defer func() {
+		cancel()
+		for open := true; open; {
+			_, open = <-arrivals
+		}
+	}()
+	// One message proves that the contender runs, and a short burst warms it up.
+	var delays []float64
+	for _, n := range []int{1, t.n / 10, t.n} {
+		sent, err := b.pace(ctx, n)
+		if err != nil {
+			return result{}, err
+		}
+		delays = delays[:0]
+		for range n {
+			a, open := <-arrivals
+			if !open {
+				return result{}, fmt.Errorf("%d of %d messages arrived: %w", len(delays), n, ended)
+			}
+			if a.serial >= n || sent[a.serial].IsZero() {
+				return result{}, fmt.Errorf("message %d arrived twice", a.serial)
+			}
+			delays = append(delays, a.at.Sub(sent[a.serial]).Seconds()*1000)
+			sent[a.serial] = time.Time{}
+		}
+	}
+	slices.Sort(delays)
+	return result{p50: delays[t.n/2], p99: delays[t.n*99/100]}, nil
+}
+
+// pace sends n messages, one a millisecond, and returns when each left. Their arrival stands for a confirm.
+func (b *bed) pace(ctx context.Context, n int) ([]time.Time, error) {
+	publish := publisher(ctx, b.trial.way.from, b.js, b.ch)
+	sent, start := make([]time.Time, n), time.Now()
+	for i := range sent {
+		payload := body(b.trial.size, i)
+		time.Sleep(time.Until(start.Add(time.Duration(i) * time.Millisecond)))
+		sent[i] = time.Now()
+		if _, err := publish(subject(source(0)), payload); err != nil {
+			return nil, err
+		}
+	}
+	return sent, nil
+}

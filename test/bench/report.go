@@ -1,0 +1,165 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+// results holds each trial's result for each round.
+type results map[trial][]result
+
+type figure func(result) float64
+
+func rate(r result) float64   { return r.rate }
+func cpu(r result) float64    { return r.cpu }
+func peak(r result) float64   { return r.peak }
+func took(r result) float64   { return r.took }
+func spread(r result) float64 { return r.spread }
+func p50(r result) float64    { return r.p50 }
+func p99(r result) float64    { return r.p99 }
+
+func median(values []float64) float64 {
+	if len(values) == 0 {
+		return 0
+	}
+	slices.Sort(values)
+	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+}
+
+func (all results) median(t trial, of figure) float64 {
+	var values []float64
+	for _, r := range all[t] {
+		values = append(values, of(r))
+	}
+	return median(values)
+}
+
+// ratio is the median of the ratios within each round, which cancels a drift in the machine's speed.
+func (all results) ratio(t, base trial, of figure) float64 {
+	var values []float64
+	for round := range min(len(all[t]), len(all[base])) {
+		if divisor := of(all[base][round]); divisor > 0 {
+			values = append(values, of(all[t][round])/divisor)
+		}
+	}
+	return median(values)
+}
+
+type column struct {
+	title, format string
+	of            figure
+	relative      bool
+}
+
+func columns(t trial) []column {
+	if t.paced {
+		return []column{{"p50, ms", "%.2f", p50, false}, {"p99, ms", "%.2f", p99, false}, {"p99 ratio", "%.2f", p99, true}}
+	}
+	list := []column{
+		{"Messages a second", "%.0f", rate, false}, {"Rate ratio", "%.2f", rate, true},
+		{"CPU a message, µs", "%.1f", cpu, false}, {"CPU ratio", "%.2f", cpu, true},
+		{"Peak MiB", "%.0f", peak, false},
+	}
+	if t.routes > 1 {
+		list = append(list, column{"Drain, s", "%.1f", took, false}, column{"First to last finish, s", "%.1f", spread, false})
+	}
+	return list
+}
+
+func report(w io.Writer, s *stage, chosen []scenario, all results) {
+	fmt.Fprintf(w, "%s. %s, %s. Quorum queues and file streams.\n", hardware(), runtime.Version(), s.versions)
+	for _, sc := range chosen {
+		groups, runs := sc.groups(s.options), s.runs
+		if len(all[groups[0][0]]) == 0 {
+			continue
+		}
+		if sc.once {
+			runs = 1
+		}
+		list := columns(groups[0][len(groups[0])-1])
+		fmt.Fprintf(w, "\n### %s\n\nRounds: %d. Ratios are to the first row for each direction and body.\n\n| Direction | Body | Messages | Contender |", sc.title, runs)
+		for _, c := range list {
+			fmt.Fprintf(w, " %s |", c.title)
+		}
+		fmt.Fprintf(w, "\n|---|--:|--:|---|%s\n", strings.Repeat("--:|", len(list)))
+		for _, group := range groups {
+			for _, t := range group {
+				fmt.Fprintf(w, "| %s | %s | %d | %s |", t.way, sizeText(t.size), t.n*t.routes, t.label())
+				for _, c := range list {
+					fmt.Fprintf(w, " %s |", all.cell(t, group[0], c))
+				}
+				fmt.Fprintln(w)
+			}
+		}
+	}
+}
+
+func (all results) cell(t, base trial, c column) string {
+	value := all.median(t, c.of)
+	if c.relative {
+		value = all.ratio(t, base, c.of)
+	}
+	if value == 0 {
+		return "–"
+	}
+	return fmt.Sprintf(c.format, value)
+}
+
+func sizeText(size int) string {
+	if size < kib {
+		return fmt.Sprintf("%d B", size)
+	}
+	return fmt.Sprintf("%d KiB", size/kib)
+}
+
+func hardware() string {
+	text := fmt.Sprintf("%s/%s, %d cores", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	info, _ := os.ReadFile("/proc/cpuinfo") // Not every machine names its model.
+	if model := regexp.MustCompile(`model name\s*: (.+)`).FindSubmatch(info); model != nil {
+		text += " of " + string(model[1])
+	}
+	return text
+}
+
+func writeChart(o options, chosen []scenario, all results) error {
+	var groups [][]trial
+	longest := 1.0
+	for _, sc := range chosen {
+		if group := sc.groups(o)[0]; group[0] == plain(floor, group[0].way, kib, o.n) {
+			groups = append(groups, group)
+			for _, t := range group {
+				longest = max(longest, all.ratio(t, group[0], rate))
+			}
+		}
+	}
+	if len(groups) == 0 {
+		return errors.New("a chart needs one of the scenarios n2r, r2n and r2r")
+	}
+	var bars strings.Builder
+	y := 20
+	for _, group := range groups {
+		y += 28
+		fmt.Fprintf(&bars, `<text x="12" y="%d" font-weight="bold">%s</text>`+"\n", y, group[0].way)
+		for _, t := range group {
+			y += 20
+			ratio, colour := all.ratio(t, group[0], rate), "#9aa4af"
+			if t.who == router {
+				colour = "#1f6feb"
+			}
+			width := ratio / longest * 380
+			fmt.Fprintf(&bars, `<text x="12" y="%d">%s</text><rect x="70" y="%d" width="%.0f" height="15" fill="%s"/><text x="%.0f" y="%d">%.2f</text>`+"\n",
+				y, t.who, y-12, width, colour, width+76, y, ratio)
+		}
+	}
+	return os.WriteFile(o.chart, fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="500" height="%d" font-family="sans-serif" font-size="13">
+<rect width="100%%" height="100%%" fill="white"/>
+<text x="12" y="22">Rate relative to the floor, 1 KiB messages (longer is faster)</text>
+%s</svg>
+`, y+16, &bars), 0o644)
+}

@@ -1,0 +1,161 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+type broker string
+
+const (
+	natsBroker   broker = "NATS"
+	rabbitBroker broker = "RabbitMQ"
+)
+
+type way struct{ from, to broker }
+
+func (w way) String() string { return fmt.Sprintf("%s to %s", w.from, w.to) }
+
+var (
+	n2r = way{natsBroker, rabbitBroker}
+	r2n = way{rabbitBroker, natsBroker}
+	r2r = way{rabbitBroker, rabbitBroker}
+)
+
+type contender string
+
+const (
+	floor  contender = "floor"
+	router contender = "router"
+	bento  contender = "Bento"
+	shovel contender = "Shovel"
+)
+
+const kib = 1024
+
+// A trial is one contender on one load.
+type trial struct {
+	who               contender
+	way               way
+	size              int
+	n                 int // messages on each route
+	routes, replicas  int
+	guest, unroutable bool
+	paced             bool // sent one a millisecond to a running contender, not preloaded
+}
+
+// misaddressed says whether message i has a key that no queue is bound by.
+func (t trial) misaddressed(i int) bool { return t.unroutable && i%100 == 50 }
+
+// want is how many messages must reach each destination.
+func (t trial) want() int {
+	if t.unroutable {
+		return t.n - (t.n+49)/100
+	}
+	return t.n
+}
+
+func (t trial) label() string {
+	switch {
+	case t.guest:
+		return "router, with the guest"
+	case t.unroutable:
+		return "router, 1% unroutable"
+	case t.routes > 1:
+		return fmt.Sprintf("router, %d routes", t.routes)
+	case t.replicas > 1:
+		return fmt.Sprintf("router, %d replicas", t.replicas)
+	}
+	return string(t.who)
+}
+
+// A scenario is one table. The first trial of a group is the base of its ratios.
+type scenario struct {
+	name, title string
+	once        bool
+	groups      func(options) [][]trial
+}
+
+var scenarios = []scenario{
+	{name: "n2r", title: n2r.String(), groups: peers(n2r)},
+	{name: "r2n", title: r2n.String(), groups: peers(r2n)},
+	{name: "r2r", title: r2r.String(), groups: peers(r2r)},
+	{name: "guest", title: "A Go classifier", groups: against(func(t *trial) { t.guest = true })},
+	{name: "unroutable", title: "Unroutable messages", groups: against(func(t *trial) { t.unroutable = true })},
+	{name: "latency", title: "Latency at 1,000 a second", groups: latencies},
+	{name: "backlog", title: "Ten times the backlog", once: true, groups: against(func(t *trial) { t.n *= 10 })},
+	{name: "sizes", title: "Body sizes", once: true, groups: sizes},
+	{name: "routes", title: "Many busy routes", once: true, groups: against(func(t *trial) { t.routes, t.n = 50, t.n/20 })},
+	{name: "replicas", title: "Replicas on one route", once: true,
+		groups: against(func(t *trial) { t.replicas = 2 }, func(t *trial) { t.replicas = 3 })},
+}
+
+func scenarioNames() (names []string) {
+	for _, sc := range scenarios {
+		names = append(names, sc.name)
+	}
+	return names
+}
+
+func choose(only string) (chosen []scenario, _ error) {
+	names := scenarioNames()
+	for name := range strings.SplitSeq(only, ",") {
+		i := slices.Index(names, strings.TrimSpace(name))
+		if i < 0 {
+			return nil, fmt.Errorf("no scenario %q: choose from %s", name, strings.Join(names, ","))
+		}
+		chosen = append(chosen, scenarios[i])
+	}
+	return chosen, nil
+}
+
+func plain(who contender, w way, size, n int) trial {
+	return trial{who: who, way: w, size: size, n: n, routes: 1, replicas: 1}
+}
+
+func peers(w way) func(options) [][]trial {
+	return func(o options) [][]trial {
+		group := []trial{plain(floor, w, kib, o.n), plain(router, w, kib, o.n)}
+		if o.bento != "" {
+			group = append(group, plain(bento, w, kib, o.n))
+		}
+		if w == r2r {
+			group = append(group, plain(shovel, w, kib, o.n))
+		}
+		return [][]trial{group}
+	}
+}
+
+// against compares the router, from NATS to RabbitMQ, with itself after each change.
+func against(changes ...func(*trial)) func(options) [][]trial {
+	return func(o options) [][]trial {
+		group := []trial{plain(router, n2r, kib, o.n)}
+		for _, change := range changes {
+			t := group[0]
+			change(&t)
+			group = append(group, t)
+		}
+		return [][]trial{group}
+	}
+}
+
+func latencies(o options) (groups [][]trial) {
+	for _, w := range []way{n2r, r2n} {
+		n := int(o.paced / time.Millisecond)
+		base, t := plain(floor, w, kib, n), plain(router, w, kib, n)
+		base.paced, t.paced = true, true
+		groups = append(groups, []trial{base, t})
+	}
+	return groups
+}
+
+func sizes(o options) (groups [][]trial) {
+	for _, w := range []way{n2r, r2n} {
+		for _, load := range []struct{ size, n int }{{100, o.n / 2}, {64 * kib, o.n / 20}, {900 * kib, max(o.n/200, 2)}} {
+			groups = append(groups, []trial{plain(floor, w, load.size, load.n), plain(router, w, load.size, load.n)})
+		}
+	}
+	return groups
+}

@@ -1,0 +1,200 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/test/brokers"
+)
+
+const (
+	window   = 1024
+	exchange = "amq.direct"
+)
+
+// Route i reads source(i) and writes sink(i). Each is a queue or a stream.
+func source(i int) string { return fmt.Sprintf("in%d", i) }
+func sink(i int) string   { return fmt.Sprintf("out%d", i) }
+
+// subject is the subject, or the binding key, that leads to a stream or queue.
+func subject(name string) string { return name + ".ok" }
+
+// A stage is the brokers, which last for the whole run.
+type stage struct {
+	options
+	dir           string
+	nats          *brokers.NATS
+	rabbit        *brokers.Rabbit
+	versions      string
+	trialsStarted int
+}
+
+func openStage(o options) (_ *stage, err error) {
+	s := &stage{options: o}
+	if s.dir, err = os.MkdirTemp("", "router-bench-"); err != nil {
+		return nil, err
+	}
+	if s.nats, err = brokers.StartNATS(""); err == nil {
+		s.rabbit, err = brokers.StartRabbit("", "rabbitmq_shovel")
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.close())
+	}
+	return s, nil
+}
+
+func (s *stage) close() error {
+	err := os.RemoveAll(s.dir)
+	if s.nats != nil {
+		err = errors.Join(err, s.nats.Close())
+	}
+	if s.rabbit != nil {
+		err = errors.Join(err, s.rabbit.Close())
+	}
+	return err
+}
+
+// A bed is one trial's vhost, streams and children. The next trial inherits none of them.
+type bed struct {
+	*stage
+	trial    trial
+	vhost    *brokers.Vhost
+	conn     *amqp.Connection
+	ch       *amqp.Channel
+	js       jetstream.JetStream
+	children []*brokers.Process
+}
+
+func (b *bed) open(ctx context.Context) (err error) {
+	b.trialsStarted++
+	if b.vhost, err = b.rabbit.AddVhost(fmt.Sprintf("trial%d", b.trialsStarted)); err != nil {
+		return err
+	}
+	if b.conn, b.ch, err = dialRabbit(b.vhost.URL()); err != nil {
+		return err
+	}
+	if b.js, err = dialNATS(b.nats.URL()); err != nil {
+		return err
+	}
+	b.versions = fmt.Sprintf("RabbitMQ %s, NATS %s", b.conn.Properties["version"], b.js.Conn().ConnectedServerVersion())
+	for i := range b.trial.routes {
+		if err := errors.Join(b.declare(ctx, b.trial.way.from, source(i)), b.declare(ctx, b.trial.way.to, sink(i))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *bed) close() (err error) {
+	for _, child := range b.children {
+		err = errors.Join(err, child.Kill())
+	}
+	if b.js != nil {
+		ctx := context.Background() // JetStream adds its own timeout.
+		streams := b.js.StreamNames(ctx)
+		for name := range streams.Name() {
+			err = errors.Join(err, b.js.DeleteStream(ctx, name))
+		}
+		err = errors.Join(err, streams.Err())
+		b.js.Conn().Close()
+	}
+	if b.conn != nil {
+		_ = b.conn.Close() // A trial that timed out has closed it.
+	}
+	if b.vhost != nil {
+		err = errors.Join(err, b.vhost.Delete())
+	}
+	return err
+}
+
+func dialRabbit(url string) (*amqp.Connection, *amqp.Channel, error) {
+	conn, err := amqp.Dial(url)
+	if err != nil {
+		return nil, nil, err
+	}
+	ch, err := conn.Channel()
+	if err != nil {
+		return conn, nil, err
+	}
+	return conn, ch, ch.Confirm(false)
+}
+
+func dialNATS(url string) (jetstream.JetStream, error) {
+	conn, err := nats.Connect(url, nats.NoReconnect())
+	if err != nil {
+		return nil, err
+	}
+	return jetstream.New(conn)
+}
+
+func (b *bed) declare(ctx context.Context, on broker, name string) error {
+	if on == natsBroker {
+		_, err := b.js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Subjects: []string{name + ".>"}, Storage: jetstream.FileStorage})
+		return err
+	}
+	if _, err := b.ch.QueueDeclare(name, true, false, false, false, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum}); err != nil {
+		return err
+	}
+	if b.trial.way == n2r {
+		// From NATS the router keeps each message's subject as its key.
+		if err := b.ch.QueueBind(name, subject(strings.Replace(name, "out", "in", 1)), exchange, false, nil); err != nil {
+			return err
+		}
+	}
+	return b.ch.QueueBind(name, subject(name), exchange, false, nil)
+}
+
+func (b *bed) count(ctx context.Context, on broker, name string) (int, error) {
+	if on == rabbitBroker {
+		queue, err := b.ch.QueueDeclarePassive(name, true, false, false, false, nil)
+		return queue.Messages, err
+	}
+	stream, err := b.js.Stream(ctx, name)
+	if err != nil {
+		return 0, err
+	}
+	return int(stream.CachedInfo().State.Msgs), nil
+}
+
+// body is JSON of exactly size bytes, with an amount that the guest finds normal.
+func body(size, serial int) []byte {
+	head := fmt.Sprintf(`{"serial":%d,"amount":25,"note":"`, serial)
+	return []byte(head + strings.Repeat("x", size-len(head)-2) + `"}`)
+}
+
+// preload fills a source, and returns once the broker has confirmed it all.
+func (b *bed) preload(ctx context.Context, name string) error {
+	t := b.trial
+	publish := publisher(ctx, t.way.from, b.js, b.ch)
+	pending := make(chan confirm, windowFor(t.size))
+	for i := range t.n {
+		if len(pending) == cap(pending) {
+			if err := (<-pending)(); err != nil {
+				return err
+			}
+		}
+		address := subject(name)
+		if t.misaddressed(i) {
+			address = name + ".nowhere"
+		}
+		wait, err := publish(address, body(t.size, i))
+		if err != nil {
+			return err
+		}
+		pending <- wait
+	}
+	close(pending)
+	for wait := range pending {
+		if err := wait(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
