@@ -10,7 +10,8 @@ import (
 )
 
 // unpack takes promtool out of Debian's package, which it does not install.
-const unpack = `apt-get download prometheus && dpkg-deb --extract prometheus_*.deb . && mv usr/bin/promtool "$1"`
+const unpack = `{ apt-get download prometheus || { apt-get update && apt-get download prometheus; }; } &&
+	dpkg-deb --extract prometheus_*.deb . && mv usr/bin/promtool "$1"`
 
 // promtool comes from PATH or .tools, and is put there if it is in neither.
 func promtool(t *testing.T, root string) string {
