@@ -58,25 +58,32 @@ func (d *Death) shownTo(m *Envelope) *Envelope {
 	return &shown
 }
 
+// attemptsHeader carries a dead letter's count round the application. It is an
+// ordinary header, so that every other route on the way keeps it too.
+const attemptsHeader = "Dead-Letter-Attempts"
+
 // decideDead routes another application's dead letter. It arrives failed, and
 // goes to the outputs only when it comes back from a retry, or is redriven.
-//
-// Its hops count its attempts, so that the count comes round the application
-// with it. retry.attempts bounds such a loop, and not maxHops.
-func (r *Route) decideDead(ctx context.Context, f *flight) error {
+// retry.attempts bounds its rounds, and not maxHops.
+func (r *Route) decideDead(ctx context.Context, f *flight) (err error) {
 	m := *f.Message
-	if f.Death.Gone || f.Progress.Attempts == 0 && !f.Redriven {
-		if m.Route != r.Rules.Name {
-			m.Hops = 0
-		}
-		f.Progress.Attempts = max(f.Progress.Attempts, m.Hops)
+	m.Hops = 0
+	attempts := f.Progress.Attempts
+	if f.Death.Gone || attempts == 0 && !f.Redriven {
 		r.Rules.mark(&m, &f.decision)
 		f.decision.Failure = f.Death.failure()
-		return nil
+		if value, ok := m.Headers.Get(attemptsHeader); ok && attempts == 0 {
+			count, err := strconv.ParseUint(value.String(), 10, 30)
+			if f.Progress.Attempts = int(count); err != nil {
+				f.Failure = Fail(Malformed, "its "+attemptsHeader+" header is not a count; "+f.Death.String())
+				f.Progress.Attempts, f.decision.Failure = 0, f.Failure
+			}
+		}
+		attempts = f.Progress.Attempts + 1 // for a divert
+	} else {
+		err = r.Rules.Decide(ctx, r.Classifier, &m, &f.decision)
 	}
-	m.Hops = 0
-	err := r.Rules.Decide(ctx, r.Classifier, &m, &f.decision)
-	f.decision.Message.Hops = f.Progress.Attempts
+	f.decision.Message.Headers = f.decision.Message.Headers.With(Header{attemptsHeader, Text(strconv.Itoa(attempts))})
 	return err
 }
 

@@ -21,6 +21,8 @@ type DeadLetters struct {
 	*Source
 	of       config.Source
 	replicas int
+	// struggling means that the last fetch failed, perhaps for its size.
+	struggling bool
 }
 
 // DeadLetters returns the source of a route that has dead_letters_of.
@@ -29,7 +31,7 @@ func (b *Broker) DeadLetters(route *config.Route, plan *config.Plan) *DeadLetter
 	name := fmt.Sprintf("%s_dead_%.60s_%.60s_%.4x", route.Rules.Deployment, from.Stream, from.DeadLettersOf,
 		sha256.Sum256([]byte(from.Stream+"."+from.DeadLettersOf)))
 	d := &DeadLetters{Source: b.Source(route, plan), of: from}
-	d.conf.Stream = name
+	d.conf.Stream, d.upkeep = name, d.keepCapturing
 	if plan.Store.Broker == from.Broker {
 		d.replicas = plan.Store.Replicas
 	}
@@ -68,6 +70,15 @@ func (d *DeadLetters) application(ctx context.Context, c *conn) (jetstream.Strea
 		return nil, missing(d.of.Key+".stream", "stream %q does not exist: name the stream that consumer %q reads", d.of.Stream, d.of.DeadLettersOf)
 	}
 	return stream, err
+}
+
+// keepCapturing takes the advisories over if the stream that they were copied from lets go of them.
+func (d *DeadLetters) keepCapturing(ctx context.Context, c *conn) error {
+	err := d.capture(ctx, c)
+	if _, refused := errors.AsType[*engine.Refusal](err); refused {
+		return nil // the application's stream is gone, but advisories may be left to park
+	}
+	return err
 }
 
 // capture makes sure that both advisories reach the capture stream. A subject can

@@ -18,6 +18,9 @@ import (
 // fetchAtOnce is small, because an advisory's size says nothing of its message's.
 const fetchAtOnce = 16
 
+// clockSkew is how far the clock of a stream's leader may be ahead of its consumer's.
+const clockSkew = 2 * time.Second
+
 // advisory is the server's word that a consumer gave up on a message.
 type advisory struct {
 	Type       string    `json:"type"`
@@ -29,7 +32,11 @@ type advisory struct {
 
 // fetch swaps the first few advisories for their messages, all of them or none.
 func (d *DeadLetters) fetch(ctx context.Context, deliveries []*engine.Delivery) (int, error) {
-	fetched := make([]engine.Delivery, min(len(deliveries), fetchAtOnce))
+	count := min(len(deliveries), fetchAtOnce)
+	if d.struggling {
+		count = 1
+	}
+	fetched := make([]engine.Delivery, count)
 	err := d.broker.api(ctx, func(ctx context.Context, c *conn) error {
 		stream, err := c.js.Stream(ctx, d.of.Stream)
 		if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -42,7 +49,7 @@ func (d *DeadLetters) fetch(ctx context.Context, deliveries []*engine.Delivery) 
 		}
 		return group.Wait()
 	})
-	if err != nil {
+	if d.struggling = err != nil; d.struggling {
 		return 0, fmt.Errorf("fetching dead letters from stream %q: %w", d.of.Stream, err)
 	}
 	for i := range fetched {
@@ -75,7 +82,7 @@ func (d *DeadLetters) swap(ctx context.Context, c *conn, stream jetstream.Stream
 		}
 	}
 	// A message stored after the advisory is another, at a sequence that was used again.
-	if stored == nil || stored.Time.After(a.Time) {
+	if stored == nil || stored.Time.Sub(a.Time) > clockSkew || stored.Time.After(a.Time) && stream.CachedInfo().Created.After(a.Time) {
 		into.Death.Gone = true
 		into.Message = &engine.Envelope{ID: into.Message.ID, Origin: d.of.Stream}
 		return nil

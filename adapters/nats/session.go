@@ -87,6 +87,9 @@ func (s *session) watch(ctx context.Context) {
 		var seen sighting
 		seen.err = s.source.broker.api(ctx, func(ctx context.Context, c *conn) error {
 			consumer, err := c.js.Consumer(ctx, s.bound.consumer.Stream, s.bound.consumer.Name)
+			if err == nil && s.source.upkeep != nil {
+				err = s.source.upkeep(ctx, c)
+			}
 			if err == nil {
 				seen.conn, seen.info = c, consumer.CachedInfo()
 			}

@@ -29,6 +29,8 @@ type Source struct {
 	rules  *engine.Rules
 	// claimed names the consumers that the file's routes use on this stream.
 	claimed []string
+	// upkeep, if set, runs with each of a session's looks at its consumer.
+	upkeep func(ctx context.Context, c *conn) error
 
 	mu sync.Mutex
 	// resume is where the consumer was last seen, in case it is deleted.

@@ -34,7 +34,7 @@ func (l *loader) natsSource(t *table, from *Source) {
 		t.refuse("start", "has no effect on the existing consumer %q, which keeps its position: remove start or consumer", from.Consumer)
 	}
 	if from.DeadLettersOf = jetStreamName(t, "dead_letters_of"); from.DeadLettersOf != "" {
-		for _, name := range []string{"consumer", "subjects", "create"} {
+		for _, name := range []string{"subjects", "create"} {
 			if t.values[name] != nil {
 				t.refuse(name, "does not go with dead_letters_of, which takes all that an existing stream's consumer gives up on: remove it")
 			}

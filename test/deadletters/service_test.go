@@ -59,12 +59,18 @@ func TestExactlyTheFailuresAreParkedAndOneRedriveMendsThem(t *testing.T) {
 	})
 }
 
+// policy is the recipe less its source and output, so that it serves either broker.
+func policy(t *testing.T) string {
+	text, _, _ := strings.Cut(recipe(t, policyRecipe), "from =")
+	return text
+}
+
 func TestPolicyRetriesTwiceThenParks(t *testing.T) {
 	onBoth(t, func(t *testing.T, s side, r *rig.Rig, a *app) {
 		r.NoRace = true
 		r.AddGuest("guests/examples/policy")
 		_, keys, _ := strings.Cut(recipe(t, s.recipe), "\n")
-		r.Routes(rig.Brokers + recipe(t, policyRecipe) + keys)
+		r.Routes(rig.Brokers + policy(t) + keys)
 		r.Start(route)
 		s.publish(r, rig.Messages("m", 2, 64))
 		parked := r.WaitForParked(1)
@@ -88,6 +94,25 @@ func TestPolicyRetriesTwiceThenParks(t *testing.T) {
 			t.Errorf("it died %d times in all, want 6", n)
 		}
 	})
+}
+
+func TestCountOutlastsAnotherRouteOnTheWayHome(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.NoRace = true
+	startOnNATS(t, r, jetstream.LimitsPolicy, jetstream.Msg.Nak)
+	r.AddGuest("guests/examples/policy")
+	r.Routes(rig.Brokers + policy(t) + `
+		from = { broker = "nats", stream = "ORDERS", dead_letters_of = "billing" }
+		to.detour = { broker = "rabbit", queue = "detour", create = true }
+		[routes.home]
+		from = { broker = "rabbit", queue = "detour" }
+		to.home = { broker = "nats", subject = "redo.billing" }`)
+	r.Start(route, "home")
+	r.PublishNATS("orders.new", rig.Messages("m", 1, 64))
+	if p := r.WaitForParked(1)[0]; p.Attempts != 3 {
+		t.Errorf("parked: %+v", p)
+	}
 }
 
 func TestWhatEachRetentionKeeps(t *testing.T) {
