@@ -17,6 +17,7 @@ func (runCommand) Help() string {
 }
 
 func (runCommand) Run(ctx context.Context, g *globals) error {
+	defer holdBallast()()
 	reloads := make(chan os.Signal, 1)
 	signal.Notify(reloads, syscall.SIGHUP)
 	defer signal.Stop(reloads)
