@@ -5,11 +5,17 @@ import (
 	"sync"
 )
 
-// keptBuffer is the largest buffer that a coalescer keeps between writes.
-const keptBuffer = 1 << 20
+// chunk is a piece of what waits to be sent. One buffer that grew to fit would be
+// copied again and again under large messages, and then be garbage.
+type chunk struct {
+	data [64 << 10]byte
+	used int
+}
+
+var chunks = sync.Pool{New: func() any { return new(chunk) }}
 
 // coalescer takes the client's writes without blocking, and sends whatever has
-// gathered in one system call. The client flushes after every publish, and its
+// gathered in few system calls. The client flushes after every publish, and its
 // writes have no deadline; this makes the first cheap and the second harmless.
 //
 // It holds copies of unconfirmed publishes only, so the routes' windows bound it.
@@ -17,7 +23,7 @@ type coalescer struct {
 	net.Conn
 	mu      sync.Mutex
 	wake    *sync.Cond
-	pending []byte
+	pending []*chunk
 	err     error
 }
 
@@ -33,7 +39,14 @@ func (c *coalescer) Write(p []byte) (int, error) {
 	if c.err != nil {
 		return 0, c.err
 	}
-	c.pending = append(c.pending, p...)
+	for rest := p; len(rest) > 0; {
+		if n := len(c.pending); n == 0 || c.pending[n-1].used == len(chunk{}.data) {
+			c.pending = append(c.pending, chunks.Get().(*chunk))
+		}
+		last := c.pending[len(c.pending)-1]
+		copied := copy(last.data[last.used:], rest)
+		last.used, rest = last.used+copied, rest[copied:]
+	}
 	c.wake.Signal()
 	return len(p), nil
 }
@@ -52,11 +65,8 @@ func (c *coalescer) fail(err error) {
 
 // flush runs until the connection closes or fails.
 func (c *coalescer) flush() {
-	var batch []byte
+	var batch []*chunk
 	for {
-		if cap(batch) > keptBuffer {
-			batch = nil
-		}
 		c.mu.Lock()
 		for len(c.pending) == 0 && c.err == nil {
 			c.wake.Wait()
@@ -66,9 +76,13 @@ func (c *coalescer) flush() {
 		if len(batch) == 0 {
 			return
 		}
-		if _, err := c.Conn.Write(batch); err != nil {
-			c.fail(err)
-			return
+		for i, piece := range batch {
+			if _, err := c.Conn.Write(piece.data[:piece.used]); err != nil {
+				c.fail(err)
+				return
+			}
+			piece.used, batch[i] = 0, nil
+			chunks.Put(piece)
 		}
 	}
 }
