@@ -52,7 +52,7 @@ func (c *replayCommand) Run(ctx context.Context, g *globals) error {
 	}
 	source, ok := d.source(route).(*nats.Source)
 	if !ok {
-		return usagef("route %q does not read a stream, so there is nothing to replay: for parked messages use router redrive --route %s", c.Route, c.Route)
+		return usagef("route %q reads a queue or dead letters, which cannot be replayed: for parked messages use router redrive --route %s", c.Route, c.Route)
 	}
 	o := &operation{deployment: d, operationFlags: c.operationFlags, verb: parking.Replay}
 	if ok, err := o.find(ctx, c.arguments(), "--from-seq N, --to-seq N, --since TIME, --until TIME or --all", func() error {

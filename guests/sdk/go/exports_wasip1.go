@@ -8,6 +8,9 @@ import (
 // The host holds addresses into these, so they are kept from the collector.
 var input, output []byte
 
+// The host calls these. Linters do not know go:wasmexport, and would find all of this file unused.
+var _, _, _, _, _, _ = routerABI1, routerHandlers, routerBuffer, routerInit, routerClassify, routerDeadLetter
+
 func address(b []byte) uint32 { return uint32(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }
 
 func answer(b []byte) uint64 {
