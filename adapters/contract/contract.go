@@ -3,6 +3,7 @@
 package contract
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -49,7 +50,9 @@ func (b *Bed) Seed(t *testing.T, n int) {
 	t.Helper()
 	p := Start(t, b.Output)
 	defer p.Stop()
-	Confirmed(t, p.Publish(Jobs("m", n, b.Address)...)...)
+	for jobs := range slices.Chunk(Jobs("m", n, b.Address), Window) {
+		Confirmed(t, p.Publish(jobs...)...)
+	}
 }
 
 // Run runs the suite. The calling test must not be parallel, since one part counts goroutines.
@@ -77,6 +80,7 @@ func Run(t *testing.T, newBed Maker) {
 		{name: "limit 0", test: limitZero},
 		{name: "limit never exceeded", test: limitKept},
 		{name: "stop", test: stop},
+		{name: "stop in full flow", test: stopInFlow},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()

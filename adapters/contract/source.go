@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -165,6 +166,34 @@ func stop(t *testing.T, b *Bed) {
 		}
 	}
 	next.Quiet()
+}
+
+// stopInFlow stops sessions just after their acks, while the broker is refilling the window.
+func stopInFlow(t *testing.T, b *Bed) {
+	const total, window = 600, 32
+	b.Seed(t, total)
+	for got := 0; got < total; {
+		r := Open(t, b.Source, window)
+		var err error
+		for round := 0; err == nil; round++ {
+			var batch []*engine.Delivery
+			batch, err = r.receive(patience, func(got []*engine.Delivery) bool { return len(got) > 0 })
+			for _, d := range batch {
+				if d.Redelivered {
+					t.Fatalf("a stop cost %s a delivery", d.Message.ID)
+				}
+				r.Ack(d)
+				runtime.Gosched() // so that this ack leaves before the limit does
+			}
+			if got += len(batch); round == 2 || got == total {
+				r.Limit(engine.Stop)
+			}
+		}
+		if !errors.Is(err, io.EOF) {
+			t.Fatalf("after %d of %d messages: %v, want io.EOF", got, total, err)
+		}
+		r.End()
+	}
 }
 
 // LargeBodies checks that a backlog of three byte windows all arrives, and that

@@ -1,11 +1,19 @@
 package rabbit
 
 import (
+	"context"
 	"strconv"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"wasmrouter/engine"
+)
+
+const (
+	// lullWait bounds the wait before a cancel, and lullPoll is how often the queue is looked at in it.
+	lullWait = 2 * time.Second
+	lullPoll = 20 * time.Millisecond
 )
 
 // consumer is a session's subscription. A prefetch is fixed when a consumer
@@ -19,6 +27,8 @@ type consumer struct {
 	// inherited is the last delivery tag from before this consumer.
 	inherited uint64
 	cancelled bool
+	// hurry ends the wait before a cancel. It is nil unless one is under way.
+	hurry context.CancelFunc
 	// call is the consume or cancel that is under way, and started has what a consume made.
 	call    <-chan error
 	started <-chan (<-chan amqp.Delivery)
@@ -41,6 +51,10 @@ func (s *session) wanted() int {
 // waits for held deliveries to be settled, so that the next consumer gets the whole window.
 func (s *session) steer(patient bool) {
 	switch {
+	case s.hurry != nil:
+		if s.spent() || s.overrun() {
+			s.hurry()
+		}
 	case s.call != nil, s.deliveries != nil && s.cancelled, s.ending != nil:
 	case s.deliveries != nil:
 		if s.misfit() {
@@ -62,7 +76,7 @@ func (s *session) misfit() bool {
 		return s.limit == engine.Stop
 	case s.prefetch > s.limit:
 		return true
-	case s.bytes > engine.WindowBytes+engine.WindowBytes/2:
+	case s.overrun():
 		return len(s.held) > 1
 	default:
 		// A restart is worth it only for a real gain, and when it can have that gain.
@@ -70,15 +84,49 @@ func (s *session) misfit() bool {
 	}
 }
 
+func (s *session) overrun() bool { return s.bytes > engine.WindowBytes+engine.WindowBytes/2 }
+
+// spent reports whether the consumer has had all that its prefetch allows until the next ack.
+func (s *session) spent() bool { return s.owesAcks(s.prefetch, s.inherited) }
+
 func (s *session) consumerTag() string {
 	return "router." + s.source.rules.Deployment + "." + s.source.rules.Name + "." + strconv.Itoa(s.serial)
 }
 
-// cancel does not wait, since the answer comes behind all that the broker has already sent.
+// cancel ends the consumer in the background, and the session sends no ack meanwhile.
+//
+// A quorum queue takes back what is on its way to a cancelled consumer, and counts
+// that as a delivery. So the cancel waits until nothing is on its way: the
+// prefetch is spent, or the queue is empty.
 func (s *session) cancel() {
 	s.cancelled = true
+	lull, hurry := context.WithTimeout(context.Background(), lullWait)
+	if s.hurry = hurry; s.spent() || s.overrun() {
+		hurry()
+	}
 	tag := s.consumerTag()
-	s.call = s.conn.start(func() error { return s.ch.Cancel(tag, false) })
+	s.call = s.conn.start(func() error {
+		defer hurry()
+		s.source.awaitEmpty(lull)
+		return s.ch.Cancel(tag, false)
+	})
+}
+
+// awaitEmpty returns once the queue is seen to have no ready message, or ctx ends.
+func (s *Source) awaitEmpty(ctx context.Context) {
+	for ctx.Err() == nil {
+		queue, err := s.broker.peek(ctx, s.conf.Queue)
+		switch {
+		case err == nil && queue.Messages == 0:
+			return
+		case err != nil:
+			<-ctx.Done() // the queue cannot be looked at, so only time will tell
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(lullPoll):
+		}
+	}
 }
 
 func (s *session) consume(prefetch int) {
@@ -98,7 +146,7 @@ func (s *session) consume(prefetch int) {
 
 // called takes in the end of a consume or a cancel.
 func (s *session) called(err error) error {
-	s.call = nil
+	s.call, s.hurry = nil, nil
 	if err == nil && !s.cancelled {
 		s.deliveries = <-s.started
 	}

@@ -252,6 +252,9 @@ func deliveryCount(d *amqp.Delivery) int {
 // giveBack sends the last settlements and closes the channel, which requeues the
 // rest. The broker answers the close only after it has taken in the acks.
 func (s *session) giveBack(ctx context.Context) {
+	if s.hurry != nil {
+		s.hurry()
+	}
 	if s.shared {
 		// One route's haste must not end the others' connection.
 		defer time.AfterFunc(callTimeout, s.conn.socket.Break).Stop()

@@ -1,6 +1,8 @@
 package rabbit
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -50,6 +52,19 @@ func (t *tags) release(tag uint64) {
 func (t *tags) finish(tag uint64) {
 	t.release(tag)
 	t.finished = append(t.finished, tag)
+}
+
+// owesAcks reports whether the broker waits for the acks of at least n deliveries after a tag.
+func (t *tags) owesAcks(n int, after uint64) bool {
+	if len(t.held)+len(t.finished) < n {
+		return false
+	}
+	for _, tag := range slices.AppendSeq(slices.Clip(t.finished), maps.Keys(t.held)) {
+		if tag > after {
+			n--
+		}
+	}
+	return n <= 0
 }
 
 func (t *tags) raiseFloor() {
