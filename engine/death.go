@@ -86,36 +86,3 @@ func (r *Route) decideDead(ctx context.Context, f *flight) (err error) {
 	f.decision.Message.Headers = f.decision.Message.Headers.With(Header{attemptsHeader, Text(strconv.Itoa(attempts))})
 	return err
 }
-
-// Examined returns a session whose deliveries first pass through examine. That
-// fails only when ctx ends, or with an error that is worth another try.
-func Examined(s Session, examine func(ctx context.Context, deliveries []*Delivery) (done int, err error)) Session {
-	return &examined{Session: s, examine: examine}
-}
-
-type examined struct {
-	Session
-	examine func(ctx context.Context, deliveries []*Delivery) (int, error)
-	// waiting have been received, and not yet examined.
-	waiting []*Delivery
-	failed  bool
-}
-
-func (e *examined) Receive(ctx context.Context) ([]*Delivery, error) {
-	if e.failed && !pause(ctx, reopenWait) {
-		return nil, ctx.Err()
-	}
-	if len(e.waiting) == 0 {
-		var err error
-		if e.waiting, err = e.Session.Receive(ctx); len(e.waiting) == 0 {
-			return nil, err
-		}
-	}
-	done, err := e.examine(ctx, e.waiting)
-	if e.failed = err != nil; e.failed {
-		return nil, &Interruption{Err: err}
-	}
-	batch := e.waiting[:done]
-	e.waiting = e.waiting[done:]
-	return batch, nil
-}

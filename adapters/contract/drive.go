@@ -190,8 +190,16 @@ func (r *Reader) Take(n int) []*engine.Delivery {
 	return all
 }
 
-// Gather returns the deliveries that come before the session falls quiet.
-func (r *Reader) Gather() []*engine.Delivery {
+// TakeSome waits for a delivery, and returns it with those that come before the session falls quiet.
+func (r *Reader) TakeSome() []*engine.Delivery {
+	r.t.Helper()
+	first, err := r.receive(patience, func(got []*engine.Delivery) bool { return len(got) > 0 })
+	Must(r.t, err)
+	return append(first, r.gather()...)
+}
+
+// gather returns the deliveries that come before the session falls quiet.
+func (r *Reader) gather() []*engine.Delivery {
 	r.t.Helper()
 	var all []*engine.Delivery
 	for {
@@ -207,7 +215,7 @@ func (r *Reader) Gather() []*engine.Delivery {
 // Quiet checks that nothing more comes.
 func (r *Reader) Quiet() {
 	r.t.Helper()
-	if extra := r.Gather(); len(extra) > 0 {
+	if extra := r.gather(); len(extra) > 0 {
 		r.t.Fatalf("received %q, want nothing", IDs(extra))
 	}
 }

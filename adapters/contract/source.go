@@ -209,9 +209,7 @@ func LargeBodies(t *testing.T, b *Bed, most int) {
 	r := Open(t, b.Source, Window)
 	var all []*engine.Delivery
 	for len(all) < len(jobs) {
-		held, err := r.receive(patience, func(got []*engine.Delivery) bool { return len(got) > 0 })
-		Must(t, err)
-		held = append(held, r.Gather()...)
+		held := r.TakeSome()
 		if len(held)*size > most+size {
 			t.Fatalf("%d bodies of %d bytes are held at once", len(held), size)
 		}

@@ -2,7 +2,6 @@ package nats
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"time"
@@ -57,13 +56,13 @@ func (s *Source) Locate(ctx context.Context, span parking.Span, since, until tim
 	var count uint64
 	err = a.conn.bounded(ctx, objectTimeout, func(ctx context.Context) error {
 		if !since.IsZero() {
-			before, _, err := a.probe(ctx, jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &since})
+			before, err := a.lastBefore(ctx, since)
 			if span.After = max(span.After, before); err != nil {
 				return err
 			}
 		}
 		if !until.IsZero() {
-			before, _, err := a.probe(ctx, jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &until})
+			before, err := a.lastBefore(ctx, until)
 			if span.Through = min(span.Through, before); err != nil {
 				return err
 			}
@@ -71,11 +70,11 @@ func (s *Source) Locate(ctx context.Context, span parking.Span, since, until tim
 		if span.After >= span.Through {
 			return nil
 		}
-		_, from, err := a.probe(ctx, jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: span.After + 1})
+		from, err := a.countAfter(ctx, span.After)
 		if err != nil {
 			return err
 		}
-		_, beyond, err := a.probe(ctx, jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: span.Through + 1})
+		beyond, err := a.countAfter(ctx, span.Through)
 		count = from - min(from, beyond)
 		return err
 	})
@@ -92,15 +91,15 @@ func (s *Source) Locate(ctx context.Context, span parking.Span, since, until tim
 	return span, count, err
 }
 
-// probe asks where a consumer would start and how much it would get.
-func (a archive) probe(ctx context.Context, conf jetstream.ConsumerConfig) (before, pending uint64, err error) {
-	conf.FilterSubjects, conf.AckPolicy, conf.MemoryStorage, conf.Replicas = a.filters, jetstream.AckExplicitPolicy, true, 1
-	consumer, err := a.CreateConsumer(ctx, conf)
+// countAfter counts the route's messages above a sequence.
+func (a archive) countAfter(ctx context.Context, sequence uint64) (uint64, error) {
+	info, err := a.probe(ctx, jetstream.ConsumerConfig{
+		FilterSubjects: a.filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: sequence + 1,
+	})
 	if err != nil {
-		return 0, 0, err
+		return 0, err
 	}
-	info := consumer.CachedInfo()
-	return info.Delivered.Stream, info.NumPending, a.DeleteConsumer(ctx, info.Name)
+	return info.NumPending, nil
 }
 
 // Read implements parking.Archive. It pulls as a session does, and for the same
@@ -124,88 +123,5 @@ func (s *Source) Read(ctx context.Context, span parking.Span) iter.Seq2[*engine.
 		if err != nil {
 			yield(nil, err)
 		}
-	}
-}
-
-// errGap means that a passing consumer is gone, or some of its messages were lost on the way.
-var errGap = errors.New("the stream stopped sending")
-
-func (a archive) read(ctx context.Context, span parking.Span, visit func(*natsgo.Msg, position) bool) error {
-	for fruitless := 0; ; fruitless++ {
-		reached, err := a.readOnce(ctx, span, visit)
-		if reached > span.After {
-			span.After, fruitless = reached, 0
-		}
-		if !errors.Is(err, errGap) || fruitless == 3 {
-			return err
-		}
-	}
-}
-
-// readOnce returns the last sequence that it visited.
-func (a archive) readOnce(ctx context.Context, span parking.Span, visit func(*natsgo.Msg, position) bool) (uint64, error) {
-	if span.After >= span.Through {
-		return span.After, nil
-	}
-	consumer, err := a.CreateConsumer(ctx, jetstream.ConsumerConfig{
-		FilterSubjects: a.filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: span.After + 1,
-		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 30 * time.Second,
-	})
-	if err != nil {
-		return span.After, err
-	}
-	name := consumer.CachedInfo().Name
-	defer func() { _ = a.DeleteConsumer(ctx, name) }() // else it expires
-	for serial := uint64(0); ; {
-		batch, err := a.pull(ctx, name)
-		if err != nil || len(batch) == 0 {
-			return span.After, err
-		}
-		for _, msg := range batch {
-			meta, err := msg.Metadata()
-			if serial++; err != nil || meta.Sequence.Consumer != serial {
-				return span.After, errors.Join(errGap, err)
-			}
-			if meta.Sequence.Stream > span.Through || !visit(msg, position{meta.Sequence.Stream, meta.Timestamp.UnixNano()}) {
-				return span.After, nil
-			}
-			span.After = meta.Sequence.Stream
-		}
-	}
-}
-
-// pull returns no messages only if the consumer has none left.
-func (a archive) pull(ctx context.Context, consumer string) ([]*natsgo.Msg, error) {
-	const most = 512
-	sub, err := a.conn.SubscribeSync(a.conn.NewInbox())
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = sub.Unsubscribe() }() // fails only on a closed connection
-	var batch []*natsgo.Msg
-	err = a.conn.bounded(ctx, apiTimeout, func(ctx context.Context) error {
-		err := a.conn.PublishRequest("$JS.API.CONSUMER.MSG.NEXT."+a.conf.Name+"."+consumer, sub.Subject,
-			fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"no_wait":true}`, most, max(scanBytes, 2*a.conn.MaxPayload())))
-		for err == nil && len(batch) < most {
-			var msg *natsgo.Msg
-			switch msg, err = sub.NextMsgWithContext(ctx); {
-			case err != nil:
-			case msg.Reply != "":
-				batch = append(batch, msg)
-			case len(batch) == 0 && msg.Header.Get("Status") != "404":
-				return errGap
-			default:
-				return nil
-			}
-		}
-		return err
-	})
-	switch {
-	case ctx.Err() != nil || !a.conn.Alive() || err == nil:
-		return batch, err
-	case len(batch) > 0:
-		return batch, nil
-	default:
-		return nil, errors.Join(errGap, err)
 	}
 }

@@ -6,12 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"wasmrouter/engine"
 	"wasmrouter/engine/config"
 )
+
+// advisoryLife is how long an advisory stays once it is dealt with. Another
+// deployment may be copying from the capture stream, unseen and behind.
+const advisoryLife = 24 * time.Hour
 
 // DeadLetters reads what another application's consumer gave up on. The server's
 // advisories are captured in a stream, so that none is missed while no router
@@ -23,6 +28,9 @@ type DeadLetters struct {
 	replicas int
 	// struggling means that the last fetch failed, perhaps for its size.
 	struggling bool
+	// life is advisoryLife, and trimmed is when it was last applied.
+	life    time.Duration
+	trimmed time.Time
 }
 
 // DeadLetters returns the source of a route that has dead_letters_of.
@@ -30,7 +38,7 @@ func (b *Broker) DeadLetters(route *config.Route, plan *config.Plan) *DeadLetter
 	from := route.From
 	name := fmt.Sprintf("%s_dead_%.60s_%.60s_%.4x", route.Rules.Deployment, from.Stream, from.DeadLettersOf,
 		sha256.Sum256([]byte(from.Stream+"."+from.DeadLettersOf)))
-	d := &DeadLetters{Source: b.Source(route, plan), of: from}
+	d := &DeadLetters{Source: b.Source(route, plan), of: from, life: advisoryLife}
 	d.conf.Stream, d.upkeep = name, d.keepCapturing
 	if plan.Store.Broker == from.Broker {
 		d.replicas = plan.Store.Replicas
@@ -78,7 +86,44 @@ func (d *DeadLetters) keepCapturing(ctx context.Context, c *conn) error {
 	if _, refused := errors.AsType[*engine.Refusal](err); refused {
 		return nil // the application's stream is gone, but advisories may be left to park
 	}
+	if err == nil && time.Since(d.trimmed) > d.life/24 {
+		if err = d.trim(ctx, c); err == nil {
+			d.trimmed = time.Now()
+		}
+	}
 	return err
+}
+
+// trim removes the old advisories that every consumer has acked. The last of each
+// subject stays, because a restarted server goes on copying from where that one was.
+func (d *DeadLetters) trim(ctx context.Context, c *conn) error {
+	stream, err := c.js.Stream(ctx, d.conf.Stream)
+	if err != nil {
+		return err
+	}
+	captured := &openedStream{stream, c, stream.CachedInfo().Config}
+	through, err := captured.lastBefore(ctx, stream.CachedInfo().TimeStamp.Add(-d.life))
+	if err != nil {
+		return err
+	}
+	consumers, seen := stream.ListConsumers(ctx), 0
+	for consumer := range consumers.Info() {
+		through, seen = min(through, safeFloor(consumer)), seen+1
+	}
+	// A cluster leaves out of the list a consumer that does not answer.
+	if consumers.Err() != nil || seen == 0 || seen < stream.CachedInfo().State.Consumers {
+		return consumers.Err()
+	}
+	for _, subject := range d.advisories() {
+		last, err := stream.GetLastMsgForSubject(ctx, subject)
+		if err == nil {
+			err = captured.purgeThrough(ctx, subject, min(through, last.Sequence-1))
+		}
+		if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
+			return err
+		}
+	}
+	return nil
 }
 
 // capture makes sure that both advisories reach the capture stream. A subject can

@@ -33,11 +33,15 @@ to.sink = { broker = "nats", stream = "SINK", subject = "sink" }
 [routes.write]
 from = { broker = "nats", stream = "FEED" }
 to.work = { broker = "nats", subject = "in.{subject}", timeout = %q }
+[routes.dead]
+from = { broker = "nats", stream = "WORK", dead_letters_of = "app" }
+to.sink = { broker = "nats", stream = "SINK", subject = "sink" }
 `
 
 type bed struct {
 	*contract.Bed
 	store *nats.Store
+	dead  *nats.DeadLetters
 	// js is the test's own, and bypasses the link.
 	js jetstream.JetStream
 }
@@ -57,7 +61,7 @@ func newBed(t *testing.T, o contract.Options) *bed {
 	link := links.New(t, server.Addr())
 	plan := contract.Plan(t, fmt.Sprintf(routes, link.Addr(), contract.Window, cmp.Or(o.Timeout, 30*time.Second)))
 	broker := nats.NewBroker(plan.Brokers[0])
-	b := &bed{store: broker.Store(plan.Store), js: js, Bed: &contract.Bed{
+	b := &bed{store: broker.Store(plan.Store), dead: broker.DeadLetters(plan.Routes[2], plan), js: js, Bed: &contract.Bed{
 		Source: broker.Source(plan.Routes[0], plan), Output: broker.Output(plan.Routes[1].To[0], contract.Window), Link: link,
 		Address: "in.work.new", Unroutable: "in.nowhere", Illegal: "in.work.two words", UnroutableSent: engine.NotSent, Positions: true,
 		Close: sync.OnceFunc(broker.Close),

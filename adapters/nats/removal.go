@@ -6,12 +6,11 @@ import (
 	"errors"
 	"slices"
 	"strconv"
-	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
-	"wasmrouter/engine"
 	"wasmrouter/engine/parking"
 )
 
@@ -37,8 +36,7 @@ func (s *Store) Census(ctx context.Context, kind parking.Kind) (groups []parking
 		var group errgroup.Group
 		group.SetLimit(requestsAtOnce)
 		for subject, count := range info.State.Subjects {
-			route, reason, _ := strings.Cut(strings.TrimPrefix(subject, s.parked.prefix), ".")
-			groups = append(groups, parking.Group{Kind: parking.Kind{Route: route, Reason: engine.Reason(reason)}, Count: count})
+			groups = append(groups, parking.Group{Kind: s.kind(subject), Count: count})
 			g := &groups[len(groups)-1]
 			group.Go(func() error { return stream.date(ctx, subject, g) })
 		}
@@ -67,7 +65,10 @@ func (o *openedStream) date(ctx context.Context, subject string, g *parking.Grou
 
 // Remove implements parking.Shelf. A record goes before its object, so that none is ever left without its body.
 func (s *Store) Remove(ctx context.Context, entries []parking.Entry) error {
-	entries = slices.SortedFunc(slices.Values(entries), func(a, b parking.Entry) int { return cmp.Compare(a.ID, b.ID) })
+	byKind := map[parking.Kind][]parking.Entry{}
+	for _, entry := range slices.SortedFunc(slices.Values(entries), func(a, b parking.Entry) int { return cmp.Compare(a.ID, b.ID) }) {
+		byKind[entry.Kind] = append(byKind[entry.Kind], entry)
+	}
 	err := s.with(ctx, &s.parked, false, func(ctx context.Context, stream *openedStream) error {
 		now, err := stream.conn.js.Stream(ctx, stream.conf.Name)
 		if err != nil {
@@ -77,36 +78,47 @@ func (s *Store) Remove(ctx context.Context, entries []parking.Entry) error {
 		if counted := s.counted.Load(); counted != nil && !counted.SameStream(parking.Span{Created: info.Created}) {
 			return errors.New("the store has been recreated, and its ids mean other messages")
 		}
-		if n := leadingRun(entries, info.State.FirstSeq); n > 0 && !info.Config.DenyPurge {
-			// The purge stops short of an entry, so never at the stream's end. There
-			// the server empties the whole stream, with whatever has just arrived.
-			if err = stream.Purge(ctx, jetstream.WithPurgeSequence(entries[n].ID)); err == nil {
-				entries = entries[n:]
+		if info.Config.DenyPurge {
+			return nil
+		}
+		for kind, entries := range byKind {
+			if byKind[kind], err = stream.purgeOldest(ctx, s.filter(kind), entries); err != nil {
+				return err
 			}
 		}
-		return err
+		return nil
 	})
 	if err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(requestsAtOnce)
-	for _, entry := range entries {
-		group.Go(func() error { return s.remove(ctx, entry) })
+	for _, entries := range byKind {
+		for _, entry := range entries {
+			group.Go(func() error { return s.remove(ctx, entry) })
+		}
 	}
 	return group.Wait()
 }
 
-// leadingRun counts the sorted entries that one purge can remove: those that have
-// no object, and leave no sequence out between the stream's first and the next entry.
-func leadingRun(entries []parking.Entry, first uint64) (n int) {
-	if len(entries) < shortestPurge || entries[0].ID > first {
-		return 0
-	}
-	for n+1 < len(entries) && entries[n].Object == "" && entries[n+1].ID == entries[n].ID+1 {
+// purgeOldest removes at one stroke those of a subject's sorted entries that have
+// no object and no other message of the subject before them. It returns the rest.
+func (o *openedStream) purgeOldest(ctx context.Context, subject string, entries []parking.Entry) ([]parking.Entry, error) {
+	n := 0
+	for n < len(entries) && entries[n].Object == "" && (n == 0 || entries[n].Follows == entries[n-1].ID) {
 		n++
 	}
-	return n
+	if n < shortestPurge {
+		return entries, nil
+	}
+	oldest, err := o.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(subject))
+	switch {
+	case errors.Is(err, jetstream.ErrMsgNotFound), err == nil && oldest.Sequence < entries[0].ID:
+		return entries, nil
+	case err != nil:
+		return nil, err
+	}
+	return entries[n:], o.purgeThrough(ctx, subject, entries[n-1].ID)
 }
 
 func (s *Store) remove(ctx context.Context, entry parking.Entry) error {
@@ -143,7 +155,7 @@ func objectGone(err error) bool {
 }
 
 // Sweep implements parking.Shelf.
-func (s *Store) Sweep(ctx context.Context) error {
+func (s *Store) Sweep(ctx context.Context, age time.Duration) error {
 	var all []*jetstream.ObjectInfo
 	err := s.withObjects(ctx, func(ctx context.Context, objects jetstream.ObjectStore) (err error) {
 		all, err = objects.List(ctx)
@@ -164,5 +176,28 @@ func (s *Store) Sweep(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	return s.sweepStrays(ctx, age)
+}
+
+// sweepStrays purges the stream beneath the bucket, since an object that was cut short is in no listing.
+func (s *Store) sweepStrays(ctx context.Context, age time.Duration) error {
+	return s.broker.api(ctx, func(ctx context.Context, c *conn) error {
+		stream, err := c.js.Stream(ctx, "OBJ_"+s.bucket("bodies"))
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		bodies := &openedStream{stream, c, stream.CachedInfo().Config}
+		old, err := bodies.lastBefore(ctx, stream.CachedInfo().TimeStamp.Add(-age))
+		if err != nil {
+			return err
+		}
+		// Only now, so that an object counts as old before the shelf is seen without its record.
+		parked, err := c.js.Stream(ctx, s.parked.conf.Name)
+		if err != nil || parked.CachedInfo().State.Msgs > 0 {
+			return err
+		}
+		return bodies.purgeThrough(ctx, "$O."+s.bucket("bodies")+".>", old)
+	})
 }

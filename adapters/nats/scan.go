@@ -3,7 +3,9 @@ package nats
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
+	"time"
 
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -57,4 +59,87 @@ func (o *openedStream) hasMore(ctx context.Context, filters []string, from uint6
 		}
 	}
 	return false, nil
+}
+
+// errGap means that a passing consumer is gone, or some of its messages were lost on the way.
+var errGap = errors.New("the stream stopped sending")
+
+func (a archive) read(ctx context.Context, span parking.Span, visit func(*natsgo.Msg, position) bool) error {
+	for fruitless := 0; ; fruitless++ {
+		reached, err := a.readOnce(ctx, span, visit)
+		if reached > span.After {
+			span.After, fruitless = reached, 0
+		}
+		if !errors.Is(err, errGap) || fruitless == 3 {
+			return err
+		}
+	}
+}
+
+// readOnce returns the last sequence that it visited.
+func (a archive) readOnce(ctx context.Context, span parking.Span, visit func(*natsgo.Msg, position) bool) (uint64, error) {
+	if span.After >= span.Through {
+		return span.After, nil
+	}
+	consumer, err := a.CreateConsumer(ctx, jetstream.ConsumerConfig{
+		FilterSubjects: a.filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: span.After + 1,
+		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 30 * time.Second,
+	})
+	if err != nil {
+		return span.After, err
+	}
+	name := consumer.CachedInfo().Name
+	defer func() { _ = a.DeleteConsumer(ctx, name) }() // else it expires
+	for serial := uint64(0); ; {
+		batch, err := a.pull(ctx, name)
+		if err != nil || len(batch) == 0 {
+			return span.After, err
+		}
+		for _, msg := range batch {
+			meta, err := msg.Metadata()
+			if serial++; err != nil || meta.Sequence.Consumer != serial {
+				return span.After, errors.Join(errGap, err)
+			}
+			if meta.Sequence.Stream > span.Through || !visit(msg, position{meta.Sequence.Stream, meta.Timestamp.UnixNano()}) {
+				return span.After, nil
+			}
+			span.After = meta.Sequence.Stream
+		}
+	}
+}
+
+// pull returns no messages only if the consumer has none left.
+func (a archive) pull(ctx context.Context, consumer string) ([]*natsgo.Msg, error) {
+	const most = 512
+	sub, err := a.conn.SubscribeSync(a.conn.NewInbox())
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = sub.Unsubscribe() }() // fails only on a closed connection
+	var batch []*natsgo.Msg
+	err = a.conn.bounded(ctx, apiTimeout, func(ctx context.Context) error {
+		err := a.conn.PublishRequest("$JS.API.CONSUMER.MSG.NEXT."+a.conf.Name+"."+consumer, sub.Subject,
+			fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"no_wait":true}`, most, max(scanBytes, 2*a.conn.MaxPayload())))
+		for err == nil && len(batch) < most {
+			var msg *natsgo.Msg
+			switch msg, err = sub.NextMsgWithContext(ctx); {
+			case err != nil:
+			case msg.Reply != "":
+				batch = append(batch, msg)
+			case len(batch) == 0 && msg.Header.Get("Status") != "404":
+				return errGap
+			default:
+				return nil
+			}
+		}
+		return err
+	})
+	switch {
+	case ctx.Err() != nil || !a.conn.Alive() || err == nil:
+		return batch, err
+	case len(batch) > 0:
+		return batch, nil
+	default:
+		return nil, errors.Join(errGap, err)
+	}
 }

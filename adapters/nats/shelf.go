@@ -58,7 +58,7 @@ func (s *Store) Append(ctx context.Context, record parking.Encoded) engine.Evide
 	})
 	e := weighWrite(ack, level(&opened.conf), err)
 	if object != "" && (e.Duplicate || e.Outcome == engine.Rejected) {
-		_ = s.deleteObject(ctx, object) // an orphan harms nothing
+		_ = s.deleteObject(ctx, object) // else Sweep does
 	}
 	return e
 }
@@ -104,6 +104,11 @@ func (s *Store) filter(r parking.Kind) string {
 	return s.parked.prefix + cmp.Or(r.Route, "*") + "." + cmp.Or(string(r.Reason), "*")
 }
 
+func (s *Store) kind(subject string) parking.Kind {
+	route, reason, _ := strings.Cut(strings.TrimPrefix(subject, s.parked.prefix), ".")
+	return parking.Kind{Route: route, Reason: engine.Reason(reason)}
+}
+
 // Scan implements parking.Shelf.
 func (s *Store) Scan(ctx context.Context, r parking.Kind) iter.Seq2[parking.Entry, error] {
 	return func(yield func(parking.Entry, error) bool) {
@@ -113,8 +118,13 @@ func (s *Store) Scan(ctx context.Context, r parking.Kind) iter.Seq2[parking.Entr
 			return nil
 		})
 		if err == nil {
+			latest := map[string]uint64{}
 			err = opened.scan(ctx, []string{s.filter(r)}, 1, func(msg *natsgo.Msg, at position) bool {
-				return yield(parking.Entry{ID: at.sequence, Data: msg.Data, Object: msg.Header.Get(objectHeader)}, nil)
+				entry := parking.Entry{
+					ID: at.sequence, Kind: s.kind(msg.Subject), Follows: latest[msg.Subject], Data: msg.Data, Object: msg.Header.Get(objectHeader),
+				}
+				latest[msg.Subject] = at.sequence
+				return yield(entry, nil)
 			})
 		}
 		if err != nil && !errors.Is(err, parking.ErrNotFound) {

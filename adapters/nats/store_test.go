@@ -6,6 +6,7 @@ import (
 	"errors"
 	"reflect"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -105,6 +106,60 @@ func TestADuplicateAckForADeletedRecordIsNotBelieved(t *testing.T) {
 		contract.Must(t, err)
 		contract.Must(t, stream.DeleteMsg(t.Context(), first.Sequence))
 	}
+}
+
+func TestRemoveTakesOnlyWhatItIsGiven(t *testing.T) {
+	t.Parallel()
+	b, lot := newLot(t)
+	const each = 100
+	spared := map[string]int{"all": -1, "first": 0, "middle": 50, "last": each - 1}
+	park(t, lot, undelivered("older", "older", engine.Unroutable, nil))
+	for i := range each {
+		for route := range spared {
+			contract.Confirmed(t, lot.Park(t.Context(), undelivered(route, route+strconv.Itoa(i), engine.Unroutable, nil)))
+		}
+	}
+	var entries []parking.Entry
+	seen := map[string]int{}
+	for entry, err := range b.store.Scan(t.Context(), parking.Kind{}) {
+		contract.Must(t, err)
+		route := entry.Kind.Route
+		if seen[route]++; seen[route]-1 != spared[route] {
+			entries = append(entries, entry)
+		}
+	}
+	park(t, lot, undelivered("all", "later", engine.Unroutable, nil))
+	for range 2 { // as after an answer that was lost
+		contract.Must(t, b.store.Remove(t.Context(), entries))
+		listed(t, lot, parking.Kind{}, "older", "first0", "middle50", "last99", "later")
+	}
+}
+
+func TestSweepTakesStrayObjectsOnlyWhenNoRecordCanNeedThem(t *testing.T) {
+	t.Parallel()
+	b, lot := newLot(t)
+	id := park(t, lot, undelivered("orders", "large", engine.TooLarge, make([]byte, 2*b.js.Conn().MaxPayload()))).Sequence
+	_, err := b.js.Publish(t.Context(), "$O.test_bodies.C.cut-short", []byte("a chunk"))
+	contract.Must(t, err)
+	stored := func() uint64 {
+		bodies, err := b.js.Stream(t.Context(), "OBJ_test_bodies")
+		contract.Must(t, err)
+		return bodies.CachedInfo().State.Msgs
+	}
+	all := stored()
+	sweep := func(when string, age time.Duration, want uint64) {
+		t.Helper()
+		contract.Must(t, b.store.Sweep(t.Context(), age))
+		if got := stored(); got != want {
+			t.Fatalf("%s, a sweep left %d messages of the bucket's %d, want %d", when, got, all, want)
+		}
+	}
+	sweep("with a record", 0, all)
+	parked, err := b.js.Stream(t.Context(), "test_parked")
+	contract.Must(t, err)
+	contract.Must(t, parked.DeleteMsg(t.Context(), id))
+	sweep("while a record may be on its way", time.Hour, all)
+	sweep("when none can come", 0, 0)
 }
 
 func TestTheLedgerKeepsTheLatestProgress(t *testing.T) {

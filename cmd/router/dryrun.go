@@ -58,7 +58,7 @@ func (o *operation) rehearse(ctx context.Context, items parking.Items) error {
 			if err == nil {
 				r, err = o.routes[route].Rehearse(ctx, *item.Delivery, nil)
 			}
-			f := newForecast(item.Sequence, route, &r)
+			f := newForecast(item.Entry.ID, route, &r)
 			if err == nil && o.JSON {
 				err = lines.Encode(f)
 			}

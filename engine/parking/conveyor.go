@@ -98,7 +98,7 @@ func (c *conveyor) load(ctx context.Context, items iter.Seq2[Item, error]) error
 		if err != nil {
 			return err
 		}
-		p, d := &parcel{entry: Entry{ID: item.Sequence, Object: item.object}}, item.Delivery
+		p, d := &parcel{entry: item.Entry}, item.Delivery
 		if d != nil {
 			p.size = d.Message.Size()
 		}

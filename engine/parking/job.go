@@ -18,6 +18,8 @@ const (
 	purgeWindow = 1024
 	// storeWait is the pause before the store is tried again.
 	storeWait = 250 * time.Millisecond
+	// strayAge is far longer than a record can follow behind its object.
+	strayAge = 24 * time.Hour
 )
 
 // ErrInterrupted says that a job stopped before the end of its selection.
@@ -54,7 +56,7 @@ func (j *Job) Run(ctx context.Context) error {
 		}
 	}
 	if err == nil && j.Lease.Operation().Verb != Replay {
-		err = j.persist(held, func() error { return j.Shelf.Sweep(held) })
+		err = j.persist(held, func() error { return j.Shelf.Sweep(held, strayAge) })
 	}
 	lost := context.Cause(held)
 	lose(nil)

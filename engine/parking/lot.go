@@ -26,8 +26,9 @@ type Shelf interface {
 	Census(ctx context.Context, kind Kind) ([]Group, Span, error)
 	// Remove deletes entries with their objects. One that is already gone is no error.
 	Remove(ctx context.Context, entries []Entry) error
-	// Sweep deletes the objects that an interrupted Remove left behind.
-	Sweep(ctx context.Context) error
+	// Sweep deletes the objects that an interrupted Remove left behind. On a shelf
+	// with no entry, it also deletes what an interrupted Append left at least age ago.
+	Sweep(ctx context.Context, age time.Duration) error
 }
 
 // Encoded is a record on its way to the Shelf.
@@ -43,6 +44,9 @@ type Encoded struct {
 // Entry is a record as the Shelf has it.
 type Entry struct {
 	ID uint64
+	// Scan also tells the entry's Kind, and in Follows the entry of that kind before it.
+	Kind    Kind
+	Follows uint64
 	// Data is the whole record, unless it was too large and Object names it.
 	// Data then has the summary, or nothing if even that was too large.
 	Data   []byte
@@ -129,6 +133,7 @@ func (l *Lot) read(ctx context.Context, entry Entry, depth Depth) (r *Record, er
 	if err != nil {
 		return nil, err
 	}
-	r.object = entry.Object
+	r.entry = entry
+	r.entry.Data = nil
 	return r, nil
 }

@@ -53,8 +53,8 @@ type Particulars struct {
 type Record struct {
 	Summary
 	Particulars
-	// object holds the record, if it is too large for a message.
-	object string
+	// entry is where the record lies, less its Data.
+	entry Entry
 }
 
 func newRecord(u *engine.Undelivered, now time.Time) *Record {

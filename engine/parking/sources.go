@@ -11,10 +11,9 @@ import (
 
 // Item is one message of an operation.
 type Item struct {
-	// Sequence is a parked record's id, or a replayed message's place in its stream.
-	Sequence uint64
+	// Entry is a parked record's. A replayed message has only an ID, its place in its stream.
+	Entry    Entry
 	Delivery *engine.Delivery
-	object   string
 }
 
 // Items yields an operation's messages for one route, in order. It goes on after an *UnreadableError.
@@ -39,7 +38,7 @@ func (l *Lot) Items(s Selection, depth Depth) Items {
 			for r, err := range l.Select(ctx, ofRoute, depth) {
 				var item Item
 				if err == nil {
-					item = Item{Sequence: r.ID, object: r.object}
+					item = Item{Entry: r.entry}
 				}
 				if err == nil && depth == Whole && r.Death != nil && r.Death.Gone {
 					err = &UnreadableError{fmt.Errorf("parked record %d has no body to send: purge it once you have seen it", r.ID)}
@@ -78,7 +77,7 @@ func Replayed(archive Archive, op *Operation) Items {
 					return
 				}
 				d.Identity = derive("replay %x %s %d", d.Identity, op.ID, op.StartedAt.UnixNano())
-				if !yield(Item{Sequence: d.Sequence, Delivery: d}, nil) {
+				if !yield(Item{Entry: Entry{ID: d.Sequence}, Delivery: d}, nil) {
 					return
 				}
 			}

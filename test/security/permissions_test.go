@@ -6,6 +6,9 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
 
 	"wasmrouter/test/brokers"
 	"wasmrouter/test/rig"
@@ -22,9 +25,51 @@ func documented(t *testing.T, pattern string) []string {
 	return found[1:]
 }
 
+// permitted gives the router's NATS user the page's main list, and more subjects to publish to.
+func permitted(t *testing.T, more string) *scene {
+	list := strings.Replace(documented(t, "(?s)```text\n(permissions.*?)```")[0], "publish: [", "publish: [\n"+more, 1)
+	return natsScene(t, "no_auth_user: tester\n"+natsUser("user: tester, password: t }, { user: router, password: "+planted+"\n"+list))
+}
+
+func (s *scene) stopUndenied(t *testing.T) {
+	s.router.Stop()
+	if log := s.NATS.Process().Log(); strings.Contains(log, "Violation") {
+		t.Errorf("NATS denied something:\n%s", log)
+	}
+}
+
+func TestDocumentedPermissionsSufficeForDeadLettersAndReplay(t *testing.T) {
+	s := permitted(t, documented(t, "(?s)```text\n(\".*?)```")[0]+fmt.Sprintf("%q,", documented(t, "`router replay` adds `(.*?)`")[0]))
+	s.CreateStream("ORDERS", "orders.>")
+	app, err := s.JetStream().CreateConsumer(t.Context(), "ORDERS", jetstream.ConsumerConfig{Durable: "billing"})
+	must(t, err)
+	s.Routes(s.header(plainNATS+`, user = "router", password = "`+planted+`"`, fmt.Sprintf("url = %q", s.Vhost.URL())) + `
+		[routes.dead]
+		from = { broker = "nats", stream = "ORDERS", dead_letters_of = "billing" }
+		to.home = { broker = "nats", stream = "ORDERS", subject = "orders.again" }
+		[routes.copy]
+		from = { broker = "nats", stream = "ORDERS", subjects = ["orders.new"] }
+		to.out = { broker = "rabbit", queue = "out", create = true }`)
+	trims, err := s.JetStream().Conn().SubscribeSync("$JS.API.STREAM.MSG.GET." + documented(t, `(router_dead_\w+)`)[0])
+	must(t, err)
+	s.router = s.Start("dead", "copy")
+	s.PublishNATS("orders.new", rig.Messages("m", 1, 100))
+	msg, err := app.Next()
+	must(t, err)
+	must(t, msg.Term())
+	s.WaitForParked(1)
+	_, err = trims.NextMsg(time.Minute) // the last request of a removal of old advisories
+	must(t, err)
+	for _, command := range []string{"check --live", "redrive --all", "replay copy --since 1h"} {
+		s.Output(strings.Fields(command)...)
+	}
+	s.WaitForStream("ORDERS", 2)
+	s.WaitForQueue("out", 2)
+	s.stopUndenied(t)
+}
+
 func TestDocumentedPermissionsSuffice(t *testing.T) {
-	s := natsScene(t, "no_auth_user: tester\n"+natsUser("user: tester, password: t }, { user: router, password: "+planted+"\n"+
-		documented(t, "(?s)```text\n(permissions.*?)```")[0]))
+	s := permitted(t, "")
 	granted := documented(t, `set_permissions .* '(.*)' '(.*)' '(.*)'`)
 	user, err := s.Vhost.AddUser(brokers.Permissions{Configure: granted[0], Write: granted[1], Read: granted[2]}, "management")
 	must(t, err)
@@ -66,8 +111,5 @@ func TestDocumentedPermissionsSuffice(t *testing.T) {
 	for _, command := range []string{"parked purge --route there --yes", "check --live", "pause there", "status", "resume there", "ops"} {
 		s.Output(strings.Fields(command)...)
 	}
-	s.router.Stop()
-	if log := s.NATS.Process().Log(); strings.Contains(log, "Violation") {
-		t.Errorf("NATS denied something:\n%s", log)
-	}
+	s.stopUndenied(t)
 }

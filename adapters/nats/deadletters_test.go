@@ -1,0 +1,75 @@
+package nats_test
+
+import (
+	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/adapters/contract"
+	"wasmrouter/engine"
+)
+
+// kill publishes messages, and has the application terminate each. It returns the capture stream once that knows.
+func (b *bed) kill(t *testing.T, count, size int) jetstream.Stream {
+	t.Helper()
+	contract.Must(t, b.dead.Prepare(t.Context()))
+	app, err := b.js.CreateConsumer(t.Context(), "WORK", jetstream.ConsumerConfig{Durable: "app"})
+	contract.Must(t, err)
+	for range count {
+		_, err := b.js.Publish(t.Context(), b.Address, make([]byte, size))
+		contract.Must(t, err)
+		msg, err := app.Next()
+		contract.Must(t, err)
+		contract.Must(t, msg.Term())
+	}
+	name, err := b.js.StreamNameBySubject(t.Context(), "$JS.EVENT.ADVISORY.CONSUMER.MSG_TERMINATED.WORK.app")
+	contract.Must(t, err)
+	captured, err := b.js.Stream(t.Context(), name)
+	contract.Must(t, err)
+	contract.Count(t, "advisories", length(t, captured), count)
+	return captured
+}
+
+func length(t *testing.T, stream jetstream.Stream) func() int {
+	return func() int {
+		info, err := stream.Info(t.Context())
+		contract.Must(t, err)
+		return int(info.State.Msgs)
+	}
+}
+
+func TestLargeDeadLettersStayNearTheByteWindow(t *testing.T) {
+	t.Parallel()
+	const size = 1_000_000
+	const total = 3 * engine.WindowBytes / size
+	b := newBed(t, contract.Options{})
+	b.kill(t, total, size)
+	r := contract.Open(t, b.dead, contract.Window)
+	for got := 0; got < total; {
+		held := r.TakeSome()
+		if len(held)*size > 2*engine.WindowBytes || len(held[0].Message.Body) != size {
+			t.Fatalf("%d bodies of %d bytes are held at once", len(held), len(held[0].Message.Body))
+		}
+		r.Ack(held...)
+		got += len(held)
+	}
+}
+
+func TestAdvisoriesAreRemovedOnceEveryConsumerIsDoneWithThem(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, contract.Options{})
+	b.dead.Hasten()
+	captured := b.kill(t, 10, 1)
+	_, err := captured.CreateConsumer(t.Context(), jetstream.ConsumerConfig{
+		Durable: "behind", DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: 3,
+	})
+	contract.Must(t, err)
+	r := contract.Open(t, b.dead, contract.Window)
+	d := r.Take(10)
+	r.Ack(append(d[:5:5], d[6:]...)...)
+	contract.Count(t, "advisories while a consumer is behind", length(t, captured), 8)
+	contract.Must(t, captured.DeleteConsumer(t.Context(), "behind"))
+	contract.Count(t, "advisories while one is held", length(t, captured), 5)
+	r.Ack(d[5])
+	contract.Count(t, "advisories when all are acked", length(t, captured), 1)
+}
