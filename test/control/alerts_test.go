@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"wasmrouter/test/brokers"
+	"wasmrouter/test/rig"
 )
 
 // unpack takes promtool out of Debian's package, which it does not install.
@@ -22,7 +23,7 @@ func promtool(t *testing.T, root string) string {
 			return path
 		}
 	}
-	must(t, os.MkdirAll(filepath.Dir(kept), 0o750))
+	rig.Must(t, os.MkdirAll(filepath.Dir(kept), 0o750))
 	cmd := exec.CommandContext(t.Context(), "sh", "-c", unpack, "sh", kept)
 	cmd.Dir = t.TempDir()
 	if out, err := cmd.CombinedOutput(); err != nil {
@@ -34,12 +35,12 @@ func promtool(t *testing.T, root string) string {
 func TestAlertRules(t *testing.T) {
 	t.Parallel()
 	root, err := brokers.Root()
-	must(t, err)
+	rig.Must(t, err)
 	tool := promtool(t, root)
 	for verb, name := range map[string]string{"check": "alerts.yml", "test": "alerts.test.yml"} {
 		path := filepath.Join(root, "deploy", name)
 		_, err := os.Stat(path) // so that go test sees an edit, and reuses no result
-		must(t, err)
+		rig.Must(t, err)
 		if out, err := exec.CommandContext(t.Context(), tool, verb, "rules", path).CombinedOutput(); err != nil {
 			t.Errorf("promtool %s rules: %v\n%s", verb, err, out)
 		}

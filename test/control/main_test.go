@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"reflect"
 	"strings"
 	"syscall"
 	"testing"
@@ -71,7 +70,7 @@ type endpoint string
 func listen(t testing.TB, r *rig.Rig) endpoint {
 	t.Helper()
 	port, err := brokers.FreePort()
-	must(t, err)
+	rig.Must(t, err)
 	r.Env = append(r.Env, "LISTEN="+brokers.Addr(port))
 	return endpoint("http://" + brokers.Addr(port))
 }
@@ -79,14 +78,14 @@ func listen(t testing.TB, r *rig.Rig) endpoint {
 func (e endpoint) call(t testing.TB, method, path string) (status int, body string) {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), method, string(e)+path, nil)
-	must(t, err)
+	rig.Must(t, err)
 	response, err := (&http.Client{Timeout: rig.Patience}).Do(request)
 	if err != nil {
 		return 0, err.Error()
 	}
 	defer response.Body.Close()
 	data, err := io.ReadAll(response.Body)
-	must(t, err)
+	rig.Must(t, err)
 	return response.StatusCode, string(data)
 }
 
@@ -131,7 +130,7 @@ func status(t *testing.T, r *rig.Rig, name string) (found row) {
 	t.Helper()
 	for line := range strings.Lines(r.Output("status", "--json")) {
 		var one row
-		must(t, json.Unmarshal([]byte(line), &one))
+		rig.Must(t, json.Unmarshal([]byte(line), &one))
 		if one.Route == name {
 			found = one
 		}
@@ -172,29 +171,6 @@ func consumers(t *testing.T, r *rig.Rig, name string) int {
 	ch := r.Channel()
 	defer ch.Close()
 	q, err := ch.QueueDeclarePassive(name, true, false, false, false, nil)
-	must(t, err)
+	rig.Must(t, err)
 	return q.Consumers
-}
-
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		t.Errorf("%s: got %+v, want %+v", what, got, want)
-	}
-}
-
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("no %q in:\n%.4000s", part, text)
-		}
-	}
 }

@@ -24,11 +24,11 @@ func TestPauseWaitsForEveryReplicaAndOutlastsARestart(t *testing.T) {
 	sent := rig.Messages("early", 200, 64)
 	r.PublishQueue("in", sent)
 	r.WaitForQueue("out", 1)
-	contains(t, r.Output("pause", "main"), "is paused, on 2 replicas")
+	rig.Contains(t, r.Output("pause", "main"), "is paused, on 2 replicas")
 	for _, replica := range []*rig.Router{slow, quick} {
-		equal(t, "routes stopped when pause returned", rig.CountLog(replica.Log(), "route stopped"), 1)
+		rig.Equal(t, "routes stopped when pause returned", rig.CountLog(replica.Log(), "route stopped"), 1)
 	}
-	equal(t, "consumers", consumers(t, r, "in"), 0)
+	rig.Equal(t, "consumers", consumers(t, r, "in"), 0)
 	link.Restore()
 
 	late := rig.Messages("late", 20, 64)
@@ -38,11 +38,11 @@ func TestPauseWaitsForEveryReplicaAndOutlastsARestart(t *testing.T) {
 	restarted := r.Start()
 	restarted.WaitForLog("route paused")
 	awaitStatus(t, r, "main", func(s row) bool { return s.State == "paused" && s.Replicas == 1 && s.Backlog >= len(late) })
-	equal(t, "consumers after a restart", consumers(t, r, "in"), 0)
+	rig.Equal(t, "consumers after a restart", consumers(t, r, "in"), 0)
 	var left []rig.Message
 	for ch := r.Channel(); ; {
 		d, ok, err := ch.Get("in", true)
-		must(t, err)
+		rig.Must(t, err)
 		if !ok {
 			break
 		}
@@ -55,7 +55,7 @@ func TestPauseWaitsForEveryReplicaAndOutlastsARestart(t *testing.T) {
 		left[i].Subject = ""
 	}
 	r.PublishQueue("in", left)
-	contains(t, r.Output("resume", "main"), "is resumed, on 1 replica")
+	rig.Contains(t, r.Output("resume", "main"), "is resumed, on 1 replica")
 	r.WaitForQueue("out", len(sent)+len(late))
 	restarted.Stop()
 	rig.ExactlyOnce(t, append(sent, late...), r.DrainQueue("out"))
@@ -72,8 +72,8 @@ func TestPausesUnderLoadRepeatNothing(t *testing.T) {
 		sent = append(sent, batch...)
 		r.Output("pause", "main")
 		consumer, err := r.JetStream().Consumer(t.Context(), "in", "router-main")
-		must(t, err)
-		equal(t, "pulls that wait on a paused route", consumer.CachedInfo().NumWaiting, 0)
+		rig.Must(t, err)
+		rig.Equal(t, "pulls that wait on a paused route", consumer.CachedInfo().NumWaiting, 0)
 		r.Output("resume", "main")
 	}
 	r.WaitForQueue("out", len(sent))
@@ -88,16 +88,16 @@ func TestPauseWaitsForAReplicaWhoseReportHasExpired(t *testing.T) {
 	near := r.Start("main")
 	link.Cut()
 	reports, err := r.JetStream().Stream(t.Context(), "KV_router_status")
-	must(t, err)
-	must(t, reports.Purge(t.Context())) // as an outage of 15 s does
+	rig.Must(t, err)
+	rig.Must(t, reports.Purge(t.Context())) // as an outage of 15 s does
 
 	pause := r.Background("pause", "main")
 	near.WaitForLog("route paused")
 	awaitStatus(t, r, "main", func(s row) bool { return s.State == "paused" })
 	link.Restore()
-	equal(t, "exit status", pause.Wait(), 0)
-	contains(t, pause.Log(), "on 2 replicas")
-	equal(t, "routes stopped when pause returned", rig.CountLog(cutOff.Log(), "route stopped"), 1)
+	rig.Equal(t, "exit status", pause.Wait(), 0)
+	rig.Contains(t, pause.Log(), "on 2 replicas")
+	rig.Equal(t, "routes stopped when pause returned", rig.CountLog(cutOff.Log(), "route stopped"), 1)
 }
 
 func TestStoredSamplesOpenAndADeadReplicaIsWaitedForOnce(t *testing.T) {
@@ -106,29 +106,29 @@ func TestStoredSamplesOpenAndADeadReplicaIsWaitedForOnce(t *testing.T) {
 	r.Output("resume", "main") // makes the bucket
 	for _, key := range []string{"routes", "replicas"} {
 		sample, err := os.ReadFile("../../engine/fleet/testdata/v1/" + key + ".json")
-		must(t, err)
+		rig.Must(t, err)
 		_, err = r.JetStream().Publish(t.Context(), "$KV.router_control."+key, sample)
-		must(t, err)
+		rig.Must(t, err)
 	}
 	r.Start("other").WaitForLog("route paused", "route=main", "by=ops@host (pid 7)")
-	equal(t, "paused by", status(t, r, "main").PausedBy, "ops@host (pid 7)")
+	rig.Equal(t, "paused by", status(t, r, "main").PausedBy, "ops@host (pid 7)")
 
 	first := r.Command("pause", "other")
-	equal(t, "exit status", first.Status, 0)
-	contains(t, first.Stderr, "replica router@gone (pid 9) has been silent")
-	equal(t, "the next order", r.Command("resume", "other"), rig.Result{Stdout: "route other is resumed, on 1 replica\n"})
+	rig.Equal(t, "exit status", first.Status, 0)
+	rig.Contains(t, first.Stderr, "replica router@gone (pid 9) has been silent")
+	rig.Equal(t, "the next order", r.Command("resume", "other"), rig.Result{Stdout: "route other is resumed, on 1 replica\n"})
 
 	const newer = `{"version":2}`
 	_, err := r.JetStream().Publish(t.Context(), "$KV.router_control.routes", []byte(newer))
-	must(t, err)
+	rig.Must(t, err)
 	refused := r.Command("resume", "main")
-	equal(t, "exit status with a newer format", refused.Status, 1)
-	contains(t, refused.Stderr, "paused routes", "version 2")
+	rig.Equal(t, "exit status with a newer format", refused.Status, 1)
+	rig.Contains(t, refused.Stderr, "paused routes", "version 2")
 	bucket, err := r.JetStream().KeyValue(t.Context(), "router_control")
-	must(t, err)
+	rig.Must(t, err)
 	entry, err := bucket.Get(t.Context(), "routes")
-	must(t, err)
-	equal(t, "the newer value", string(entry.Value()), newer)
+	rig.Must(t, err)
+	rig.Equal(t, "the newer value", string(entry.Value()), newer)
 }
 
 func TestResumeEndsAHalt(t *testing.T) {
@@ -137,10 +137,10 @@ func TestResumeEndsAHalt(t *testing.T) {
 	web := listen(t, r)
 	router := r.Start("main")
 	undecodable := make([]any, 8193)
-	must(t, r.Channel().Publish("", "in", false, false, amqp.Publishing{Headers: amqp.Table{"many": undecodable}}))
+	rig.Must(t, r.Channel().Publish("", "in", false, false, amqp.Publishing{Headers: amqp.Table{"many": undecodable}}))
 	halted := awaitStatus(t, r, "main", func(s row) bool { return s.State == "halted" })
-	contains(t, halted.Hold.Detail, "cannot be decoded")
-	contains(t, r.Output("status"), "router resume main")
+	rig.Contains(t, halted.Hold.Detail, "cannot be decoded")
+	rig.Contains(t, r.Output("status"), "router resume main")
 	web.await(t, "/readyz", http.StatusServiceUnavailable, "route main is halted")
 
 	rig.Eventually(t, func() error {
@@ -165,22 +165,22 @@ func TestRoutingWithoutNATSGoesOnWhileTheStoreIsDown(t *testing.T) {
 	web := listen(t, r)
 	router := r.Start("main", "held")
 	r.Output("pause", "held")
-	must(t, r.NATS.Stop())
+	rig.Must(t, r.NATS.Stop())
 	web.await(t, "/metrics", http.StatusOK, "router_store_up 0")
 	sent := rig.Messages("m", 100, 64)
 	r.PublishQueue("in", sent)
 	r.WaitForQueue("out", len(sent))
 	web.await(t, "/readyz", http.StatusOK)
-	equal(t, "exit status of pause", r.Command("pause", "main").Status, 1)
+	rig.Equal(t, "exit status of pause", r.Command("pause", "main").Status, 1)
 
 	lateWeb := listen(t, r)
 	late := r.Start()
 	lateWeb.await(t, "/readyz", http.StatusServiceUnavailable, "route main is waiting", "route held is waiting")
-	equal(t, "consumers of the route that runs", consumers(t, r, "in"), 1)
-	must(t, r.NATS.Start())
+	rig.Equal(t, "consumers of the route that runs", consumers(t, r, "in"), 1)
+	rig.Must(t, r.NATS.Start())
 	late.WaitForLog("route flowing", "route=main")
 	lateWeb.await(t, "/readyz", http.StatusOK)
-	equal(t, "consumers of the paused route", consumers(t, r, "in2"), 0)
+	rig.Equal(t, "consumers of the paused route", consumers(t, r, "in2"), 0)
 	router.Stop()
 	late.Stop()
 	rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
@@ -191,14 +191,14 @@ func TestResumeOfARouteThatIsRefusedEndsNoOther(t *testing.T) {
 	r := newRig(t, route("main", `{ broker = "nats", stream = "in" }`, queue("out"))+route("other", queue("in"), queue("out")))
 	conf := jetstream.StreamConfig{Name: "in", Subjects: []string{"in.>"}}
 	_, err := r.JetStream().CreateStream(t.Context(), conf)
-	must(t, err)
+	rig.Must(t, err)
 	r.Output("pause", "main")
 	router := r.Start("other")
 	router.WaitForLog("route paused")
-	must(t, r.JetStream().DeleteStream(t.Context(), "in"))
+	rig.Must(t, r.JetStream().DeleteStream(t.Context(), "in"))
 	r.Output("resume", "main")
 	router.WaitForLog("route waiting", "route=main")
 	_, err = r.JetStream().CreateStream(t.Context(), conf)
-	must(t, err)
+	rig.Must(t, err)
 	router.WaitForLog("route flowing", "route=main")
 }

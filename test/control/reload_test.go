@@ -57,7 +57,7 @@ func TestTwentyReloadsUnderLoad(t *testing.T) {
 		awaitCount(t, router, version+1, "route flowing", "route=b")
 	}
 	for name, want := range map[string]int{"a": 20, "b": 20, "swapped": 1, "steady": 0} {
-		equal(t, "stops of route "+name, rig.CountLog(router.Log(), "route stopped", "route="+name), want)
+		rig.Equal(t, "stops of route "+name, rig.CountLog(router.Log(), "route stopped", "route="+name), want)
 	}
 	r.WaitForQueue("out", len(plain))
 	before := r.DrainQueue("old")
@@ -105,12 +105,12 @@ func TestABadFileLeavesTheOldRunning(t *testing.T) {
 
 	// The file in hand is the one that an operator has.
 	r.Routes(rig.Brokers + good + "in_flihgt = 3")
-	contains(t, r.Command("status").Stderr, "in_flihgt")
+	rig.Contains(t, r.Command("status").Stderr, "in_flihgt")
 
 	r.Routes(rig.Brokers + good)
 	reload(t, router)
 	awaitStatus(t, r, "main", func(s row) bool { return s.ReloadError == "" })
-	equal(t, "stops", rig.CountLog(router.Log(), "route stopped"), 0)
+	rig.Equal(t, "stops", rig.CountLog(router.Log(), "route stopped"), 0)
 	router.Stop()
 	rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
 }
@@ -125,8 +125,8 @@ func TestReloadAddsRemovesAndKeepsAPause(t *testing.T) {
 	reload(t, router)
 	router.WaitForLog("route flowing", "route=added")
 	awaitCount(t, router, 2, "route paused", "route=main")
-	equal(t, "consumers", []int{consumers(t, r, "in"), consumers(t, r, "gone")}, []int{0, 0})
-	equal(t, "series of the removed route", strings.Count(web.await(t, "/metrics", http.StatusOK), `route="gone"`), 0)
+	rig.Equal(t, "consumers", []int{consumers(t, r, "in"), consumers(t, r, "gone")}, []int{0, 0})
+	rig.Equal(t, "series of the removed route", strings.Count(web.await(t, "/metrics", http.StatusOK), `route="gone"`), 0)
 }
 
 func TestReloadAppliesCreate(t *testing.T) {
@@ -135,10 +135,10 @@ func TestReloadAppliesCreate(t *testing.T) {
 	r.CreateQueue("out")
 	router := r.Start("main")
 	_, err := r.Channel().QueueDelete("out", false, false, false)
-	must(t, err)
+	rig.Must(t, err)
 	r.Routes(rig.Brokers + route("main", queue("in"), queue("out")))
 	reload(t, router)
-	equal(t, "reloads that replaced the route", rig.CountLog(router.Log(), "reloaded", "started=1"), 1)
+	rig.Equal(t, "reloads that replaced the route", rig.CountLog(router.Log(), "reloaded", "started=1"), 1)
 	r.PublishQueue("in", rig.Messages("m", 1, 64))
 	r.WaitForQueue("out", 1)
 }
@@ -146,13 +146,13 @@ func TestReloadAppliesCreate(t *testing.T) {
 func TestReloadWithAnEmbeddedServer(t *testing.T) {
 	t.Parallel()
 	port, err := brokers.FreePort()
-	must(t, err)
+	rig.Must(t, err)
 	r := rig.New(t)
 	r.Routes(fmt.Sprintf("[brokers.nats]\nembedded = { dir = 'data', listen = %q }\n[brokers.rabbit]\nurl = '${AMQP_URL}'\n", brokers.Addr(port)) +
 		route("main", stream("in"), queue("out")))
 	router := r.Start("main")
 	reload(t, router)
-	equal(t, "stops", rig.CountLog(router.Log(), "route stopped"), 0)
-	contains(t, r.Output("pause", "main"), "on 1 replica")
+	rig.Equal(t, "stops", rig.CountLog(router.Log(), "route stopped"), 0)
+	rig.Contains(t, r.Output("pause", "main"), "on 1 replica")
 	router.Stop()
 }

@@ -52,10 +52,10 @@ func BenchmarkIdleRoutes(b *testing.B) {
 func processorTime(b *testing.B, router *rig.Router) (total time.Duration) {
 	b.Helper()
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", router.PID()))
-	must(b, err)
+	rig.Must(b, err)
 	for _, field := range strings.Fields(string(stat))[13:15] { // utime and stime, in hundredths of a second
 		ticks, err := strconv.Atoi(field)
-		must(b, err)
+		rig.Must(b, err)
 		total += time.Duration(ticks) * 10 * time.Millisecond
 	}
 	return total
@@ -66,7 +66,7 @@ func sockets(b *testing.B, router *rig.Router) (n int) {
 	b.Helper()
 	dir := fmt.Sprintf("/proc/%d/fd/", router.PID())
 	entries, err := os.ReadDir(dir)
-	must(b, err)
+	rig.Must(b, err)
 	for _, entry := range entries {
 		if target, err := os.Readlink(dir + entry.Name()); err == nil && strings.HasPrefix(target, "socket:") {
 			n++

@@ -19,21 +19,21 @@ func TestStatusAcrossTwoReplicas(t *testing.T) {
 	t.Parallel()
 	picky := `{ broker = "rabbit", queue = "picked", when = "body.wanted == true", create = true }`
 	r := newRig(t, far+route("main", stream("in"), toFar, "in_flight = 4")+route("picky", queue("in"), picky))
-	contains(t, r.Output("status"), "stopped", "No replica is running.")
+	rig.Contains(t, r.Output("status"), "stopped", "No replica is running.")
 	troubled, link := startVia(t, r, "FAR_URL", "main", "picky")
 	healthy := r.Start("main", "picky")
 	r.PublishQueue("in", rig.Messages("unwanted", 3, 64))
 	s := awaitStatus(t, r, "picky", func(s row) bool {
 		return s.State == "flowing" && s.Replicas == 2 && s.Parked == 3 && s.Outputs[0].Level != ""
 	})
-	equal(t, "outputs", s.Outputs, []rating{{Output: "out", Level: "stored"}})
+	rig.Equal(t, "outputs", s.Outputs, []rating{{Output: "out", Level: "stored"}})
 	awaitStatus(t, r, "main", func(s row) bool { return s.State == "flowing" && s.Outputs[0] == rating{"out", "accepted", true} })
 
 	link.Cut()
 	r.PublishNATS("in.new", rig.Messages("m", 50, 64))
 	s = awaitStatus(t, r, "main", func(s row) bool { return s.State == "holding" && s.InFlight > 0 && s.Hold.Cause == "unreachable" })
-	equal(t, "replicas", s.Replicas, 2)
-	contains(t, r.Output("status"), "main is holding on "+s.Hold.On, "unreachable", fmt.Sprintf("(pid %d)", troubled.PID()), fmt.Sprintf("(pid %d)", healthy.PID()))
+	rig.Equal(t, "replicas", s.Replicas, 2)
+	rig.Contains(t, r.Output("status"), "main is holding on "+s.Hold.On, "unreachable", fmt.Sprintf("(pid %d)", troubled.PID()), fmt.Sprintf("(pid %d)", healthy.PID()))
 	link.Restore()
 	awaitStatus(t, r, "main", func(s row) bool { return s.State == "flowing" && s.InFlight == 0 && s.Backlog == 0 })
 
@@ -43,7 +43,7 @@ func TestStatusAcrossTwoReplicas(t *testing.T) {
 		t.Errorf("the table is:\n%s", table)
 	}
 	troubled.Stop()
-	equal(t, "replicas after one has stopped", status(t, r, "main").Replicas, 1)
+	rig.Equal(t, "replicas after one has stopped", status(t, r, "main").Replicas, 1)
 }
 
 func TestWatchDrawsTheRate(t *testing.T) {
@@ -60,8 +60,8 @@ func TestWatchDrawsTheRate(t *testing.T) {
 		return nil
 	})
 	watch.Signal(os.Interrupt)
-	equal(t, "exit status", watch.Wait(), 0)
-	equal(t, "escapes sent to a file", strings.Count(watch.Log(), "\x1b"), 0)
+	rig.Equal(t, "exit status", watch.Wait(), 0)
+	rig.Equal(t, "escapes sent to a file", strings.Count(watch.Log(), "\x1b"), 0)
 }
 
 func TestEndpoints(t *testing.T) {
@@ -91,8 +91,8 @@ func TestEndpoints(t *testing.T) {
 	web.await(t, "/healthz", http.StatusOK)
 	web.await(t, "/metrics", http.StatusOK, `router_holds_total{route="main"} 1`, `router_route_state{route="main",state="holding"} 1`)
 	var own struct{ Routes []row }
-	must(t, json.Unmarshal([]byte(web.await(t, "/status", http.StatusOK)), &own))
-	equal(t, "the state in /status", own.Routes[0].State, "holding")
+	rig.Must(t, json.Unmarshal([]byte(web.await(t, "/status", http.StatusOK)), &own))
+	rig.Equal(t, "the state in /status", own.Routes[0].State, "holding")
 	link.Restore()
 	web.await(t, "/readyz", http.StatusOK)
 
@@ -107,7 +107,7 @@ func TestEndpoints(t *testing.T) {
 	for _, path := range []string{"/metrics", "/healthz", "/readyz", "/status"} {
 		for _, method := range []string{http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions} {
 			code, _ := web.call(t, method, path)
-			equal(t, method+" "+path, code, http.StatusMethodNotAllowed)
+			rig.Equal(t, method+" "+path, code, http.StatusMethodNotAllowed)
 		}
 	}
 	web.await(t, "/debug/pprof/", http.StatusNotFound)
@@ -117,17 +117,17 @@ func TestEndpoints(t *testing.T) {
 func checkNames(t *testing.T, metrics string) {
 	t.Helper()
 	problems, err := promlint.New(strings.NewReader(metrics)).Lint()
-	must(t, err)
-	equal(t, "promlint's problems", problems, nil)
+	rig.Must(t, err)
+	rig.Equal(t, "promlint's problems", problems, nil)
 	manual, err := os.ReadFile("../../docs/monitoring.md")
-	must(t, err)
+	rig.Must(t, err)
 	for _, match := range regexp.MustCompile(`# TYPE (router_\w+)`).FindAllStringSubmatch(metrics, -1) {
-		contains(t, string(manual), "`"+match[1]+"`")
+		rig.Contains(t, string(manual), "`"+match[1]+"`")
 	}
 	alerts, err := os.ReadFile("../../deploy/alerts.yml")
-	must(t, err)
+	rig.Must(t, err)
 	for _, name := range regexp.MustCompile(`router_\w+`).FindAllString(string(alerts), -1) {
-		contains(t, metrics, "# TYPE "+name+" ")
+		rig.Contains(t, metrics, "# TYPE "+name+" ")
 	}
 }
 
@@ -142,18 +142,18 @@ func TestTraceHeadersCrossUnchanged(t *testing.T) {
 		"baggage":     {"user=Am%C3%A9lie;p=1,n=2"},
 	}
 	_, err := r.JetStream().PublishMsg(t.Context(), &nats.Msg{Subject: "in.new", Header: trace})
-	must(t, err)
+	rig.Must(t, err)
 	r.WaitForQueue("copy", 1)
 	onRabbit, _, err := r.Channel().Get("copy", true)
-	must(t, err)
+	rig.Must(t, err)
 	r.WaitForStream("back", 1)
 	returned, err := r.JetStream().Stream(t.Context(), "back")
-	must(t, err)
+	rig.Must(t, err)
 	onNATS, err := returned.GetMsg(t.Context(), 1)
-	must(t, err)
+	rig.Must(t, err)
 	for name, values := range trace {
-		equal(t, name+" on RabbitMQ", onRabbit.Headers[name], any(values[0]))
-		equal(t, name+" back on NATS", onNATS.Header[name], values)
+		rig.Equal(t, name+" on RabbitMQ", onRabbit.Headers[name], any(values[0]))
+		rig.Equal(t, name+" back on NATS", onNATS.Header[name], values)
 	}
 }
 
@@ -161,7 +161,7 @@ func TestGraphKeepsNamesAsText(t *testing.T) {
 	t.Parallel()
 	const hostile = `{ broker = "rabbit", queue = "a\"]) --> x <b>%%` + "`" + `|#1;\u202e" }`
 	r := newRig(t, route("end", stream("in"), hostile)+route(`"заказы"`, hostile, `{ broker = "rabbit", queue = "out", when = 'body.n > 1' }`))
-	equal(t, "graph", r.Output("graph"), `flowchart LR
+	rig.Equal(t, "graph", r.Output("graph"), `flowchart LR
     r0{{"end"}}
     p0[("nats: stream in")]
     p0 -->|"in.#62;"| r0

@@ -30,27 +30,11 @@ const (
 	policyRecipe
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("no %q in:\n%s", part, text)
-		}
-	}
-}
-
 func recipe(t *testing.T, n int) string {
 	root, err := brokers.Root()
-	must(t, err)
+	rig.Must(t, err)
 	page, err := os.ReadFile(filepath.Join(root, "docs", "dead-letters.md"))
-	must(t, err)
+	rig.Must(t, err)
 	return string(regexp.MustCompile("(?s)```toml[^\n]*\n(.*?)```").FindAllSubmatch(page, -1)[n][1])
 }
 
@@ -125,9 +109,9 @@ var sides = []side{
 func startOnNATS(t *testing.T, r *rig.Rig, retention jetstream.RetentionPolicy, fail func(jetstream.Msg) error) *app {
 	subjects := []string{"orders.>", "redo.billing"}
 	stream, err := r.JetStream().CreateStream(t.Context(), jetstream.StreamConfig{Name: "ORDERS", Subjects: subjects, Retention: retention})
-	must(t, err)
+	rig.Must(t, err)
 	consumer, err := stream.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "billing", MaxDeliver: 2, FilterSubjects: subjects, AckWait: time.Hour})
-	must(t, err)
+	rig.Must(t, err)
 	a := newApp()
 	consuming, err := consumer.Consume(func(m jetstream.Msg) {
 		meta, _ := m.Metadata()
@@ -142,7 +126,7 @@ func startOnNATS(t *testing.T, r *rig.Rig, retention jetstream.RetentionPolicy, 
 			_ = fail(m)
 		}
 	})
-	must(t, err)
+	rig.Must(t, err)
 	t.Cleanup(consuming.Stop)
 	return a
 }
@@ -155,12 +139,12 @@ func startOnRabbit(t *testing.T, r *rig.Rig) *app {
 	_, err := ch.QueueDeclare("billing", true, false, false, false, amqp.Table{
 		"x-queue-type": "quorum", "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "billing.dead",
 	})
-	must(t, err)
+	rig.Must(t, err)
 	for _, queue := range []string{"billing", "sibling"} {
-		must(t, ch.QueueBind(queue, "orders.#", "amq.topic", false, nil))
+		rig.Must(t, ch.QueueBind(queue, "orders.#", "amq.topic", false, nil))
 	}
 	deliveries, err := ch.Consume("billing", "", false, false, false, false, nil)
-	must(t, err)
+	rig.Must(t, err)
 	a := newApp()
 	var running sync.WaitGroup
 	running.Go(func() {

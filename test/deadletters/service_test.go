@@ -47,12 +47,12 @@ func TestExactlyTheFailuresAreParkedAndOneRedriveMendsThem(t *testing.T) {
 			}
 		}
 		rig.ExactlyOnce(t, want, got)
-		contains(t, r.Show(parked[0]), s.death, `"id": "`+parked[0].MessageID+`"`)
+		rig.Contains(t, r.Show(parked[0]), s.death, `"id": "`+parked[0].MessageID+`"`)
 
 		a.mend()
-		contains(t, r.Output("redrive", "--all"), "1000 delivered")
+		rig.Contains(t, r.Output("redrive", "--all"), "1000 delivered")
 		a.await(t, 10_000, 1000)
-		contains(t, r.Output("parked"), "No parked messages")
+		rig.Contains(t, r.Output("parked"), "No parked messages")
 		if s.name == "rabbit" {
 			rig.ExactlyOnce(t, sent, r.DrainQueue("sibling"))
 		}
@@ -77,7 +77,7 @@ func TestPolicyRetriesTwiceThenParks(t *testing.T) {
 		if p := parked[0]; len(parked) != 1 || p.MessageID != "m-0" || p.Reason != s.reason || p.Attempts != 3 {
 			t.Fatalf("parked: %+v", parked)
 		}
-		contains(t, r.Show(parked[0]), strings.Split(s.death, ", count")[0])
+		rig.Contains(t, r.Show(parked[0]), strings.Split(s.death, ", count")[0])
 		a.mu.Lock()
 		deaths := a.failed["m-0"]
 		a.mu.Unlock()
@@ -137,13 +137,13 @@ func TestWhatEachRetentionKeeps(t *testing.T) {
 				awaitAdvisory(t, r)
 				r.Start(route)
 				p := r.WaitForParked(1)[0]
-				contains(t, p.Detail, ending)
+				rig.Contains(t, p.Detail, ending)
 				gone := deletes && ending != "max_deliveries"
 				if body := r.Show(p, "--body"); (body == "") != gone || strings.Contains(p.Detail, "body is gone") != gone {
 					t.Fatalf("the body is %q: %s", body, p.Detail)
 				}
 				if gone {
-					contains(t, r.Command("redrive", "--all").Stderr, "has no body to send")
+					rig.Contains(t, r.Command("redrive", "--all").Stderr, "has no body to send")
 					r.WaitForParked(1)
 				}
 			})
@@ -153,7 +153,7 @@ func TestWhatEachRetentionKeeps(t *testing.T) {
 
 func awaitAdvisory(t *testing.T, r *rig.Rig) {
 	name, err := r.JetStream().StreamNameBySubject(t.Context(), "$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.ORDERS.billing")
-	must(t, err)
+	rig.Must(t, err)
 	r.WaitForStream(name, 1)
 }
 
@@ -165,11 +165,11 @@ func TestLaterMessageAtAReusedSequenceIsNotTaken(t *testing.T) {
 	r.Start(route).Stop()
 	r.PublishNATS("orders.new", rig.Messages("m", 1, 64))
 	awaitAdvisory(t, r)
-	must(t, r.JetStream().DeleteStream(t.Context(), "ORDERS"))
+	rig.Must(t, r.JetStream().DeleteStream(t.Context(), "ORDERS"))
 	r.CreateStream("ORDERS", "orders.>")
 	r.PublishNATS("orders.new", rig.Messages("innocent", 1, 64))
 	r.Start(route)
-	contains(t, r.WaitForParked(1)[0].Detail, "body is gone")
+	rig.Contains(t, r.WaitForParked(1)[0].Detail, "body is gone")
 }
 
 func TestAnotherStreamMayCaptureSomeAdvisoriesAndAPrivateSubjectSparesOtherConsumers(t *testing.T) {
@@ -190,7 +190,7 @@ func TestAnotherStreamMayCaptureSomeAdvisoriesAndAPrivateSubjectSparesOtherConsu
 	r.Output("redrive", "--all")
 	a.await(t, 11, 1)
 	other, err := r.JetStream().CreateConsumer(t.Context(), "ORDERS", jetstream.ConsumerConfig{FilterSubject: "orders.>"})
-	must(t, err)
+	rig.Must(t, err)
 	if n := other.CachedInfo().NumPending; n != 11 {
 		t.Errorf("another consumer would get %d messages, want 11", n)
 	}
@@ -203,7 +203,7 @@ func TestMessageWithNoDeathIsNotSentToTheDeadLetterQueue(t *testing.T) {
 	r.Routes(rig.Brokers + recipe(t, rabbitRecipe))
 	r.Start(route)
 	r.PublishQueue("billing.dead", rig.Messages("stray", 1, 64))
-	contains(t, r.WaitForParked(1)[0].Detail, "no x-death")
-	contains(t, r.Command("redrive", "--all").Stdout, "0 delivered, 1 parked")
-	contains(t, r.Output("parked"), "bad_address")
+	rig.Contains(t, r.WaitForParked(1)[0].Detail, "no x-death")
+	rig.Contains(t, r.Command("redrive", "--all").Stdout, "0 delivered, 1 parked")
+	rig.Contains(t, r.Output("parked"), "bad_address")
 }

@@ -16,17 +16,17 @@ func shipped(t *testing.T) *rig.Rig {
 	r.NoRace = true
 	r.AddTriage()
 	root, err := brokers.Root()
-	must(t, err)
+	rig.Must(t, err)
 	for _, name := range []string{"routes.toml", "routes.test.toml"} {
 		text, err := os.ReadFile(filepath.Join(root, name))
-		must(t, err)
+		rig.Must(t, err)
 		r.Write(name, text)
 	}
 	return r
 }
 
 func TestShippedCasesPass(t *testing.T) {
-	contains(t, shipped(t).Output("test"), "ok    large-order", "6 passed, 0 failed")
+	rig.Contains(t, shipped(t).Output("test"), "ok    large-order", "6 passed, 0 failed")
 }
 
 func TestFailingCasesShowTheDifference(t *testing.T) {
@@ -52,8 +52,8 @@ unroutable = ["large"]
 expect = { to = ["all"], parked = "unroutable", attempts = 5 }
 `))
 	result := r.Command("test", "more.toml")
-	equal(t, "status", result.Status, 1)
-	contains(t, result.Stdout, "FAIL  outcome (more.toml:2)", "want  to normal\n        got   parked as refused: ",
+	rig.Equal(t, "status", result.Status, 1)
+	rig.Contains(t, result.Stdout, "FAIL  outcome (more.toml:2)", "want  to normal\n        got   parked as refused: ",
 		`want  "payments.cash"`, `got   "payments.card"`, "header Other at all", "ok    retries", "1 passed, 2 failed")
 }
 
@@ -72,6 +72,6 @@ route = "payments"
 expect = { attempts = 1 }
 `))
 	result := r.Command("test")
-	equal(t, "status", result.Status, 2)
-	contains(t, result.Stderr, `did you mean "orders"`, "cases.b.subject: the route reads only", `did you mean "review"`, "expects nothing")
+	rig.Equal(t, "status", result.Status, 2)
+	rig.Contains(t, result.Stderr, `did you mean "orders"`, "cases.b.subject: the route reads only", `did you mean "review"`, "expects nothing")
 }

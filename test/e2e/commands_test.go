@@ -17,8 +17,8 @@ func TestChangedAckWaitIsApplied(t *testing.T) {
 		r.Routes(rig.Brokers + route(strings.Replace(onNATS.from, "{", fmt.Sprintf("{ ack_wait = %q,", wait), 1), onNATS.to))
 		r.Start("main").Stop()
 		consumer, err := r.JetStream().Consumer(t.Context(), "IN", "router-main")
-		must(t, err)
-		equal(t, "ack wait", consumer.CachedInfo().Config.AckWait, wait)
+		rig.Must(t, err)
+		rig.Equal(t, "ack wait", consumer.CachedInfo().Config.AckWait, wait)
 	}
 }
 
@@ -39,12 +39,12 @@ func TestBrokersDownAtStartAreWaitedFor(t *testing.T) {
 				r = rig.On(t, brokers.PrivateNATS(t, ""), brokers.PrivateRabbit(t, "").NewVhost(t))
 				broker = r.Vhost.Rabbit
 			}
-			must(t, broker.Stop())
+			rig.Must(t, broker.Stop())
 			r.Routes(rig.Brokers + route(onNATS.from, onRabbit.to))
-			equal(t, "status of check --live", r.Command("check", "--live").Status, 1)
+			rig.Equal(t, "status of check --live", r.Command("check", "--live").Status, 1)
 			router := r.Start()
 			router.WaitForLog("route waiting", "cause=unreachable")
-			must(t, broker.Start())
+			rig.Must(t, broker.Start())
 			router.WaitForLog("route flowing")
 			sent := rig.Messages("m", 10, 64)
 			onNATS.publish(r, sent)
@@ -59,7 +59,7 @@ func TestEmbeddedServerKeepsParkedMessages(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	port, err := brokers.FreePort()
-	must(t, err)
+	rig.Must(t, err)
 	r.Routes(fmt.Sprintf("brokers.rabbit.url = '${AMQP_URL}'\nbrokers.nats.embedded = { dir = 'data', listen = %q }\n", brokers.Addr(port)) +
 		route(onRabbit.from, `{ broker = "nats", stream = "OUT", subject = "out.a", when = "body.ok", create = true }`, back))
 	router := r.Start("main", "back")
@@ -68,13 +68,13 @@ func TestEmbeddedServerKeepsParkedMessages(t *testing.T) {
 	onRabbit.wait(r, 1)
 	r.WaitForParked(1)
 	second := r.Command("run")
-	equal(t, "status of a second router", second.Status, 1)
-	contains(t, second.Stderr, "another router is using")
+	rig.Equal(t, "status of a second router", second.Status, 1)
+	rig.Contains(t, second.Stderr, "another router is using")
 	router.Stop()
-	equal(t, "status of parked list with no server", r.Command("parked", "list").Status, 1)
+	rig.Equal(t, "status of parked list with no server", r.Command("parked", "list").Status, 1)
 
 	router = r.Start("main", "back")
-	equal(t, "parked", reasons(t, r.Parked()), map[string]string{"bad": "condition_failed"})
+	rig.Equal(t, "parked", reasons(t, r.Parked()), map[string]string{"bad": "condition_failed"})
 	router.Stop()
 	rig.ExactlyOnce(t, sent[:1], onRabbit.read(r))
 }
@@ -106,16 +106,16 @@ func TestCheckAndExitStatuses(t *testing.T) {
 		{"launch", 2, "router --help"},
 	} {
 		result := r.Command(strings.Fields(c.args)...)
-		equal(t, "status of "+c.args, result.Status, c.status)
+		rig.Equal(t, "status of "+c.args, result.Status, c.status)
 		if c.status == 0 {
-			contains(t, result.Stdout, c.says)
+			rig.Contains(t, result.Stdout, c.says)
 		} else {
-			contains(t, result.Stderr, c.says)
+			rig.Contains(t, result.Stderr, c.says)
 		}
 	}
 	account, err := r.JetStream().AccountInfo(t.Context())
-	must(t, err)
-	equal(t, "streams that check made", account.Streams, 0)
+	rig.Must(t, err)
+	rig.Equal(t, "streams that check made", account.Streams, 0)
 	if _, err := r.Channel().QueueDeclarePassive("out", true, false, false, false, nil); err == nil {
 		t.Error("check made the queue")
 	}

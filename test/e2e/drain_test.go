@@ -23,7 +23,7 @@ func TestStoppingUnderLoadRepeatsNothing(t *testing.T) {
 			router.Stop()
 			delivered += tallyOf(t, router, "main").Delivered
 		}
-		equal(t, "the stops came before the backlog's end", delivered < len(sent), true)
+		rig.Equal(t, "the stops came before the backlog's end", delivered < len(sent), true)
 		link.Restore()
 		router := r.Start("main")
 		onRabbit.wait(r, len(sent))
@@ -44,7 +44,7 @@ func TestDrainTimeoutGivesMessagesBack(t *testing.T) {
 		from.publish(r, sent[1:])
 		onNATS.wait(r, len(sent)) // so the router has them all in hand
 		router.Stop()
-		equal(t, "tally", tallyOf(t, router, "main"), tally{Delivered: 1, Returned: 20})
+		rig.Equal(t, "tally", tallyOf(t, router, "main"), tally{Delivered: 1, Returned: 20})
 
 		link.Restore()
 		r.Env = append(r.Env, "DRAIN=25s")
@@ -53,7 +53,7 @@ func TestDrainTimeoutGivesMessagesBack(t *testing.T) {
 		router.Stop()
 		rig.ExactlyOnce(t, sent, onRabbit.read(r))
 		rig.ExactlyOnce(t, sent, onNATS.read(r))
-		equal(t, "parked", len(r.Parked()), 0)
+		rig.Equal(t, "parked", len(r.Parked()), 0)
 		settled(t, r, from)
 	})
 }

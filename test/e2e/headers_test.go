@@ -25,30 +25,30 @@ func TestTypesSurviveATripThroughNATS(t *testing.T) {
 	// The message expires from another queue, so that RabbitMQ writes the x-death.
 	declare(t, r, "dying", amqp.Table{"x-message-ttl": int32(0), "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "in"})
 	at := time.Unix(1700000000, 0)
-	must(t, r.Channel().Publish("", "dying", false, false,
+	rig.Must(t, r.Channel().Publish("", "dying", false, false,
 		amqp.Publishing{MessageId: "a1", Headers: headers, ContentType: "text/plain", CorrelationId: "c1", Priority: 3, Timestamp: at}))
 	d := receiveAMQP(t, r, "out")
 	for name, want := range headers {
-		equal(t, name, d.Headers[name], want)
+		rig.Equal(t, name, d.Headers[name], want)
 	}
-	equal(t, "properties", []any{d.MessageId, d.ContentType, d.CorrelationId, d.Priority, d.Timestamp.Unix(), d.DeliveryMode},
+	rig.Equal(t, "properties", []any{d.MessageId, d.ContentType, d.CorrelationId, d.Priority, d.Timestamp.Unix(), d.DeliveryMode},
 		[]any{"a1", "text/plain", "c1", uint8(3), at.Unix(), amqp.Persistent})
-	equal(t, "x-death", d.Headers["x-death"], nil)
+	rig.Equal(t, "x-death", d.Headers["x-death"], nil)
 	deaths, _ := d.Headers["Router-Original-x-death"].([]any)
-	equal(t, "deaths carried", len(deaths), 1)
+	rig.Equal(t, "deaths carried", len(deaths), 1)
 
 	stream, err := r.JetStream().Stream(t.Context(), "OUT")
-	must(t, err)
+	rig.Must(t, err)
 	midway, err := stream.GetMsg(t.Context(), 1)
-	must(t, err)
-	equal(t, "text on NATS", []string{midway.Header.Get("rate"), midway.Header.Get("urgent")}, []string{"0.05", "true"})
+	rig.Must(t, err)
+	rig.Equal(t, "text on NATS", []string{midway.Header.Get("rate"), midway.Header.Get("urgent")}, []string{"0.05", "true"})
 }
 
 func TestOverlongRoutingKeyIsParkedAlone(t *testing.T) {
 	t.Parallel()
 	r, router := start(t, route(onNATS.from, `{ broker = "rabbit", exchange = "amq.fanout" }`))
 	r.CreateQueue("out")
-	must(t, r.Channel().QueueBind("out", "", "amq.fanout", false, nil))
+	rig.Must(t, r.Channel().QueueBind("out", "", "amq.fanout", false, nil))
 	sent := rig.Messages("m", 3, 64)
 	sent[1].Subject = "in." + strings.Repeat("k", 297)
 	onNATS.publish(r, sent)
@@ -56,8 +56,8 @@ func TestOverlongRoutingKeyIsParkedAlone(t *testing.T) {
 	parked := r.WaitForParked(1)
 	router.Stop()
 	rig.ExactlyOnce(t, []rig.Message{sent[0], sent[2]}, onRabbit.read(r))
-	equal(t, "parked", reasons(t, parked), map[string]string{"m-1": "bad_address"})
-	contains(t, parked[0].Detail, "key", "255")
+	rig.Equal(t, "parked", reasons(t, parked), map[string]string{"m-1": "bad_address"})
+	rig.Contains(t, parked[0].Detail, "key", "255")
 }
 
 func TestHeaderAboveFrameMaxIsParkedUnsent(t *testing.T) {
@@ -72,23 +72,23 @@ func TestHeaderAboveFrameMaxIsParkedUnsent(t *testing.T) {
 	parked := r.WaitForParked(1)
 	router.Stop()
 	rig.ExactlyOnce(t, sent, onRabbit.read(r))
-	equal(t, "parked", reasons(t, parked), map[string]string{"wide": "too_large"})
-	contains(t, r.Show(parked[0]), "frame_max", `"Bulk"`, "sent: no")
-	equal(t, "holds", rig.CountLog(router.Log(), "route holding"), 0)
+	rig.Equal(t, "parked", reasons(t, parked), map[string]string{"wide": "too_large"})
+	rig.Contains(t, r.Show(parked[0]), "frame_max", `"Bulk"`, "sent: no")
+	rig.Equal(t, "holds", rig.CountLog(router.Log(), "route holding"), 0)
 }
 
 func TestAnotherAccountsUserIDMovesToAHeader(t *testing.T) {
 	t.Parallel()
 	r, _ := start(t, route(onRabbit.from, onRabbit.to))
 	producer, err := r.Vhost.AddUser(brokers.Everything)
-	must(t, err)
+	rig.Must(t, err)
 	conn, err := amqp.Dial(r.Vhost.URLFor(producer, r.Vhost.Rabbit.Addr()))
-	must(t, err)
+	rig.Must(t, err)
 	defer conn.Close()
 	ch, err := conn.Channel()
-	must(t, err)
+	rig.Must(t, err)
 	sendAMQP(t, ch, amqp.Publishing{UserId: producer.Name})
 	d := receiveAMQP(t, r, "out")
-	equal(t, "user_id", d.UserId, "")
-	equal[any](t, "header", d.Headers["Router-Original-user_id"], producer.Name)
+	rig.Equal(t, "user_id", d.UserId, "")
+	rig.Equal[any](t, "header", d.Headers["Router-Original-user_id"], producer.Name)
 }

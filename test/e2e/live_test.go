@@ -23,7 +23,7 @@ func risks(t *testing.T, r *rig.Rig) (all []risk) {
 	t.Helper()
 	for line := range strings.Lines(r.Output("check", "--live", "--json")) {
 		var finding struct{ Risks []risk }
-		must(t, json.Unmarshal([]byte(line), &finding))
+		rig.Must(t, json.Unmarshal([]byte(line), &finding))
 		all = append(all, finding.Risks...)
 	}
 	return all
@@ -34,7 +34,7 @@ func TestLevelsComeFromTheBrokers(t *testing.T) {
 	r := rig.New(t)
 	r.CreateStream("FILE", "file")
 	_, err := r.JetStream().CreateStream(t.Context(), jetstream.StreamConfig{Name: "MEM", Subjects: []string{"mem"}, Storage: jetstream.MemoryStorage})
-	must(t, err)
+	rig.Must(t, err)
 	r.CreateQueue("quorum")
 	declare(t, r, "capped", amqp.Table{"x-max-length": 100})
 	declare(t, r, "bounded", amqp.Table{"x-max-length": 100, "x-overflow": "reject-publish"})
@@ -57,7 +57,7 @@ func TestLevelsComeFromTheBrokers(t *testing.T) {
 	r.Routes(rig.Brokers + routes)
 	report := r.Output("check", "--live")
 	for _, out := range outputs {
-		contains(t, report, "route "+out.name+": at least once, "+out.guarantee)
+		rig.Contains(t, report, "route "+out.name+": at least once, "+out.guarantee)
 	}
 	router := r.Start("memory", "blind")
 	onNATS.publish(r, rig.Messages("m", 1, 64))
@@ -79,16 +79,16 @@ func topology(t *testing.T, r *rig.Rig) []string {
 	var all []string
 	for _, path := range []string{"queues/%s?disable_stats=true&columns=name,arguments", "exchanges/%s?columns=name", "bindings/%s", "policies/%s"} {
 		answer, err := r.Vhost.Rabbit.API(http.MethodGet, fmt.Sprintf(path, r.Vhost.Name), "")
-		must(t, err)
+		rig.Must(t, err)
 		all = append(all, string(answer))
 	}
 	streams := r.JetStream().ListStreams(t.Context())
 	for info := range streams.Info() {
 		all = append(all, fmt.Sprint(info.Config.Name, info.Config.Subjects, info.State.LastSeq, info.State.Consumers))
 	}
-	must(t, streams.Err())
+	rig.Must(t, streams.Err())
 	consumer, err := r.JetStream().Consumer(t.Context(), "IN", "router-main")
-	must(t, err)
+	rig.Must(t, err)
 	all = append(all, fmt.Sprint(consumer.CachedInfo().Config.AckWait, consumer.CachedInfo().Delivered.Consumer))
 	slices.Sort(all)
 	return all
@@ -106,24 +106,24 @@ func TestCheckLiveChangesNothing(t *testing.T) {
 		"[routes.second]", "from = "+onNATS.from, toCopy,
 		"[routes.third]", "from = "+onRabbit.from, "ordered = true", "to.out = "+onNATS.to))
 	before := topology(t, r)
-	contains(t, r.Output("check", "--live"), "is valid: 3 routes")
-	equal(t, "the brokers", topology(t, r), before)
-	equal(t, "the waiting message was delivered before", receiveAMQP(t, r, "in").Redelivered, false)
+	rig.Contains(t, r.Output("check", "--live"), "is valid: 3 routes")
+	rig.Equal(t, "the brokers", topology(t, r), before)
+	rig.Equal(t, "the waiting message was delivered before", receiveAMQP(t, r, "in").Redelivered, false)
 }
 
 func setPolicy(t *testing.T, r *rig.Rig, name, definition string) {
 	t.Helper()
 	_, err := r.Vhost.Rabbit.API(http.MethodPut, "policies/"+r.Vhost.Name+"/"+name,
 		fmt.Sprintf(`{"pattern": "^%s", "apply-to": "queues", "definition": %s}`, name, definition))
-	must(t, err)
+	rig.Must(t, err)
 }
 
 // mendAll expects the warnings, runs each command that they print, and requires that none is left.
 func mendAll(t *testing.T, r *rig.Rig, warnings ...string) {
 	t.Helper()
 	found := risks(t, r)
-	equal(t, "warnings", len(found), len(warnings))
-	contains(t, r.Output("check", "--live"), warnings...)
+	rig.Equal(t, "warnings", len(found), len(warnings))
+	rig.Contains(t, r.Output("check", "--live"), warnings...)
 	var done []string
 	for _, one := range found {
 		if slices.Contains(done, one.Mend) {
@@ -132,11 +132,11 @@ func mendAll(t *testing.T, r *rig.Rig, warnings ...string) {
 		done = append(done, one.Mend)
 		// A real shell splits the words, as it would for whoever pastes them.
 		words, err := exec.Command("sh", "-c", `rabbitmqctl() { printf '%s\n' "$@"; }; `+one.Mend).Output()
-		must(t, err)
+		rig.Must(t, err)
 		_, err = r.Vhost.Rabbit.Ctl(strings.Split(strings.TrimSuffix(string(words), "\n"), "\n")...)
-		must(t, err)
+		rig.Must(t, err)
 	}
-	equal(t, fmt.Sprintf("warnings after %q", done), risks(t, r), nil)
+	rig.Equal(t, fmt.Sprintf("warnings after %q", done), risks(t, r), nil)
 }
 
 func TestPrintedCommandsMendRabbitMQ(t *testing.T) {
@@ -153,10 +153,10 @@ func TestPrintedCommandsMendRabbitMQ(t *testing.T) {
 	r.Routes(rig.Brokers + route(fmt.Sprintf("{ broker = 'rabbit', queue = %q }", source), `{ broker = "rabbit", queue = "capped" }`,
 		`to.ttl = { broker = "rabbit", queue = "ttl" }`, `to.expiring = { broker = "rabbit", queue = "expiring" }`))
 	mendAll(t, r, "gives up on a message after 10 redeliveries", `"capped" drops its oldest`, `"ttl" drops messages that wait`, `"expiring" is deleted`)
-	contains(t, r.Output("check", "--live"), "route main: at least once, stored\n")
+	rig.Contains(t, r.Output("check", "--live"), "route main: at least once, stored\n")
 	kept, err := r.Vhost.Rabbit.API(http.MethodGet, "queues/"+r.Vhost.Name+"/expiring?disable_stats=true", "")
-	must(t, err)
-	contains(t, string(kept), `"max-length":1000`)
+	rig.Must(t, err)
+	rig.Contains(t, string(kept), `"max-length":1000`)
 }
 
 // A queue has one policy, so one command must not undo another.
@@ -174,7 +174,7 @@ func TestDiscardingArgumentsNeedANewQueue(t *testing.T) {
 	r := rig.New(t)
 	declare(t, r, "out", amqp.Table{"x-message-ttl": 3600000})
 	r.Routes(rig.Brokers + route(onNATS.from, onRabbit.to))
-	contains(t, r.Output("check", "--live"), "mend: drain it, run rabbitmqctl delete_queue -p "+r.Vhost.Name+" out", "without x-message-ttl")
+	rig.Contains(t, r.Output("check", "--live"), "mend: drain it, run rabbitmqctl delete_queue -p "+r.Vhost.Name+" out", "without x-message-ttl")
 }
 
 // The nats command is not a dependency, so the test makes each edit through the API.
@@ -188,18 +188,18 @@ func TestPrintedCommandsNameWhatMendsNATS(t *testing.T) {
 	mends := func() (all []string) {
 		for _, conf := range []jetstream.StreamConfig{in, out} {
 			_, err := r.JetStream().CreateOrUpdateStream(t.Context(), conf)
-			must(t, err)
+			rig.Must(t, err)
 		}
 		_, err := r.JetStream().CreateOrUpdateConsumer(t.Context(), "IN", theirs)
-		must(t, err)
+		rig.Must(t, err)
 		for _, one := range risks(t, r) {
 			all = append(all, one.Mend)
 		}
 		return all
 	}
-	equal(t, "commands", mends(),
+	rig.Equal(t, "commands", mends(),
 		[]string{"nats stream edit IN --max-age 0", "nats consumer edit IN theirs --max-deliver=-1", "nats stream edit OUT --discard new"})
-	contains(t, r.Output("check", "--live"), "route main: at least once, stored, but for 3 broker settings")
+	rig.Contains(t, r.Output("check", "--live"), "route main: at least once, stored, but for 3 broker settings")
 	in.MaxAge, theirs.MaxDeliver, out.Discard = 0, -1, jetstream.DiscardNew
-	equal(t, "commands after the edits", mends(), nil)
+	rig.Equal(t, "commands after the edits", mends(), nil)
 }

@@ -16,9 +16,9 @@ func TestLoopIsParkedAtSixteenHops(t *testing.T) {
 		router.WaitForLog("message parked")
 		router.Stop()
 		parked := r.Parked()
-		equal(t, "parked", reasons(t, parked), map[string]string{"m-0": "loop"})
-		contains(t, r.Show(parked[0]), "16, last by route main")
-		equal(t, "rounds", len(r.DrainQueue("copy")), 16)
+		rig.Equal(t, "parked", reasons(t, parked), map[string]string{"m-0": "loop"})
+		rig.Contains(t, r.Show(parked[0]), "16, last by route main")
+		rig.Equal(t, "rounds", len(r.DrainQueue("copy")), 16)
 		settled(t, r, from)
 	})
 }

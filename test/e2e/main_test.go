@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"reflect"
 	"strings"
 	"testing"
 
@@ -59,29 +58,6 @@ func start(t *testing.T, routes string) (*rig.Rig, *rig.Router) {
 	return r, r.Start("main")
 }
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		t.Errorf("%s: got %.1000s, want %.1000s", what, fmt.Sprintf("%#v", got), fmt.Sprintf("%#v", want))
-	}
-}
-
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("no %q in:\n%.4000s", part, text)
-		}
-	}
-}
-
 // reasons maps each parked message's id to its reason. Nothing may be parked twice.
 func reasons(t *testing.T, parked []rig.Parked) map[string]string {
 	t.Helper()
@@ -89,7 +65,7 @@ func reasons(t *testing.T, parked []rig.Parked) map[string]string {
 	for _, p := range parked {
 		byID[p.MessageID] = p.Reason
 	}
-	equal(t, "parked records", len(parked), len(byID))
+	rig.Equal(t, "parked records", len(parked), len(byID))
 	return byID
 }
 
@@ -97,12 +73,12 @@ func reasons(t *testing.T, parked []rig.Parked) map[string]string {
 func settled(t *testing.T, r *rig.Rig, from side) {
 	t.Helper()
 	if from.name == onRabbit.name {
-		equal(t, "messages left in the source", len(r.DrainQueue("in")), 0)
+		rig.Equal(t, "messages left in the source", len(r.DrainQueue("in")), 0)
 		return
 	}
 	rig.Eventually(t, func() error {
 		consumer, err := r.JetStream().Consumer(t.Context(), "IN", "router-main")
-		must(t, err)
+		rig.Must(t, err)
 		if info := consumer.CachedInfo(); info.NumAckPending > 0 || info.NumPending > 0 {
 			return fmt.Errorf("%d messages are unacked and %d unread", info.NumAckPending, info.NumPending)
 		}
@@ -113,15 +89,15 @@ func settled(t *testing.T, r *rig.Rig, from side) {
 func sendNATS(t *testing.T, r *rig.Rig, m *nats.Msg) {
 	t.Helper()
 	_, err := r.JetStream().PublishMsg(t.Context(), m)
-	must(t, err)
+	rig.Must(t, err)
 }
 
 // sendAMQP publishes to the queue "in".
 func sendAMQP(t *testing.T, ch *amqp.Channel, m amqp.Publishing) {
 	t.Helper()
-	must(t, ch.Confirm(false))
+	rig.Must(t, ch.Confirm(false))
 	confirm, err := ch.PublishWithDeferredConfirm("", "in", true, false, m)
-	must(t, err)
+	rig.Must(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
 	defer cancel()
 	if acked, err := confirm.WaitContext(ctx); !acked {
@@ -133,19 +109,19 @@ func receiveAMQP(t *testing.T, r *rig.Rig, queue string) amqp.Delivery {
 	t.Helper()
 	r.WaitForQueue(queue, 1)
 	d, _, err := r.Channel().Get(queue, true)
-	must(t, err)
+	rig.Must(t, err)
 	return d
 }
 
 func declare(t *testing.T, r *rig.Rig, queue string, arguments amqp.Table) {
 	t.Helper()
 	_, err := r.Channel().QueueDeclare(queue, true, false, false, false, arguments)
-	must(t, err)
+	rig.Must(t, err)
 }
 
 func bind(t *testing.T, r *rig.Rig, queue, exchange, key string) {
 	t.Helper()
-	must(t, r.Channel().QueueBind(queue, key, exchange, false, nil))
+	rig.Must(t, r.Channel().QueueBind(queue, key, exchange, false, nil))
 }
 
 // with adds keys to an inline table.
@@ -169,7 +145,7 @@ func tallyOf(t *testing.T, router *rig.Router, route string) (counts tally) {
 	t.Helper()
 	for line := range strings.Lines(router.Log()) {
 		if rig.CountLog(line, "route stopped", "route="+route) > 0 {
-			must(t, json.Unmarshal([]byte(line), &counts))
+			rig.Must(t, json.Unmarshal([]byte(line), &counts))
 			return counts
 		}
 	}

@@ -23,7 +23,7 @@ func TestExactlyTheUnroutableAreParked(t *testing.T) {
 			t.Parallel()
 			r := rig.New(t)
 			r.CreateQueue("out")
-			must(t, r.Channel().QueueBind("out", "in.bound", "amq.direct", false, nil))
+			rig.Must(t, r.Channel().QueueBind("out", "in.bound", "amq.direct", false, nil))
 			r.Routes(rig.Brokers + route(from.from, toDirect, "retry.attempts = 1"))
 			r.Start("main").Stop()
 			// Twice the default window waits for the router.
@@ -40,9 +40,9 @@ func TestExactlyTheUnroutableAreParked(t *testing.T) {
 			r.WaitForParked(len(unroutable))
 			router.Stop()
 			rig.ExactlyOnce(t, routable, r.DrainQueue("out"))
-			equal(t, "parked", reasons(t, r.Parked()), unroutable)
+			rig.Equal(t, "parked", reasons(t, r.Parked()), unroutable)
 			settled(t, r, from)
-			contains(t, r.Output("parked", "list"), "These are the oldest 100.")
+			rig.Contains(t, r.Output("parked", "list"), "These are the oldest 100.")
 		})
 	}
 }
@@ -59,9 +59,9 @@ func TestRetryThenPark(t *testing.T) {
 			router.WaitForLog("message parked")
 			router.Stop()
 			parked := r.WaitForParked(1)
-			equal(t, "parked", reasons(t, parked), map[string]string{"m-0": "unroutable"})
-			equal(t, "attempts", parked[0].Attempts, 3)
-			equal(t, "subject", parked[0].Subject, "in.new")
+			rig.Equal(t, "parked", reasons(t, parked), map[string]string{"m-0": "unroutable"})
+			rig.Equal(t, "attempts", parked[0].Attempts, 3)
+			rig.Equal(t, "subject", parked[0].Subject, "in.new")
 			if waited := parked[0].ParkedAt.Sub(before); waited < 600*time.Millisecond {
 				t.Errorf("parked after %s, before both delays had passed", waited)
 			}
@@ -83,12 +83,12 @@ func TestBodyAboveMaxPayloadIsParkedWhole(t *testing.T) {
 	parked := r.WaitForParked(1)
 	router.Stop()
 	rig.ExactlyOnce(t, []rig.Message{sent[0], sent[2]}, onNATS.read(r))
-	equal(t, "parked", reasons(t, parked), map[string]string{"m-1": "too_large"})
-	equal(t, "--body is the body", r.Show(parked[0], "--body") == string(sent[1].Body), true)
+	rig.Equal(t, "parked", reasons(t, parked), map[string]string{"m-1": "too_large"})
+	rig.Equal(t, "--body is the body", r.Show(parked[0], "--body") == string(sent[1].Body), true)
 	var record struct{ Body []byte }
-	must(t, json.Unmarshal([]byte(r.Show(parked[0], "--json")), &record))
-	equal(t, "--json has the body", bytes.Equal(record.Body, sent[1].Body), true)
-	contains(t, r.Show(parked[0]), "max_payload", "as hex", "--body writes all of it")
+	rig.Must(t, json.Unmarshal([]byte(r.Show(parked[0], "--json")), &record))
+	rig.Equal(t, "--json has the body", bytes.Equal(record.Body, sent[1].Body), true)
+	rig.Contains(t, r.Show(parked[0]), "max_payload", "as hex", "--body writes all of it")
 	settled(t, r, onRabbit)
 }
 
@@ -121,11 +121,11 @@ func TestUnparseableBodiesDoNotStopAClassifier(t *testing.T) {
 	r.WaitForQueue("normal", 1)
 	parked := r.WaitForParked(3)
 	router.Stop()
-	equal(t, "the guest's header", review.Headers["Triage-Reason"], "amount 5000 is above 1000")
+	rig.Equal(t, "the guest's header", review.Headers["Triage-Reason"], "amount 5000 is above 1000")
 	rig.ExactlyOnce(t, sent[3:4], r.DrainQueue("normal"))
-	equal(t, "parked", reasons(t, r.Parked()), map[string]string{"empty": "refused", "brace": "refused", "byte": "refused"})
+	rig.Equal(t, "parked", reasons(t, r.Parked()), map[string]string{"empty": "refused", "brace": "refused", "byte": "refused"})
 	for _, p := range parked {
-		equal(t, p.MessageID, r.Show(p, "--body"), bodies[p.MessageID])
+		rig.Equal(t, p.MessageID, r.Show(p, "--body"), bodies[p.MessageID])
 	}
 }
 
@@ -151,7 +151,7 @@ func TestControlCharactersStayText(t *testing.T) {
 	const controls = "a\x1b[2J\r\nforged\x07\x7f\u009b\u202e"
 	harmless := func(t *testing.T, what, text string) {
 		t.Helper()
-		contains(t, text, "forged")
+		rig.Contains(t, text, "forged")
 		if strings.Contains(text, "\nforged") || strings.ContainsFunc(text, func(c rune) bool { return c != '\n' && !unicode.IsGraphic(c) }) {
 			t.Errorf("%s has raw control characters: %q", what, text)
 		}
@@ -162,14 +162,14 @@ func TestControlCharactersStayText(t *testing.T) {
 			r := rig.New(t)
 			r.LogFormat = format
 			r.CreateQueue("in")
-			must(t, r.Channel().QueueBind("in", "", "amq.fanout", false, nil))
+			rig.Must(t, r.Channel().QueueBind("in", "", "amq.fanout", false, nil))
 			r.Routes(rig.Brokers + route(`{ broker = "rabbit", queue = "in" }`, onNATS.to))
-			must(t, r.Channel().Publish("amq.fanout", controls, false, false,
+			rig.Must(t, r.Channel().Publish("amq.fanout", controls, false, false,
 				amqp.Publishing{MessageId: controls, Type: controls, Headers: amqp.Table{controls: controls}, Body: []byte(controls)}))
 			router := r.Start()
 			p := r.WaitForParked(1)[0]
 			router.Stop()
-			equal(t, "record", []string{p.Reason, p.MessageID, p.Subject}, []string{"bad_address", controls, controls})
+			rig.Equal(t, "record", []string{p.Reason, p.MessageID, p.Subject}, []string{"bad_address", controls, controls})
 			harmless(t, "the log", router.Log())
 			var flags []string
 			if format == "json" {
@@ -184,17 +184,17 @@ func TestControlCharactersStayText(t *testing.T) {
 func TestParkedSelectors(t *testing.T) {
 	t.Parallel()
 	r, router := start(t, route(onNATS.from, `{ broker = "rabbit", queue = "out", when = "body.ok", create = true }`))
-	contains(t, r.Output("parked", "list"), "No parked messages.")
+	rig.Contains(t, r.Output("parked", "list"), "No parked messages.")
 	onNATS.publish(r, []rig.Message{{ID: "a", Body: []byte("{}")}, {ID: "b", Body: []byte("{")}, {ID: "c", Body: []byte("{}")}})
 	first := r.WaitForParked(3)[0]
 	router.Stop()
 	for flags, want := range map[string]int{"--reason unmatched": 2, "--route main": 3, "--limit 1": 1} {
 		listed, err := rig.ParseParked(r.Output(strings.Fields("parked list --json " + flags)...))
-		must(t, err)
-		equal(t, flags, len(listed), want)
+		rig.Must(t, err)
+		rig.Equal(t, flags, len(listed), want)
 	}
-	contains(t, r.Show(first), first.Reason, "IN, sequence", "in.new")
+	rig.Contains(t, r.Show(first), first.Reason, "IN, sequence", "in.new")
 	absent := r.Command("parked", "show", "99")
-	equal(t, "status", absent.Status, 1)
-	contains(t, absent.Stderr, "no message is parked with id 99")
+	rig.Equal(t, "status", absent.Status, 1)
+	rig.Contains(t, absent.Stderr, "no message is parked with id 99")
 }

@@ -41,9 +41,9 @@ func TestExamplePolicyTreatsReasonsDifferently(t *testing.T) {
 		rig.ExactlyOnce(t, []rig.Message{healthy}, r.DrainQueue("out"))
 		rig.ExactlyOnce(t, []rig.Message{unroutable}, r.DrainQueue("fallback"))
 		rig.ExactlyOnce(t, []rig.Message{broken}, onNATS.read(r))
-		equal(t, "parked", reasons(t, r.Parked()), map[string]string{"homeless": "bad_address"})
-		equal(t, "tally", tallyOf(t, router, "main"), tally{Delivered: 3, Parked: 1, Retried: 2, Discarded: 1})
-		equal(t, "lines about the discard", rig.CountLog(router.Log(), "message discarded", "message_id=unwanted", "reason=unmatched"), 1)
+		rig.Equal(t, "parked", reasons(t, r.Parked()), map[string]string{"homeless": "bad_address"})
+		rig.Equal(t, "tally", tallyOf(t, router, "main"), tally{Delivered: 3, Parked: 1, Retried: 2, Discarded: 1})
+		rig.Equal(t, "lines about the discard", rig.CountLog(router.Log(), "message discarded", "message_id=unwanted", "reason=unmatched"), 1)
 		settled(t, r, from)
 	})
 }
@@ -63,21 +63,21 @@ func TestHostOverrulesAPolicy(t *testing.T) {
 		r.WaitForQueue("out", len(healthy))
 		router.Stop()
 		rig.ExactlyOnce(t, healthy, r.DrainQueue("out"))
-		equal(t, "tally", tallyOf(t, router, "main"), tally{Delivered: 100, Parked: 4, Retried: 3})
+		rig.Equal(t, "tally", tallyOf(t, router, "main"), tally{Delivered: 100, Parked: 4, Retried: 3})
 		parked := r.Parked()
-		equal(t, "parked", reasons(t, parked),
+		rig.Equal(t, "parked", reasons(t, parked),
 			map[string]string{"trap": "unroutable", "stray": "unroutable", "circle": "unroutable", "forever": "unroutable"})
 		for _, p := range parked {
 			if p.MessageID != "forever" {
-				equal(t, "attempts of "+p.MessageID, p.Attempts, 1)
-				contains(t, p.Detail, map[string]string{"trap": "the policy failed", "stray": `"nowhere", which is not an output`}[p.MessageID])
+				rig.Equal(t, "attempts of "+p.MessageID, p.Attempts, 1)
+				rig.Contains(t, p.Detail, map[string]string{"trap": "the policy failed", "stray": `"nowhere", which is not an output`}[p.MessageID])
 				continue
 			}
-			equal(t, "attempts", p.Attempts, 4)
+			rig.Equal(t, "attempts", p.Attempts, 4)
 			if waited := p.ParkedAt.Sub(before); waited < 1750*time.Millisecond {
 				t.Errorf("parked after %s, before the three delays had passed", waited)
 			}
-			equal(t, "the record names the policy", strings.Contains(r.Show(p), "dead_letter_policy sha256"), true)
+			rig.Equal(t, "the record names the policy", strings.Contains(r.Show(p), "dead_letter_policy sha256"), true)
 		}
 		settled(t, r, from)
 	})

@@ -58,13 +58,13 @@ func TestRefusedByNATS(t *testing.T) {
 	r.CreateStream("IN", "in.>")
 	r.CreateStream("OUT", "out.>")
 	_, err := r.JetStream().CreateStream(t.Context(), jetstream.StreamConfig{Name: "MEM", Subjects: []string{"mem"}, Storage: jetstream.MemoryStorage})
-	must(t, err)
+	rig.Must(t, err)
 	for _, conf := range []jetstream.ConsumerConfig{
 		{Durable: "none", AckPolicy: jetstream.AckNonePolicy}, {Durable: "all", AckPolicy: jetstream.AckAllPolicy},
 		{Durable: "once", MaxDeliver: 1}, {Durable: "three", MaxDeliver: 3}, {Durable: "five", MaxDeliver: 5}, {Durable: "plain"},
 	} {
 		_, err := r.JetStream().CreateConsumer(t.Context(), "IN", conf)
-		must(t, err)
+		rig.Must(t, err)
 	}
 	from := func(keys string, more ...string) string {
 		return route("{ broker = 'nats', "+keys+" }", onNATS.to, more...)
@@ -98,9 +98,9 @@ func TestRefusedByRabbitMQ(t *testing.T) {
 	r.CreateQueue("plain")
 	r.CreateQueue("busy")
 	_, err := r.Channel().Consume("busy", "", false, false, false, false, nil)
-	must(t, err)
+	rig.Must(t, err)
 	_, err = r.Channel().QueueDeclare("transient", false, false, false, false, nil)
-	must(t, err)
+	rig.Must(t, err)
 	declare(t, r, "lossy", amqp.Table{"x-dead-letter-exchange": "amq.fanout"})
 	from := func(keys string, more ...string) string {
 		return route("{ broker = 'rabbit', "+keys+" }", onNATS.to, more...)

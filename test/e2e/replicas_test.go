@@ -52,7 +52,7 @@ func TestOrderIsKeptThroughARetry(t *testing.T) {
 		bind(t, r, "out", "amq.direct", "in.late")
 		onRabbit.wait(r, len(sent))
 		router.Stop()
-		equal(t, "order", ids(onRabbit.read(r)), ids(sent))
+		rig.Equal(t, "order", ids(onRabbit.read(r)), ids(sent))
 		settled(t, r, from)
 	})
 }
@@ -87,8 +87,8 @@ func TestOrderIsKeptAcrossReplicas(t *testing.T) {
 				if len(arrived) > len(sent)+c.repeats {
 					t.Errorf("%d messages arrived of %d sent", len(arrived), len(sent))
 				}
-				equal(t, "order", slices.Compact(arrived), ids(sent))
-				equal(t, "the second replica took over", tallyOf(t, second, "main").Delivered > 0, true)
+				rig.Equal(t, "order", slices.Compact(arrived), ids(sent))
+				rig.Equal(t, "the second replica took over", tallyOf(t, second, "main").Delivered > 0, true)
 				settled(t, r, from)
 			})
 		}
@@ -102,7 +102,7 @@ func awaitLast(t *testing.T, r *rig.Rig, id string) (arrived []string) {
 	rig.Eventually(t, func() error {
 		for !slices.Contains(arrived, id) {
 			d, ok, err := ch.Get("out", true)
-			must(t, err)
+			rig.Must(t, err)
 			if !ok {
 				return fmt.Errorf("only %q arrived", arrived)
 			}
@@ -127,7 +127,7 @@ func TestThreeReplicasShareARoute(t *testing.T) {
 		onRabbit.wait(r, len(sent))
 		for i, replica := range replicas {
 			replica.Stop()
-			equal(t, fmt.Sprintf("replica %d had a share", i), tallyOf(t, replica, "main").Delivered > 0, true)
+			rig.Equal(t, fmt.Sprintf("replica %d had a share", i), tallyOf(t, replica, "main").Delivered > 0, true)
 		}
 		rig.ExactlyOnce(t, sent, onRabbit.read(r))
 		settled(t, r, from)

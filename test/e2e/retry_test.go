@@ -27,8 +27,8 @@ func TestAttemptsSurviveARestart(t *testing.T) {
 		second := r.Start("main")
 		parked := r.WaitForParked(1)
 		second.Stop()
-		equal(t, "attempts", parked[0].Attempts, 3)
-		equal(t, "retries by both routers", tallyOf(t, first, "main").Retried+tallyOf(t, second, "main").Retried, 2)
+		rig.Equal(t, "attempts", parked[0].Attempts, 3)
+		rig.Equal(t, "retries by both routers", tallyOf(t, first, "main").Retried+tallyOf(t, second, "main").Retried, 2)
 		rig.ExactlyOnce(t, sent, r.DrainQueue("copy"))
 		settled(t, r, from)
 	})
@@ -49,7 +49,7 @@ func TestWaitingRetriesBlockNothingAndHealWithoutResending(t *testing.T) {
 		router.Stop()
 		rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
 		rig.ExactlyOnce(t, sent, r.DrainQueue("copy"))
-		equal(t, "parked", len(r.Parked()), 0)
+		rig.Equal(t, "parked", len(r.Parked()), 0)
 		settled(t, r, from)
 	})
 }
@@ -65,7 +65,7 @@ func TestDamagedAttemptCounterIsParked(t *testing.T) {
 			return nil
 		})
 		router.Stop()
-		equal(t, "parked", reasons(t, r.Parked()), map[string]string{"m-0": "malformed", "m-1": "malformed"})
+		rig.Equal(t, "parked", reasons(t, r.Parked()), map[string]string{"m-0": "malformed", "m-1": "malformed"})
 		if !t.Failed() {
 			settled(t, r, from)
 		}
@@ -96,7 +96,7 @@ func TestDamagedAttemptCounterIsParked(t *testing.T) {
 // deadLettering declares a queue that dead-letters at least once to the exchange "dlx".
 func deadLettering(t *testing.T, r *rig.Rig, queue, key string) {
 	t.Helper()
-	must(t, r.Channel().ExchangeDeclare("dlx", amqp.ExchangeDirect, true, false, false, false, nil))
+	rig.Must(t, r.Channel().ExchangeDeclare("dlx", amqp.ExchangeDirect, true, false, false, false, nil))
 	arguments := amqp.Table{
 		"x-queue-type": "quorum", "x-dead-letter-exchange": "dlx", "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish",
 	}
@@ -125,10 +125,10 @@ func TestNativeDeadLetter(t *testing.T) {
 			r.WaitForQueue("dead", 2)
 			router.Stop()
 			rig.ExactlyOnce(t, sent, r.DrainQueue("dead"))
-			equal(t, "tally", tallyOf(t, router, "main"), tally{Retried: 2})
-			equal(t, "parked", len(r.Parked()), 0)
+			rig.Equal(t, "tally", tallyOf(t, router, "main"), tally{Retried: 2})
+			rig.Equal(t, "parked", len(r.Parked()), 0)
 			settled(t, r, onRabbit)
-			contains(t, r.Output("check", "--live"), "dead-letter exchange, which rates as accepted")
+			rig.Contains(t, r.Output("check", "--live"), "dead-letter exchange, which rates as accepted")
 		})
 	}
 }
@@ -155,6 +155,6 @@ func TestNativeDeadLetterNeedsSomewhereToGo(t *testing.T) {
 	// Neither of these sends a message through a retry queue.
 	for _, line := range []string{once, "ordered = true"} {
 		r.Routes(rig.Brokers + from("rabbit", "in", line))
-		contains(t, r.Output("check", "--live"), "is valid")
+		rig.Contains(t, r.Output("check", "--live"), "is valid")
 	}
 }

@@ -52,8 +52,8 @@ func TestFanOut(t *testing.T) {
 	rig.ExactlyOnce(t, []rig.Message{both, large}, r.DrainQueue("large"))
 	rig.ExactlyOnce(t, []rig.Message{rest}, r.DrainQueue("rest.us"))
 	both.Subject, eu.Subject = "eu.IN.a.b", "eu.IN.c"
-	equal(t, "stream EU", r.ReadStream("EU"), []rig.Message{both, eu})
-	equal(t, "parked", reasons(t, r.Parked()), map[string]string{"broken": "condition_failed"})
+	rig.Equal(t, "stream EU", r.ReadStream("EU"), []rig.Message{both, eu})
+	rig.Equal(t, "parked", reasons(t, r.Parked()), map[string]string{"broken": "condition_failed"})
 }
 
 func TestNamesInOtherScripts(t *testing.T) {
@@ -70,7 +70,7 @@ func TestNamesInOtherScripts(t *testing.T) {
 	r.WaitForParked(1)
 	router.Stop()
 	rig.ExactlyOnce(t, sent[:1], r.DrainQueue("طلبات"))
-	contains(t, r.Output("parked", "list", "--route", "заказы"), "заказы", "unmatched", "注文.新規")
+	rig.Contains(t, r.Output("parked", "list", "--route", "заказы"), "заказы", "unmatched", "注文.新規")
 }
 
 const backlog = 100_000

@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"reflect"
 	"strings"
 	"testing"
 
@@ -59,7 +58,7 @@ const storeName = "router_parked"
 func stream(tb testing.TB, r *rig.Rig, name string) jetstream.Stream {
 	tb.Helper()
 	s, err := r.JetStream().Stream(tb.Context(), name)
-	must(tb, err)
+	rig.Must(tb, err)
 	return s
 }
 
@@ -75,7 +74,7 @@ func run(tb testing.TB, r *rig.Rig, command string, status int, parts ...string)
 	if result.Status != status {
 		tb.Fatalf("router %s: want status %d, got %s", command, status, result)
 	}
-	contains(tb, result.Stdout+result.Stderr, parts...)
+	rig.Contains(tb, result.Stdout+result.Stderr, parts...)
 	return result.Stdout
 }
 
@@ -83,7 +82,7 @@ func lines[T any](t *testing.T, text string) (all []T) {
 	t.Helper()
 	for line := range strings.Lines(text) {
 		var one T
-		must(t, json.Unmarshal([]byte(line), &one))
+		rig.Must(t, json.Unmarshal([]byte(line), &one))
 		all = append(all, one)
 	}
 	return all
@@ -92,27 +91,4 @@ func lines[T any](t *testing.T, text string) (all []T) {
 func operations(t *testing.T, r *rig.Rig) []parking.Operation {
 	t.Helper()
 	return lines[parking.Operation](t, r.Output("ops", "--json"))
-}
-
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
-
-func equal[T any](tb testing.TB, what string, got, want T) {
-	tb.Helper()
-	if !reflect.DeepEqual(got, want) {
-		tb.Errorf("%s: got %.1000s, want %.1000s", what, fmt.Sprintf("%#v", got), fmt.Sprintf("%#v", want))
-	}
-}
-
-func contains(tb testing.TB, text string, parts ...string) {
-	tb.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			tb.Errorf("no %q in:\n%.4000s", part, text)
-		}
-	}
 }

@@ -20,12 +20,12 @@ func TestLooking(t *testing.T) {
 	for _, g := range lines[parking.Group](t, run(t, r, "parked --json", 0)) {
 		counts[g.Route+" "+string(g.Reason)] = g.Count
 	}
-	equal(t, "groups", len(counts), 2)
-	equal(t, "unmatched", counts["main unmatched"], 2)
+	rig.Equal(t, "groups", len(counts), 2)
+	rig.Equal(t, "unmatched", counts["main unmatched"], 2)
 	for flags, want := range map[string]int{
 		"--route main": 3, "--reason unmatched": 2, "--id 1 --id 3": 2, "--since 1h": 3, "--until 1h": 0, "--where body.n>2": 1, "--limit 1": 1,
 	} {
-		equal(t, flags, len(lines[rig.Parked](t, run(t, r, "parked list --json "+flags, 0))), want)
+		rig.Equal(t, flags, len(lines[rig.Parked](t, run(t, r, "parked list --json "+flags, 0))), want)
 	}
 	var exported []rig.Message
 	for _, record := range lines[struct {
@@ -38,14 +38,14 @@ func TestLooking(t *testing.T) {
 	run(t, r, "parked show 1", 0, "IN, sequence")
 	route(r, fromNATS, toNATS)
 	forecasts := lines[struct{ To map[string]string }](t, run(t, r, "redrive --all --dry-run --json", 0))
-	equal(t, "forecasts", len(forecasts), 3)
-	equal(t, "forecast", forecasts[0].To, map[string]string{"out": "out.in.new"})
+	rig.Equal(t, "forecasts", len(forecasts), 3)
+	rig.Equal(t, "forecast", forecasts[0].To, map[string]string{"out": "out.in.new"})
 	run(t, r, "replay main --all --dry-run", 0, "nothing was sent")
 
 	after := stream(t, r, storeName).CachedInfo().State
-	equal(t, "the store", []uint64{after.Msgs, after.Bytes, after.LastSeq}, []uint64{before.Msgs, before.Bytes, before.LastSeq})
-	equal(t, "sent", length(t, r, "OUT"), 0)
-	equal(t, "operations", len(operations(t, r)), 0)
+	rig.Equal(t, "the store", []uint64{after.Msgs, after.Bytes, after.LastSeq}, []uint64{before.Msgs, before.Bytes, before.LastSeq})
+	rig.Equal(t, "sent", length(t, r, "OUT"), 0)
+	rig.Equal(t, "operations", len(operations(t, r)), 0)
 }
 
 func TestUsageErrorsSayWhatToType(t *testing.T) {
@@ -61,19 +61,19 @@ func TestUsageErrorsSayWhatToType(t *testing.T) {
 		run(t, r, command, 2, want)
 	}
 	run(t, r, "redrive --op first", 0, "already completed")
-	equal(t, "parked", length(t, r, storeName), 2)
-	equal(t, "sent", length(t, r, "OUT"), 1)
+	rig.Equal(t, "parked", length(t, r, storeName), 2)
+	rig.Equal(t, "sent", length(t, r, "OUT"), 1)
 }
 
 func TestPurgeAsksAndIsRecorded(t *testing.T) {
 	t.Parallel()
 	r, _ := parked(t, 300, toNATS)
 	run(t, r, "parked purge --all", 2, "300 parked messages", "--yes")
-	equal(t, "parked", length(t, r, storeName), 300)
+	rig.Equal(t, "parked", length(t, r, storeName), 300)
 	run(t, r, "parked purge --all --limit 200 --yes --op tidy", 0, "200 of 200 deleted")
 	left := r.Parked()
-	equal(t, "left", []int{len(left), int(left[0].ID)}, []int{100, 201})
-	equal(t, "sent", length(t, r, "OUT"), 0)
+	rig.Equal(t, "left", []int{len(left), int(left[0].ID)}, []int{100, 201})
+	rig.Equal(t, "sent", length(t, r, "OUT"), 0)
 	run(t, r, "ops", 0, "tidy", "purge --all --limit 200", "completed", "200 of 200 deleted")
 }
 
@@ -97,10 +97,10 @@ func TestANewerRecordIsNamedAndLeftAlone(t *testing.T) {
 	t.Parallel()
 	r, sent := parked(t, 2, toNATS)
 	record, err := stream(t, r, storeName).GetMsg(t.Context(), 1)
-	must(t, err)
+	rig.Must(t, err)
 	newer := bytes.Replace(record.Data, []byte(`"version":1`), []byte(`"version":2`), 1)
 	_, err = r.JetStream().Publish(t.Context(), record.Subject, newer)
-	must(t, err)
+	rig.Must(t, err)
 	for _, command := range []string{
 		"parked list", "parked show 3", "parked export", "redrive --id 3",
 		"redrive --since 1h", "redrive --since 1h", "redrive --all", "parked purge --all --yes",
@@ -109,6 +109,6 @@ func TestANewerRecordIsNamedAndLeftAlone(t *testing.T) {
 	}
 	rig.ExactlyOnce(t, sent, r.ReadStream("OUT"))
 	left, err := stream(t, r, storeName).GetMsg(t.Context(), 3)
-	must(t, err)
-	equal(t, "the record", left.Data, newer)
+	rig.Must(t, err)
+	rig.Equal(t, "the record", left.Data, newer)
 }

@@ -22,7 +22,7 @@ func TestRateAndLimit(t *testing.T) {
 	if took := time.Since(began); took < 2*time.Second {
 		t.Errorf("11 messages at 5 a second took only %s", took)
 	}
-	equal(t, "the oldest left", r.Parked()[0].ID, 12)
+	rig.Equal(t, "the oldest left", r.Parked()[0].ID, 12)
 	run(t, r, "redrive --route main", 0, "19 delivered")
 	rig.ExactlyOnce(t, sent, r.ReadStream("OUT"))
 	run(t, r, "parked", 0, "No parked messages.")
@@ -35,8 +35,8 @@ func TestAFailureStaysParkedAndConfirmsAreKept(t *testing.T) {
 	route(r, fromNATS, `{ broker = "rabbit", exchange = "amq.direct" }`, toCopy)
 	for range 2 {
 		run(t, r, "redrive --all", 1, "completed", "100 parked")
-		equal(t, "unroutable", len(lines[rig.Parked](t, run(t, r, "parked list --json --reason unroutable", 0))), 100)
-		equal(t, "parked", length(t, r, storeName), 100)
+		rig.Equal(t, "unroutable", len(lines[rig.Parked](t, run(t, r, "parked list --json --reason unroutable", 0))), 100)
+		rig.Equal(t, "parked", length(t, r, storeName), 100)
 	}
 	route(r, fromNATS, toRabbit, toCopy)
 	run(t, r, "redrive --all", 0, "100 delivered")
@@ -59,27 +59,27 @@ func TestAMQPMessagesComeOutWhole(t *testing.T) {
 		},
 	}
 	_, _ = rand.Read(m.Body) // it never fails
-	must(t, r.Channel().Publish("", "in", true, false, m))
+	rig.Must(t, r.Channel().Publish("", "in", true, false, m))
 	r.WaitForStream(storeName, 1)
 	router.Stop()
 	run(t, r, "redrive --all", 1, "1 parked")
 	objects, err := r.JetStream().ObjectStore(t.Context(), "router_bodies")
-	must(t, err)
+	rig.Must(t, err)
 	held, err := objects.List(t.Context())
-	must(t, err)
-	equal(t, "objects after a failed redrive", len(held), 1)
+	rig.Must(t, err)
+	rig.Equal(t, "objects after a failed redrive", len(held), 1)
 
 	route(r, from, toRabbit)
 	run(t, r, "redrive --all", 0, "1 delivered")
 	r.WaitForQueue("out", 1)
 	d, _, err := r.Channel().Get("out", true)
-	must(t, err)
-	equal(t, "the body is intact", bytes.Equal(d.Body, m.Body), true)
+	rig.Must(t, err)
+	rig.Equal(t, "the body is intact", bytes.Equal(d.Body, m.Body), true)
 	for name, want := range m.Headers {
 		got, ok := d.Headers[name]
-		equal(t, name, []any{got, ok}, []any{want, true})
+		rig.Equal(t, name, []any{got, ok}, []any{want, true})
 	}
-	equal(t, "properties",
+	rig.Equal(t, "properties",
 		[]any{d.MessageId, d.ContentType, d.ContentEncoding, d.CorrelationId, d.ReplyTo, d.Type, d.AppId, d.Priority, d.Timestamp},
 		[]any{m.MessageId, m.ContentType, m.ContentEncoding, m.CorrelationId, m.ReplyTo, m.Type, m.AppId, m.Priority, m.Timestamp})
 	if held, err = objects.List(t.Context()); !errors.Is(err, jetstream.ErrNoObjectsFound) {
@@ -92,15 +92,15 @@ func TestTheDuplicateWindowSwallowsNothing(t *testing.T) {
 	r, sent := parked(t, 1, toNATS)
 	run(t, r, "replay main --all --op once", 0)
 	run(t, r, "replay main --op once", 0, "already completed")
-	equal(t, "after a replay", length(t, r, "OUT"), 1)
+	rig.Equal(t, "after a replay", length(t, r, "OUT"), 1)
 	run(t, r, "redrive --all", 0)
-	equal(t, "after a redrive", length(t, r, "OUT"), 2)
+	rig.Equal(t, "after a redrive", length(t, r, "OUT"), 2)
 	router := r.Start("main")
 	r.PublishNATS("in.new", []rig.Message{{ID: "live", Body: sent[0].Body}})
 	r.WaitForStream("OUT", 3)
 	router.Stop()
 	run(t, r, "replay main --all", 0, "2 delivered")
-	equal(t, "after a replay of what was delivered", length(t, r, "OUT"), 5)
+	rig.Equal(t, "after a replay of what was delivered", length(t, r, "OUT"), 5)
 }
 
 func TestReplayLeavesTheConsumerAlone(t *testing.T) {
@@ -113,11 +113,11 @@ func TestReplayLeavesTheConsumerAlone(t *testing.T) {
 	r.PublishNATS("in.new", sent[:4])
 	// A client takes an empty message with this header for the end of a pull.
 	_, err := r.JetStream().PublishMsg(t.Context(), &nats.Msg{Subject: "in.new", Header: nats.Header{"Status": {"404"}}}, jetstream.WithMsgID(sent[4].ID))
-	must(t, err)
+	rig.Must(t, err)
 	r.PublishNATS("in.new", sent[5:])
 	at := func(sequence uint64) string {
 		m, err := stream(t, r, "IN").GetMsg(t.Context(), sequence)
-		must(t, err)
+		rig.Must(t, err)
 		return m.Time.Format(time.RFC3339Nano)
 	}
 	for flags, want := range map[string][]rig.Message{
@@ -129,9 +129,9 @@ func TestReplayLeavesTheConsumerAlone(t *testing.T) {
 		rig.ExactlyOnce(t, want, r.DrainQueue("out"))
 	}
 	consumer, err := r.JetStream().Consumer(t.Context(), "IN", "router-main")
-	must(t, err)
+	rig.Must(t, err)
 	info := consumer.CachedInfo()
-	equal(t, "delivered and pending", []uint64{info.Delivered.Consumer, info.NumPending}, []uint64{0, 9})
+	rig.Equal(t, "delivered and pending", []uint64{info.Delivered.Consumer, info.NumPending}, []uint64{0, 9})
 }
 
 // A slow redrive leaves its passing consumer idle for so long that the server deletes it.
@@ -145,10 +145,10 @@ func TestARedriveOutlivesItsConsumer(t *testing.T) {
 	r.WaitForStream("OUT", 1)
 	store, deleted := stream(t, r, storeName), 0
 	for name := range store.ConsumerNames(t.Context()).Name() {
-		must(t, store.DeleteConsumer(t.Context(), name))
+		rig.Must(t, store.DeleteConsumer(t.Context(), name))
 		deleted++
 	}
-	equal(t, "consumers deleted", deleted, 1)
-	equal(t, "status", command.Wait(), 0)
+	rig.Equal(t, "consumers deleted", deleted, 1)
+	rig.Equal(t, "status", command.Wait(), 0)
 	rig.ExactlyOnce(t, sent, r.ReadStream("OUT"))
 }

@@ -36,7 +36,7 @@ func TestAKillLosesNothing(t *testing.T) {
 			t.Errorf("in RabbitMQ: %s", tally)
 		}
 		if verb == "redrive" {
-			equal(t, "parked", length(t, r, storeName), 0)
+			rig.Equal(t, "parked", length(t, r, storeName), 0)
 		}
 	})
 }
@@ -44,8 +44,8 @@ func TestAKillLosesNothing(t *testing.T) {
 func TestCtrlCAndResumeRepeatNothing(t *testing.T) {
 	eachVerb(t, func(t *testing.T, r *rig.Rig, sent []rig.Message, verb string, command *rig.Router) {
 		command.Signal(os.Interrupt)
-		equal(t, "status", command.Wait(), 1)
-		contains(t, command.Log(), "to resume: router "+verb+" --op it --rate 40")
+		rig.Equal(t, "status", command.Wait(), 1)
+		rig.Contains(t, command.Log(), "to resume: router "+verb+" --op it --rate 40")
 		run(t, r, verb+" --op it", 0, "1000 of 1000 done")
 		rig.ExactlyOnce(t, sent, r.ReadStream("OUT"))
 		rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
@@ -55,11 +55,11 @@ func TestCtrlCAndResumeRepeatNothing(t *testing.T) {
 func TestCancelIsForGood(t *testing.T) {
 	eachVerb(t, func(t *testing.T, r *rig.Rig, sent []rig.Message, verb string, command *rig.Router) {
 		run(t, r, "ops cancel it", 0, "it cancelled")
-		equal(t, "status", command.Wait(), 1)
+		rig.Equal(t, "status", command.Wait(), 1)
 		run(t, r, verb+" --op it", 1, "already cancelled")
 		op := operations(t, r)[0]
-		equal(t, "state", op.State, parking.Cancelled)
-		equal(t, "sent", length(t, r, "OUT"), int(op.Progress.Done))
+		rig.Equal(t, "state", op.State, parking.Cancelled)
+		rig.Equal(t, "sent", length(t, r, "OUT"), int(op.Progress.Done))
 		if verb == "redrive" {
 			run(t, r, "redrive --all", 0)
 			rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
@@ -87,12 +87,12 @@ func TestOneOfTwoRacersGetsTheLease(t *testing.T) {
 				}
 				return os.ErrNotExist
 			})
-			equal(t, "the loser's status", racers[loser].Wait(), 1)
-			contains(t, racers[loser].Log(), "(pid ")
+			rig.Equal(t, "the loser's status", racers[loser].Wait(), 1)
+			rig.Contains(t, racers[loser].Log(), "(pid ")
 			r.WaitForQueue("out", 1)
 			racers[1-loser].Signal(syscall.SIGTERM)
 			racers[1-loser].Wait()
-			contains(t, racers[1-loser].Log(), "interrupted after")
+			rig.Contains(t, racers[1-loser].Log(), "interrupted after")
 			run(t, r, "redrive --all", 0)
 			rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
 		})

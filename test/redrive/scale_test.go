@@ -2,6 +2,7 @@ package redrive
 
 import (
 	"flag"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -11,14 +12,14 @@ import (
 
 var records = flag.Int("records", 1_000_000, "how many messages BenchmarkParkingLot parks")
 
-// BenchmarkParkingLot runs once, whatever b.N is. Behind an older record that
-// stays, a redrive has to remove its records one by one.
+// BenchmarkParkingLot runs once, whatever b.N is. An older record stays parked.
+// If that has their route and reason, a redrive has to remove its records one by one.
 func BenchmarkParkingLot(b *testing.B) {
-	b.Run("oldest", func(b *testing.B) { measureLot(b, false) })
-	b.Run("behind", func(b *testing.B) { measureLot(b, true) })
+	b.Run("other", func(b *testing.B) { measureLot(b, "other") })
+	b.Run("same", func(b *testing.B) { measureLot(b, "main") })
 }
 
-func measureLot(b *testing.B, behind bool) {
+func measureLot(b *testing.B, olderRoute string) {
 	r := rig.New(b)
 	r.NoRace = true
 	lead := func(to string) { r.Routes(rig.Brokers + "[routes.main]\nfrom = " + fromNATS + "\nto.out = " + to) }
@@ -27,8 +28,8 @@ func measureLot(b *testing.B, behind bool) {
 	park(r, sample)
 	store := stream(b, r, storeName)
 	record, err := store.GetMsg(b.Context(), 1)
-	must(b, err)
-	must(b, store.Purge(b.Context()))
+	rig.Must(b, err)
+	rig.Must(b, store.Purge(b.Context()))
 	fill := func(subject string, body []byte, n int) {
 		for ; n > 0; n -= 10_000 {
 			batch := make([]rig.Message, min(n, 10_000))
@@ -38,15 +39,14 @@ func measureLot(b *testing.B, behind bool) {
 			r.PublishNATS(subject, batch)
 		}
 	}
-	if behind {
-		fill(strings.Replace(record.Subject, ".main.", ".other.", 1), record.Data, 1)
-	}
+	older := regexp.MustCompile(`"parked_at":"\d+`).ReplaceAll(record.Data, []byte(`"parked_at":"2001`))
+	fill(strings.Replace(record.Subject, ".main.", "."+olderRoute+".", 1), older, 1)
 	var peak int64
 	timed := func(command string) time.Duration {
 		began := time.Now()
 		process := r.Background(strings.Fields(command)...)
 		peak = max(peak, process.WatchRSS())
-		equal(b, command, process.Wait(), 0)
+		rig.Equal(b, command, process.Wait(), 0)
 		return time.Since(began)
 	}
 	look := func(size string) {
@@ -60,11 +60,15 @@ func measureLot(b *testing.B, behind bool) {
 	look("all")
 
 	lead(toNATS)
-	b.ReportMetric(float64(*records)/timed("redrive --route main").Seconds(), "redrive-msg/s")
+	selector := ""
+	if olderRoute == "main" {
+		selector = " --since 1d"
+	}
+	b.ReportMetric(float64(*records)/timed("redrive --route main"+selector).Seconds(), "redrive-msg/s")
 	b.ReportMetric(float64(peak)/(1<<20), "peak-MiB")
-	equal(b, "redriven", length(b, r, "OUT"), *records)
+	rig.Equal(b, "redriven", length(b, r, "OUT"), *records)
 
-	must(b, r.JetStream().DeleteStream(b.Context(), "OUT"))
+	rig.Must(b, r.JetStream().DeleteStream(b.Context(), "OUT"))
 	fill("in.new", sample[0].Body, *records)
 	began := time.Now()
 	router := r.Start("main")

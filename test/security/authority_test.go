@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
+
+	"wasmrouter/test/rig"
 )
 
 // authority issues certificates. dir has its own as ca.pem, and server.pem with server.key for "localhost".
@@ -27,7 +29,7 @@ func newAuthority(t *testing.T) *authority {
 	a.pem, _ = a.issue(t, "authority")
 	cert, key := a.issue(t, "localhost")
 	for name, content := range map[string]string{"ca.pem": a.pem, "server.pem": cert, "server.key": key} {
-		must(t, os.WriteFile(filepath.Join(a.dir, name), []byte(content), 0o600))
+		rig.Must(t, os.WriteFile(filepath.Join(a.dir, name), []byte(content), 0o600))
 	}
 	return a
 }
@@ -36,7 +38,7 @@ func newAuthority(t *testing.T) *authority {
 func (a *authority) issue(t *testing.T, name string) (certPEM, keyPEM string) {
 	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	rig.Must(t, err)
 	cert := &x509.Certificate{
 		Subject: pkix.Name{CommonName: name}, DNSNames: []string{name}, KeyUsage: x509.KeyUsageDigitalSignature,
 		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour), BasicConstraintsValid: true,
@@ -46,9 +48,9 @@ func (a *authority) issue(t *testing.T, name string) (certPEM, keyPEM string) {
 		a.cert, a.key = cert, key
 	}
 	der, err := x509.CreateCertificate(rand.Reader, cert, a.cert, key.Public(), a.key)
-	must(t, err)
+	rig.Must(t, err)
 	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
-	must(t, err)
+	rig.Must(t, err)
 	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})),
 		string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}))
 }

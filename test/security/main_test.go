@@ -19,17 +19,10 @@ func TestMain(m *testing.M) { os.Exit(rig.Run(m)) }
 // planted begins every password and token that these tests choose.
 const planted = "PLANTED"
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func freeAddr(t *testing.T) string {
 	t.Helper()
 	port, err := brokers.FreePort()
-	must(t, err)
+	rig.Must(t, err)
 	return brokers.Addr(port)
 }
 
@@ -156,10 +149,10 @@ func (s *scene) finish() {
 	}
 	for _, path := range []string{"/metrics", "/status"} {
 		response, err := http.Get("http://" + s.http + path)
-		must(s.t, err)
+		rig.Must(s.t, err)
 		body, err := io.ReadAll(response.Body)
-		must(s.t, err)
-		must(s.t, response.Body.Close())
+		rig.Must(s.t, err)
+		rig.Must(s.t, response.Body.Close())
 		if !strings.Contains(string(body), "there") {
 			s.t.Errorf("%s does not show the route: %s", path, body)
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"wasmrouter/test/brokers"
+	"wasmrouter/test/rig"
 )
 
 const natsSaysNo = "Authorization Violation"
@@ -26,8 +27,8 @@ func natsScene(t *testing.T, config string) *scene {
 
 // reloadNATS makes the server drop the clients that config does not let in.
 func (s *scene) reloadNATS(config string) {
-	must(s.t, s.NATS.Configure(config))
-	must(s.t, s.NATS.Process().Signal(syscall.SIGHUP))
+	rig.Must(s.t, s.NATS.Configure(config))
+	rig.Must(s.t, s.NATS.Process().Signal(syscall.SIGHUP))
 }
 
 func natsTLS(a *authority, mapped bool) string {
@@ -103,11 +104,11 @@ func TestNATSInlineSecrets(t *testing.T) {
 func newKey(t *testing.T, kind nkeys.PrefixByte) (pair nkeys.KeyPair, public string, seed []byte) {
 	t.Helper()
 	pair, err := nkeys.CreatePair(kind)
-	must(t, err)
+	rig.Must(t, err)
 	public, err = pair.PublicKey()
-	must(t, err)
+	rig.Must(t, err)
 	seed, err = pair.Seed()
-	must(t, err)
+	rig.Must(t, err)
 	return pair, public, seed
 }
 
@@ -132,7 +133,7 @@ func TestNATSCreds(t *testing.T) {
 	_, userID, seed := newKey(t, nkeys.PrefixByteUser)
 	sign := func(claims jwt.Claims, by nkeys.KeyPair) string {
 		token, err := claims.Encode(by)
-		must(t, err)
+		rig.Must(t, err)
 		return token
 	}
 	claims := jwt.NewAccountClaims(accountID)
@@ -145,7 +146,7 @@ func TestNATSCreds(t *testing.T) {
 		user := jwt.NewUserClaims(userID)
 		user.Expires = expires
 		creds, err := jwt.FormatUserConfig(sign(user, by), seed)
-		must(t, err)
+		rig.Must(t, err)
 		s.secret("creds", strings.ReplaceAll(string(creds), "\n", "\r\n"))
 	}
 	issue(stranger, 1)
@@ -171,12 +172,12 @@ func TestEmbeddedServerLetsInOnlyItsOwn(t *testing.T) {
 	s.start()
 	path := filepath.Join(s.Dir, "data", "router.token")
 	info, err := os.Stat(path)
-	must(t, err)
+	rig.Must(t, err)
 	if info.Mode() != 0o600 {
 		t.Errorf("the token's mode is %s", info.Mode())
 	}
 	content, err := os.ReadFile(path)
-	must(t, err)
+	rig.Must(t, err)
 	token := strings.TrimSpace(string(content))
 	s.secrets = append(s.secrets, token)
 	admits("", false)

@@ -17,7 +17,7 @@ import (
 func documented(t *testing.T, pattern string) []string {
 	t.Helper()
 	page, err := os.ReadFile("../../docs/security.md")
-	must(t, err)
+	rig.Must(t, err)
 	found := regexp.MustCompile(pattern).FindStringSubmatch(string(page))
 	if found == nil {
 		t.Fatalf("the page has nothing like %s", pattern)
@@ -42,7 +42,7 @@ func TestDocumentedPermissionsSufficeForDeadLettersAndReplay(t *testing.T) {
 	s := permitted(t, documented(t, "(?s)```text\n(\".*?)```")[0]+fmt.Sprintf("%q,", documented(t, "`router replay` adds `(.*?)`")[0]))
 	s.CreateStream("ORDERS", "orders.>")
 	app, err := s.JetStream().CreateConsumer(t.Context(), "ORDERS", jetstream.ConsumerConfig{Durable: "billing"})
-	must(t, err)
+	rig.Must(t, err)
 	s.Routes(s.header(plainNATS+`, user = "router", password = "`+planted+`"`, fmt.Sprintf("url = %q", s.Vhost.URL())) + `
 		[routes.dead]
 		from = { broker = "nats", stream = "ORDERS", dead_letters_of = "billing" }
@@ -51,15 +51,15 @@ func TestDocumentedPermissionsSufficeForDeadLettersAndReplay(t *testing.T) {
 		from = { broker = "nats", stream = "ORDERS", subjects = ["orders.new"] }
 		to.out = { broker = "rabbit", queue = "out", create = true }`)
 	trims, err := s.JetStream().Conn().SubscribeSync("$JS.API.STREAM.MSG.GET." + documented(t, `(router_dead_\w+)`)[0])
-	must(t, err)
+	rig.Must(t, err)
 	s.router = s.Start("dead", "copy")
 	s.PublishNATS("orders.new", rig.Messages("m", 1, 100))
 	msg, err := app.Next()
-	must(t, err)
-	must(t, msg.Term())
+	rig.Must(t, err)
+	rig.Must(t, msg.Term())
 	s.WaitForParked(1)
 	_, err = trims.NextMsg(time.Minute) // the last request of a removal of old advisories
-	must(t, err)
+	rig.Must(t, err)
 	for _, command := range []string{"check --live", "redrive --all", "replay copy --since 1h"} {
 		s.Output(strings.Fields(command)...)
 	}
@@ -72,12 +72,12 @@ func TestDocumentedPermissionsSuffice(t *testing.T) {
 	s := permitted(t, "")
 	granted := documented(t, `set_permissions .* '(.*)' '(.*)' '(.*)'`)
 	user, err := s.Vhost.AddUser(brokers.Permissions{Configure: granted[0], Write: granted[1], Read: granted[2]}, "management")
-	must(t, err)
+	rig.Must(t, err)
 	s.CreateStream("ORDERS", "orders.>")
 	s.CreateQueue("inbox")
 	s.CreateQueue("out")
 	ch := s.Channel()
-	must(t, ch.ExchangeDeclare("events", "topic", true, false, false, false, nil))
+	rig.Must(t, ch.ExchangeDeclare("events", "topic", true, false, false, false, nil))
 	s.Routes(s.header(plainNATS+`, user = "router", password = "`+planted+`"`,
 		fmt.Sprintf(`url = %q, management_url = "${MANAGEMENT_URL}"`, s.Vhost.URLFor(user, s.Vhost.Rabbit.Addr()))) + `
 		[routes.there]
@@ -98,7 +98,7 @@ func TestDocumentedPermissionsSuffice(t *testing.T) {
 			t.Errorf("parked without a retry: %+v", p)
 		}
 	}
-	must(t, ch.QueueBind("out", "#", "events", false, nil))
+	rig.Must(t, ch.QueueBind("out", "#", "events", false, nil))
 	s.Output("redrive", "--route", "there")
 	s.Output("redrive", "--route", "back")
 	s.WaitForQueue("out", 6)

@@ -35,8 +35,8 @@ func TestRabbit(t *testing.T) {
 	node := secured{authority: newAuthority(t), tlsAddr: freeAddr(t)}
 	keyFile := filepath.Join(node.authority.dir, "signing.pem")
 	public, err := x509.MarshalPKIXPublicKey(node.authority.key.Public())
-	must(t, err)
-	must(t, os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: public}), 0o600))
+	rig.Must(t, err)
+	rig.Must(t, os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: public}), 0o600))
 	node.Rabbit = brokers.PrivateRabbit(t, fmt.Sprintf(`listeners.ssl.default = %s
 ssl_options.cacertfile = %[2]s/ca.pem
 ssl_options.certfile = %[2]s/server.pem
@@ -74,13 +74,13 @@ func (n secured) url(s *scene) string {
 func (s *scene) api(method, path, body string) []byte {
 	s.t.Helper()
 	answer, err := s.Vhost.Rabbit.API(method, path, body)
-	must(s.t, err)
+	rig.Must(s.t, err)
 	return answer
 }
 
 func (s *scene) putUser(name, password string) {
 	s.api(http.MethodPut, "users/"+name, fmt.Sprintf(`{"password":%q,"tags":"management"}`, password))
-	must(s.t, s.Vhost.Permit(brokers.User{Name: name}, brokers.Everything))
+	rig.Must(s.t, s.Vhost.Permit(brokers.User{Name: name}, brokers.Everything))
 }
 
 func (n secured) passwordRotates(s *scene) {
@@ -132,7 +132,7 @@ func (n secured) token(s *scene, life time.Duration, writable string) string {
 		time.Now().Add(life).Unix(), s.Vhost.Name, writable))
 	digest := sha256.Sum256([]byte(text))
 	first, second, err := ecdsa.Sign(rand.Reader, n.authority.key, digest[:])
-	must(s.t, err)
+	rig.Must(s.t, err)
 	return text + "." + encode(append(first.FillBytes(make([]byte, 32)), second.FillBytes(make([]byte, 32))...))
 }
 
@@ -146,7 +146,7 @@ func (s *scene) connections(want int) (names []string) {
 				Name string `json:"connection_name"`
 			} `json:"client_properties"`
 		}
-		must(s.t, json.Unmarshal(s.api(http.MethodGet, "vhosts/"+s.Vhost.Name+"/connections", ""), &all))
+		rig.Must(s.t, json.Unmarshal(s.api(http.MethodGet, "vhosts/"+s.Vhost.Name+"/connections", ""), &all))
 		names = nil
 		for _, c := range all {
 			if strings.HasPrefix(c.Client.Name, "router") {

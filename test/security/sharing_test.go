@@ -24,7 +24,7 @@ func TestManySourcesShareConnections(t *testing.T) {
 	for i := range sources + 1 {
 		name := fmt.Sprint("q", i)
 		_, err := ch.QueueDeclare(name, true, false, false, false, nil)
-		must(t, err)
+		rig.Must(t, err)
 		names = append(names, name)
 		fmt.Fprintf(&routes, `routes.%s = { from = { broker = "rabbit", queue = %[1]q }, ordered = %v, to.out = { broker = "rabbit", queue = "out", create = true } }`+"\n",
 			name, i == sources)
@@ -58,7 +58,7 @@ func TestManySourcesShareConnections(t *testing.T) {
 	rig.ExactlyOnce(t, s.sent, s.arrived)
 
 	// The client cannot decode so long an array. Its route halts, and its neighbours carry on.
-	must(t, ch.Publish("", sharer, false, false, amqp.Publishing{Headers: amqp.Table{"many": slices.Repeat([]any{true}, 8193)}}))
+	rig.Must(t, ch.Publish("", sharer, false, false, amqp.Publishing{Headers: amqp.Table{"many": slices.Repeat([]any{true}, 8193)}}))
 	rig.Eventually(t, func() error {
 		if !strings.Contains(s.router.Log(), "route halted") {
 			return errors.New("no route has halted")
@@ -105,7 +105,7 @@ func (s *scene) awaitSharedChannels(want int) {
 			Channels int
 			Name     string `json:"user_provided_name"`
 		}
-		must(s.t, json.Unmarshal(s.api(http.MethodGet, "vhosts/"+s.Vhost.Name+"/connections", ""), &all))
+		rig.Must(s.t, json.Unmarshal(s.api(http.MethodGet, "vhosts/"+s.Vhost.Name+"/connections", ""), &all))
 		open := 0
 		for _, c := range all {
 			if strings.HasPrefix(c.Name, "router routes ") {

@@ -35,8 +35,8 @@ func leader(t *testing.T, r *rig.Rig, name string) (server string) {
 func stepDown(t *testing.T, r *rig.Rig, subject string) {
 	t.Helper()
 	reply, err := r.JetStream().Conn().Request("$JS.API."+subject, nil, rig.Patience)
-	must(t, err)
-	contains(t, string(reply.Data), `"success":true`)
+	rig.Must(t, err)
+	rig.Contains(t, string(reply.Data), `"success":true`)
 }
 
 // publishSurely resends until a leader answers.
@@ -86,7 +86,7 @@ func TestClusterChangesLeaders(t *testing.T) {
 		})
 	}
 	router := s.run(fromIN, `{ broker = "far", stream = "OUT", subject = "out.{subject}", require = "replicated" }`)
-	contains(t, s.Output("check", "--live"), "replicated")
+	rig.Contains(t, s.Output("check", "--live"), "replicated")
 	for _, subject := range []string{"STREAM.LEADER.STEPDOWN.OUT", "STREAM.LEADER.STEPDOWN.IN", "CONSUMER.LEADER.STEPDOWN.IN.router-main"} {
 		s.load()
 		stepDown(t, r, subject)
@@ -99,7 +99,7 @@ func TestClusterChangesLeaders(t *testing.T) {
 	}
 	name := leader(t, r, "OUT")
 	s.load()
-	must(t, members[slices.IndexFunc(members, func(n *brokers.NATS) bool { return n.Name() == name })].Kill())
+	rig.Must(t, members[slices.IndexFunc(members, func(n *brokers.NATS) bool { return n.Name() == name })].Kill())
 	s.catchesUp("leader killed")
 	leader(t, r, "router_parked")
 	s.endInStream(router, nil)

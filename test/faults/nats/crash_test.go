@@ -50,9 +50,9 @@ func TestServerKilled(t *testing.T) {
 			router := s.run(fromIN, toOUT)
 			for range restarts {
 				s.load()
-				must(t, server(s).Kill())
+				rig.Must(t, server(s).Kill())
 				router.WaitForLog("route holding", "on="+on)
-				must(t, server(s).Start())
+				rig.Must(t, server(s).Start())
 				s.resumes()
 			}
 			s.endInStream(router, nil)
@@ -68,12 +68,12 @@ func TestLongOutageBehindAQueue(t *testing.T) {
 	s.farLink.Delay(links.FromBroker, 50*time.Millisecond)
 	s.PublishQueue("in", s.expect(backlog))
 	s.far.WaitForStream("OUT", inFlight)
-	must(t, s.far.NATS.Stop())
+	rig.Must(t, s.far.NATS.Stop())
 	s.farLink.Restore()
 	s.PublishQueue("in", s.expect(2*inFlight))
 	router.WaitForLog("route holding", "on=out")
 	lasts(longOutage)
-	must(t, s.far.NATS.Start())
+	rig.Must(t, s.far.NATS.Start())
 	back := time.Now()
 	s.far.WaitForStream("OUT", s.arrived()+1)
 	t.Logf("flow resumed after %s", time.Since(back).Round(time.Millisecond))
@@ -92,14 +92,14 @@ func TestLameDuckRestarts(t *testing.T) {
 	router := s.run(fromIN, toOUT)
 	for range restarts {
 		s.load()
-		must(t, s.NATS.Process().Signal(syscall.SIGUSR2))
+		rig.Must(t, s.NATS.Process().Signal(syscall.SIGUSR2))
 		select {
 		case <-s.NATS.Process().Done():
 		case <-time.After(rig.Patience):
 			t.Fatal("the server did not leave lame-duck mode")
 		}
 		router.WaitForLog("route holding")
-		must(t, s.NATS.Start())
+		rig.Must(t, s.NATS.Start())
 		s.resumes()
 	}
 	s.endInStream(router, nil)
@@ -109,12 +109,12 @@ func TestFailedDialNamesItsCause(t *testing.T) {
 	s := newScene(t)
 	s.route(fromIN, toOUT)
 	s.nearLink.Cut()
-	contains(t, s.Command("parked", "list").Stderr, s.nearLink.Addr(), "connection refused")
+	rig.Contains(t, s.Command("parked", "list").Stderr, s.nearLink.Addr(), "connection refused")
 
 	s.Routes(`brokers.near.embedded = { dir = "data", listen = "` + s.nearLink.Addr() + `" }
 		routes.main.from = ` + fromIN + `
 		routes.main.to.out = { broker = "near", stream = "OUT", subject = "out", create = true }`)
-	contains(t, s.Command("parked", "list").Stderr, s.nearLink.Addr(), "only `router run` starts it")
+	rig.Contains(t, s.Command("parked", "list").Stderr, s.nearLink.Addr(), "only `router run` starts it")
 }
 
 // A server writes its consumers' state a little late, so at full speed a kill makes it forget many windows of acks.
@@ -123,12 +123,12 @@ func TestSourceKilledRepeatsNothingIntoAQueue(t *testing.T) {
 	s.CreateStream("IN", "in.>")
 	s.send(4000)
 	_, err := s.Channel().QueueDeclare("out", true, false, false, false, nil)
-	must(t, err)
+	rig.Must(t, err)
 	router := s.run(fromIN, toQueue)
 	for i := range restarts {
 		s.WaitForQueue("out", (i+1)*600)
-		must(t, s.NATS.Kill())
-		must(t, s.NATS.Start())
+		rig.Must(t, s.NATS.Kill())
+		rig.Must(t, s.NATS.Start())
 	}
 	s.endInQueue(0, nil, router)
 }

@@ -64,8 +64,8 @@ func TestDeniedSubjectHoldsWhenNothingElseFlows(t *testing.T) {
 			s.send(backlog)
 			router.WaitForLog("route holding", "on=out", "cause=denied")
 			lasts(fullOutage)
-			must(t, s.far.NATS.Configure(denying("other")))
-			must(t, s.far.NATS.Process().Signal(syscall.SIGHUP))
+			rig.Must(t, s.far.NATS.Configure(denying("other")))
+			rig.Must(t, s.far.NATS.Process().Signal(syscall.SIGHUP))
 			s.resumes()
 			s.endInStream(router, nil)
 			s.quiet(router)
@@ -82,11 +82,11 @@ func TestUnparsableHeadersAreParkedRaw(t *testing.T) {
 	// The client will not send these, so speak the protocol.
 	const headers, body = "NATS/1.0\r\nno colon here\r\n\r\n", "the body"
 	conn, err := net.Dial("tcp", s.NATS.Addr())
-	must(t, err)
+	rig.Must(t, err)
 	defer conn.Close()
-	must(t, conn.SetDeadline(time.Now().Add(rig.Patience)))
+	rig.Must(t, conn.SetDeadline(time.Now().Add(rig.Patience)))
 	_, err = fmt.Fprintf(conn, "CONNECT {\"headers\":true}\r\nHPUB in.new %d %d\r\n%s%s\r\nPING\r\n", len(headers), len(headers+body), headers, body)
-	must(t, err)
+	rig.Must(t, err)
 	for lines := bufio.NewScanner(conn); lines.Text() != "PONG"; {
 		if !lines.Scan() {
 			t.Fatalf("the server did not take the message: %v", lines.Err())
@@ -96,9 +96,9 @@ func TestUnparsableHeadersAreParkedRaw(t *testing.T) {
 	s.send(inFlight)
 	parked := s.WaitForParked(1)[0]
 	s.endInStream(router, reasons{parked.MessageID: "malformed"})
-	contains(t, s.Show(parked, "--body"), body)
+	rig.Contains(t, s.Show(parked, "--body"), body)
 	record := s.Show(parked, "--json")
 	if !strings.Contains(record, base64.StdEncoding.EncodeToString([]byte(headers))) {
-		contains(t, record, fmt.Sprintf("%q", headers))
+		rig.Contains(t, record, fmt.Sprintf("%q", headers))
 	}
 }

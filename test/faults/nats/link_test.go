@@ -113,10 +113,10 @@ func TestParkedOnTheDeliveryBeforeMaxDeliver(t *testing.T) {
 	s.sendBad("worn", "in.new", 64)
 	// Another worker uses up the first delivery.
 	consumer, err := s.JetStream().Consumer(t.Context(), "IN", "work")
-	must(t, err)
+	rig.Must(t, err)
 	first, err := consumer.Next(jetstream.FetchMaxWait(rig.Patience))
-	must(t, err)
-	must(t, first.Nak())
+	rig.Must(t, err)
+	rig.Must(t, first.Nak())
 	full := jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.>"}, MaxMsgs: 1, Discard: jetstream.DiscardNew}
 	putStream(t, s.far, full)
 	s.far.PublishNATS("out.filler", s.expect(1))

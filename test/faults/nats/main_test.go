@@ -63,7 +63,7 @@ func sceneOn(t *testing.T, near, far *rig.Rig) *scene {
 	t.Helper()
 	s := &scene{Rig: near, t: t, far: far, store: "near", nearLink: links.New(t, near.NATS.Addr()), farLink: links.New(t, far.NATS.Addr())}
 	amqpURL, err := url.Parse(s.Vhost.URL())
-	must(t, err)
+	rig.Must(t, err)
 	s.rabbitLink = links.New(t, amqpURL.Host)
 	amqpURL.Host = s.rabbitLink.Addr()
 	s.Env = append(s.Env, "AMQP_URL="+amqpURL.String())
@@ -212,37 +212,21 @@ func (s *scene) quiet(router *rig.Router) {
 func stream(t *testing.T, r *rig.Rig, name string) jetstream.Stream {
 	t.Helper()
 	found, err := r.JetStream().Stream(t.Context(), name)
-	must(t, err)
+	rig.Must(t, err)
 	return found
 }
 
 func putStream(t *testing.T, r *rig.Rig, conf jetstream.StreamConfig) {
 	t.Helper()
 	_, err := r.JetStream().CreateOrUpdateStream(t.Context(), conf)
-	must(t, err)
+	rig.Must(t, err)
 }
 
 func putConsumer(t *testing.T, r *rig.Rig, stream string, conf jetstream.ConsumerConfig) {
 	t.Helper()
 	_, err := r.JetStream().CreateOrUpdateConsumer(t.Context(), stream, conf)
-	must(t, err)
+	rig.Must(t, err)
 }
 
 // lasts lets a fault go on. Its length is the test's input, and nothing waits for it to take effect.
 func lasts(d time.Duration) { time.Sleep(d) }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("no %q in:\n%.4000s", part, text)
-		}
-	}
-}

@@ -28,7 +28,7 @@ func whileTheStoreFails(s *scene, fail, heal func()) {
 
 func TestStoreDown(t *testing.T) {
 	s := newScene(t)
-	whileTheStoreFails(s, func() { must(t, s.far.NATS.Kill()) }, func() { must(t, s.far.NATS.Start()) })
+	whileTheStoreFails(s, func() { rig.Must(t, s.far.NATS.Kill()) }, func() { rig.Must(t, s.far.NATS.Start()) })
 }
 
 func TestStoreFull(t *testing.T) {

@@ -28,7 +28,7 @@ func TestOwnConsumerDeleted(t *testing.T) {
 	// Starting anew as the file says would skip the backlog.
 	router := s.run(`{ broker = "near", stream = "IN", subjects = ["in.>"], create = true, start = "new" }`, toOUT)
 	s.load()
-	must(t, s.JetStream().DeleteConsumer(t.Context(), "IN", "router-main"))
+	rig.Must(t, s.JetStream().DeleteConsumer(t.Context(), "IN", "router-main"))
 	s.resumes()
 	s.endInStream(router, nil)
 }
@@ -39,7 +39,7 @@ func TestBoundConsumerDeleted(t *testing.T) {
 	putConsumer(t, s.Rig, "IN", jetstream.ConsumerConfig{Durable: "work"})
 	router := s.run(fromWork, toOUT)
 	s.load()
-	must(t, s.JetStream().DeleteConsumer(t.Context(), "IN", "work"))
+	rig.Must(t, s.JetStream().DeleteConsumer(t.Context(), "IN", "work"))
 	router.WaitForLog("route holding", "on=source", "cause=missing")
 	putConsumer(t, s.Rig, "IN", jetstream.ConsumerConfig{Durable: "work"})
 	s.resumes()
@@ -53,7 +53,7 @@ func TestSourceStreamReplaced(t *testing.T) {
 	router := s.run(`{ broker = "near", stream = "IN" }`, toOUT)
 	s.send(inFlight)
 	s.unsettled(0)
-	must(t, s.JetStream().DeleteStream(t.Context(), "IN"))
+	rig.Must(t, s.JetStream().DeleteStream(t.Context(), "IN"))
 	s.CreateStream("IN", "in.>")
 	s.resumes()
 	s.endInStream(router, nil)
@@ -73,7 +73,7 @@ func TestDestinationStreamDeleted(t *testing.T) {
 			s.unsettled(0)
 			rig.ExactlyOnce(t, s.sent, s.far.ReadStream("OUT"))
 			s.sent = nil
-			must(t, s.far.JetStream().DeleteStream(t.Context(), "OUT"))
+			rig.Must(t, s.far.JetStream().DeleteStream(t.Context(), "OUT"))
 			s.send(backlog)
 			router.WaitForLog("route holding", "on=out", "cause=missing")
 			lasts(fullOutage)
@@ -93,7 +93,7 @@ func TestInterestStreamLosesItsConsumer(t *testing.T) {
 	s.send(inFlight)
 	s.unsettled(0)
 	s.sent = nil // they go with their consumer
-	must(t, s.far.JetStream().DeleteConsumer(t.Context(), "OUT", "reader"))
+	rig.Must(t, s.far.JetStream().DeleteConsumer(t.Context(), "OUT", "reader"))
 	s.send(backlog)
 	router.WaitForLog("route holding", "on=out", "cause=unfit")
 	putConsumer(t, s.far, "OUT", jetstream.ConsumerConfig{Durable: "reader"})

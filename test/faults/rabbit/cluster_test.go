@@ -11,16 +11,17 @@ import (
 	"time"
 
 	"wasmrouter/test/brokers"
+	"wasmrouter/test/rig"
 )
 
 func (s *stage) leader(queue string) string {
 	s.t.Helper()
 	answer, err := s.node.API(http.MethodGet, fmt.Sprintf("queues/%s/%s?disable_stats=true", s.Vhost.Name, queue), "")
-	must(s.t, err)
+	rig.Must(s.t, err)
 	var q struct {
 		Node string `json:"node"`
 	}
-	must(s.t, json.Unmarshal(answer, &q))
+	rig.Must(s.t, json.Unmarshal(answer, &q))
 	return q.Node
 }
 
@@ -57,7 +58,7 @@ func TestClusterOutlastsItsLeader(t *testing.T) {
 	for _, s := range stages {
 		before[s] = s.count()
 	}
-	must(t, doomed.Kill())
+	rig.Must(t, doomed.Kill())
 	lost := time.Now()
 	for _, s := range stages {
 		s.Vhost.Rabbit, s.node = survivor, survivor

@@ -58,7 +58,7 @@ func TestDecimalHeaderIsDelivered(t *testing.T) {
 func (s *stage) deleteQueue(name string) {
 	s.t.Helper()
 	_, err := s.Channel().QueueDelete(name, false, false, false)
-	must(s.t, err)
+	rig.Must(s.t, err)
 }
 
 func TestDeletedSourceQueueIsWaitedFor(t *testing.T) {
@@ -96,11 +96,11 @@ func TestDeletedExchangeIsWaitedFor(t *testing.T) {
 	s := newStage(t, setup{from: fromQueue, to: end{"exchange", `{ broker = "rabbit", exchange = "orders" }`}, route: oneAttempt})
 	// The alternate exchange routes from the first moment, which a binding made afterwards would not.
 	declare := func() {
-		must(t, s.Channel().ExchangeDeclare("orders", amqp.ExchangeDirect, true, false, false, false, amqp.Table{"alternate-exchange": "amq.direct"}))
+		rig.Must(t, s.Channel().ExchangeDeclare("orders", amqp.ExchangeDirect, true, false, false, false, amqp.Table{"alternate-exchange": "amq.direct"}))
 	}
 	declare()
 	s.warm()
-	must(t, s.Channel().ExchangeDelete("orders", false, false))
+	rig.Must(t, s.Channel().ExchangeDelete("orders", false, false))
 	s.send(backlog)
 	s.holding("on=out", "cause=missing")
 	before := s.endure()
@@ -113,13 +113,13 @@ func TestDeletedExchangeIsWaitedFor(t *testing.T) {
 func TestDeniedRoutingKeyParksOnlyItsMessage(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, setup{from: fromQueue, to: end{"exchange", `{ broker = "linked", exchange = "guarded" }`}, route: oneAttempt})
-	must(t, s.Channel().ExchangeDeclare("guarded", amqp.ExchangeTopic, true, false, false, false, nil))
-	must(t, s.Channel().QueueBind("out", "#", "guarded", false, nil))
+	rig.Must(t, s.Channel().ExchangeDeclare("guarded", amqp.ExchangeTopic, true, false, false, false, nil))
+	rig.Must(t, s.Channel().QueueBind("out", "#", "guarded", false, nil))
 	user, err := s.Vhost.AddUser(brokers.Everything, "management")
-	must(t, err)
+	rig.Must(t, err)
 	_, err = s.node.API(http.MethodPut, fmt.Sprintf("topic-permissions/%s/%s", s.Vhost.Name, user.Name),
 		`{"exchange": "guarded", "write": "^in[.]ok$", "read": ".*"}`)
-	must(t, err)
+	rig.Must(t, err)
 	s.dialAs(user, s.node.Addr())
 	messages := s.batch(300, 256)
 	messages[100].Subject, s.doomed[messages[100].ID] = "in.secret", "unroutable"
@@ -132,7 +132,7 @@ func TestUnroutableIsParkedWhereRetryQueuesAreForbidden(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, setup{from: fromQueue.linked(), to: toExchange.linked()})
 	user, err := s.Vhost.AddUser(brokers.Permissions{Write: ".*", Read: ".*"}, "management")
-	must(t, err)
+	rig.Must(t, err)
 	s.dialAs(user, s.node.Addr())
 	messages := s.batch(300, 256)
 	messages[100].Subject, s.doomed[messages[100].ID] = "in.nowhere", "unroutable"

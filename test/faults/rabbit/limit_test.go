@@ -78,7 +78,7 @@ func TestDeliveryPastTheLimitIsCounted(t *testing.T) {
 		if _, ok, err := ch.Get("in", false); !ok {
 			t.Fatalf("the message is gone: %v", err)
 		}
-		must(t, ch.Close())
+		rig.Must(t, ch.Close())
 	}
 	s.WaitForQueue("in", 1)
 	s.start()
@@ -120,14 +120,14 @@ func TestUndecodableDeliveryHaltsAndHarmsNoOther(t *testing.T) {
 	// No Go client can read what is left, but the management API can.
 	answer, err := s.node.API(http.MethodPost, fmt.Sprintf("queues/%s/in/get", s.Vhost.Name),
 		`{"count": 100, "ackmode": "ack_requeue_false", "encoding": "auto"}`)
-	must(t, err)
+	rig.Must(t, err)
 	var left []struct {
 		Payload    string `json:"payload"`
 		Properties struct {
 			ID string `json:"message_id"`
 		} `json:"properties"`
 	}
-	must(t, json.Unmarshal(answer, &left))
+	rig.Must(t, json.Unmarshal(answer, &left))
 	found := s.arrived()
 	if tally := rig.Account(s.sent, found); len(tally.Duplicated) > 0 {
 		t.Errorf("in the stream: %s", tally)
@@ -146,13 +146,13 @@ func TestUndecodableDeliveryHaltsAndHarmsNoOther(t *testing.T) {
 func brittleLink(t *testing.T, broker string, bytes int) string {
 	t.Helper()
 	port, err := brokers.FreePort()
-	must(t, err)
+	rig.Must(t, err)
 	proxy := toxiproxy.NewProxy(toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()), t.Name(), brokers.Addr(port), broker)
-	must(t, proxy.Start())
+	rig.Must(t, proxy.Start())
 	t.Cleanup(proxy.Stop)
 	_, err = proxy.Toxics.AddToxicJson(strings.NewReader(
 		fmt.Sprintf(`{"type": "limit_data", "stream": "downstream", "attributes": {"bytes": %d}}`, bytes)))
-	must(t, err)
+	rig.Must(t, err)
 	return brokers.Addr(port)
 }
 

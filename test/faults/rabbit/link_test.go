@@ -7,6 +7,7 @@ import (
 
 	"wasmrouter/test/brokers"
 	"wasmrouter/test/links"
+	"wasmrouter/test/rig"
 )
 
 // underWay starts on a backlog, and returns in the middle of it. The link is
@@ -114,7 +115,7 @@ func TestLostConfirmsSettleNothing(t *testing.T) {
 		s.holding("on=out", "cause=timeout")
 		// The copies that were never confirmed vanish, so only a resend can bring them.
 		_, err := s.Channel().QueuePurge("out", false)
-		must(t, err)
+		rig.Must(t, err)
 		before := s.endure()
 		s.link.Restore()
 		s.resumes(before)

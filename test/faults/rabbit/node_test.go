@@ -36,7 +36,7 @@ func oversizedPublish(t *testing.T, node *brokers.Rabbit) {
 func watermark(t *testing.T, node *brokers.Rabbit, fraction string) {
 	t.Helper()
 	_, err := node.Ctl("set_vm_memory_high_watermark", fraction)
-	must(t, err)
+	rig.Must(t, err)
 }
 
 // One router sits the alarm out, and another is stopped with its socket full.
@@ -88,12 +88,12 @@ func killedNode(t *testing.T, node *brokers.Rabbit) {
 		s.awaitTaken()
 		s.awaitRegistered()
 	}
-	must(t, node.Kill())
+	rig.Must(t, node.Kill())
 	for _, s := range stages {
 		s.link.Restore()
 		s.holding()
 	}
-	must(t, node.Start())
+	rig.Must(t, node.Start())
 	for _, s := range stages {
 		s.resumes(len(s.taken))
 	}
@@ -123,7 +123,7 @@ func (s *stage) awaitTaken() {
 		var waiting int
 		if s.from.name == fromStream.name {
 			consumer, err := s.JetStream().Consumer(s.t.Context(), "IN", "router-main")
-			must(s.t, err)
+			rig.Must(s.t, err)
 			waiting = int(consumer.CachedInfo().NumPending)
 		} else {
 			waiting = s.peek("in").Messages

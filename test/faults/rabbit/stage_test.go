@@ -118,13 +118,6 @@ func (s *stage) dialAs(user brokers.User, addr string) {
 	s.Env = append(s.Env, "LINKED_URL="+s.Vhost.URLFor(user, addr))
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func quorum(arguments amqp.Table) amqp.Table {
 	all := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum}
 	maps.Copy(all, arguments)
@@ -147,8 +140,8 @@ func (s *stage) declare(queue string, arguments amqp.Table, exchange, key string
 	ch := s.Channel()
 	defer ch.Close()
 	_, err := ch.QueueDeclare(queue, true, false, false, false, arguments)
-	must(s.t, err)
-	must(s.t, ch.QueueBind(queue, key, exchange, false, nil))
+	rig.Must(s.t, err)
+	rig.Must(s.t, ch.QueueBind(queue, key, exchange, false, nil))
 }
 
 func (s *stage) peek(queue string) amqp.Queue {
@@ -156,7 +149,7 @@ func (s *stage) peek(queue string) amqp.Queue {
 	ch := s.Channel()
 	defer ch.Close()
 	q, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
-	must(s.t, err)
+	rig.Must(s.t, err)
 	return q
 }
 
@@ -188,10 +181,10 @@ func (s *stage) publishWith(headers amqp.Table) {
 	s.t.Helper()
 	m, ch := s.batch(1, 256)[0], s.Channel()
 	defer ch.Close()
-	must(s.t, ch.Confirm(false))
+	rig.Must(s.t, ch.Confirm(false))
 	confirm, err := ch.PublishWithDeferredConfirm("amq.topic", routable, true, false,
 		amqp.Publishing{MessageId: m.ID, Body: m.Body, Headers: headers, DeliveryMode: amqp.Persistent})
-	must(s.t, err)
+	rig.Must(s.t, err)
 	if !confirm.Wait() {
 		s.t.Fatal("RabbitMQ did not confirm")
 	}
@@ -234,7 +227,7 @@ func (s *stage) count() int {
 		return len(s.taken) + s.peek("out").Messages
 	}
 	stream, err := s.JetStream().Stream(s.t.Context(), "OUT")
-	must(s.t, err)
+	rig.Must(s.t, err)
 	return int(stream.CachedInfo().State.Msgs)
 }
 
@@ -314,7 +307,7 @@ func (s *stage) unsettled() int {
 		return s.peek("in").Messages
 	}
 	consumer, err := s.JetStream().Consumer(s.t.Context(), "IN", "router-main")
-	must(s.t, err)
+	rig.Must(s.t, err)
 	info := consumer.CachedInfo()
 	return info.NumAckPending + int(info.NumPending)
 }
