@@ -1,6 +1,7 @@
 package rabbit
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -108,12 +109,22 @@ func (c *conn) transport(ctx context.Context, conf *config.Broker, host string, 
 		transport = sealed{secured, c.socket}
 	}
 	if !coalesce {
-		return transport, nil
+		return readAhead{transport, bufio.NewReaderSize(transport, readAheadSize)}, nil
 	}
 	w := newCoalescer(transport)
 	c.group.Go(w.flush)
 	return w, nil
 }
+
+// readAhead takes many deliveries in one system call, where the client's own buffer would take 4 KiB.
+type readAhead struct {
+	net.Conn
+	buffer *bufio.Reader
+}
+
+const readAheadSize = 64 << 10
+
+func (r readAhead) Read(p []byte) (int, error) { return r.buffer.Read(p) }
 
 // sealed breaks the socket when the TLS layer above it fails, as at an alert.
 type sealed struct {

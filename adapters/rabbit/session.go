@@ -132,8 +132,7 @@ func (s *session) serve() error {
 		}
 		if err == nil {
 			s.steer(patient)
-			// Acks wait for a cancel, or the broker would use the room to send more.
-			if s.call == nil || !s.cancelled {
+			if s.acksDue(patient) {
 				err = s.flush(s.ch)
 			}
 		}
@@ -147,6 +146,15 @@ func (s *session) serve() error {
 			return s.ending
 		}
 	}
+}
+
+// acksDue spaces acks out while the window is busy, since each costs a quorum
+// queue a write and a delivery of its own. They wait no longer than the next tick.
+func (s *session) acksDue(patient bool) bool {
+	if s.call != nil && s.cancelled {
+		return false // the broker would use the room to send more
+	}
+	return !patient || len(s.held) <= s.prefetch/8 || len(s.finished) >= s.prefetch/4
 }
 
 // closedBy explains the end of the channel. The client calls every read error a

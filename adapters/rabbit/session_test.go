@@ -27,6 +27,15 @@ func TestAMultipleAckNeverPassesAHeldDelivery(t *testing.T) {
 	contract.Remain(t, b.Source, first[5], second[18])
 }
 
+func TestALoneAckInAFullWindowIsSent(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, contract.Options{})
+	b.Seed(t, 65)
+	r := contract.Open(t, b.Source, 64)
+	r.Ack(r.Take(64)[0])
+	r.Take(1)
+}
+
 func TestARetryQueueReturnsTheMessageWithItsProgress(t *testing.T) {
 	t.Parallel()
 	b := newBed(t, contract.Options{})

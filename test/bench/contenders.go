@@ -127,23 +127,25 @@ func (b *bed) startShovel() error {
 	return err
 }
 
-// usage returns the CPU seconds of all children so far, and the highest peak of one, in MiB.
-func (b *bed) usage() (cpu, peak float64, _ error) {
-	for _, child := range b.children {
-		process, err := procfs.NewProc(child.PID())
+// usage is what processes have used so far: the CPU seconds of all, and the highest peak of one, in MiB.
+type usage struct{ cpu, peak float64 }
+
+func usageOf(processes ...*brokers.Process) (u usage, _ error) {
+	for _, p := range processes {
+		process, err := procfs.NewProc(p.PID())
 		if err != nil {
-			return 0, 0, err
+			return u, err
 		}
 		stat, err := process.Stat()
 		if err != nil {
-			return 0, 0, err
+			return u, err
 		}
 		status, err := process.NewStatus()
 		if err != nil {
-			return 0, 0, err
+			return u, err
 		}
-		cpu += stat.CPUTime()
-		peak = max(peak, float64(status.VmHWM)/kib/kib)
+		u.cpu += stat.CPUTime()
+		u.peak = max(u.peak, float64(status.VmHWM)/kib/kib)
 	}
-	return cpu, peak, nil
+	return u, nil
 }

@@ -19,6 +19,7 @@ const (
 type result struct {
 	rate     float64 // messages a second
 	cpu      float64 // µs a message
+	brokers  float64 // µs of the brokers' CPU a message
 	peak     float64 // MiB
 	took     float64 // seconds from the first arrival to the last
 	spread   float64 // seconds between the first route to finish and the last
@@ -29,7 +30,7 @@ func (r result) String() string {
 	if r.p99 > 0 {
 		return fmt.Sprintf("p50 %.2f ms, p99 %.2f ms", r.p50, r.p99)
 	}
-	return fmt.Sprintf("%.0f/s, %.1f µs, %.0f MiB", r.rate, r.cpu, r.peak)
+	return fmt.Sprintf("%.0f/s, %.1f µs, brokers %.1f µs, %.0f MiB", r.rate, r.cpu, r.brokers, r.peak)
 }
 
 func (s *stage) measure(t trial) (_ result, err error) {
@@ -69,9 +70,16 @@ func (s *stage) measure(t trial) (_ result, err error) {
 
 // A mark is the state of a drain at one poll.
 type mark struct {
-	at      time.Time
-	arrived int
-	cpu     float64
+	at           time.Time
+	arrived      int
+	own, brokers usage
+}
+
+func (b *bed) noteUsage(m *mark) (err error) {
+	if m.own, err = usageOf(b.children...); err == nil {
+		m.brokers, err = usageOf(b.nats.Process(), b.rabbit.Process())
+	}
+	return err
 }
 
 // drain measures from the first poll that finds a message to the one that finds them all.
@@ -100,15 +108,16 @@ func (b *bed) drain(ctx context.Context) (r result, err error) {
 		// A backlog that drains between two polls is timed from the empty one.
 		if first.arrived == 0 && arrived < total {
 			first = mark{at: time.Now(), arrived: arrived}
-			if first.cpu, _, err = b.usage(); err != nil {
+			if err := b.noteUsage(&first); err != nil {
 				return r, err
 			}
 		}
 	}
-	last.cpu, r.peak, err = b.usage()
+	err = b.noteUsage(&last)
 	moved := float64(last.arrived - first.arrived)
 	r.took, r.spread = last.at.Sub(first.at).Seconds(), last.at.Sub(firstFinish).Seconds()
-	r.rate, r.cpu = moved/r.took, (last.cpu-first.cpu)*1e6/moved
+	r.rate, r.peak = moved/r.took, last.own.peak
+	r.cpu, r.brokers = (last.own.cpu-first.own.cpu)*1e6/moved, (last.brokers.cpu-first.brokers.cpu)*1e6/moved
 	return r, err
 }
 

@@ -16,13 +16,14 @@ type results map[trial][]result
 
 type figure func(result) float64
 
-func rate(r result) float64   { return r.rate }
-func cpu(r result) float64    { return r.cpu }
-func peak(r result) float64   { return r.peak }
-func took(r result) float64   { return r.took }
-func spread(r result) float64 { return r.spread }
-func p50(r result) float64    { return r.p50 }
-func p99(r result) float64    { return r.p99 }
+func rate(r result) float64      { return r.rate }
+func cpu(r result) float64       { return r.cpu }
+func brokerCPU(r result) float64 { return r.brokers }
+func peak(r result) float64      { return r.peak }
+func took(r result) float64      { return r.took }
+func spread(r result) float64    { return r.spread }
+func p50(r result) float64       { return r.p50 }
+func p99(r result) float64       { return r.p99 }
 
 func median(values []float64) float64 {
 	if len(values) == 0 {
@@ -64,7 +65,7 @@ func columns(t trial) []column {
 	list := []column{
 		{"Messages a second", "%.0f", rate, false}, {"Rate ratio", "%.2f", rate, true},
 		{"CPU a message, µs", "%.1f", cpu, false}, {"CPU ratio", "%.2f", cpu, true},
-		{"Peak MiB", "%.0f", peak, false},
+		{"Brokers' CPU, µs", "%.1f", brokerCPU, false}, {"Peak MiB", "%.0f", peak, false},
 	}
 	if t.routes > 1 {
 		list = append(list, column{"Drain, s", "%.1f", took, false}, column{"First to last finish, s", "%.1f", spread, false})
