@@ -190,6 +190,12 @@ func (r *Reader) Take(n int) []*engine.Delivery {
 	return all
 }
 
+// AwaitEnd returns the next error of the session.
+func (r *Reader) AwaitEnd() error {
+	_, err := r.receive(patience, never)
+	return err
+}
+
 // TakeSome waits for a delivery, and returns it with those that come before the session falls quiet.
 func (r *Reader) TakeSome() []*engine.Delivery {
 	r.t.Helper()

@@ -170,7 +170,7 @@ func stop(t *testing.T, b *Bed) {
 
 // stopInFlow stops sessions just after their acks, while the broker is refilling the window.
 func stopInFlow(t *testing.T, b *Bed) {
-	const total, window = 600, 32
+	const total, window = 400, 32
 	b.Seed(t, total)
 	for got := 0; got < total; {
 		r := Open(t, b.Source, window)

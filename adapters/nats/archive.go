@@ -56,13 +56,13 @@ func (s *Source) Locate(ctx context.Context, span parking.Span, since, until tim
 	var count uint64
 	err = a.conn.bounded(ctx, objectTimeout, func(ctx context.Context) error {
 		if !since.IsZero() {
-			before, err := a.lastBefore(ctx, since)
+			before, err := a.conn.lastBefore(ctx, a.CachedInfo(), since)
 			if span.After = max(span.After, before); err != nil {
 				return err
 			}
 		}
 		if !until.IsZero() {
-			before, err := a.lastBefore(ctx, until)
+			before, err := a.conn.lastBefore(ctx, a.CachedInfo(), until)
 			if span.Through = min(span.Through, before); err != nil {
 				return err
 			}
@@ -93,13 +93,14 @@ func (s *Source) Locate(ctx context.Context, span parking.Span, since, until tim
 
 // countAfter counts the route's messages above a sequence.
 func (a archive) countAfter(ctx context.Context, sequence uint64) (uint64, error) {
-	info, err := a.probe(ctx, jetstream.ConsumerConfig{
+	consumer, err := a.CreateConsumer(ctx, jetstream.ConsumerConfig{
 		FilterSubjects: a.filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: sequence + 1,
+		AckPolicy: jetstream.AckExplicitPolicy, MemoryStorage: true, Replicas: 1,
 	})
 	if err != nil {
 		return 0, err
 	}
-	return info.NumPending, nil
+	return consumer.CachedInfo().NumPending, a.DeleteConsumer(ctx, consumer.CachedInfo().Name)
 }
 
 // Read implements parking.Archive. It pulls as a session does, and for the same

@@ -18,8 +18,11 @@ import (
 // deployment may be copying from the capture stream, unseen and behind.
 const advisoryLife = 24 * time.Hour
 
+// trimTimeout is short, because a session's watch waits for a trim.
+const trimTimeout = 2 * time.Second
+
 // DeadLetters reads what another application's consumer gave up on. The server's
-// advisories are captured in a stream, so that none is missed while no router
+// advisories are captured in a stream, which goes on while no router
 // runs. An ordinary source reads that, and each advisory is swapped for its message.
 type DeadLetters struct {
 	// Source reads the capture stream.
@@ -87,9 +90,10 @@ func (d *DeadLetters) keepCapturing(ctx context.Context, c *conn) error {
 		return nil // the application's stream is gone, but advisories may be left to park
 	}
 	if err == nil && time.Since(d.trimmed) > d.life/24 {
-		if err = d.trim(ctx, c); err == nil {
-			d.trimmed = time.Now()
-		}
+		d.trimmed = time.Now()
+		ctx, cancel := context.WithTimeout(ctx, trimTimeout)
+		defer cancel()
+		_ = d.trim(ctx, c) // the route must flow without it, and the next trim takes what this one left
 	}
 	return err
 }
@@ -101,9 +105,9 @@ func (d *DeadLetters) trim(ctx context.Context, c *conn) error {
 	if err != nil {
 		return err
 	}
-	captured := &openedStream{stream, c, stream.CachedInfo().Config}
-	through, err := captured.lastBefore(ctx, stream.CachedInfo().TimeStamp.Add(-d.life))
-	if err != nil {
+	info := stream.CachedInfo()
+	through, err := c.lastBefore(ctx, info, info.TimeStamp.Add(-d.life))
+	if err != nil || through == 0 {
 		return err
 	}
 	consumers, seen := stream.ListConsumers(ctx), 0
@@ -111,19 +115,35 @@ func (d *DeadLetters) trim(ctx context.Context, c *conn) error {
 		through, seen = min(through, safeFloor(consumer)), seen+1
 	}
 	// A cluster leaves out of the list a consumer that does not answer.
-	if consumers.Err() != nil || seen == 0 || seen < stream.CachedInfo().State.Consumers {
+	if consumers.Err() != nil || seen == 0 || seen < info.State.Consumers {
 		return consumers.Err()
 	}
 	for _, subject := range d.advisories() {
+		if origins(&info.Config, subject) > 1 {
+			continue // the last advisory marks the place in only one of them
+		}
 		last, err := stream.GetLastMsgForSubject(ctx, subject)
 		if err == nil {
-			err = captured.purgeThrough(ctx, subject, min(through, last.Sequence-1))
+			err = purgeThrough(ctx, stream, subject, min(through, last.Sequence-1))
 		}
 		if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
 			return err
 		}
 	}
 	return nil
+}
+
+// origins counts the ways by which a subject has reached a stream.
+func origins(conf *jetstream.StreamConfig, subject string) (n int) {
+	if slices.Contains(conf.Subjects, subject) {
+		n++
+	}
+	for _, source := range conf.Sources {
+		if source.FilterSubject == subject {
+			n++
+		}
+	}
+	return n
 }
 
 // capture makes sure that both advisories reach the capture stream. A subject can
@@ -153,7 +173,8 @@ func (d *DeadLetters) capture(ctx context.Context, c *conn) error {
 		case err != nil:
 			return err
 		case other != want.Name && !slices.ContainsFunc(want.Sources, copied):
-			want.Sources, changed = append(want.Sources, &jetstream.StreamSource{Name: other, FilterSubject: subject}), true
+			// With no start, a stream that has been trimmed copies only what is newer than its own last message.
+			want.Sources, changed = append(want.Sources, &jetstream.StreamSource{Name: other, FilterSubject: subject, OptStartSeq: 1}), true
 		}
 	}
 	switch {

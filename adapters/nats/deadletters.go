@@ -77,7 +77,7 @@ func (d *DeadLetters) swap(ctx context.Context, c *conn, stream jetstream.Stream
 	var stored *storedMessage
 	var err error
 	if stream != nil {
-		if stored, err = c.stored(ctx, d.of.Stream, a.Sequence); err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
+		if stored, err = c.stored(ctx, d.of.Stream, lookup{Sequence: a.Sequence}); err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
 			return err
 		}
 	}

@@ -1,7 +1,9 @@
 package nats_test
 
 import (
+	"errors"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -38,21 +40,81 @@ func length(t *testing.T, stream jetstream.Stream) func() int {
 	}
 }
 
+const large = 1_000_000
+
 func TestLargeDeadLettersStayNearTheByteWindow(t *testing.T) {
 	t.Parallel()
-	const size = 1_000_000
-	const total = 3 * engine.WindowBytes / size
+	const total = 3 * engine.WindowBytes / large
 	b := newBed(t, contract.Options{})
-	b.kill(t, total, size)
+	b.kill(t, total, large)
 	r := contract.Open(t, b.dead, contract.Window)
 	for got := 0; got < total; {
 		held := r.TakeSome()
-		if len(held)*size > 2*engine.WindowBytes || len(held[0].Message.Body) != size {
+		if len(held)*large > 2*engine.WindowBytes || len(held[0].Message.Body) != large {
 			t.Fatalf("%d bodies of %d bytes are held at once", len(held), len(held[0].Message.Body))
 		}
 		r.Ack(held...)
 		got += len(held)
 	}
+}
+
+func TestAFullWindowOfDeadLettersDoesNotHideTheSessionsEnd(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, contract.Options{})
+	captured := b.kill(t, 3*engine.WindowBytes/large, large)
+	r := contract.Open(t, b.dead, contract.Window)
+	r.TakeSome()
+	contract.Must(t, captured.DeleteConsumer(t.Context(), "test-dead"))
+	if err := r.AwaitEnd(); !errors.Is(err, jetstream.ErrConsumerNotFound) {
+		t.Fatalf("the session ended with %v", err)
+	}
+}
+
+func TestATrimmedStreamCopiesAnotherFromItsStart(t *testing.T) {
+	t.Parallel()
+	const exhausted = "$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.WORK.app"
+	b := newBed(t, contract.Options{})
+	b.dead.Hasten()
+	theirs := func(name string) {
+		_, err := b.js.CreateStream(t.Context(), jetstream.StreamConfig{Name: name, Subjects: []string{exhausted}})
+		contract.Must(t, err)
+	}
+	theirs("OLD")
+	captured := b.kill(t, 3, 1)
+	r := contract.Open(t, b.dead, contract.Window)
+	r.Ack(r.Take(3)...)
+	contract.Count(t, "advisories", length(t, captured), 1)
+	r.End()
+
+	contract.Must(t, b.js.DeleteStream(t.Context(), "OLD"))
+	theirs("NEW")
+	for _, subject := range []string{exhausted, captured.CachedInfo().Config.Subjects[0]} {
+		_, err := b.js.Publish(t.Context(), subject, []byte("{}"))
+		contract.Must(t, err)
+	}
+	contract.Open(t, b.dead, contract.Window).Take(2)
+}
+
+func TestARefusedTrimDoesNotInterruptTheRoute(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, contract.Options{})
+	b.dead.Hasten()
+	conf := b.kill(t, 3, 1).CachedInfo().Config
+	contract.Must(t, b.js.DeleteStream(t.Context(), conf.Name))
+	conf.DenyPurge = true
+	_, err := b.js.CreateStream(t.Context(), conf)
+	contract.Must(t, err)
+	purges, err := b.js.Conn().SubscribeSync("$JS.API.STREAM.PURGE." + conf.Name)
+	contract.Must(t, err)
+	r := contract.Open(t, b.dead, contract.Window)
+	for range 3 {
+		_, err := b.js.Publish(t.Context(), conf.Subjects[0], []byte("{}"))
+		contract.Must(t, err)
+	}
+	r.Ack(r.Take(3)...)
+	_, err = purges.NextMsg(time.Minute)
+	contract.Must(t, err)
+	r.Quiet()
 }
 
 func TestAdvisoriesAreRemovedOnceEveryConsumerIsDoneWithThem(t *testing.T) {

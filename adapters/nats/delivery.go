@@ -4,8 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"encoding/json"
-	"fmt"
 	"strconv"
 	"time"
 
@@ -58,7 +56,7 @@ func (o origin) salvage(c *conn, d *engine.Delivery) error {
 	}
 	ctx, cancel := context.WithTimeout(c.life, time.Second)
 	defer cancel()
-	stored, err := c.stored(ctx, o.stream, d.Sequence)
+	stored, err := c.stored(ctx, o.stream, lookup{Sequence: d.Sequence})
 	if err == nil {
 		keepRawHeaders(d, stored.Headers)
 	}
@@ -69,33 +67,6 @@ func keepRawHeaders(d *engine.Delivery, raw []byte) {
 	const name = engine.OriginalPrefix + "Headers"
 	d.Message.Headers = engine.Headers{{Name: name, Value: engine.Text(string(raw))}}
 	d.Failure = engine.Fail(engine.Malformed, "its NATS headers cannot be parsed, and are kept in "+name)
-}
-
-type storedMessage struct {
-	Subject string    `json:"subject"`
-	Headers []byte    `json:"hdrs"`
-	Data    []byte    `json:"data"`
-	Time    time.Time `json:"time"`
-}
-
-// stored asks a stream's leader for a message as it is. The client's GetMsg may
-// ask a replica that lags, adds headers of its own, and fails on unparsable ones.
-func (c *conn) stored(ctx context.Context, stream string, sequence uint64) (*storedMessage, error) {
-	reply, err := c.RequestWithContext(ctx, "$JS.API.STREAM.MSG.GET."+stream, fmt.Appendf(nil, `{"seq":%d}`, sequence))
-	if err != nil {
-		return nil, err
-	}
-	var answer struct {
-		Error   *jetstream.APIError `json:"error"`
-		Message storedMessage       `json:"message"`
-	}
-	if err := json.Unmarshal(reply.Data, &answer); err != nil {
-		return nil, err
-	}
-	if answer.Error != nil {
-		return nil, answer.Error
-	}
-	return &answer.Message, nil
 }
 
 func (o origin) identity(at position) engine.Identity {

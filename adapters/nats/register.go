@@ -71,8 +71,9 @@ func (r *Register) Get(ctx context.Context, key string) (value []byte, revision 
 func (r *Register) Swap(ctx context.Context, key string, value []byte, revision uint64) (uint64, error) {
 	var ack *jetstream.PubAck
 	err := r.with(ctx, true, func(ctx context.Context, stream *openedStream) (err error) {
+		// The client tries again only if nothing listens, as on a member that has yet to learn of a new bucket.
 		ack, err = stream.conn.js.PublishMsg(ctx, &natsgo.Msg{Subject: r.bucket.prefix + key, Data: value},
-			jetstream.WithExpectLastSequencePerSubject(revision), jetstream.WithRetryAttempts(0))
+			jetstream.WithExpectLastSequencePerSubject(revision))
 		return err
 	})
 	if hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence) || hasCode(err, codeWrongSequenceNow) {

@@ -111,14 +111,14 @@ func (o *openedStream) purgeOldest(ctx context.Context, subject string, entries 
 	if n < shortestPurge {
 		return entries, nil
 	}
-	oldest, err := o.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(subject))
+	oldest, err := o.conn.stored(ctx, o.conf.Name, lookup{Sequence: 1, Filter: subject})
 	switch {
 	case errors.Is(err, jetstream.ErrMsgNotFound), err == nil && oldest.Sequence < entries[0].ID:
 		return entries, nil
 	case err != nil:
 		return nil, err
 	}
-	return entries[n:], o.purgeThrough(ctx, subject, entries[n-1].ID)
+	return entries[n:], purgeThrough(ctx, o, subject, entries[n-1].ID)
 }
 
 func (s *Store) remove(ctx context.Context, entry parking.Entry) error {
@@ -188,16 +188,15 @@ func (s *Store) sweepStrays(ctx context.Context, age time.Duration) error {
 		} else if err != nil {
 			return err
 		}
-		bodies := &openedStream{stream, c, stream.CachedInfo().Config}
-		old, err := bodies.lastBefore(ctx, stream.CachedInfo().TimeStamp.Add(-age))
-		if err != nil {
+		old, err := c.lastBefore(ctx, stream.CachedInfo(), stream.CachedInfo().TimeStamp.Add(-age))
+		if err != nil || old == 0 {
 			return err
 		}
-		// Only now, so that an object counts as old before the shelf is seen without its record.
-		parked, err := c.js.Stream(ctx, s.parked.conf.Name)
-		if err != nil || parked.CachedInfo().State.Msgs > 0 {
+		// Only now, so that an object is old before the shelf is seen without its record.
+		// The stream's own count will not do: with no leader, a stale replica gives it.
+		if _, err = c.stored(ctx, s.parked.conf.Name, lookup{Sequence: 1, Filter: ">"}); !errors.Is(err, jetstream.ErrMsgNotFound) {
 			return err
 		}
-		return bodies.purgeThrough(ctx, "$O."+s.bucket("bodies")+".>", old)
+		return purgeThrough(ctx, stream, "$O."+s.bucket("bodies")+".>", old)
 	})
 }

@@ -51,7 +51,7 @@ func (o *openedStream) scan(ctx context.Context, filters []string, next uint64, 
 func (o *openedStream) hasMore(ctx context.Context, filters []string, from uint64) (bool, error) {
 	for _, filter := range filters {
 		err := o.conn.bounded(ctx, apiTimeout, func(ctx context.Context) error {
-			_, err := o.GetMsg(ctx, from, jetstream.WithGetMsgSubject(filter))
+			_, err := o.conn.stored(ctx, o.conf.Name, lookup{Sequence: from, Filter: filter})
 			return err
 		})
 		if !errors.Is(err, jetstream.ErrMsgNotFound) {

@@ -162,6 +162,29 @@ func TestSweepTakesStrayObjectsOnlyWhenNoRecordCanNeedThem(t *testing.T) {
 	sweep("when none can come", 0, 0)
 }
 
+// The marks of a deletion spill into a new block of the bucket's file, which the server's search by time takes for old.
+func TestSweepSparesAYoungObjectAtTheEndOfABlock(t *testing.T) {
+	t.Parallel()
+	const block = 8 << 20
+	b, lot := newLot(t)
+	for free := 4500; free < 6000; free += 250 {
+		id := park(t, lot, undelivered("orders", strconv.Itoa(free), engine.TooLarge, make([]byte, 2<<20))).Sequence
+		entry, err := b.store.Get(t.Context(), id)
+		contract.Must(t, err)
+		bodies, err := b.js.Stream(t.Context(), "OBJ_test_bodies")
+		contract.Must(t, err)
+		objects, err := b.js.ObjectStore(t.Context(), "test_bodies")
+		contract.Must(t, err)
+		_, err = objects.PutBytes(t.Context(), "young", make([]byte, block-int(bodies.CachedInfo().State.Bytes)-free))
+		contract.Must(t, err)
+		contract.Must(t, b.store.Remove(t.Context(), []parking.Entry{entry}))
+		contract.Must(t, b.store.Sweep(t.Context(), time.Hour))
+		_, err = objects.GetInfo(t.Context(), "young")
+		contract.Must(t, err)
+		contract.Must(t, b.js.DeleteObjectStore(t.Context(), "test_bodies"))
+	}
+}
+
 func TestTheLedgerKeepsTheLatestProgress(t *testing.T) {
 	t.Parallel()
 	b := newBed(t, contract.Options{})

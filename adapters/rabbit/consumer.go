@@ -13,7 +13,7 @@ import (
 const (
 	// lullWait bounds the wait before a cancel, and lullPoll is how often the queue is looked at in it.
 	lullWait = 2 * time.Second
-	lullPoll = 20 * time.Millisecond
+	lullPoll = 50 * time.Millisecond
 )
 
 // consumer is a session's subscription. A prefetch is fixed when a consumer
@@ -97,19 +97,43 @@ func (s *session) consumerTag() string {
 //
 // A quorum queue takes back what is on its way to a cancelled consumer, and counts
 // that as a delivery. So the cancel waits until nothing is on its way: the
-// prefetch is spent, or the queue is empty.
+// prefetch is spent, or the queue is empty. The last cancel also waits for producers to leave a gap.
 func (s *session) cancel() {
 	s.cancelled = true
 	lull, hurry := context.WithTimeout(context.Background(), lullWait)
 	if s.hurry = hurry; s.spent() || s.overrun() {
 		hurry()
 	}
-	tag := s.consumerTag()
+	tag, last := s.consumerTag(), s.limit == engine.Stop
 	s.call = s.conn.start(func() error {
 		defer hurry()
+		if last {
+			s.awaitGap(lull)
+		}
 		s.source.awaitEmpty(lull)
 		return s.ch.Cancel(tag, false)
 	})
+}
+
+// awaitGap returns once no delivery has come for a moment, or ctx ends.
+func (s *session) awaitGap(ctx context.Context) {
+	for before := s.arrivals.Load(); sleep(ctx, lullPoll); {
+		now := s.arrivals.Load()
+		if now == before {
+			return
+		}
+		before = now
+	}
+}
+
+// sleep reports false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
 }
 
 // awaitEmpty returns once the queue is seen to have no ready message, or ctx ends.
@@ -122,10 +146,7 @@ func (s *Source) awaitEmpty(ctx context.Context) {
 		case err != nil:
 			<-ctx.Done() // the queue cannot be looked at, so only time will tell
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(lullPoll):
-		}
+		sleep(ctx, lullPoll)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -14,11 +15,8 @@ import (
 	"wasmrouter/engine"
 )
 
-// closeTimeout is how long a session waits for its channel to close.
-const closeTimeout = 3 * time.Second
-
 // session is one channel. A delivery tag means nothing on any other, so the
-// session ends when the channel does. One goroutine owns all its fields.
+// session ends when the channel does. One goroutine owns all its fields but arrivals.
 type session struct {
 	*handoff.Desk
 	source *Source
@@ -35,6 +33,8 @@ type session struct {
 	// waiting is the delivery that an ordered route is to get again at due.
 	waiting *engine.Delivery
 	due     <-chan time.Time
+	// arrivals counts deliveries, for the goroutine that cancels.
+	arrivals atomic.Uint64
 	// ending is why the session ends once nothing is held.
 	ending error
 }
@@ -151,10 +151,14 @@ func (s *session) serve() error {
 // acksDue spaces acks out while the window is busy, since each costs a quorum
 // queue a write and a delivery of its own. They wait no longer than the next tick.
 func (s *session) acksDue(patient bool) bool {
-	if s.call != nil && s.cancelled {
+	switch {
+	case s.call != nil && s.cancelled:
 		return false // the broker would use the room to send more
+	case s.limit == engine.Stop:
+		return !patient || len(s.held) == 0 // few, so that none is kept back at the close
+	default:
+		return !patient || len(s.held) <= s.prefetch/8 || len(s.finished) >= s.prefetch/4
 	}
-	return !patient || len(s.held) <= s.prefetch/8 || len(s.finished) >= s.prefetch/4
 }
 
 // closedBy explains the end of the channel. The client calls every read error a
@@ -181,6 +185,7 @@ func (s *session) obey() error {
 			s.finish(settlement.Tag)
 		case engine.Reject:
 			s.release(settlement.Tag)
+			s.settledAt = time.Now()
 			if err := s.ch.Reject(settlement.Tag, false); err != nil {
 				return err
 			}
@@ -206,6 +211,7 @@ func (s *session) received(d *amqp.Delivery, ok bool) error {
 		}
 		return nil
 	}
+	s.arrivals.Add(1)
 	// The client drops a delivery that comes just after its consumer's end.
 	for _, tag := range s.skipped(d.DeliveryTag) {
 		if err := s.ch.Nack(tag, false, true); err != nil {
@@ -255,44 +261,4 @@ func deliveryCount(d *amqp.Delivery) int {
 	}
 	count, _ := d.Headers["x-delivery-count"].(int64)
 	return int(max(count, 0))
-}
-
-// giveBack sends the last settlements and closes the channel, which requeues the
-// rest. The broker answers the close only after it has taken in the acks.
-func (s *session) giveBack(ctx context.Context) {
-	if s.hurry != nil {
-		s.hurry()
-	}
-	if s.shared {
-		// One route's haste must not end the others' connection.
-		defer time.AfterFunc(callTimeout, s.conn.socket.Break).Stop()
-		if s.obey() == nil {
-			_ = s.flush(s.ch) // what is not acked is requeued
-		}
-		s.leave(ctx)
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, closeTimeout)
-	defer cancel()
-	defer context.AfterFunc(ctx, s.conn.socket.Break)()
-	if s.obey() == nil && s.flush(s.ch) == nil {
-		_ = s.ch.Close() // failing that, the connection's end does the same
-	}
-}
-
-// leave closes the channel on a shared connection. The closing goes on after the wait ends.
-func (s *session) leave(ctx context.Context) {
-	if !s.shared || s.left {
-		return
-	}
-	s.left = true
-	ctx, cancel := context.WithTimeout(ctx, closeTimeout)
-	defer cancel()
-	pending := s.call
-	_ = s.conn.call(ctx, func() error { // an error means that it is closed, or will be
-		if pending != nil {
-			<-pending // the client would take its answer for that of the close
-		}
-		return s.ch.Close()
-	})
 }

@@ -27,6 +27,33 @@ func TestAMultipleAckNeverPassesAHeldDelivery(t *testing.T) {
 	contract.Remain(t, b.Source, first[5], second[18])
 }
 
+// A channel keeps back acks while a quorum queue has many of its commands to write, and drops them when it closes.
+func TestAFloodOfAcksOutlastsTheClose(t *testing.T) {
+	t.Parallel()
+	for name, held := range map[string]func(i int) bool{
+		"behind one that is held": func(i int) bool { return i == 0 },
+		"among many":              func(i int) bool { return i%2 == 0 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			b := newBed(t, contract.Options{})
+			b.Seed(t, contract.Window)
+			r := contract.Open(t, b.Source, contract.Window)
+			var acked, left []*engine.Delivery
+			for i, d := range r.Take(contract.Window) {
+				if held(i) {
+					left = append(left, d)
+				} else {
+					acked = append(acked, d)
+				}
+			}
+			r.Ack(acked...)
+			r.End()
+			contract.Remain(t, b.Source, left...)
+		})
+	}
+}
+
 func TestALoneAckInAFullWindowIsSent(t *testing.T) {
 	t.Parallel()
 	b := newBed(t, contract.Options{})

@@ -18,6 +18,8 @@ type tags struct {
 	last, floor uint64
 	// finished are waiting for their ack.
 	finished []uint64
+	// settledAt is when the last ack or reject was sent.
+	settledAt time.Time
 }
 
 type holding struct {
@@ -89,6 +91,7 @@ func (t *tags) flush(ch *amqp.Channel) error {
 		return nil
 	}
 	t.raiseFloor()
+	t.settledAt = time.Now()
 	var run uint64
 	for _, tag := range t.finished {
 		if tag < t.floor {

@@ -6,7 +6,6 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -50,16 +49,12 @@ func TestDocumentedPermissionsSufficeForDeadLettersAndReplay(t *testing.T) {
 		[routes.copy]
 		from = { broker = "nats", stream = "ORDERS", subjects = ["orders.new"] }
 		to.out = { broker = "rabbit", queue = "out", create = true }`)
-	trims, err := s.JetStream().Conn().SubscribeSync("$JS.API.STREAM.MSG.GET." + documented(t, `(router_dead_\w+)`)[0])
-	rig.Must(t, err)
 	s.router = s.Start("dead", "copy")
 	s.PublishNATS("orders.new", rig.Messages("m", 1, 100))
 	msg, err := app.Next()
 	rig.Must(t, err)
 	rig.Must(t, msg.Term())
 	s.WaitForParked(1)
-	_, err = trims.NextMsg(time.Minute) // the last request of a removal of old advisories
-	rig.Must(t, err)
 	for _, command := range []string{"check --live", "redrive --all", "replay copy --since 1h"} {
 		s.Output(strings.Fields(command)...)
 	}
