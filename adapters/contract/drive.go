@@ -196,12 +196,12 @@ func (r *Reader) AwaitEnd() error {
 	return err
 }
 
-// TakeSome waits for a delivery, and returns it with those that come before the session falls quiet.
-func (r *Reader) TakeSome() []*engine.Delivery {
+// TakeAtLeast waits for n deliveries, and returns any that came with them too.
+func (r *Reader) TakeAtLeast(n int) []*engine.Delivery {
 	r.t.Helper()
-	first, err := r.receive(patience, func(got []*engine.Delivery) bool { return len(got) > 0 })
+	all, err := r.receive(patience, func(all []*engine.Delivery) bool { return len(all) >= n })
 	Must(r.t, err)
-	return append(first, r.gather()...)
+	return all
 }
 
 // gather returns the deliveries that come before the session falls quiet.

@@ -209,7 +209,7 @@ func LargeBodies(t *testing.T, b *Bed, most int) {
 	r := Open(t, b.Source, Window)
 	var all []*engine.Delivery
 	for len(all) < len(jobs) {
-		held := r.TakeSome()
+		held := append(r.TakeAtLeast(1), r.gather()...)
 		if len(held)*size > most+size {
 			t.Fatalf("%d bodies of %d bytes are held at once", len(held), size)
 		}

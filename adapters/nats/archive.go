@@ -107,20 +107,26 @@ func (a archive) countAfter(ctx context.Context, sequence uint64) (uint64, error
 // reasons, through a passing consumer that acks nothing.
 func (s *Source) Read(ctx context.Context, span parking.Span) iter.Seq2[*engine.Delivery, error] {
 	return func(yield func(*engine.Delivery, error) bool) {
-		a, err := s.archive(ctx)
-		if err == nil && !span.SameStream(parking.Span{Created: a.CachedInfo().Created}) {
-			err = fmt.Errorf("stream %q has been recreated since the replay began: cancel it, and start another", s.conf.Stream)
-		}
-		if err == nil {
+		span := span
+		err := persevere(ctx, span.After, func() (uint64, error) {
+			a, err := s.archive(ctx)
+			if err != nil {
+				return span.After, err
+			}
+			if !span.SameStream(parking.Span{Created: a.CachedInfo().Created}) {
+				return span.After, fmt.Errorf("stream %q %w since the replay began: cancel it, and start another", s.conf.Stream, errRecreated)
+			}
 			origin := newOrigin(a.CachedInfo())
 			err = a.read(ctx, span, func(msg *natsgo.Msg, at position) bool {
 				d := origin.delivery(msg, at)
 				if d.Failure != nil {
 					_ = origin.salvage(a.conn, d) // the stream keeps them in any case
 				}
+				span.After = at.sequence
 				return yield(d, nil)
 			})
-		}
+			return span.After, err
+		})
 		if err != nil {
 			yield(nil, err)
 		}

@@ -40,30 +40,30 @@ func length(t *testing.T, stream jetstream.Stream) func() int {
 	}
 }
 
-const large = 1_000_000
+// windowful messages of the size large fill the byte window.
+const large, windowful = 1_000_000, engine.WindowBytes/large + 1
 
 func TestLargeDeadLettersStayNearTheByteWindow(t *testing.T) {
 	t.Parallel()
-	const total = 3 * engine.WindowBytes / large
+	const total = 2*windowful + 2
 	b := newBed(t, contract.Options{})
 	b.kill(t, total, large)
 	r := contract.Open(t, b.dead, contract.Window)
-	for got := 0; got < total; {
-		held := r.TakeSome()
-		if len(held)*large > 2*engine.WindowBytes || len(held[0].Message.Body) != large {
-			t.Fatalf("%d bodies of %d bytes are held at once", len(held), len(held[0].Message.Body))
-		}
-		r.Ack(held...)
-		got += len(held)
+	held := r.TakeAtLeast(windowful)
+	r.Quiet()
+	if len(held) > 2*windowful || len(held[0].Message.Body) != large {
+		t.Fatalf("%d bodies of %d bytes are held at once", len(held), len(held[0].Message.Body))
 	}
+	r.Ack(held...)
+	r.TakeAtLeast(1)
 }
 
 func TestAFullWindowOfDeadLettersDoesNotHideTheSessionsEnd(t *testing.T) {
 	t.Parallel()
 	b := newBed(t, contract.Options{})
-	captured := b.kill(t, 3*engine.WindowBytes/large, large)
+	captured := b.kill(t, 2*windowful, large)
 	r := contract.Open(t, b.dead, contract.Window)
-	r.TakeSome()
+	r.TakeAtLeast(windowful)
 	contract.Must(t, captured.DeleteConsumer(t.Context(), "test-dead"))
 	if err := r.AwaitEnd(); !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		t.Fatalf("the session ended with %v", err)

@@ -13,7 +13,34 @@ import (
 	"wasmrouter/engine/parking"
 )
 
-const scanBytes = 2 << 20
+const (
+	scanBytes = 2 << 20
+	// scanPatience outlasts a reconnection or an election.
+	scanPatience = 15 * time.Second
+)
+
+// errRecreated ends a reading for good.
+var errRecreated = errors.New("has been recreated")
+
+// persevere repeats a reading that breaks off part-way. read goes on from where
+// it was, and returns how far it has come. One that fails at the outset is not repeated.
+func persevere(ctx context.Context, from uint64, read func() (reached uint64, err error)) error {
+	var giveUp time.Time
+	for {
+		reached, err := read()
+		if reached > from {
+			from, giveUp = reached, time.Now().Add(scanPatience)
+		}
+		if err == nil || errors.Is(err, errRecreated) || time.Now().After(giveUp) {
+			return err
+		}
+		select {
+		case <-time.After(250 * time.Millisecond):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
 
 // info counts the messages on each subject under filter. It asks through a handle
 // of its own, because the client keeps the answer in the handle without a lock.

@@ -112,23 +112,32 @@ func (s *Store) kind(subject string) parking.Kind {
 // Scan implements parking.Shelf.
 func (s *Store) Scan(ctx context.Context, r parking.Kind) iter.Seq2[parking.Entry, error] {
 	return func(yield func(parking.Entry, error) bool) {
-		var opened *openedStream
-		err := s.with(ctx, &s.parked, false, func(_ context.Context, stream *openedStream) error {
-			opened = stream
-			return nil
-		})
-		if err == nil {
-			latest := map[string]uint64{}
-			err = opened.scan(ctx, []string{s.filter(r)}, 1, func(msg *natsgo.Msg, at position) bool {
+		var span parking.Span
+		latest := map[string]uint64{}
+		err := persevere(ctx, 0, func() (uint64, error) {
+			var opened *openedStream
+			if err := s.with(ctx, &s.parked, false, func(_ context.Context, stream *openedStream) error {
+				opened = stream
+				return nil
+			}); err != nil {
+				return span.After, err
+			}
+			if created := opened.CachedInfo().Created; span.After == 0 {
+				span.Created = created
+			} else if !span.SameStream(parking.Span{Created: created}) {
+				return span.After, fmt.Errorf("the store %w", errRecreated)
+			}
+			err := opened.scan(ctx, []string{s.filter(r)}, span.After+1, func(msg *natsgo.Msg, at position) bool {
 				entry := parking.Entry{
 					ID: at.sequence, Kind: s.kind(msg.Subject), Follows: latest[msg.Subject], Data: msg.Data, Object: msg.Header.Get(objectHeader),
 				}
-				latest[msg.Subject] = at.sequence
+				span.After, latest[msg.Subject] = at.sequence, at.sequence
 				return yield(entry, nil)
 			})
-		}
-		if err != nil && !errors.Is(err, parking.ErrNotFound) {
-			yield(parking.Entry{}, err)
+			return span.After, err
+		})
+		if err != nil && (span.After > 0 || !errors.Is(err, parking.ErrNotFound)) {
+			yield(parking.Entry{}, fmt.Errorf("reading the store: %w", err))
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"wasmrouter/engine/parking"
+	"wasmrouter/test/links"
 	"wasmrouter/test/rig"
 )
 
@@ -50,6 +51,26 @@ func TestCtrlCAndResumeRepeatNothing(t *testing.T) {
 		rig.ExactlyOnce(t, sent, r.ReadStream("OUT"))
 		rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
 	})
+}
+
+func TestAnOperationOutlastsALostConnection(t *testing.T) {
+	t.Parallel()
+	for _, verb := range []string{"redrive", "replay main"} {
+		t.Run(verb, func(t *testing.T) {
+			t.Parallel()
+			r, sent := parked(t, 600, toNATS) // more than one pull brings
+			link := links.New(t, r.NATS.Addr())
+			r.Env = append(r.Env, "NATS_URL=nats://"+link.Addr())
+			command := r.Background(strings.Fields(verb + " --all --rate 150")...)
+			r.WaitForStream("OUT", window)
+			link.Cut()
+			link.Restore()
+			if command.Wait() != 0 {
+				t.Fatalf("it gave up:\n%s", command.Log())
+			}
+			rig.ExactlyOnce(t, sent, r.ReadStream("OUT"))
+		})
+	}
 }
 
 func TestCancelIsForGood(t *testing.T) {
