@@ -54,7 +54,8 @@ func TestLargeDeadLettersStayNearTheByteWindow(t *testing.T) {
 	if len(held) > 2*windowful || len(held[0].Message.Body) != large {
 		t.Fatalf("%d bodies of %d bytes are held at once", len(held), len(held[0].Message.Body))
 	}
-	r.Ack(held...)
+	// The room comes while a Receive is waiting for it.
+	defer time.AfterFunc(100*time.Millisecond, func() { r.Ack(held...) }).Stop()
 	r.TakeAtLeast(1)
 }
 
