@@ -78,15 +78,19 @@ func (s *Source) Locate(ctx context.Context, span parking.Span, since, until tim
 		count = from - min(from, beyond)
 		return err
 	})
-	if err != nil || limit == 0 || count <= limit {
+	if err != nil || limit == 0 && count > 0 {
 		return span, count, err
 	}
+	// A member that is catching up counts too few, so that decides neither a limit nor that there is nothing.
 	count = 0
 	err = a.scan(ctx, a.filters, span.After+1, func(_ *natsgo.Msg, at position) bool {
-		if count++; count == limit {
-			span.Through = min(span.Through, at.sequence)
+		if at.sequence > span.Through {
+			return false
 		}
-		return count < limit
+		if count++; count == limit {
+			span.Through = at.sequence
+		}
+		return count != limit
 	})
 	return span, count, err
 }
@@ -117,7 +121,10 @@ func (s *Source) Read(ctx context.Context, span parking.Span) iter.Seq2[*engine.
 				return span.After, fmt.Errorf("stream %q %w since the replay began: cancel it, and start another", s.conf.Stream, errRecreated)
 			}
 			origin := newOrigin(a.CachedInfo())
-			err = a.read(ctx, span, func(msg *natsgo.Msg, at position) bool {
+			err = a.scan(ctx, a.filters, span.After+1, func(msg *natsgo.Msg, at position) bool {
+				if at.sequence > span.Through {
+					return false
+				}
 				d := origin.delivery(msg, at)
 				if d.Failure != nil {
 					_ = origin.salvage(a.conn, d) // the stream keeps them in any case

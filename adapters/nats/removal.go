@@ -193,8 +193,12 @@ func (s *Store) sweepStrays(ctx context.Context, age time.Duration) error {
 			return err
 		}
 		// Only now, so that an object is old before the shelf is seen without its record.
-		// The stream's own count will not do: with no leader, a stale replica gives it.
+		// Neither answer is enough alone: a leader also finds no message in a file that it
+		// cannot read, and when there is no leader a stale replica gives the count.
 		if _, err = c.stored(ctx, s.parked.conf.Name, lookup{Sequence: 1, Filter: ">"}); !errors.Is(err, jetstream.ErrMsgNotFound) {
+			return err
+		}
+		if parked, err := c.js.Stream(ctx, s.parked.conf.Name); err != nil || parked.CachedInfo().State.Msgs > 0 {
 			return err
 		}
 		return purgeThrough(ctx, stream, "$O."+s.bucket("bodies")+".>", old)

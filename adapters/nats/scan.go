@@ -1,16 +1,14 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-
-	"wasmrouter/engine/parking"
 )
 
 const (
@@ -56,21 +54,22 @@ func (o *openedStream) info(ctx context.Context, filter string) (*jetstream.Stre
 // visit may be slow: a consumer that expires meanwhile is replaced. The stream,
 // and not the consumer, has the last word on whether anything is left.
 func (o *openedStream) scan(ctx context.Context, filters []string, next uint64, visit func(*natsgo.Msg, position) bool) error {
+	var gap error
 	for fruitless := 0; ; fruitless++ {
 		if more, err := o.hasMore(ctx, filters, next); !more {
 			return err
 		}
-		if fruitless > 3 {
-			return errGap
+		if fruitless > 5 {
+			return cmp.Or(gap, errGap)
 		}
 		wanted := true
-		err := archive{o, filters}.read(ctx, parking.Span{After: next - 1, Through: math.MaxUint64}, func(msg *natsgo.Msg, at position) bool {
+		gap = o.readOnce(ctx, filters, next, func(msg *natsgo.Msg, at position) bool {
 			next, fruitless = at.sequence+1, 0
 			wanted = visit(msg, at)
 			return wanted
 		})
-		if err != nil || !wanted {
-			return err
+		if gap != nil && !errors.Is(gap, errGap) || !wanted {
+			return gap
 		}
 	}
 }
@@ -91,62 +90,46 @@ func (o *openedStream) hasMore(ctx context.Context, filters []string, from uint6
 // errGap means that a passing consumer is gone, or some of its messages were lost on the way.
 var errGap = errors.New("the stream stopped sending")
 
-func (a archive) read(ctx context.Context, span parking.Span, visit func(*natsgo.Msg, position) bool) error {
-	for fruitless := 0; ; fruitless++ {
-		reached, err := a.readOnce(ctx, span, visit)
-		if reached > span.After {
-			span.After, fruitless = reached, 0
-		}
-		if !errors.Is(err, errGap) || fruitless == 3 {
-			return err
-		}
-	}
-}
-
-// readOnce returns the last sequence that it visited.
-func (a archive) readOnce(ctx context.Context, span parking.Span, visit func(*natsgo.Msg, position) bool) (uint64, error) {
-	if span.After >= span.Through {
-		return span.After, nil
-	}
-	consumer, err := a.CreateConsumer(ctx, jetstream.ConsumerConfig{
-		FilterSubjects: a.filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: span.After + 1,
+// readOnce visits what one passing consumer sends.
+func (o *openedStream) readOnce(ctx context.Context, filters []string, from uint64, visit func(*natsgo.Msg, position) bool) error {
+	consumer, err := o.CreateConsumer(ctx, jetstream.ConsumerConfig{
+		FilterSubjects: filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: from,
 		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 30 * time.Second,
 	})
 	if err != nil {
-		return span.After, err
+		return err
 	}
 	name := consumer.CachedInfo().Name
-	defer func() { _ = a.DeleteConsumer(ctx, name) }() // else it expires
+	defer func() { _ = o.DeleteConsumer(ctx, name) }() // else it expires
 	for serial := uint64(0); ; {
-		batch, err := a.pull(ctx, name)
+		batch, err := o.pull(ctx, name)
 		if err != nil || len(batch) == 0 {
-			return span.After, err
+			return err
 		}
 		for _, msg := range batch {
 			meta, err := msg.Metadata()
 			if serial++; err != nil || meta.Sequence.Consumer != serial {
-				return span.After, errors.Join(errGap, err)
+				return errors.Join(errGap, err)
 			}
-			if meta.Sequence.Stream > span.Through || !visit(msg, position{meta.Sequence.Stream, meta.Timestamp.UnixNano()}) {
-				return span.After, nil
+			if !visit(msg, position{meta.Sequence.Stream, meta.Timestamp.UnixNano()}) {
+				return nil
 			}
-			span.After = meta.Sequence.Stream
 		}
 	}
 }
 
 // pull returns no messages only if the consumer has none left.
-func (a archive) pull(ctx context.Context, consumer string) ([]*natsgo.Msg, error) {
+func (o *openedStream) pull(ctx context.Context, consumer string) ([]*natsgo.Msg, error) {
 	const most = 512
-	sub, err := a.conn.SubscribeSync(a.conn.NewInbox())
+	sub, err := o.conn.SubscribeSync(o.conn.NewInbox())
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = sub.Unsubscribe() }() // fails only on a closed connection
 	var batch []*natsgo.Msg
-	err = a.conn.bounded(ctx, apiTimeout, func(ctx context.Context) error {
-		err := a.conn.PublishRequest("$JS.API.CONSUMER.MSG.NEXT."+a.conf.Name+"."+consumer, sub.Subject,
-			fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"no_wait":true}`, most, max(scanBytes, 2*a.conn.MaxPayload())))
+	err = o.conn.bounded(ctx, apiTimeout, func(ctx context.Context) error {
+		err := o.conn.PublishRequest("$JS.API.CONSUMER.MSG.NEXT."+o.conf.Name+"."+consumer, sub.Subject,
+			fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"no_wait":true}`, most, max(scanBytes, 2*o.conn.MaxPayload())))
 		for err == nil && len(batch) < most {
 			var msg *natsgo.Msg
 			switch msg, err = sub.NextMsgWithContext(ctx); {
@@ -162,7 +145,7 @@ func (a archive) pull(ctx context.Context, consumer string) ([]*natsgo.Msg, erro
 		return err
 	})
 	switch {
-	case ctx.Err() != nil || !a.conn.Alive() || err == nil:
+	case ctx.Err() != nil || !o.conn.Alive() || err == nil:
 		return batch, err
 	case len(batch) > 0:
 		return batch, nil

@@ -134,6 +134,9 @@ func (s *Store) Scan(ctx context.Context, r parking.Kind) iter.Seq2[parking.Entr
 				span.After, latest[msg.Subject] = at.sequence, at.sequence
 				return yield(entry, nil)
 			})
+			if err != nil {
+				s.parked.opened.Store(nil) // it may have been recreated
+			}
 			return span.After, err
 		})
 		if err != nil && (span.After > 0 || !errors.Is(err, parking.ErrNotFound)) {

@@ -8,10 +8,12 @@ import (
 const (
 	// closeTimeout is how long a session waits for its channel to close.
 	closeTimeout = 3 * time.Second
-	// linger is how long a channel stays open after its last ack. While a quorum
-	// queue has 32 of a channel's commands to write, the channel keeps further acks
-	// back, and drops them if it is closed. AMQP cannot ask whether it has any.
-	linger = 500 * time.Millisecond
+	// linger is how long a channel stays open after an ack, and floodLinger after a
+	// flood of them. While a quorum queue has 32 of a channel's commands to write, the channel
+	// keeps further acks back, and drops them if it is closed. AMQP cannot ask whether it has any.
+	linger      = 500 * time.Millisecond
+	floodLinger = 2 * time.Second
+	flood       = 16
 )
 
 // giveBack sends the last settlements and closes the channel, which requeues the rest.
@@ -44,7 +46,7 @@ func (s *session) settleLast(ctx context.Context) error {
 	if err := s.flush(s.ch); err != nil {
 		return err
 	}
-	sleep(ctx, linger-time.Since(s.settledAt))
+	sleep(ctx, max(linger-time.Since(s.settledAt), floodLinger-time.Since(s.floodedAt)))
 	return nil
 }
 

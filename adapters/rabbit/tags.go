@@ -18,8 +18,8 @@ type tags struct {
 	last, floor uint64
 	// finished are waiting for their ack.
 	finished []uint64
-	// settledAt is when the last ack or reject was sent.
-	settledAt time.Time
+	// settledAt is when the last ack or reject was sent, and floodedAt when many single acks were.
+	settledAt, floodedAt time.Time
 }
 
 type holding struct {
@@ -92,12 +92,17 @@ func (t *tags) flush(ch *amqp.Channel) error {
 	}
 	t.raiseFloor()
 	t.settledAt = time.Now()
-	var run uint64
+	var run, singles uint64
 	for _, tag := range t.finished {
 		if tag < t.floor {
 			run = max(run, tag)
-		} else if err := ch.Ack(tag, false); err != nil {
+			continue
+		}
+		if err := ch.Ack(tag, false); err != nil {
 			return err
+		}
+		if singles++; singles == flood {
+			t.floodedAt = t.settledAt
 		}
 	}
 	t.finished = t.finished[:0]
