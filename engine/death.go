@@ -29,7 +29,7 @@ func (d *Death) String() string {
 		text = fmt.Sprintf("died in queue %q, from exchange %q with key %q, count %d: %s", d.Queue, d.Exchange, d.Key, d.Count, d.Reason)
 	}
 	if d.Note != "" {
-		text += ": " + clipTo(d.Note, maxDetail/2)
+		text += ": " + Clip(d.Note, maxDetail/2)
 	}
 	if d.Gone {
 		text += "; the stream no longer had the message, so its body is gone"

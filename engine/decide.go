@@ -83,9 +83,17 @@ func (r *Rules) vet(v Verdict) *Failure {
 		}
 	}
 	for _, h := range v.Headers {
-		if h.Name == "" || Reserved(h.Name) {
-			return Fail(GuestFailed, fmt.Sprintf("the guest set header %q, which is reserved", h.Name))
+		if failure := VetHeader(h.Name); failure != nil {
+			return failure
 		}
+	}
+	return nil
+}
+
+// VetHeader refuses a header that a guest may not set.
+func VetHeader(name string) *Failure {
+	if name == "" || Reserved(name) {
+		return Fail(GuestFailed, fmt.Sprintf("the guest set header %q, which is reserved", name))
 	}
 	return nil
 }

@@ -32,7 +32,7 @@ type examined struct {
 
 func (e *examined) Receive(ctx context.Context) ([]*Delivery, error) {
 	switch {
-	case e.failed && !pause(ctx, reopenWait):
+	case e.failed && !Sleep(ctx, reopenWait):
 		return nil, ctx.Err()
 	case e.exhausted && len(e.waiting) == 0:
 		e.exhausted = false

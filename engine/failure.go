@@ -53,7 +53,7 @@ func (m *machine) ruled(g *leg, r Ruling, err error) {
 }
 
 func (m *machine) overrule(f *flight, why string) {
-	f.failure = Fail(f.failure.Reason, clipTo(f.failure.Detail, maxDetail/2)+"; "+why).at(f.failure.Output)
+	f.failure = Fail(f.failure.Reason, Clip(f.failure.Detail, maxDetail/2)+"; "+why).at(f.failure.Output)
 	m.park(f)
 }
 

@@ -41,7 +41,7 @@ func (r *run) feed() {
 			session.Close(closing)
 			cancel()
 		}
-		if !pause(r.ctx, reopenWait) {
+		if !Sleep(r.ctx, reopenWait) {
 			return
 		}
 	}
@@ -127,7 +127,7 @@ func (r *run) recall(deliveries []*Delivery) error {
 		if err != nil || failed {
 			r.events.Put(func(now time.Time) { r.machine.troubled(err, now) })
 		}
-		if err == nil || !pause(r.ctx, reopenWait) {
+		if err == nil || !Sleep(r.ctx, reopenWait) {
 			return r.ctx.Err()
 		}
 	}
@@ -154,8 +154,8 @@ func (r *run) loadProgress(deliveries []*Delivery) error {
 	return group.Wait()
 }
 
-// pause reports false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
+// Sleep reports false if ctx ends first.
+func Sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):
 		return true

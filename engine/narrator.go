@@ -63,7 +63,7 @@ func (n *narrator) mishap(m mishap) {
 	}
 	f := m.flight
 	attrs := []any{"reason", f.failure.Reason, "detail", f.failure.Detail,
-		"message_id", clipTo(f.Message.ID, 256), "attempts", f.attempts}
+		"message_id", Clip(f.Message.ID, 256), "attempts", f.attempts}
 	if f.failure.Output != "" {
 		attrs = append(attrs, "output", f.failure.Output)
 	}
@@ -83,7 +83,7 @@ func (n *narrator) mishap(m mishap) {
 func (n *narrator) finish(abandoned []*flight) {
 	for _, f := range abandoned {
 		n.log.Error("message neither delivered nor parked on the last delivery that its source allows",
-			"message_id", clipTo(f.Message.ID, 256), "sequence", f.Sequence)
+			"message_id", Clip(f.Message.ID, 256), "sequence", f.Sequence)
 	}
 	for fate, more := range n.unsaid {
 		if more > 0 {

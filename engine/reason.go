@@ -57,9 +57,10 @@ func Fail(reason Reason, detail string) *Failure {
 
 func (f *Failure) Error() string { return string(f.Reason) + ": " + f.Detail }
 
-func clip(s string) string { return clipTo(s, maxDetail) }
+func clip(s string) string { return Clip(s, maxDetail) }
 
-func clipTo(s string, size int) string {
+// Clip makes s valid UTF-8, and marks where it was cut if it is longer than size.
+func Clip(s string, size int) string {
 	if len(s) > size {
 		return strings.ToValidUTF8(s[:size], "") + "…"
 	}

@@ -9,6 +9,8 @@ import (
 
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/engine"
 )
 
 const (
@@ -32,9 +34,7 @@ func persevere(ctx context.Context, from uint64, read func() (reached uint64, er
 		if err == nil || errors.Is(err, errRecreated) || time.Now().After(giveUp) {
 			return err
 		}
-		select {
-		case <-time.After(250 * time.Millisecond):
-		case <-ctx.Done():
+		if !engine.Sleep(ctx, 250*time.Millisecond) {
 			return ctx.Err()
 		}
 	}

@@ -3,6 +3,8 @@ package rabbit
 import (
 	"context"
 	"time"
+
+	"wasmrouter/engine"
 )
 
 const (
@@ -46,7 +48,7 @@ func (s *session) settleLast(ctx context.Context) error {
 	if err := s.flush(s.ch); err != nil {
 		return err
 	}
-	sleep(ctx, max(linger-time.Since(s.settledAt), floodLinger-time.Since(s.floodedAt)))
+	engine.Sleep(ctx, max(linger-time.Since(s.settledAt), floodLinger-time.Since(s.floodedAt)))
 	return nil
 }
 

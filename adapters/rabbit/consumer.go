@@ -117,22 +117,12 @@ func (s *session) cancel() {
 
 // awaitGap returns once no delivery has come for a moment, or ctx ends.
 func (s *session) awaitGap(ctx context.Context) {
-	for before := s.arrivals.Load(); sleep(ctx, lullPoll); {
+	for before := s.arrivals.Load(); engine.Sleep(ctx, lullPoll); {
 		now := s.arrivals.Load()
 		if now == before {
 			return
 		}
 		before = now
-	}
-}
-
-// sleep reports false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
 
@@ -146,7 +136,7 @@ func (s *Source) awaitEmpty(ctx context.Context) {
 		case err != nil:
 			<-ctx.Done() // the queue cannot be looked at, so only time will tell
 		}
-		sleep(ctx, lullPoll)
+		engine.Sleep(ctx, lullPoll)
 	}
 }
 

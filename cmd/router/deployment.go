@@ -118,11 +118,10 @@ func (d *deployment) closeExcept(other *deployment) {
 func (d *deployment) loadGuests(ctx context.Context) error {
 	var mistakes config.Mistakes
 	for _, g := range d.plan.Guests {
-		guest, err := d.loadGuest(ctx, g, sandbox.Spec{
-			Name: g.Name, File: g.File, Config: g.Config, SHA256: g.SHA256, Timeout: g.Timeout, Memory: g.Memory,
-			Classify:   slices.ContainsFunc(d.plan.Routes, func(r *config.Route) bool { return r.Classify == g }),
-			DeadLetter: slices.ContainsFunc(d.plan.Routes, func(r *config.Route) bool { return r.DeadLetterPolicy == g }),
-		})
+		spec := specOf(g)
+		spec.Classify = slices.ContainsFunc(d.plan.Routes, func(r *config.Route) bool { return r.Classify == g })
+		spec.DeadLetter = slices.ContainsFunc(d.plan.Routes, func(r *config.Route) bool { return r.DeadLetterPolicy == g })
+		guest, err := d.loadGuest(ctx, g, spec)
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
@@ -137,6 +136,11 @@ func (d *deployment) loadGuests(ctx context.Context) error {
 		return mistakes
 	}
 	return nil
+}
+
+// specOf asks for no handler.
+func specOf(g *config.Guest) sandbox.Spec {
+	return sandbox.Spec{Name: g.Name, File: g.File, Config: g.Config, SHA256: g.SHA256, Timeout: g.Timeout, Memory: g.Memory}
 }
 
 // loadGuest keeps a guest that a reload has not changed.

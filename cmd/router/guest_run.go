@@ -102,7 +102,7 @@ func (c guestRunCommand) try(ctx context.Context, t *trial, spec sandbox.Spec, m
 	if f := c.Failure; f.Reason != nil {
 		ruling, err := guest.Rule(ctx, engine.Case{
 			Message: m, Failure: engine.Failure{Reason: *f.Reason, Detail: f.Detail, Output: f.Output},
-			Attempts: cmp.Or(int(f.Attempts), 1), MaxAttempts: cmp.Or(int(f.MaxAttempts), 5),
+			Attempts: cmp.Or(int(f.Attempts), 1), MaxAttempts: cmp.Or(int(f.MaxAttempts), config.DefaultAttempts),
 		})
 		if err == nil {
 			t.setRuling(ruling)
@@ -129,17 +129,15 @@ func onlyPolicy(name string) error {
 // spec returns what to load and, for a named guest, the routes that would make this call.
 func (c guestRunCommand) spec(g *globals) (spec sandbox.Spec, routes []*config.Route, err error) {
 	policy := c.Failure.Reason != nil
-	guest := &config.Guest{Name: c.Guest, File: c.Guest, Timeout: 100 * time.Millisecond, Memory: 64 << 20}
+	guest := &config.Guest{Name: c.Guest, File: c.Guest, Timeout: config.DefaultGuestTimeout, Memory: config.DefaultGuestMemory}
 	// A name has neither of these.
 	if !strings.ContainsAny(c.Guest, "./") {
 		if guest, routes, err = namedGuest(g.Config, c.Guest, policy); err != nil {
 			return spec, nil, err
 		}
 	}
-	spec = sandbox.Spec{
-		Name: guest.Name, File: guest.File, Config: guest.Config, SHA256: guest.SHA256,
-		Timeout: guest.Timeout, Memory: guest.Memory, Classify: !policy, DeadLetter: policy,
-	}
+	spec = specOf(guest)
+	spec.Classify, spec.DeadLetter = !policy, policy
 	if c.Timeout != nil {
 		spec.Timeout = *c.Timeout
 	}

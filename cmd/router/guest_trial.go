@@ -45,8 +45,8 @@ func (t *trial) setVerdict(v engine.Verdict) error {
 	var err error
 	for _, h := range t.set {
 		t.Headers[h.Name] = h.Value.String()
-		if h.Name == "" || engine.Reserved(h.Name) {
-			err = engine.Fail(engine.GuestFailed, fmt.Sprintf("the guest set header %q, which is reserved", h.Name))
+		if failure := engine.VetHeader(h.Name); failure != nil {
+			err = failure
 		}
 	}
 	return err

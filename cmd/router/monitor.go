@@ -3,7 +3,6 @@ package main
 import (
 	"math"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -107,14 +106,7 @@ func (m *monitor) report(now time.Time) fleet.RouteReport {
 	}
 	if m.status.Hold != nil {
 		report.Hold = new(*m.status.Hold)
-		report.Hold.Detail = shorten(report.Hold.Detail, maxReportedDetail)
+		report.Hold.Detail = engine.Clip(report.Hold.Detail, maxReportedDetail)
 	}
 	return report
-}
-
-func shorten(text string, size int) string {
-	if len(text) <= size {
-		return text
-	}
-	return strings.ToValidUTF8(text[:size], "") + "…"
 }

@@ -75,10 +75,7 @@ func steer(ctx context.Context, g *globals, name, verb string, done func(*fleet.
 			fmt.Printf("route %s is %s, on %s\n", name, verb, plural(roll.obeyed, "replica"))
 			return nil
 		}
-		select {
-		case <-time.After(pollInterval / 2):
-		case <-ctx.Done():
-		}
+		engine.Sleep(ctx, pollInterval/2)
 	}
 	return fmt.Errorf("the order is stored, but route %s is not yet seen to be %s: %s\nsee router status", name, verb, cmp.Or(why, "no answer from the store"))
 }

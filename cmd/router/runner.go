@@ -144,10 +144,7 @@ func (r *runner) prepare(ctx context.Context) error {
 			return refused
 		}
 		r.waitFor(err)
-		select {
-		case <-time.After(prepareWait):
-		case <-ctx.Done():
-		}
+		engine.Sleep(ctx, prepareWait)
 	}
 }
 

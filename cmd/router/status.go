@@ -110,9 +110,7 @@ func (c statusCommand) Run(ctx context.Context, g *globals) error {
 		if _, err := frame.WriteTo(os.Stdout); err != nil {
 			return err
 		}
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
+		if !engine.Sleep(ctx, time.Second) {
 			return nil
 		}
 	}

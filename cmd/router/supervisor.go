@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"wasmrouter/engine"
 	"wasmrouter/engine/fleet"
 )
 
@@ -145,10 +146,7 @@ func (s *supervisor) liaise(ctx context.Context) {
 		if ctx.Err() == nil && unseen != 1 {
 			s.obey(&controls, err)
 		}
-		select {
-		case <-time.After(pollInterval):
-		case <-ctx.Done():
-		}
+		engine.Sleep(ctx, pollInterval)
 	}
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
@@ -228,7 +226,7 @@ func (s *supervisor) report() fleet.Report {
 		report.Obeys = s.controls.Revision
 	}
 	if s.reloadErr != nil {
-		report.ReloadError = shorten(s.reloadErr.Error(), maxReportedReload)
+		report.ReloadError = engine.Clip(s.reloadErr.Error(), maxReportedReload)
 	}
 	seen := map[string]bool{}
 	for _, r := range slices.Concat(s.leaving, s.runners) {

@@ -6,7 +6,6 @@ import (
 	"net"
 	"path/filepath"
 	"strings"
-	"time"
 )
 
 // loader builds a Plan. It goes on after a mistake, so until the end the plan may have gaps.
@@ -108,8 +107,8 @@ func (l *loader) guest(t *table) *Guest {
 		File:    l.path(t, "file"),
 		Config:  get(t, "config", []byte("{}")),
 		SHA256:  strings.ToLower(t.text("sha256")),
-		Timeout: get(t, "timeout", 100*time.Millisecond),
-		Memory:  get[int64](t, "memory", 64<<20),
+		Timeout: get(t, "timeout", DefaultGuestTimeout),
+		Memory:  get(t, "memory", DefaultGuestMemory),
 	}
 	if digest, err := hex.DecodeString(guest.SHA256); guest.SHA256 != "" && (err != nil || len(digest) != 32) {
 		t.refuse("sha256", "must be the 64 hexadecimal digits that sha256sum prints for the file")

@@ -20,6 +20,13 @@ type Plan struct {
 	Listen string
 }
 
+// The defaults that also hold for a guest tried without a routes file.
+const (
+	DefaultGuestTimeout       = 100 * time.Millisecond
+	DefaultGuestMemory  int64 = 64 << 20
+	DefaultAttempts           = 5
+)
+
 // Kind is a kind of broker.
 type Kind string
 

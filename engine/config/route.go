@@ -19,7 +19,7 @@ func (l *loader) route(t *table) *Route {
 			Name:             t.name(),
 			DropUnmatched:    t.text("unmatched") == "drop",
 			IgnoreFrom:       t.texts("ignore_from"),
-			Attempts:         get(retry, "attempts", 5),
+			Attempts:         get(retry, "attempts", DefaultAttempts),
 			Delays:           get(retry, "delays", []time.Duration{time.Second, 10 * time.Second, time.Minute}),
 			InFlight:         get(t, "in_flight", 1024),
 			Ordered:          t.flag("ordered"),

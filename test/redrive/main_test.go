@@ -3,7 +3,6 @@ package redrive
 
 import (
 	"encoding/json"
-	"flag"
 	"fmt"
 	"os"
 	"strings"
@@ -15,13 +14,7 @@ import (
 	"wasmrouter/test/rig"
 )
 
-func TestMain(m *testing.M) {
-	// These tests mostly wait, for a pace or a lease, so more of them run at once than there are cores.
-	if err := flag.Set("test.parallel", "8"); err != nil {
-		panic(err)
-	}
-	os.Exit(rig.Run(m))
-}
+func TestMain(m *testing.M) { os.Exit(rig.RunOverlapping(m)) }
 
 const (
 	window   = 64

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"flag"
 	"fmt"
 	"io/fs"
 	"os"
@@ -27,6 +28,15 @@ func Run(m *testing.M) int {
 	}
 	defer os.RemoveAll(buildDir)
 	return brokers.Run(m)
+}
+
+// RunOverlapping is Run for tests that mostly wait: more run at once than there
+// are cores. The command line still overrides that.
+func RunOverlapping(m *testing.M) int {
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	return Run(m)
 }
 
 var (

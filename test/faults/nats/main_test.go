@@ -2,7 +2,6 @@
 package nats
 
 import (
-	"flag"
 	"fmt"
 	"maps"
 	"net/url"
@@ -18,13 +17,7 @@ import (
 	"wasmrouter/test/rig"
 )
 
-func TestMain(m *testing.M) {
-	// These tests mostly wait, so more run at once than there are cores. The command line still overrides this.
-	if err := flag.Set("test.parallel", "8"); err != nil {
-		panic(err)
-	}
-	os.Exit(rig.Run(m))
-}
+func TestMain(m *testing.M) { os.Exit(rig.RunOverlapping(m)) }
 
 const (
 	fromIN   = `{ broker = "near", stream = "IN", subjects = ["in.>"], create = true, ack_wait = "2s" }`

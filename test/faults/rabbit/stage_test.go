@@ -4,7 +4,6 @@
 package rabbit
 
 import (
-	"flag"
 	"fmt"
 	"maps"
 	"os"
@@ -20,13 +19,7 @@ import (
 	"wasmrouter/test/rig"
 )
 
-func TestMain(m *testing.M) {
-	// These tests mostly wait, so more of them than there are cores may overlap.
-	if err := flag.Set("test.parallel", "8"); err != nil {
-		panic(err)
-	}
-	os.Exit(rig.Run(m))
-}
+func TestMain(m *testing.M) { os.Exit(rig.RunOverlapping(m)) }
 
 const (
 	inFlight = 128
