@@ -67,7 +67,7 @@ func (s *Source) Locate(ctx context.Context, span parking.Span, since, until tim
 				return err
 			}
 		}
-		if span.After >= span.Through {
+		if span.After >= span.Through || limit > 0 {
 			return nil
 		}
 		from, err := a.countAfter(ctx, span.After)
@@ -78,11 +78,10 @@ func (s *Source) Locate(ctx context.Context, span parking.Span, since, until tim
 		count = from - min(from, beyond)
 		return err
 	})
-	if err != nil || limit == 0 && count > 0 {
+	if err != nil || count > 0 {
 		return span, count, err
 	}
 	// A member that is catching up counts too few, so that decides neither a limit nor that there is nothing.
-	count = 0
 	err = a.scan(ctx, a.filters, span.After+1, func(_ *natsgo.Msg, at position) bool {
 		if at.sequence > span.Through {
 			return false

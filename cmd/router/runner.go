@@ -25,6 +25,8 @@ type runner struct {
 	route      *engine.Route
 	// refusable means that the route has yet to start for the first time, so a Refusal ends the process.
 	refusable bool
+	// prepared means that the first look at the route succeeded, and that it has not run or been kept waiting since.
+	prepared bool
 
 	stop context.CancelFunc
 	done chan struct{}
@@ -69,10 +71,12 @@ func (r *runner) start(ctx context.Context, after []*runner) {
 func (r *runner) follow(ctx context.Context, orders standing) error {
 	switch {
 	case !orders.known && orders.err != nil:
+		r.prepared = false
 		// It may be paused, and a pause outlasts a restart.
 		r.waitFor(fmt.Errorf("reading from the store whether the route is paused: %w", orders.err))
 	case !orders.known:
 	case orders.Paused:
+		r.prepared = false
 		r.refusable = false // a resume, perhaps days later, must not end the other routes
 		if r.enter(fleet.Paused, nil) {
 			r.route.Log.Info("route paused", "by", orders.By)
@@ -135,6 +139,10 @@ func (r *runner) awaitCountermand(ctx context.Context, orders standing) {
 
 // prepare tries until the route is ready or refused, or ctx ends.
 func (r *runner) prepare(ctx context.Context) error {
+	if r.prepared {
+		r.prepared = false
+		return nil
+	}
 	for {
 		err := r.inTurn(ctx, func() error { return r.route.Prepare(ctx) })
 		if err == nil || ctx.Err() != nil {

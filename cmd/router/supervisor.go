@@ -120,6 +120,7 @@ func lookAtAll(ctx context.Context, d *deployment, runners []*runner) []error {
 	for i, r := range runners {
 		group.Go(func() error {
 			errs[i] = r.route.Prepare(ctx)
+			r.prepared = errs[i] == nil
 			return nil
 		})
 	}
