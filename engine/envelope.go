@@ -17,6 +17,8 @@ type Envelope struct {
 	// Route is the last route that carried the message, and Hops how many have.
 	Route string
 	Hops  int
+	// Mark ties Route and Hops to this message. See mark.go.
+	Mark string `json:"-"`
 
 	Headers    Headers
 	Properties Properties

@@ -9,6 +9,7 @@ import (
 const (
 	RouteHeader = "Router-Route"
 	HopsHeader  = "Router-Hops"
+	MarkHeader  = "Router-Mark"
 	// OriginalPrefix goes before the name of a header that is carried but must not act.
 	OriginalPrefix = "Router-Original-"
 )

@@ -81,6 +81,8 @@ type Delivery struct {
 	// Repeat means that the broker has delivered the held message with this Tag
 	// again. Only Left is news.
 	Repeat bool
+	// Expires is when the source will discard the message, if it is known to.
+	Expires time.Time
 	// Progress is what earlier attempts achieved.
 	Progress Progress
 	// LedgerKey is set if a retry cannot carry Progress in the message. The

@@ -22,13 +22,14 @@ const apiTimeout = 10 * time.Second
 
 // Broker is one NATS server or cluster. Everything on it shares one connection.
 type Broker struct {
-	conf *config.Broker
-	link *redial.Link[*conn]
+	conf   *config.Broker
+	link   *redial.Link[*conn]
+	report engine.IncidentReporter
 }
 
 // NewBroker returns a Broker that connects when it is first used.
-func NewBroker(conf *config.Broker) *Broker {
-	b := &Broker{conf: conf}
+func NewBroker(conf *config.Broker, report engine.IncidentReporter) *Broker {
+	b := &Broker{conf: conf, report: report}
 	b.link = redial.New(conf.URLs, b.dial)
 	return b
 }

@@ -37,11 +37,11 @@ type DeadLetters struct {
 }
 
 // DeadLetters returns the source of a route that has dead_letters_of.
-func (b *Broker) DeadLetters(route *config.Route, plan *config.Plan) *DeadLetters {
+func (b *Broker) DeadLetters(route *config.Route, plan *config.Plan, store *Store) *DeadLetters {
 	from := route.From
 	name := fmt.Sprintf("%s_dead_%.60s_%.60s_%.4x", route.Rules.Deployment, from.Stream, from.DeadLettersOf,
 		sha256.Sum256([]byte(from.Stream+"."+from.DeadLettersOf)))
-	d := &DeadLetters{Source: b.Source(route, plan), of: from, life: advisoryLife}
+	d := &DeadLetters{Source: b.Source(route, plan, store), of: from, life: advisoryLife}
 	d.conf.Stream, d.upkeep = name, d.keepCapturing
 	if plan.Store.Broker == from.Broker {
 		d.replicas = plan.Store.Replicas

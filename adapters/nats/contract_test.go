@@ -60,9 +60,9 @@ func newBed(t *testing.T, o contract.Options) *bed {
 	contract.Must(t, err)
 	link := links.New(t, server.Addr())
 	plan := contract.Plan(t, fmt.Sprintf(routes, link.Addr(), contract.Window, cmp.Or(o.Timeout, 30*time.Second)))
-	broker := nats.NewBroker(plan.Brokers[0])
-	b := &bed{store: broker.Store(plan.Store), dead: broker.DeadLetters(plan.Routes[2], plan), js: js, Bed: &contract.Bed{
-		Source: broker.Source(plan.Routes[0], plan), Output: broker.Output(plan.Routes[1].To[0], contract.Window), Link: link,
+	broker := nats.NewBroker(plan.Brokers[0], func(engine.Incident) {})
+	b := &bed{store: broker.Store(plan.Store), dead: broker.DeadLetters(plan.Routes[2], plan, broker.Store(plan.Store)), js: js, Bed: &contract.Bed{
+		Source: broker.Source(plan.Routes[0], plan, broker.Store(plan.Store)), Output: broker.Output(plan.Routes[1].To[0], contract.Window), Link: link,
 		Address: "in.work.new", Unroutable: "in.nowhere", Illegal: "in.work.two words", UnroutableSent: engine.NotSent, Positions: true,
 		Close: sync.OnceFunc(broker.Close),
 		Waiting: func() int {

@@ -25,6 +25,7 @@ const (
 // Source reads a stream through a durable pull consumer.
 type Source struct {
 	broker *Broker
+	store  *Store
 	conf   config.Source
 	rules  *engine.Rules
 	// claimed names the consumers that the file's routes use on this stream.
@@ -50,8 +51,8 @@ type binding struct {
 }
 
 // Source returns the source of one of the plan's routes.
-func (b *Broker) Source(route *config.Route, plan *config.Plan) *Source {
-	s := &Source{broker: b, conf: route.From, rules: &route.Rules}
+func (b *Broker) Source(route *config.Route, plan *config.Plan, store *Store) *Source {
+	s := &Source{broker: b, store: store, conf: route.From, rules: &route.Rules}
 	for _, other := range plan.Routes {
 		if other.From.Stream == route.From.Stream {
 			s.claimed = append(s.claimed, consumerName(&other.From, &other.Rules))
@@ -103,6 +104,14 @@ func (s *Source) Inspect(ctx context.Context) (engine.Finding, error) {
 		found.Risks = append(found.Risks, s.consumerRisks(&b.consumer.Config)...)
 	}
 	return found, nil
+}
+
+// Maintain does the upkeep that the source needs whether or not a session is open, until ctx ends.
+func (s *Source) Maintain(ctx context.Context) { <-ctx.Done() }
+
+// Retrying counts the route's messages that wait for a retry.
+func (s *Source) Retrying(ctx context.Context) (uint64, error) {
+	return s.store.Retrying(ctx, s.rules.Name)
 }
 
 // Backlog counts the messages that have not been delivered yet.

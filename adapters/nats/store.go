@@ -159,6 +159,9 @@ func weighWrite(ack *jetstream.PubAck, level engine.Level, err error) engine.Evi
 	return confirmed(ack, level)
 }
 
+// Retrying counts a route's messages that wait at their source for a retry.
+func (s *Store) Retrying(context.Context, string) (uint64, error) { return 0, errors.ErrUnsupported }
+
 // Write implements parking.Notes.
 func (s *Store) Write(ctx context.Context, key string, value []byte) engine.Evidence {
 	var ack *jetstream.PubAck

@@ -26,11 +26,12 @@ type Broker struct {
 	consuming  *pool
 	// management is nil without a management_url.
 	management *management
+	report     engine.IncidentReporter
 }
 
 // NewBroker returns a Broker that connects when it is first used.
-func NewBroker(conf *config.Broker) *Broker {
-	b := &Broker{conf: conf}
+func NewBroker(conf *config.Broker, report engine.IncidentReporter) *Broker {
+	b := &Broker{conf: conf, report: report}
 	b.publishing = b.newLink("router publishing", true)
 	b.admin = b.newLink("router declaring", false)
 	b.consuming = &pool{newLink: func(name string) *redial.Link[*conn] { return b.newLink(name, false) }}

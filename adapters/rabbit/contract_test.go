@@ -60,7 +60,7 @@ func newBed(t *testing.T, o contract.Options) *bed {
 	link := links.New(t, vhost.Rabbit.Addr())
 	plan := contract.Plan(t, fmt.Sprintf(routes,
 		vhost.URLFor(brokers.Admin, link.Addr()), vhost.ManagementURL(), contract.Window, cmp.Or(o.Timeout, 30*time.Second)))
-	broker := rabbit.NewBroker(plan.Routes[0].From.Broker)
+	broker := rabbit.NewBroker(plan.Routes[0].From.Broker, func(engine.Incident) {})
 	b := &bed{t: t, source: broker.Source(plan.Routes[0]), conn: conn, ch: ch}
 	b.Bed = &contract.Bed{
 		Source: b.source, Output: broker.Output(plan.Routes[1].To[0], contract.Window), Link: link,

@@ -101,6 +101,12 @@ func (s *Source) Inspect(ctx context.Context) (engine.Finding, error) {
 	return found, s.checkAlone(ctx, t)
 }
 
+// Maintain does the upkeep that the source needs whether or not a session is open, until ctx ends.
+func (s *Source) Maintain(ctx context.Context) { <-ctx.Done() }
+
+// Retrying counts the messages in the source's retry queues.
+func (s *Source) Retrying(context.Context) (uint64, error) { return 0, errors.ErrUnsupported }
+
 // Backlog counts the messages that are ready in the queue.
 func (s *Source) Backlog(ctx context.Context) (uint64, error) {
 	queue, err := s.broker.peek(ctx, s.conf.Queue)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -27,6 +28,8 @@ type deployment struct {
 	guests map[*config.Guest]*sandbox.Guest
 	store  *nats.Store
 	lot    *parking.Lot
+	// incidents outlasts a reload, as the brokers that report to it do.
+	incidents *incidents
 	// loaded are the guests that were running before a reload, by their settings.
 	loaded map[config.Fingerprint]*sandbox.Guest
 }
@@ -40,6 +43,8 @@ type source interface {
 	engine.Source
 	inspector
 	Backlog(ctx context.Context) (uint64, error)
+	Retrying(ctx context.Context) (uint64, error)
+	Maintain(ctx context.Context)
 }
 
 type output interface {
@@ -61,6 +66,7 @@ func newDeployment(plan *config.Plan, log *slog.Logger, before *deployment) *dep
 		plan: plan, log: log, guests: map[*config.Guest]*sandbox.Guest{}, loaded: map[config.Fingerprint]*sandbox.Guest{},
 		nats: map[*config.Broker]*nats.Broker{}, rabbit: map[*config.Broker]*rabbit.Broker{},
 	}
+	d.incidents = cmp.Or(before.incidents, &incidents{log: log})
 	for conf, guest := range before.guests {
 		d.loaded[conf.Fingerprint()] = guest
 	}
@@ -71,9 +77,9 @@ func newDeployment(plan *config.Plan, log *slog.Logger, before *deployment) *dep
 		case r != nil:
 			d.rabbit[broker] = r.With(broker)
 		case broker.Kind == config.NATS:
-			d.nats[broker] = nats.NewBroker(broker)
+			d.nats[broker] = nats.NewBroker(broker, d.incidents.report)
 		default:
-			d.rabbit[broker] = rabbit.NewBroker(broker)
+			d.rabbit[broker] = rabbit.NewBroker(broker, d.incidents.report)
 		}
 	}
 	d.store = d.nats[plan.Store.Broker].Store(plan.Store)
@@ -158,9 +164,9 @@ func (d *deployment) fleet() fleet.Fleet {
 func (d *deployment) source(route *config.Route) source {
 	switch from := route.From; {
 	case from.DeadLettersOf != "":
-		return d.nats[from.Broker].DeadLetters(route, d.plan)
+		return d.nats[from.Broker].DeadLetters(route, d.plan, d.store)
 	case from.Broker.Kind == config.NATS:
-		return d.nats[from.Broker].Source(route, d.plan)
+		return d.nats[from.Broker].Source(route, d.plan, d.store)
 	case from.DeadLetters:
 		return rabbit.DeadLetters{Source: d.rabbit[from.Broker].Source(route)}
 	default:

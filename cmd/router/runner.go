@@ -55,6 +55,12 @@ func (r *runner) start(ctx context.Context, after []*runner) {
 	ctx, r.stop = context.WithCancel(ctx)
 	r.supervisor.group.Go(func() error {
 		defer close(r.done)
+		// Upkeep begins before the predecessors have drained, and ends after this runner has, so that a reload leaves no gap.
+		upkeep, stopUpkeep := context.WithCancel(context.WithoutCancel(ctx))
+		var maintainer sync.WaitGroup
+		maintainer.Go(func() { r.route.Source.(source).Maintain(upkeep) })
+		defer maintainer.Wait()
+		defer stopUpkeep()
 		for _, predecessor := range after {
 			<-predecessor.done
 		}

@@ -13,6 +13,7 @@ import (
 
 	"wasmrouter/adapters/contract"
 	"wasmrouter/adapters/nats"
+	"wasmrouter/engine"
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/parking"
 	"wasmrouter/test/brokers"
@@ -42,7 +43,7 @@ func newBed(t *testing.T) *bed {
 
 // store has a connection of its own.
 func (b *bed) store() *nats.Store {
-	broker := nats.NewBroker(&config.Broker{Name: "nats", URLs: []string{b.url}})
+	broker := nats.NewBroker(&config.Broker{Name: "nats", URLs: []string{b.url}}, func(engine.Incident) {})
 	b.Cleanup(broker.Close)
 	return broker.Store(config.Store{Name: "test"})
 }

@@ -61,6 +61,8 @@ func absorb(m *engine.Envelope, name string, v engine.Value) bool {
 		return v.Kind() == engine.KindText
 	case engine.RouteHeader:
 		return setText(&m.Route, v)
+	case engine.MarkHeader:
+		return setText(&m.Mark, v)
 	case engine.HopsHeader:
 		if n, ok := v.Count(); ok {
 			m.Hops = n

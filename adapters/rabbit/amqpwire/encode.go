@@ -88,6 +88,9 @@ func build(m *engine.Envelope, p engine.Properties, carried []engine.Header, pub
 	if m.Route != "" {
 		table[engine.RouteHeader] = m.Route
 	}
+	if m.Mark != "" {
+		table[engine.MarkHeader] = m.Mark
+	}
 	if m.Hops > 0 {
 		table[engine.HopsHeader] = int32(m.Hops)
 	}
