@@ -186,8 +186,8 @@ type Ledger interface {
 	// for an entry that cannot be read.
 	Load(ctx context.Context, route string, d *Delivery) (Progress, error)
 	Save(ctx context.Context, route string, d *Delivery, p Progress) Evidence
-	// Forget is best effort: entries also expire.
-	Forget(ctx context.Context, route string, key Identity)
+	// Forget deletes an entry. One that is already gone is no error.
+	Forget(ctx context.Context, route string, key Identity) error
 }
 
 // Parker stores messages that cannot be delivered. A confirm means that the

@@ -56,7 +56,7 @@ func (r *Route) Run(ctx context.Context) Tally {
 		ctx:      work,
 		events:   mailbox.New[event](),
 		results:  mailbox.New[Result](),
-		forget:   make(chan Identity, r.Rules.InFlight),
+		forget:   newForgetQueue(r.Ledger, r.Rules),
 	}
 	run.start()
 	run.loop(ctx.Done())
@@ -82,7 +82,7 @@ type run struct {
 	results *mailbox.Box[Result]
 	jobs    []*mailbox.Box[*Job]
 	batches [][]*Job
-	forget  chan Identity
+	forget  *forgetQueue
 
 	session Session
 	limit   int
@@ -106,7 +106,7 @@ func (r *run) start() {
 		})
 	}
 	r.group.Go(r.feed)
-	r.group.Go(r.tidyLedger)
+	r.group.Go(func() { r.forget.run(r.ctx) })
 }
 
 func (r *run) loop(drain <-chan struct{}) {
@@ -195,12 +195,7 @@ func (r *run) carryOut() {
 			r.events.Put(func(now time.Time) { m.inspected(l, err, now) })
 		})
 	}
-	for _, key := range m.finished {
-		select {
-		case r.forget <- key:
-		default:
-		}
-	}
+	r.forget.add(m.finished)
 	for _, mishap := range m.mishaps {
 		r.narrator.mishap(mishap)
 		if mishap.fate == Parked {
@@ -258,15 +253,4 @@ func (r *run) undelivered(f *flight) *Undelivered {
 		u.Guests[string(PolicyRole)] = r.Policy.Digest()
 	}
 	return u
-}
-
-func (r *run) tidyLedger() {
-	for {
-		select {
-		case key := <-r.forget:
-			r.Ledger.Forget(r.ctx, r.Rules.Name, key)
-		case <-r.ctx.Done():
-			return
-		}
-	}
 }

@@ -132,14 +132,7 @@ func (s *Store) remove(ctx context.Context, entry parking.Entry) error {
 		}
 	}
 	err := s.with(ctx, &s.parked, false, func(ctx context.Context, stream *openedStream) error {
-		err := stream.DeleteMsg(ctx, entry.ID)
-		if errors.Is(err, jetstream.ErrMsgDeleteUnsuccessful) {
-			// The server has no code of its own for a message that is already gone.
-			if _, missing := stream.GetMsg(ctx, entry.ID); errors.Is(missing, jetstream.ErrMsgNotFound) {
-				return nil
-			}
-		}
-		return err
+		return stream.deleteMsg(ctx, entry.ID)
 	})
 	if err == nil && entry.Object != "" {
 		if err = s.deleteObject(ctx, entry.Object); objectGone(err) {

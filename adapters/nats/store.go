@@ -159,38 +159,14 @@ func weighWrite(ack *jetstream.PubAck, level engine.Level, err error) engine.Evi
 	return confirmed(ack, level)
 }
 
-// Retrying counts a route's messages that wait at their source for a retry.
-func (s *Store) Retrying(context.Context, string) (uint64, error) { return 0, errors.ErrUnsupported }
-
-// Write implements parking.Notes.
-func (s *Store) Write(ctx context.Context, key string, value []byte) engine.Evidence {
-	var ack *jetstream.PubAck
-	err := s.with(ctx, &s.attempts, true, func(ctx context.Context, stream *openedStream) (err error) {
-		ack, err = stream.publish(ctx, &natsgo.Msg{Subject: s.attempts.prefix + key, Data: value})
-		return err
-	})
-	return weighWrite(ack, engine.Stored, err)
-}
-
-// Read implements parking.Notes.
-func (s *Store) Read(ctx context.Context, key string) (value []byte, err error) {
-	err = s.with(ctx, &s.attempts, false, func(ctx context.Context, stream *openedStream) error {
-		msg, err := stream.GetLastMsgForSubject(ctx, s.attempts.prefix+key)
-		if err == nil {
-			value = msg.Data
+// deleteMsg deletes a message. One that is already gone is no error.
+func (o *openedStream) deleteMsg(ctx context.Context, sequence uint64) error {
+	err := o.DeleteMsg(ctx, sequence)
+	if errors.Is(err, jetstream.ErrMsgDeleteUnsuccessful) {
+		// The server has no code of its own for a message that is already gone.
+		if _, missing := o.GetMsg(ctx, sequence); errors.Is(missing, jetstream.ErrMsgNotFound) {
+			return nil
 		}
-		return err
-	})
-	return value, err
-}
-
-// Erase implements parking.Notes.
-func (s *Store) Erase(ctx context.Context, key string) error {
-	return s.with(ctx, &s.attempts, false, func(ctx context.Context, stream *openedStream) error {
-		msg, err := stream.GetLastMsgForSubject(ctx, s.attempts.prefix+key)
-		if err != nil {
-			return err
-		}
-		return stream.DeleteMsg(ctx, msg.Sequence)
-	})
+	}
+	return err
 }

@@ -203,7 +203,7 @@ func TestTheLedgerKeepsTheLatestProgress(t *testing.T) {
 		has("orders", p)
 	}
 	has("payments", engine.Progress{})
-	ledger.Forget(t.Context(), "orders", d.LedgerKey)
+	contract.Must(t, ledger.Forget(t.Context(), "orders", d.LedgerKey))
 	has("orders", engine.Progress{})
 
 	b.Link.Cut()

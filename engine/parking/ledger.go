@@ -14,8 +14,9 @@ import (
 type Notes interface {
 	Write(ctx context.Context, key string, value []byte) engine.Evidence
 	// Read returns ErrNotFound for a key with no value.
-	Read(ctx context.Context, key string) ([]byte, error)
-	Erase(ctx context.Context, key string) error
+	Read(ctx context.Context, key string) (value []byte, revision uint64, err error)
+	// Erase deletes the value that has that revision. One that is already gone or replaced is no error.
+	Erase(ctx context.Context, revision uint64) error
 }
 
 // Ledger implements engine.Ledger.
@@ -34,7 +35,7 @@ func ledgerKey(route string, key engine.Identity) string {
 
 // Load implements engine.Ledger.
 func (l Ledger) Load(ctx context.Context, route string, d *engine.Delivery) (engine.Progress, error) {
-	data, err := l.Notes.Read(ctx, ledgerKey(route, d.LedgerKey))
+	data, _, err := l.Notes.Read(ctx, ledgerKey(route, d.LedgerKey))
 	if errors.Is(err, ErrNotFound) {
 		return engine.Progress{}, nil
 	}
@@ -58,21 +59,21 @@ func (l Ledger) Load(ctx context.Context, route string, d *engine.Delivery) (eng
 
 // writable returns ErrNotFound if there is no entry, and a *NewerError for one
 // that must be left alone. A damaged one may be replaced.
-func (l Ledger) writable(ctx context.Context, key string) error {
-	data, err := l.Notes.Read(ctx, key)
+func (l Ledger) writable(ctx context.Context, key string) (revision uint64, err error) {
+	data, revision, err := l.Notes.Read(ctx, key)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	if _, err := DecodeVersioned[ledgerEntry]("its attempt counter", data); isNewer(err) {
-		return err
+		return 0, err
 	}
-	return nil
+	return revision, nil
 }
 
 // Save implements engine.Ledger.
 func (l Ledger) Save(ctx context.Context, route string, d *engine.Delivery, p engine.Progress) engine.Evidence {
 	key := ledgerKey(route, d.LedgerKey)
-	if err := l.writable(ctx, key); isNewer(err) {
+	if _, err := l.writable(ctx, key); isNewer(err) {
 		return engine.Unsent(engine.Unfit, err.Error())
 	} else if err != nil && !errors.Is(err, ErrNotFound) {
 		return engine.Unavailable(err)
@@ -85,8 +86,13 @@ func (l Ledger) Save(ctx context.Context, route string, d *engine.Delivery, p en
 }
 
 // Forget implements engine.Ledger.
-func (l Ledger) Forget(ctx context.Context, route string, key engine.Identity) {
-	if name := ledgerKey(route, key); l.writable(ctx, name) == nil {
-		_ = l.Notes.Erase(ctx, name) // else it expires
+func (l Ledger) Forget(ctx context.Context, route string, key engine.Identity) error {
+	revision, err := l.writable(ctx, ledgerKey(route, key))
+	if errors.Is(err, ErrNotFound) || isNewer(err) {
+		return nil
 	}
+	if err != nil {
+		return err
+	}
+	return l.Notes.Erase(ctx, revision)
 }

@@ -65,7 +65,7 @@ func TestANewerEntryOfAttemptsIsLeftUntouched(t *testing.T) {
 			t.Errorf("%q does not name the version", detail)
 		}
 	}
-	ledger.Forget(t.Context(), "orders", delivery.LedgerKey)
+	must(t, ledger.Forget(t.Context(), "orders", delivery.LedgerKey))
 }
 
 func TestANewerRecordIsNeitherSentNorPurged(t *testing.T) {
