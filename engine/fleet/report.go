@@ -18,6 +18,12 @@ const (
 	reportPrefix = "replica."
 )
 
+// These are bytes of JSON. They keep the report of 500 routes within NATS's default max_payload of 1 MiB.
+const (
+	roomForIncidentDetails = 256 << 10
+	roomForRisks           = 128 << 10
+)
+
 // The states of a route that the engine does not know of.
 const (
 	Paused engine.State = "paused"
@@ -45,6 +51,11 @@ type Report struct {
 	// ReloadError is why the last reload was refused, if it was.
 	ReloadError string        `json:"reload_error,omitempty"`
 	Routes      []RouteReport `json:"routes"`
+	// Incidents are those since the replica started, and Risks those of its latest inspections.
+	Incidents []IncidentSummary `json:"incidents,omitempty"`
+	Risks     []RiskReport      `json:"risks,omitempty"`
+	// OmittedRisks counts the risks for which a posted report had no room.
+	OmittedRisks int `json:"omitted_risks,omitempty"`
 }
 
 // RouteReport is one route on one replica.
@@ -54,7 +65,7 @@ type RouteReport struct {
 	Hold  *engine.Hold `json:"hold,omitempty"`
 	// Resumes is the count of resumes that the route has acted on.
 	Resumes uint64 `json:"resumes,omitempty"`
-	// Rate is the messages settled in a second, lately.
+	// Rate is the messages finished in a second, lately. Retries and ignored echoes do not count.
 	Rate     float64  `json:"rate"`
 	InFlight int      `json:"in_flight"`
 	Outputs  []Rating `json:"outputs"`
@@ -83,11 +94,24 @@ func (r *Report) Route(name string) *RouteReport {
 // Post publishes a replica's report.
 func (f Fleet) Post(ctx context.Context, r Report) error {
 	r.Version = formatVersion
+	r.Incidents = fitIncidents(r.Incidents, roomForIncidentDetails)
+	r.Risks, r.OmittedRisks = fitRisks(r.Risks, roomForRisks)
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
 	return f.Board.Post(ctx, reportPrefix+r.ID, data)
+}
+
+// takeRoom subtracts the size of an item of a JSON array from room, if it fits.
+func takeRoom[T IncidentDetail | RiskReport](room *int, item T) bool {
+	data, err := json.Marshal(item)
+	size := len(data) + len(",")
+	if err != nil || size > *room {
+		return false
+	}
+	*room -= size
+	return true
 }
 
 // Reports returns the latest report of each replica that has lately made one.
