@@ -67,3 +67,49 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: b }
             exp_annotations: { summary: b refused a reload and runs its old routes. router status says why. }
+
+  - interval: 1m
+    input_series:
+      - { series: 'router_retrying_messages{instance="a",route="failing"}', values: 100000+0x15 }
+      - { series: 'router_retrying_messages{instance="a",route="few"}', values: 60+0x15 }
+      - { series: 'router_retrying_messages{instance="b",route="few"}', values: 60+0x15 }
+      - { series: 'router_retrying_messages{instance="a",route="burst"}', values: 5000 5000 5000 0+0x12 }
+    alert_rule_test:
+      - { eval_time: 2m, alertname: RouterRetriesWaiting }
+      - eval_time: 11m
+        alertname: RouterRetriesWaiting
+        exp_alerts:
+          - exp_labels: { severity: warning, route: failing }
+            exp_annotations: { summary: "Route failing has many messages that wait for a retry. The log says why, under message retried." }
+
+  # The test's clock starts at 0, so a value is the second at which the incident happened.
+  - interval: 1m
+    input_series:
+      - { series: 'router_last_incident_timestamp_seconds{instance="a",route="quiet",kind="discarded"}', values: 0+0x70 }
+      - { series: 'router_last_incident_timestamp_seconds{instance="a",route="both",kind="discarded"}', values: 0 0 0 170+0x67 }
+      - { series: 'router_last_incident_timestamp_seconds{instance="b",route="both",kind="discarded"}', values: 0 0 0 175+0x67 }
+      - { series: 'router_last_incident_timestamp_seconds{instance="a",route="at-start",kind="skipped"}', values: _ _ 110+0x68 }
+      - { series: 'router_last_incident_timestamp_seconds{instance="a",route="restarted",kind="deleted"}', values: 0 50 0+0x68 }
+      - { series: 'router_last_incident_timestamp_seconds{instance="a",kind="deleted"}', values: 0 50+0x69 }
+    alert_rule_test:
+      - { eval_time: 2m, alertname: RouterMessagesDiscarded }
+      - eval_time: 3m
+        alertname: RouterMessagesDiscarded
+        exp_alerts:
+          - exp_labels: { severity: critical, route: both }
+            exp_annotations: { summary: The source of route both discarded messages before they were routed. router status says how many. }
+      - eval_time: 2m
+        alertname: RouterMessagesSkipped
+        exp_alerts:
+          - exp_labels: { severity: critical, route: at-start }
+            exp_annotations: { summary: Route at-start skipped messages. router status has the replay that fetches them. }
+      - eval_time: 30m
+        alertname: RouterResourceDeleted
+        exp_alerts:
+          - exp_labels: { severity: critical, route: restarted }
+            exp_annotations: { summary: Something that route restarted uses was deleted. router status says what. }
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: Something that the store uses was deleted. router status says what. }
+      - { eval_time: 65m, alertname: RouterMessagesDiscarded }
+      - { eval_time: 65m, alertname: RouterMessagesSkipped }
+      - { eval_time: 65m, alertname: RouterResourceDeleted }

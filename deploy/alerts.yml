@@ -33,6 +33,33 @@ groups:
         annotations:
           summary: "Route {{ $labels.route }} is falling behind its source."
 
+      - alert: RouterRetriesWaiting
+        expr: max by (job, route) (router_retrying_messages) > 100
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Route {{ $labels.route }} has many messages that wait for a retry. The log says why, under message retried."
+
+      # These fire for an hour after an incident. They use its time, because increase() misses
+      # an incident before a replica's first scrape, and max_over_time outlasts a restart.
+      - alert: RouterMessagesDiscarded
+        expr: time() - max by (job, route) (max_over_time(router_last_incident_timestamp_seconds{kind="discarded"}[1h]) > 0) < 3600
+        labels: { severity: critical }
+        annotations:
+          summary: "The source of route {{ $labels.route }} discarded messages before they were routed. router status says how many."
+
+      - alert: RouterMessagesSkipped
+        expr: time() - max by (job, route) (max_over_time(router_last_incident_timestamp_seconds{kind="skipped"}[1h]) > 0) < 3600
+        labels: { severity: critical }
+        annotations:
+          summary: "Route {{ $labels.route }} skipped messages. router status has the replay that fetches them."
+
+      - alert: RouterResourceDeleted
+        expr: time() - max by (job, route) (max_over_time(router_last_incident_timestamp_seconds{kind="deleted"}[1h]) > 0) < 3600
+        labels: { severity: critical }
+        annotations:
+          summary: "Something that {{ with $labels.route }}route {{ . }}{{ else }}the store{{ end }} uses was deleted. router status says what."
+
       - alert: RouterStoreDown
         expr: router_store_up == 0
         for: 2m

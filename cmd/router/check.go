@@ -16,6 +16,11 @@ type checkCommand struct {
 	JSON bool `help:"With --live, print one JSON object for each source, output and the store."`
 }
 
+// sourceKey and outputKey name the parts of a route as the routes file does.
+const sourceKey = "from"
+
+func outputKey(name string) string { return "to." + name }
+
 // inspection is the look at one source or output, or at the store.
 type inspection struct {
 	Route  string `json:"route,omitempty"`
@@ -80,9 +85,9 @@ func (d *deployment) inspect(ctx context.Context, routes []*config.Route) []*ins
 	var all []*inspection
 	for _, route := range routes {
 		name := route.Rules.Name
-		all = append(all, &inspection{Route: name, Part: "from", Broker: route.From.Broker.Name, of: d.source(route)})
+		all = append(all, &inspection{Route: name, Part: sourceKey, Broker: route.From.Broker.Name, of: d.source(route)})
 		for i, to := range route.To {
-			all = append(all, &inspection{Route: name, Part: "to." + route.Rules.Outputs[i].Name, Broker: to.Broker.Name, of: d.output(route, to)})
+			all = append(all, &inspection{Route: name, Part: outputKey(route.Rules.Outputs[i].Name), Broker: to.Broker.Name, of: d.output(route, to)})
 		}
 	}
 	all = append(all, &inspection{Part: "store", Broker: d.plan.Store.Broker.Name, of: d.store})
@@ -105,7 +110,7 @@ func printInspections(all []*inspection) {
 	for i, one := range all {
 		indent := "  "
 		switch one.Part {
-		case "from":
+		case sourceKey:
 			line("route %s: %s", one.Route, guarantee(all[i:]))
 		case "store":
 			indent = ""

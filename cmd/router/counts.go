@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"wasmrouter/engine/parking"
 )
 
@@ -17,8 +19,9 @@ const (
 
 // counts are the figures that the brokers keep, and that are the same for all replicas.
 type counts struct {
-	// backlog lacks a route whose source did not answer.
+	// backlog and retrying lack a route whose broker did not answer.
 	backlog  map[string]uint64
+	retrying map[string]uint64
 	parked   []parking.Group
 	storeErr error
 }
@@ -26,27 +29,35 @@ type counts struct {
 func (d *deployment) count(ctx context.Context) *counts {
 	ctx, cancel := context.WithTimeout(ctx, countTimeout)
 	defer cancel()
-	c := &counts{backlog: map[string]uint64{}}
+	c := &counts{backlog: map[string]uint64{}, retrying: map[string]uint64{}}
 	var mu sync.Mutex
 	// Each broker has its own turns, so that one that is silent hides no other's figures.
 	var group sync.WaitGroup
 	group.Go(func() { c.parked, _, c.storeErr = d.lot.Groups(ctx, parking.Selection{}, 0) })
 	for _, broker := range d.plan.Brokers {
-		turns := make(chan struct{}, preparing)
-		for _, route := range d.plan.Routes {
-			if route.From.Broker != broker {
-				continue
-			}
-			group.Go(func() {
-				turns <- struct{}{}
-				defer func() { <-turns }()
-				if backlog, err := d.source(route).Backlog(ctx); err == nil {
-					mu.Lock()
-					defer mu.Unlock()
-					c.backlog[route.Rules.Name] = backlog
+		group.Go(func() {
+			var turns errgroup.Group
+			turns.SetLimit(preparing)
+			countEach := func(into map[string]uint64, count func(source, context.Context) (uint64, error)) {
+				for _, route := range d.plan.Routes {
+					if route.From.Broker != broker {
+						continue
+					}
+					turns.Go(func() error {
+						if n, err := count(d.source(route), ctx); err == nil {
+							mu.Lock()
+							defer mu.Unlock()
+							into[route.Rules.Name] = n
+						}
+						return nil
+					})
 				}
-			})
-		}
+			}
+			// Backlogs go first, because a count of retries takes more requests and may wait for the store.
+			countEach(c.backlog, source.Backlog)
+			countEach(c.retrying, source.Retrying)
+			_ = turns.Wait() // a count that failed is left out
+		})
 	}
 	group.Wait()
 	return c

@@ -30,6 +30,8 @@ type deployment struct {
 	lot    *parking.Lot
 	// incidents outlasts a reload, as the brokers that report to it do.
 	incidents *incidents
+	// warnedOfPolicies names the brokers of which the log has said that their policies cannot be seen. It outlasts a reload.
+	warnedOfPolicies map[string]bool
 	// loaded are the guests that were running before a reload, by their settings.
 	loaded map[config.Fingerprint]*sandbox.Guest
 }
@@ -66,7 +68,9 @@ func newDeployment(plan *config.Plan, log *slog.Logger, before *deployment) *dep
 		plan: plan, log: log, guests: map[*config.Guest]*sandbox.Guest{}, loaded: map[config.Fingerprint]*sandbox.Guest{},
 		nats: map[*config.Broker]*nats.Broker{}, rabbit: map[*config.Broker]*rabbit.Broker{},
 	}
-	d.incidents = cmp.Or(before.incidents, &incidents{log: log})
+	d.incidents = cmp.Or(before.incidents, newIncidents(log))
+	d.warnedOfPolicies = map[string]bool{}
+	maps.Copy(d.warnedOfPolicies, before.warnedOfPolicies)
 	for conf, guest := range before.guests {
 		d.loaded[conf.Fingerprint()] = guest
 	}

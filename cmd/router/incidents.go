@@ -1,14 +1,73 @@
 package main
 
 import (
+	"context"
 	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
 
 	"wasmrouter/engine"
+	"wasmrouter/engine/fleet"
 )
 
-// incidents receives what the adapters report.
-type incidents struct{ log *slog.Logger }
+// incidents logs what the adapters report, and keeps a summary of it for status and metrics.
+type incidents struct {
+	log *slog.Logger
 
+	mu   sync.Mutex
+	seen map[incidentKey]fleet.IncidentSummary
+}
+
+type incidentKey struct {
+	route string
+	kind  engine.IncidentKind
+}
+
+func newIncidents(log *slog.Logger) *incidents {
+	return &incidents{log: log, seen: map[incidentKey]fleet.IncidentSummary{}}
+}
+
+// report is an engine.IncidentReporter.
 func (i *incidents) report(incident engine.Incident) {
-	i.log.Error("incident", "route", incident.Route, "kind", incident.Kind, "messages", incident.Messages, "detail", incident.Detail, "fix", incident.Fix)
+	i.keep(incident)
+	var attrs []slog.Attr
+	if incident.Route != "" {
+		attrs = append(attrs, slog.String("route", incident.Route))
+	}
+	attrs = append(attrs, slog.String("kind", string(incident.Kind)))
+	if incident.Messages > 0 {
+		attrs = append(attrs, slog.Uint64("messages", incident.Messages))
+	}
+	if incident.Detail != "" {
+		attrs = append(attrs, slog.String("detail", incident.Detail))
+	}
+	if incident.Fix != "" {
+		attrs = append(attrs, slog.String("fix", incident.Fix))
+	}
+	i.log.LogAttrs(context.Background(), slog.LevelError, "incident", attrs...)
+}
+
+func (i *incidents) keep(incident engine.Incident) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	key := incidentKey{incident.Route, incident.Kind}
+	summary := i.seen[key]
+	summary.Route, summary.Kind = incident.Route, incident.Kind
+	summary.Add(incident, time.Now().UTC().Truncate(time.Second))
+	i.seen[key] = summary
+}
+
+func (i *incidents) summaries() []fleet.IncidentSummary {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return slices.SortedFunc(maps.Values(i.seen), fleet.CompareIncidents)
+}
+
+// forget is for a route that a reload has removed.
+func (i *incidents) forget(route string) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	maps.DeleteFunc(i.seen, func(key incidentKey, _ fleet.IncidentSummary) bool { return key.route == route })
 }

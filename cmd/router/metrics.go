@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"wasmrouter/engine"
+	"wasmrouter/engine/config"
 	"wasmrouter/engine/fleet"
 )
 
@@ -38,7 +39,7 @@ func newMetrics(s *supervisor) *metrics {
 	m.confirms = histogram("router_confirm_duration_seconds", "Time from a publish to its confirm.", "output",
 		.001, .0025, .005, .01, .025, .05, .1, .25, 1, 2.5, 10)
 	m.guests = histogram("router_guest_duration_seconds", "Time of one call of a guest.", "role", .00001, .0001, .001, .01, .05, .1, 1)
-	m.registry.MustRegister(gaugeCollector{s}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.registry.MustRegister(gaugeCollector{s}, incidentCollector{s}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }
 
@@ -75,8 +76,8 @@ func (m *metrics) of(rules *engine.Rules) *routeMetrics {
 	return r
 }
 
-// count adds what has happened between two tallies, and returns how many messages were settled.
-func (r *routeMetrics) count(old, now *engine.Tally) (settled uint64) {
+// count adds what has happened between two tallies.
+func (r *routeMetrics) count(old, now *engine.Tally) {
 	add := func(counter prometheus.Counter, old, now uint64) {
 		if now > old {
 			counter.Add(float64(now - old))
@@ -84,14 +85,12 @@ func (r *routeMetrics) count(old, now *engine.Tally) (settled uint64) {
 	}
 	for fate, n := range now.Settled {
 		add(r.settled[fate], old.Settled[fate], n)
-		settled += n - old.Settled[fate]
 	}
 	add(r.returned, old.Returned, now.Returned)
 	add(r.holds, old.Holds, now.Holds)
 	add(r.pastLimit, old.PastLimit, now.PastLimit)
 	add(r.suppressed, old.Deduplicated, now.Deduplicated)
 	add(r.possible, old.MaybeDuplicated, now.MaybeDuplicated)
-	return settled
 }
 
 func (r *routeMetrics) Parked(reason engine.Reason) {
@@ -106,6 +105,9 @@ var (
 	stateDesc    = prometheus.NewDesc("router_route_state", "1 for the state that the route is in.", []string{"route", "state"}, nil)
 	inFlightDesc = prometheus.NewDesc("router_in_flight_messages", "Messages taken from the source and not yet settled.", []string{"route"}, nil)
 	backlogDesc  = prometheus.NewDesc("router_backlog_messages", "Messages waiting at the source, for all replicas.", []string{"route"}, nil)
+	retryingDesc = prometheus.NewDesc("router_retrying_messages", "Messages waiting for a retry, for all replicas.", []string{"route"}, nil)
+	risksDesc    = prometheus.NewDesc("router_risks", "Broker settings that can discard or stall the messages of a source or an output.", []string{"route", "part"}, nil)
+	policiesDesc = prometheus.NewDesc("router_policies_unseen", "1 for a RabbitMQ broker that has no management_url.", []string{"broker"}, nil)
 	lotDesc      = prometheus.NewDesc("router_parked_messages", "Messages in the store now, from all replicas.", []string{"route", "reason"}, nil)
 	reloadDesc   = prometheus.NewDesc("router_config_last_reload_successful", "0 if the last reload was refused.", nil, nil)
 	storeDesc    = prometheus.NewDesc("router_store_up", "0 if the store does not answer.", nil, nil)
@@ -115,7 +117,7 @@ var (
 type gaugeCollector struct{ *supervisor }
 
 func (gaugeCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{stateDesc, inFlightDesc, backlogDesc, lotDesc, reloadDesc, storeDesc} {
+	for _, desc := range []*prometheus.Desc{stateDesc, inFlightDesc, backlogDesc, retryingDesc, risksDesc, policiesDesc, lotDesc, reloadDesc, storeDesc} {
 		out <- desc
 	}
 }
@@ -127,7 +129,19 @@ func (c gaugeCollector) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	flag := map[bool]float64{true: 1}
-	report, counts := c.report(), c.gauges.read(context.Background(), c.current())
+	report, d := c.report(), c.current()
+	counts := c.gauges.read(context.Background(), d)
+	risks := map[fleet.Part]float64{}
+	for _, risk := range report.Risks {
+		for _, part := range risk.Parts {
+			risks[part]++
+		}
+	}
+	for _, broker := range d.plan.Brokers {
+		if broker.Kind != config.NATS {
+			gauge(policiesDesc, flag[policiesUnseen(broker)], broker.Name)
+		}
+	}
 	gauge(reloadDesc, flag[report.ReloadError == ""])
 	gauge(storeDesc, flag[counts.storeErr == nil])
 	for _, route := range report.Routes {
@@ -138,8 +152,58 @@ func (c gaugeCollector) Collect(out chan<- prometheus.Metric) {
 		if backlog, ok := counts.backlog[route.Route]; ok {
 			gauge(backlogDesc, float64(backlog), route.Route)
 		}
+		if retrying, ok := counts.retrying[route.Route]; ok {
+			gauge(retryingDesc, float64(retrying), route.Route)
+		}
+		keys := []string{sourceKey}
+		for _, out := range route.Outputs {
+			keys = append(keys, outputKey(out.Output))
+		}
+		for _, key := range keys {
+			gauge(risksDesc, risks[fleet.Part{Route: route.Route, Key: key}], route.Route, key)
+		}
 	}
 	for _, g := range counts.parked {
 		gauge(lotDesc, float64(g.Count), g.Route, string(g.Reason))
+	}
+}
+
+var (
+	incidentLabels       = []string{"route", "kind"}
+	incidentsDesc        = prometheus.NewDesc("router_incidents_total", "Incidents that this replica saw. The store's have no route.", incidentLabels, nil)
+	incidentMessagesDesc = prometheus.NewDesc("router_incident_messages_total", "Messages that incidents are known to concern.", incidentLabels, nil)
+	lastIncidentDesc     = prometheus.NewDesc("router_last_incident_timestamp_seconds", "When this replica last saw an incident, or 0.", incidentLabels, nil)
+)
+
+// incidentCollector has every series at zero until its first incident, so that the increase shows.
+// An incident before the first scrape makes no increase, so there is also the time of the last one.
+type incidentCollector struct{ *supervisor }
+
+func (incidentCollector) Describe(out chan<- *prometheus.Desc) {
+	out <- incidentsDesc
+	out <- incidentMessagesDesc
+	out <- lastIncidentDesc
+}
+
+func (c incidentCollector) Collect(out chan<- prometheus.Metric) {
+	d := c.current()
+	series := map[incidentKey]fleet.IncidentSummary{{kind: engine.ResourceDeleted}: {}}
+	for _, route := range d.plan.Routes {
+		for _, kind := range []engine.IncidentKind{engine.SourceDiscarded, engine.SourceSkipped, engine.ResourceDeleted} {
+			series[incidentKey{route.Rules.Name, kind}] = fleet.IncidentSummary{}
+		}
+	}
+	for _, s := range d.incidents.summaries() {
+		series[incidentKey{s.Route, s.Kind}] = s
+	}
+	for key, s := range series {
+		send := func(desc *prometheus.Desc, valueType prometheus.ValueType, value float64) {
+			if metric, err := prometheus.NewConstMetric(desc, valueType, value, key.route, string(key.kind)); err == nil {
+				out <- metric
+			}
+		}
+		send(incidentsDesc, prometheus.CounterValue, float64(s.Count))
+		send(incidentMessagesDesc, prometheus.CounterValue, float64(s.Messages))
+		send(lastIncidentDesc, prometheus.GaugeValue, float64(max(s.Last.Unix(), 0)))
 	}
 }

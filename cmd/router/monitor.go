@@ -25,9 +25,13 @@ type monitor struct {
 	status  engine.Status
 	resumes uint64
 	ratings []fleet.Rating
-	// perSecond is over the last second or more. settled counts since sampled.
+	// confirmedLevels has the level of each output's latest confirm.
+	confirmedLevels []engine.Level
+	// foundRisks is replaced and never changed, so it can be shared.
+	foundRisks []fleet.RiskReport
+	// perSecond is over the last second or more. finished counts since sampled.
 	perSecond float64
-	settled   uint64
+	finished  uint64
 	sampled   time.Time
 }
 
@@ -36,27 +40,54 @@ func newMonitor(rules *engine.Rules, all *metrics) *monitor {
 	for _, out := range rules.Outputs {
 		m.ratings = append(m.ratings, fleet.Rating{Output: out.Name})
 	}
+	m.confirmedLevels = make([]engine.Level, len(rules.Outputs))
 	return m
 }
 
 func (m *monitor) Stepped(s *engine.Status) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.settled += m.count(&m.status.Tally, &s.Tally)
+	m.count(&m.status.Tally, &s.Tally)
+	m.finished += countFinished(&s.Tally) - countFinished(&m.status.Tally)
 	m.status = *s
 	if s.Hold != nil && s.Hold.Cause == engine.Standby && s.State == engine.Holding {
 		m.status.State, m.status.Hold = fleet.Standby, nil
 	}
 }
 
+// countFinished counts for the rate. A message that is retried will come again, and an echo was counted by the route that sent it.
+func countFinished(tally *engine.Tally) (n uint64) {
+	for _, settled := range tally.Settled {
+		n += settled
+	}
+	return n - tally.Settled[engine.Retried] - tally.Settled[engine.Ignored]
+}
+
 func (m *monitor) Confirmed(output int, e *engine.Evidence) {
 	m.confirms[output].Observe(e.Took.Seconds())
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if rating := &m.ratings[output]; rating.Level != e.Level {
-		// Only an inspection shows a level above accepted, or that a higher one has been lost.
+	// A confirm's level is from its publisher's last look at the broker, which may be older than
+	// the last inspection. So it counts only when it changes, and cannot raise a level that was seen.
+	if m.confirmedLevels[output] == e.Level {
+		return
+	}
+	m.confirmedLevels[output] = e.Level
+	if rating := &m.ratings[output]; rating.Level != e.Level && (rating.Level == "" || rating.Unverified || rating.Level.AtLeast(e.Level)) {
 		rating.Level, rating.Unverified = e.Level, e.Level == engine.Accepted && rating.Level == ""
 	}
+}
+
+func (m *monitor) risks() []fleet.RiskReport {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.foundRisks
+}
+
+func (m *monitor) setRisks(risks []fleet.RiskReport) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.foundRisks = risks
 }
 
 func (m *monitor) rated(output int, level engine.Level, unverified bool) {
@@ -99,7 +130,7 @@ func (m *monitor) report(now time.Time) fleet.RouteReport {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if elapsed := now.Sub(m.sampled); elapsed >= time.Second {
-		m.perSecond, m.settled, m.sampled = math.Round(10*float64(m.settled)/elapsed.Seconds())/10, 0, now
+		m.perSecond, m.finished, m.sampled = math.Round(10*float64(m.finished)/elapsed.Seconds())/10, 0, now
 	}
 	report := fleet.RouteReport{
 		Route: m.name, State: m.status.State, Resumes: m.resumes, Rate: m.perSecond, InFlight: m.status.InFlight, Outputs: slices.Clone(m.ratings),

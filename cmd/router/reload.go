@@ -35,6 +35,7 @@ func (s *supervisor) reload(ctx context.Context) {
 		<-r.done
 		if _, gone := next.findRoute(r.name); gone != nil {
 			s.metrics.forget(r.name)
+			next.incidents.forget(r.name)
 		}
 	}
 	s.mu.Lock()

@@ -28,6 +28,9 @@ type runner struct {
 	// prepared means that the first look at the route succeeded, and that it has not run or been kept waiting since.
 	prepared bool
 
+	// inspectSoon asks for an inspection before the next one is due.
+	inspectSoon chan struct{}
+
 	stop context.CancelFunc
 	done chan struct{}
 }
@@ -35,7 +38,7 @@ type runner struct {
 func (s *supervisor) newRunner(d *deployment, conf *config.Route) *runner {
 	r := &runner{
 		monitor: newMonitor(&conf.Rules, s.metrics), supervisor: s, deployment: d, conf: conf,
-		route: d.route(conf), done: make(chan struct{}),
+		route: d.route(conf), inspectSoon: make(chan struct{}, 1), done: make(chan struct{}),
 	}
 	r.route.Observer = r.monitor
 	return r
@@ -53,6 +56,7 @@ func (r *runner) ended() bool {
 // start runs the route once its predecessors have drained.
 func (r *runner) start(ctx context.Context, after []*runner) {
 	ctx, r.stop = context.WithCancel(ctx)
+	r.deployment.warnOfUnseenPolicies(r.conf)
 	r.supervisor.group.Go(func() error {
 		defer close(r.done)
 		// Upkeep begins before the predecessors have drained, and ends after this runner has, so that a reload leaves no gap.
@@ -64,6 +68,7 @@ func (r *runner) start(ctx context.Context, after []*runner) {
 		for _, predecessor := range after {
 			<-predecessor.done
 		}
+		maintainer.Go(func() { r.keepInspecting(upkeep) })
 		for ctx.Err() == nil {
 			if err := r.follow(ctx, r.supervisor.orders(r.name)); err != nil {
 				return err
@@ -86,6 +91,7 @@ func (r *runner) follow(ctx context.Context, orders standing) error {
 		r.refusable = false // a resume, perhaps days later, must not end the other routes
 		if r.enter(fleet.Paused, nil) {
 			r.route.Log.Info("route paused", "by", orders.By)
+			r.requestInspection()
 		}
 	default:
 		return r.flow(ctx, orders)
@@ -118,7 +124,7 @@ func (r *runner) flow(ctx context.Context, orders standing) error {
 		return err
 	}
 	r.refusable = false
-	helpers.Go(func() { r.rate(ctx) })
+	r.requestInspection()
 	logTally(r.route.Log, r.route.Run(ctx))
 	r.stopped()
 	if delayer, ok := r.route.Delayer.(interface{ Close() }); ok {
@@ -180,19 +186,6 @@ func (r *runner) waitFor(err error) {
 	e := engine.Unavailable(err)
 	if r.enter(fleet.Waiting, &engine.Hold{On: "start", Cause: e.Cause, Detail: e.Detail, Since: time.Now()}) {
 		r.route.Log.Warn("route waiting", "cause", e.Cause, "detail", e.Detail)
-	}
-}
-
-// rate inspects each output once. Its confirms keep the level up to date after that.
-func (r *runner) rate(ctx context.Context) {
-	for i, out := range r.route.Outputs {
-		_ = r.inTurn(ctx, func() error { // an output that cannot be inspected shows no level
-			found, err := out.(inspector).Inspect(ctx)
-			if err == nil {
-				r.rated(i, found.Level, found.Unverified)
-			}
-			return err
-		})
 	}
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -36,12 +37,27 @@ type routeStatus struct {
 	Replicas int          `json:"replicas"`
 	Rate     float64      `json:"rate"`
 	InFlight int          `json:"in_flight"`
-	// Backlog and Parked are nil if the broker did not answer.
-	Backlog *uint64        `json:"backlog"`
-	Parked  *uint64        `json:"parked"`
-	Outputs []fleet.Rating `json:"outputs"`
+	// Backlog, Retrying and Parked are nil if the broker did not answer.
+	Backlog  *uint64        `json:"backlog"`
+	Retrying *uint64        `json:"retrying"`
+	Parked   *uint64        `json:"parked"`
+	Outputs  []fleet.Rating `json:"outputs"`
 	// ReloadError is from a replica that runs this route and refused its last reload.
-	ReloadError string `json:"reload_error,omitempty"`
+	ReloadError string                  `json:"reload_error,omitempty"`
+	Incidents   []fleet.IncidentSummary `json:"incidents,omitempty"`
+	// StoreIncidents are the same for every route.
+	StoreIncidents []fleet.IncidentSummary `json:"store_incidents,omitempty"`
+	Risks          []routeRisk             `json:"risks,omitempty"`
+	// OmittedRisks counts the risks, of any route, for which the report of a replica that runs this route had no room.
+	OmittedRisks int `json:"omitted_risks,omitempty"`
+	// PoliciesUnseen names the route's RabbitMQ brokers that have no management_url.
+	PoliciesUnseen []string `json:"policies_unseen,omitempty"`
+}
+
+// routeRisk is a risk to a route's source or to one of its outputs.
+type routeRisk struct {
+	Part string `json:"part"`
+	engine.Risk
 }
 
 // merge lists the file's routes, and after them any others that a replica runs.
@@ -57,6 +73,9 @@ func (d *deployment) merge(reports []fleet.Report, controls *fleet.Controls, c *
 			if backlog, ok := c.backlog[name]; ok {
 				s.Backlog = &backlog
 			}
+			if retrying, ok := c.retrying[name]; ok {
+				s.Retrying = &retrying
+			}
 			if c.storeErr == nil {
 				s.Parked = new(c.parkedOf(name))
 			}
@@ -65,7 +84,7 @@ func (d *deployment) merge(reports []fleet.Report, controls *fleet.Controls, c *
 		return &all[index[name]]
 	}
 	for _, route := range d.plan.Routes {
-		row(route.Rules.Name)
+		row(route.Rules.Name).PoliciesUnseen = brokersWithUnseenPolicies(route)
 	}
 	urgency := fleet.States()
 	for _, report := range reports {
@@ -78,7 +97,26 @@ func (d *deployment) merge(reports []fleet.Report, controls *fleet.Controls, c *
 			if report.ReloadError != "" {
 				s.ReloadError = report.ReloadError
 			}
+			s.OmittedRisks = max(s.OmittedRisks, report.OmittedRisks)
 		}
+	}
+	for _, risk := range mergeRisks(reports) {
+		for _, part := range risk.Parts {
+			s := row(part.Route)
+			s.Risks = append(s.Risks, routeRisk{Part: part.Key, Risk: risk.Risk})
+		}
+	}
+	var ofStore []fleet.IncidentSummary
+	for _, incident := range fleet.MergeIncidents(reports) {
+		if incident.Route == "" {
+			ofStore = append(ofStore, incident)
+		} else {
+			s := row(incident.Route)
+			s.Incidents = append(s.Incidents, incident)
+		}
+	}
+	for i := range all {
+		all[i].StoreIncidents = ofStore
 	}
 	return all
 }
@@ -137,7 +175,7 @@ func (c statusCommand) show(ctx context.Context, w io.Writer, d *deployment, f f
 		return nil
 	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "ROUTE\tSTATE\tRATE\tBACKLOG\tIN FLIGHT\tPARKED\tOUTPUTS")
+	fmt.Fprintln(table, "ROUTE\tSTATE\tRATE\tBACKLOG\tIN FLIGHT\tRETRYING\tPARKED\tOUTPUTS")
 	for _, r := range routes {
 		rate := fmt.Sprintf("%.0f/s", r.Rate)
 		if history != nil {
@@ -145,35 +183,36 @@ func (c statusCommand) show(ctx context.Context, w io.Writer, d *deployment, f f
 			history[r.Route] = append(slices.Clone(past[max(0, len(past)+1-graphWidth):]), r.Rate)
 			rate = fmt.Sprintf("%-*s %s", graphWidth, sparkline(history[r.Route]), rate)
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%s\t%s\n",
-			harmless(r.Route), harmless(string(r.State)), rate, figure(r.Backlog), r.InFlight, figure(r.Parked), harmless(ratings(r.Outputs)))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%s\t%s\t%s\n", harmless(r.Route), harmless(string(r.State)),
+			rate, figure(r.Backlog), r.InFlight, figure(r.Retrying), figure(r.Parked), harmless(r.ratings()))
 	}
 	err = table.Flush()
 	printRemarks(w, routes, reports)
+	printIncidents(w, fleet.MergeIncidents(reports))
+	printRisks(w, routes, mergeRisks(reports))
 	return err
 }
 
 func printRemarks(w io.Writer, routes []routeStatus, reports []fleet.Report) {
-	line := func(format string, args ...any) { fmt.Fprintln(w, harmless(fmt.Sprintf(format, args...))) }
 	fmt.Fprintln(w)
 	for _, r := range routes {
 		if r.Hold != nil {
-			line("%s is %s on %s since %s: %s: %s", r.Route, r.State, r.Hold.On, age(r.Hold.Since), r.Hold.Cause, r.Hold.Detail)
+			printLine(w, "%s is %s on %s since %s: %s: %s", r.Route, r.State, r.Hold.On, age(r.Hold.Since), r.Hold.Cause, r.Hold.Detail)
 		}
 		if r.State == engine.Halted {
-			line("  once the cause is gone: router resume %s", r.Route)
+			printLine(w, "  once the cause is gone: router resume %s", r.Route)
 		}
 		if r.PausedBy != "" {
-			line("%s was paused by %s", r.Route, r.PausedBy)
+			printLine(w, "%s was paused by %s", r.Route, r.PausedBy)
 		}
 	}
 	if len(reports) == 0 {
-		line("No replica is running.")
+		printLine(w, "No replica is running.")
 	}
 	for _, r := range reports {
-		line("replica %s", r.Replica)
+		printLine(w, "replica %s", r.Replica)
 		for mistake := range strings.Lines(r.ReloadError) {
-			line("  reload refused: %s", strings.TrimSuffix(mistake, "\n"))
+			printLine(w, "  reload refused: %s", strings.TrimSuffix(mistake, "\n"))
 		}
 	}
 }
@@ -185,12 +224,19 @@ func figure(n *uint64) string {
 	return fmt.Sprint(*n)
 }
 
-func ratings(outputs []fleet.Rating) string {
+func (r *routeStatus) ratings() string {
 	var parts []string
-	for _, out := range outputs {
-		level := "?"
-		if out.Level != "" {
-			level = rating(out.Level, out.Unverified)
+	for _, out := range r.Outputs {
+		var notes []string
+		if out.Unverified {
+			notes = append(notes, "unverified")
+		}
+		if slices.ContainsFunc(r.Risks, func(risk routeRisk) bool { return risk.Part == outputKey(out.Output) }) {
+			notes = append(notes, "at risk")
+		}
+		level := cmp.Or(string(out.Level), "?")
+		if len(notes) > 0 {
+			level += " (" + strings.Join(notes, ", ") + ")"
 		}
 		parts = append(parts, out.Output+": "+level)
 	}

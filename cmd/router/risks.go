@@ -1,0 +1,149 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"wasmrouter/engine"
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/fleet"
+)
+
+const (
+	// The wait between a route's inspections doubles up to inspectionInterval. It begins
+	// short, because a broker is most often still being set up when a route starts.
+	firstInspectionInterval = 5 * time.Second
+	inspectionInterval      = time.Minute
+	// inspectionSpacing makes the first wait longer in a file of many routes.
+	inspectionSpacing = 120 * time.Millisecond
+	inspectionTimeout = 20 * time.Second
+)
+
+// inspectedPart is a route's source or one of its outputs, and the risks that inspections have found there.
+type inspectedPart struct {
+	key       string
+	inspector inspector
+	// verified is from the last inspection that could see all the broker's settings.
+	verified []engine.Risk
+	current  []engine.Risk
+}
+
+// inspect updates the risks. One that can no longer be seen is assumed to be still there.
+func (p *inspectedPart) inspect(ctx context.Context) (engine.Finding, error) {
+	ctx, cancel := context.WithTimeout(ctx, inspectionTimeout)
+	defer cancel()
+	found, err := p.inspector.Inspect(ctx)
+	refusal, refused := errors.AsType[*engine.Refusal](err)
+	_, outage := errors.AsType[*engine.Outage](err)
+	switch {
+	case refused && !outage:
+		// A route that is running may not notice the change before it next connects.
+		risk := engine.Risk{What: "a new start would be refused: " + refusal.Error(), Mend: "make that change, and confirm it with router check --live"}
+		found = engine.Finding{Level: engine.Accepted, Unverified: true, Risks: []engine.Risk{risk}}
+	case err != nil:
+		return found, err
+	case !found.Unverified:
+		p.verified = found.Risks
+	}
+	p.current = nil
+	for _, risk := range slices.Concat(p.verified, found.Risks) {
+		if !slices.Contains(p.current, risk) {
+			p.current = append(p.current, risk)
+		}
+	}
+	return found, nil
+}
+
+func (r *runner) requestInspection() {
+	select {
+	case r.inspectSoon <- struct{}{}:
+	default: // one is requested already
+	}
+}
+
+// keepInspecting keeps the route's risks and its outputs' levels up to date, paused or not, until ctx ends.
+func (r *runner) keepInspecting(ctx context.Context) {
+	source := &inspectedPart{key: sourceKey, inspector: r.route.Source.(inspector)}
+	var outputs []*inspectedPart
+	for i, out := range r.route.Outputs {
+		outputs = append(outputs, &inspectedPart{key: outputKey(r.conf.Rules.Outputs[i].Name), inspector: out.(inspector)})
+	}
+	wait := max(firstInspectionInterval, inspectionSpacing*time.Duration(len(r.deployment.plan.Routes)))
+	for {
+		wait = min(wait, inspectionInterval)
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.inspectSoon:
+		case <-time.After(wait/2 + rand.N(wait)): // so that routes that started together spread out
+			wait *= 2
+		}
+		_ = r.inTurn(ctx, func() error { // it fails only when ctx ends
+			r.inspectOnce(ctx, source, outputs)
+			return nil
+		})
+	}
+}
+
+// inspectOnce leaves a part that does not answer as it was last seen. The route's state reports the outage.
+func (r *runner) inspectOnce(ctx context.Context, source *inspectedPart, outputs []*inspectedPart) {
+	all := append([]*inspectedPart{source}, outputs...)
+	for i, out := range outputs {
+		if found, err := out.inspect(ctx); err == nil {
+			r.rated(i, found.Level, found.Unverified)
+		}
+	}
+	_, _ = source.inspect(ctx) // a source has no level
+	var risks []fleet.RiskReport
+	for _, part := range all {
+		for _, risk := range part.current {
+			risks = append(risks, fleet.RiskReport{Risk: risk, Parts: []fleet.Part{{Route: r.name, Key: part.key}}})
+		}
+	}
+	before := r.risks()
+	r.setRisks(risks)
+	for _, risk := range risksNotIn(before, risks) {
+		r.route.Log.Warn("risk found", "part", risk.Parts[0].Key, "detail", risk.What, "fix", risk.Mend)
+	}
+	for _, risk := range risksNotIn(risks, before) {
+		r.route.Log.Info("risk gone", "part", risk.Parts[0].Key, "detail", risk.What)
+	}
+}
+
+// risksNotIn returns those of risks that known lacks. Each has one part. A risk whose fix has changed is the same risk.
+func risksNotIn(known, risks []fleet.RiskReport) []fleet.RiskReport {
+	return slices.DeleteFunc(slices.Clone(risks), func(risk fleet.RiskReport) bool {
+		return slices.ContainsFunc(known, func(k fleet.RiskReport) bool { return k.What == risk.What && k.Parts[0] == risk.Parts[0] })
+	})
+}
+
+func policiesUnseen(broker *config.Broker) bool {
+	return broker.Kind != config.NATS && broker.ManagementURL == ""
+}
+
+func brokersWithUnseenPolicies(route *config.Route) (names []string) {
+	brokers := []*config.Broker{route.From.Broker}
+	for _, to := range route.To {
+		brokers = append(brokers, to.Broker)
+	}
+	for _, broker := range brokers {
+		if policiesUnseen(broker) && !slices.Contains(names, broker.Name) {
+			names = append(names, broker.Name)
+		}
+	}
+	return names
+}
+
+// warnOfUnseenPolicies logs once for each broker. Routes are started one after another, so it needs no lock.
+func (d *deployment) warnOfUnseenPolicies(route *config.Route) {
+	for _, name := range brokersWithUnseenPolicies(route) {
+		if !d.warnedOfPolicies[name] {
+			d.warnedOfPolicies[name] = true
+			d.log.Warn("RabbitMQ's policies cannot be seen, so a queue's limit or TTL may discard messages unnoticed",
+				"broker", name, "fix", "set brokers."+name+".management_url")
+		}
+	}
+}
