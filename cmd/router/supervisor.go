@@ -234,7 +234,9 @@ func (s *supervisor) report() fleet.Report {
 		if !seen[r.name] && !r.ended() {
 			seen[r.name] = true
 			report.Routes = append(report.Routes, r.report(time.Now()))
+			report.Risks = append(report.Risks, r.risks()...)
 		}
 	}
+	report.Incidents = s.deployment.incidents.summaries()
 	return report
 }
