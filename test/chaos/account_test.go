@@ -32,12 +32,12 @@ func (s *soak) account(took time.Duration) {
 			i, err := strconv.Atoi(id[:strings.IndexAny(id, "+-")])
 			s.check(err)
 			byRound[i]++
-			repeats[i] = max(repeats[i], byRound[i])
 		}
-	}
-	for i, r := range s.history {
-		if repeats[i] > r.fault.repeats {
-			s.t.Errorf("round %d: %s made a route repeat %d messages, want at most %d", i, r.fault.name, repeats[i], r.fault.repeats)
+		for i, n := range byRound {
+			repeats[i] = max(repeats[i], n)
+			if f := s.history[i].fault; n > f.mostRepeats(route) {
+				s.t.Errorf("round %d: %s made route %s repeat %d messages, want at most %d", i, f.name, route, n, f.mostRepeats(route))
+			}
 		}
 	}
 	s.checkParked()

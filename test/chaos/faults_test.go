@@ -14,15 +14,36 @@ import (
 type fault struct {
 	name   string
 	weight int
-	// repeats is how many messages each route may send to RabbitMQ twice because of it.
-	repeats int
+	ends   ending
 	// slow faults begin before the round's messages are let go, or they would miss them.
 	slow  bool
 	begin func(s *soak) (end func())
 }
 
+// ending is what a fault ends without warning.
+type ending uint8
+
+const (
+	endsNothing ending = iota
+	endsProcess
+	// endsConnections ends all the connections to one broker, each at its own moment.
+	endsConnections
+)
+
+// mostRepeats is in_flight messages for each connection that a route loses.
+func (f fault) mostRepeats(route string) int {
+	switch {
+	case f.ends == endsNothing:
+		return 0
+	case f.ends == endsConnections && route == "r2r":
+		return 2 * inFlight // it publishes on one connection and consumes on another
+	default:
+		return inFlight
+	}
+}
+
 var faults = []fault{
-	{name: "kill -9 of the router", weight: 3, repeats: inFlight, begin: func(s *soak) func() {
+	{name: "kill -9 of the router", weight: 3, ends: endsProcess, begin: func(s *soak) func() {
 		s.router.Kill()
 		return s.start
 	}},
@@ -30,21 +51,21 @@ var faults = []fault{
 		s.router.Stop()
 		return s.start
 	}},
-	{name: "kill -9 of NATS", weight: 2, repeats: inFlight, begin: func(s *soak) func() {
+	{name: "kill -9 of NATS", weight: 2, ends: endsConnections, begin: func(s *soak) func() {
 		s.check(s.NATS.Kill())
 		return func() { s.check(s.NATS.Start()) }
 	}},
-	{name: "kill -9 of RabbitMQ", weight: 1, repeats: inFlight, begin: func(s *soak) func() {
+	{name: "kill -9 of RabbitMQ", weight: 1, ends: endsConnections, begin: func(s *soak) func() {
 		s.check(s.Vhost.Rabbit.Kill())
 		return func() { s.check(s.Vhost.Rabbit.Start()) }
 	}},
-	{name: "cut link", weight: 3, repeats: inFlight, begin: func(s *soak) func() {
+	{name: "cut link", weight: 3, ends: endsConnections, begin: func(s *soak) func() {
 		link := s.anyLink()
 		link.Cut()
 		return link.Restore
 	}},
-	{name: "black hole towards a broker", weight: 2, repeats: inFlight, begin: blackHole(links.ToBroker)},
-	{name: "lost confirms and deliveries", weight: 2, repeats: inFlight, begin: blackHole(links.FromBroker)},
+	{name: "black hole towards a broker", weight: 2, ends: endsConnections, begin: blackHole(links.ToBroker)},
+	{name: "lost confirms and deliveries", weight: 2, ends: endsConnections, begin: blackHole(links.FromBroker)},
 	{name: "memory alarm", weight: 1, slow: true, begin: func(s *soak) func() {
 		watermark := func(level string) {
 			_, err := s.Vhost.Rabbit.Ctl("set_vm_memory_high_watermark", level)
