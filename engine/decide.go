@@ -33,13 +33,10 @@ type Target struct {
 	Failure *Failure
 }
 
-// Decide routes a message into d. classifier may be nil. It fails only if ctx ends.
+// Decide routes a message into d. classifier may be nil. It fails if ctx ends, or with the classifier's *Outage.
 func (r *Rules) Decide(ctx context.Context, classifier Classifier, m *Envelope, d *Decision) error {
 	r.mark(m, d)
 	switch {
-	case m.Route != "" && slices.Contains(r.IgnoreFrom, m.Route):
-		d.Dropped = Ignored
-		return nil
 	case m.Hops >= maxHops:
 		d.Failure = Fail(Loop, fmt.Sprintf("it has passed %d routes, last %q", m.Hops, m.Route))
 		return nil
@@ -51,6 +48,9 @@ func (r *Rules) Decide(ctx context.Context, classifier Classifier, m *Envelope, 
 	verdict, err := classifier.Classify(ctx, m)
 	if ctx.Err() != nil {
 		return ctx.Err()
+	}
+	if _, ok := errors.AsType[*Outage](err); ok {
+		return err
 	}
 	switch {
 	case err != nil:

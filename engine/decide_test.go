@@ -23,7 +23,7 @@ func TestDecide(t *testing.T) {
 		}
 		return out
 	}
-	rules := Rules{Name: "r", IgnoreFrom: []string{"mirror"}, Outputs: []OutputRule{
+	rules := Rules{Name: "r", Outputs: []OutputRule{
 		output("rest", "", "rest.{subject}"), output("big", "body.n > 10", "big"), output("huge", "body.n > 100", "huge.{header.Tier}"),
 	}}
 	tier := []Header{{"Tier", Text("gold")}}
@@ -36,7 +36,6 @@ func TestDecide(t *testing.T) {
 		"fan-out":          {Envelope{Headers: tier, Body: []byte(`{"n":101}`)}, nil, "big huge.gold"},
 		"one bad address":  {Envelope{Body: []byte(`{"n":101}`)}, nil, "big bad_address"},
 		"not JSON":         {Envelope{Body: []byte(`{`)}, nil, "condition_failed"},
-		"ignored":          {Envelope{Route: "mirror"}, nil, "ignored"},
 		"15 hops":          {Envelope{Hops: 15, Body: []byte(`{"n":11}`)}, nil, "big"},
 		"16 hops":          {Envelope{Hops: 16}, nil, "loop"},
 		"guest's header":   {Envelope{Body: []byte(`{"n":101}`)}, fixedVerdict{Outputs: []string{"huge"}, Headers: tier}, "huge.gold"},

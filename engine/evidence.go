@@ -62,6 +62,7 @@ const (
 	Oversized   = Cause(TooLarge)
 	Misdirected = Cause(BadAddress)
 	Invalid     = Cause(Malformed)
+	Panicked    = Cause(InternalError)
 )
 
 // Evidence is the record of one publish.
@@ -74,6 +75,8 @@ type Evidence struct {
 	Sequence uint64 `json:"sequence,omitempty"`
 	// Duplicate means that the stream already had the message.
 	Duplicate bool `json:"duplicate,omitempty"`
+	// Resent means that the adapter itself sent the message more than once.
+	Resent bool `json:"-"`
 	// Partial means that some queues may have kept a message that was rejected.
 	Partial bool `json:"partial,omitempty"`
 	// Narrow is set if the destination's fault may concern this message alone. It
@@ -106,7 +109,7 @@ func (e Evidence) failure() *Failure {
 		return nil
 	}
 	switch e.Cause {
-	case NoRoute, Oversized, Misdirected, Invalid:
+	case NoRoute, Oversized, Misdirected, Invalid, Panicked:
 		return Fail(Reason(e.Cause), e.Detail)
 	default:
 		return nil

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -13,18 +14,21 @@ func (m *machine) failed(f *flight) {
 		// The first is not the message's failure, and the second has had its ruling.
 		m.park(f)
 		return
-	case f.Failure != nil && f.Failure.Reason == Malformed, f.Death != nil && f.Death.Gone:
-		// The first's attempts may be unknown, so a retry could go round for ever. The second has nothing to send.
-		f.attempts++
-		m.park(f)
+	case f.progressUnknown:
+		m.trust(f)
+		m.enqueue(f.newErrand(m.retry)) // to read its attempts
 		return
 	}
 	f.attempts++
 	m.trust(f)
 	switch {
+	case f.Failure != nil && f.Failure.Reason == Malformed:
+		m.park(f) // its attempts may be unknown, so a retry could go round for ever
+	case f.Death != nil && f.Death.Gone:
+		m.park(f) // there is no body to send
 	case m.hasPolicy:
 		f.ruled = true
-		m.enqueue(&leg{flight: f, lane: m.policy})
+		m.enqueue(f.newErrand(m.policy))
 	case f.failure.Reason.mayHeal():
 		m.retryOrPark(f, 0)
 	default:
@@ -35,6 +39,10 @@ func (m *machine) failed(f *flight) {
 // ruled takes in the policy's answer. The policy advises: the host parks
 // wherever the advice cannot be followed safely.
 func (m *machine) ruled(g *leg, r Ruling, err error) {
+	if _, ok := errors.AsType[*Outage](err); ok {
+		m.answered(g, Unsent(Unreachable, err.Error()), m.now)
+		return
+	}
 	g.lane.landed(g, true)
 	f := g.flight
 	switch {
@@ -76,16 +84,26 @@ func (m *machine) divert(f *flight, name string) {
 }
 
 func (m *machine) retryOrPark(f *flight, wanted time.Duration) {
+	f.delay = m.rules.delay(f.attempts, wanted)
 	switch {
 	case f.attempts >= m.rules.Attempts:
 		m.park(f)
 	case f.worn():
 		f.failure = Fail(DeliveryLimit, "the source has no delivery to spare for a retry after "+f.failure.Error()).at(f.failure.Output)
 		m.park(f)
+	case m.expiresTooSoon(f):
+		m.overrule(f, expiresFirst)
 	default:
-		f.delay = m.rules.delay(f.attempts, wanted)
-		m.enqueue(&leg{flight: f, lane: m.retry})
+		m.enqueue(f.newErrand(m.retry))
 	}
+}
+
+const expiresFirst = "it was not retried, because its source could discard it before the retry"
+
+// expiresTooSoon reports whether f may be gone when its retry comes. The retry
+// must be due within half of the time that is left, since it can come late.
+func (m *machine) expiresTooSoon(f *flight) bool {
+	return !f.Expires.IsZero() && f.Expires.Sub(m.now) < 2*f.delay+time.Second
 }
 
 // delay returns the wait after a failure. A policy's wish rounds up to a
@@ -112,8 +130,8 @@ func (m *machine) park(f *flight) {
 		m.settle(f, DeadLettered)
 		return
 	}
-	if f.worn() && m.store.width == 0 {
+	if f.worn() && m.store.width == 0 && !m.canRequeue(f) {
 		m.store.stopsIntake = true
 	}
-	m.enqueue(&leg{flight: f, lane: m.store})
+	m.enqueue(f.newErrand(m.store))
 }

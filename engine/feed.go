@@ -3,16 +3,12 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"slices"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 )
 
 const (
-	// reopenWait is the pause before the source, or the ledger, is tried again.
+	// reopenWait is the pause before the source, or a guest that did not start, is tried again.
 	reopenWait = 500 * time.Millisecond
 	// handover is how many decisions are made before the machine gets them, so
 	// that publishing overlaps with the guest's work on the rest.
@@ -76,82 +72,76 @@ func (r *run) consume(session Session) error {
 
 // admit fails only when the route stops.
 func (r *run) admit(deliveries []*Delivery) error {
-	if err := r.recall(deliveries); err != nil {
-		return err
-	}
+	r.loadProgress(deliveries)
 	var flights []*flight
+	handOver := func() {
+		batch := flights
+		flights = nil
+		r.events.Put(func(time.Time) {
+			for _, f := range batch {
+				r.machine.arrived(f)
+			}
+		})
+	}
 	for i, d := range deliveries {
-		f := &flight{Delivery: d}
-		if err := r.decide(r.ctx, f); err != nil {
-			return err
+		f, err := r.decide(r.ctx, d)
+		if err != nil {
+			handOver()
+			if f, err = r.decideWhenGuestStarts(d, err); err != nil {
+				return err
+			}
 		}
 		if flights == nil {
 			flights = make([]*flight, 0, min(handover, len(deliveries)-i))
 		}
 		// A failure may have taken a guest's whole timeout, and the next may too.
 		if flights = append(flights, f); len(flights) == cap(flights) || f.decision.Failure != nil {
-			batch := flights
-			flights = nil
-			r.events.Put(func(time.Time) {
-				for _, f := range batch {
-					r.machine.arrived(f)
-				}
-			})
+			handOver()
 		}
 	}
 	return nil
 }
 
-func (r *Route) decide(ctx context.Context, f *flight) error {
-	switch {
-	case f.Repeat:
-	case f.Failure != nil:
+// decideWhenGuestStarts holds the route while its classifier cannot be started, which is no fault of the message.
+func (r *run) decideWhenGuestStarts(d *Delivery, err error) (*flight, error) {
+	for r.ctx.Err() == nil {
+		cause := err
+		r.events.Put(func(now time.Time) { r.machine.troubledBy("guest", cause, now) })
+		Sleep(r.ctx, reopenWait)
+		var f *flight
+		if f, err = r.decide(r.ctx, d); err == nil {
+			r.events.Put(func(now time.Time) { r.machine.troubled(nil, now) })
+			return f, nil
+		}
+	}
+	return nil, r.ctx.Err()
+}
+
+// decide returns d with its decision. It fails if ctx ends, or with the classifier's *Outage.
+func (r *Route) decide(ctx context.Context, d *Delivery) (f *flight, err error) {
+	f = &flight{Delivery: d, attemptsAtSource: d.Progress.Attempts}
+	if d.Repeat {
+		return f, nil
+	}
+	echo := r.Rules.readMark(f)
+	panicked := CatchPanic(func() {
+		switch {
+		case echo:
+			f.decision.Dropped = Ignored
+		case f.Failure != nil:
+			r.Rules.mark(f.Message, &f.decision)
+			f.decision.Failure = f.Failure
+		case f.Death != nil:
+			err = r.decideDead(ctx, f)
+		default:
+			err = r.Rules.Decide(ctx, r.Classifier, f.Message, &f.decision)
+		}
+	})
+	if panicked != nil {
+		f.decision = Decision{Failure: panicked}
 		r.Rules.mark(f.Message, &f.decision)
-		f.decision.Failure = f.Failure
-	case f.Death != nil:
-		return r.decideDead(ctx, f)
-	default:
-		return r.Rules.Decide(ctx, r.Classifier, f.Message, &f.decision)
 	}
-	return nil
-}
-
-// recall loads the progress of redelivered messages. It waits for the store,
-// because to go on without would restart their attempts.
-func (r *run) recall(deliveries []*Delivery) error {
-	for failed := false; ; failed = true {
-		err := r.loadProgress(deliveries)
-		if err != nil {
-			err = fmt.Errorf("reading the attempts of redelivered messages from the store: %w", err)
-		}
-		if err != nil || failed {
-			r.events.Put(func(now time.Time) { r.machine.troubled(err, now) })
-		}
-		if err == nil || !Sleep(r.ctx, reopenWait) {
-			return r.ctx.Err()
-		}
-	}
-}
-
-func (r *run) loadProgress(deliveries []*Delivery) error {
-	wanted := func(d *Delivery) bool { return d.Redelivered && d.ledgered() }
-	if !slices.ContainsFunc(deliveries, wanted) {
-		return nil
-	}
-	group, ctx := errgroup.WithContext(r.ctx)
-	group.SetLimit(MaxErrands)
-	for _, d := range deliveries {
-		if wanted(d) && ctx.Err() == nil {
-			group.Go(func() (err error) {
-				d.Progress, err = r.Ledger.Load(ctx, r.Rules.Name, d)
-				if failure, ok := errors.AsType[*Failure](err); ok {
-					d.Failure, err = failure, nil
-				}
-				return err
-			})
-		}
-	}
-	return group.Wait()
+	return f, err
 }
 
 // Sleep reports false if ctx ends first.

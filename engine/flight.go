@@ -9,6 +9,12 @@ import (
 type flight struct {
 	*Delivery
 	decision Decision
+	// payload is the hash of the message's id and body, for marks.
+	payload uint64
+	// maybeSent means that the message may have been published before this delivery, by this route or by the one before it.
+	maybeSent bool
+	// attemptsAtSource is Progress.Attempts as the source gave it.
+	attemptsAtSource int
 	// session is the machine's count of sessions when the delivery arrived.
 	session int
 	// legs are the publishes to outputs, and open counts those not yet finished.
@@ -24,6 +30,9 @@ type flight struct {
 	// parking means that it has gone to the store's lane, and recorded that the store has it.
 	parking, recorded bool
 	record            uint64
+	// withdrawn are the legs that left their lanes so that the message can be requeued.
+	withdrawn      []*leg
+	requeueRefused bool
 
 	first    leg // backs legs in the usual case
 	firstRef [1]*leg
@@ -31,9 +40,13 @@ type flight struct {
 
 // leg is one piece of a flight's work in one lane.
 type leg struct {
-	job    Job
-	flight *flight
-	lane   *lane
+	job Job
+	// message backs job.Message.
+	message Envelope
+	flight  *flight
+	lane    *lane
+	// maybeSent means that the destination may have the message from an earlier try or delivery.
+	maybeSent bool
 	// evidence is from the last try.
 	evidence Evidence
 	// firstSend and lastSend are the lane's count of sends at those tries.
@@ -50,9 +63,14 @@ func (f *flight) newLeg(l *lane) *leg {
 	} else {
 		g = new(leg)
 	}
-	g.flight, g.lane = f, l
+	g.flight, g.lane, g.maybeSent = f, l, f.maybeSent
 	f.legs = append(f.legs, g)
 	return g
+}
+
+// newErrand returns a leg for a lane that is not an output's.
+func (f *flight) newErrand(l *lane) *leg {
+	return &leg{job: Job{Identity: f.Identity}, flight: f, lane: l, maybeSent: f.maybeSent}
 }
 
 // blame records a failure. One that is for good outranks one that may heal.
@@ -96,11 +114,13 @@ const (
 	Discarded
 	// DeadLettered is by `native_dead_letter`.
 	DeadLettered
+	// Requeued is copied to the tail of its queue, to keep it from the queue's delivery limit.
+	Requeued
 	fates
 )
 
 func (f Fate) String() string {
-	return [fates]string{"", "delivered", "parked", "retried", "dropped", "ignored", "discarded", "dead_lettered"}[f]
+	return [fates]string{"", "delivered", "parked", "retried", "dropped", "ignored", "discarded", "dead_lettered", "requeued"}[f]
 }
 
 // Tally counts what a route has done.

@@ -6,7 +6,7 @@ import (
 )
 
 // Classifier is a guest that advises where a message goes. It is safe for
-// concurrent use. An error is a *Failure, unless ctx ended.
+// concurrent use. Unless ctx ended, an error is a *Failure, or an *Outage if the guest could not be started.
 type Classifier interface {
 	Classify(ctx context.Context, m *Envelope) (Verdict, error)
 	// Digest is the module's SHA-256, in hexadecimal.
@@ -32,7 +32,7 @@ type Verdict struct {
 }
 
 // Policy is a guest that advises what to do about a message's failure. It is
-// safe for concurrent use. An error is a *Failure, unless ctx ended.
+// safe for concurrent use. Unless ctx ended, an error is a *Failure, or an *Outage if the guest could not be started.
 type Policy interface {
 	Rule(ctx context.Context, c Case) (Ruling, error)
 	Digest() string

@@ -29,6 +29,9 @@ func ContentIdentity(source string, m *Envelope) Identity {
 		}
 	}
 	b = append(b, 0)
+	if k, _ := parseMark(m.Mark); k.source != 0 {
+		b = binary.BigEndian.AppendUint64(b, k.source)
+	}
 
 	hash := sha256.New()
 	hash.Write(b)
@@ -63,7 +66,7 @@ func appendHeader(b []byte, h Header) []byte {
 
 // Size is about how many bytes of memory the message holds.
 func (m *Envelope) Size() int {
-	n := int(unsafe.Sizeof(*m)) + len(m.ID) + len(m.Subject) + len(m.Route) + m.Headers.size() + len(m.Body)
+	n := int(unsafe.Sizeof(*m)) + len(m.ID) + len(m.Subject) + len(m.Route) + len(m.Mark) + m.Headers.size() + len(m.Body)
 	for _, s := range m.Properties.Texts() {
 		n += len(*s)
 	}

@@ -106,13 +106,16 @@ func (m *machine) progressed(f *flight) {
 }
 
 // troubled notes that the source is out of reach, or with nil that it is back.
-func (m *machine) troubled(err error, now time.Time) {
+func (m *machine) troubled(err error, now time.Time) { m.troubledBy("source", err, now) }
+
+// troubledBy notes what keeps deliveries from reaching the machine.
+func (m *machine) troubledBy(on string, err error, now time.Time) {
 	if err == nil {
 		m.trouble = nil
 		return
 	}
 	e := Unavailable(err)
-	hold := Hold{On: "source", Cause: e.Cause, Detail: e.Detail, Since: now}
+	hold := Hold{On: on, Cause: e.Cause, Detail: e.Detail, Since: now}
 	if m.trouble != nil {
 		hold.Since = m.trouble.Since
 	}
@@ -127,6 +130,7 @@ func (m *machine) lost(err error, now time.Time) {
 	m.tally.Returned += uint64(m.live)
 	m.live = 0
 	clear(m.limited)
+	clear(m.keys.uses)                // a message whose ack was lost comes again, and is no second message
 	m.settlements = m.settlements[:0] // their tags mean nothing to the next session
 	m.rescue("the source's connection ended")
 	for _, l := range m.lanes {
@@ -136,7 +140,9 @@ func (m *machine) lost(err error, now time.Time) {
 		m.fruitful = m.fruitful || len(l.aside) > 0
 		dropped := l.remove(func(g *leg) bool { return !m.needed(g) })
 		if l.aside = nil; l.width == 0 {
-			l.stopsIntake = true
+			// Healthy messages need no store, but those that wait for it must not run out of deliveries.
+			l.stopsIntake = l.stopsIntake || l.duty != parking ||
+				slices.ContainsFunc(dropped, func(g *leg) bool { return g.flight.Limited && !m.canRequeue(g.flight) })
 			if len(l.waiting) == 0 && len(dropped) > 0 {
 				l.waiting = append(l.waiting, dropped[0])
 			}

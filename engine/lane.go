@@ -23,6 +23,7 @@ const (
 	ruling
 	delaying
 	parking
+	requeuing
 )
 
 // lane is the way to one destination: an output, the policy, the retry queues
@@ -65,7 +66,7 @@ type lane struct {
 
 // Hold says why messages are waiting for a destination.
 type Hold struct {
-	// On is an output's name, "source", "store" or "retry".
+	// On is an output's name, "source", "store", "retry" or "guest".
 	On     string    `json:"on"`
 	Cause  Cause     `json:"cause"`
 	Detail string    `json:"detail"`

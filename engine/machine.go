@@ -13,12 +13,16 @@ const MaxErrands = 64
 // and starts no goroutine: events go in by its methods, and after advance what
 // is to be done is in its effects.
 type machine struct {
-	rules     *Rules
-	hasPolicy bool
+	rules      *Rules
+	hasPolicy  bool
+	hasDelayer bool
+	// now is the time of the events that the machine is taking in.
+	now time.Time
 
-	// lanes has one for each output, in order, and then the three below.
-	lanes                []*lane
-	policy, retry, store *lane
+	// lanes has one for each output, in order, and then the four below.
+	lanes                          []*lane
+	policy, retry, store, requeues *lane
+	keys                           duplicateKeys
 
 	intake
 	// live counts the unsettled deliveries of the current session.
@@ -54,6 +58,7 @@ func (e *effects) reset() {
 
 func newMachine(rules *Rules, hasPolicy bool) *machine {
 	m := &machine{rules: rules, hasPolicy: hasPolicy, intake: intake{limited: map[uint64]*flight{}}}
+	m.keys.uses = map[laneKey]keyUse{}
 	add := func(l lane) *lane {
 		l.width = l.widest
 		m.lanes = append(m.lanes, &l)
@@ -62,9 +67,10 @@ func newMachine(rules *Rules, hasPolicy bool) *machine {
 	for i, out := range rules.Outputs {
 		add(lane{duty: publishing, name: out.Name, output: i, scope: rules.scope("to", out.Name), widest: rules.InFlight})
 	}
-	m.policy = add(lane{duty: ruling, widest: MaxErrands})
+	m.policy = add(lane{duty: ruling, name: "guest", widest: MaxErrands})
 	m.retry = add(lane{duty: delaying, name: "retry", widest: MaxErrands})
 	m.store = add(lane{duty: parking, name: "store", widest: MaxErrands})
+	m.requeues = add(lane{duty: requeuing, name: "retry", widest: MaxErrands})
 	return m
 }
 
@@ -113,7 +119,9 @@ func (m *machine) dispatch(f *flight, targets []Target) {
 			m.finish(g, t.Failure)
 			continue
 		}
-		g.job = Job{Message: &f.decision.Message, Address: t.Address, Identity: f.Identity, Scope: l.scope, leg: g}
+		g.job = Job{Message: &g.message, Address: t.Address, Identity: f.Identity, Scope: l.scope, leg: g}
+		g.message = f.decision.Message
+		g.message.Mark = m.rules.markFor(g).String()
 		m.enqueue(g)
 	}
 	m.conclude(f)
@@ -121,18 +129,22 @@ func (m *machine) dispatch(f *flight, targets []Target) {
 
 // enqueue puts a leg in its lane, unless its delivery cannot afford to wait there.
 func (m *machine) enqueue(g *leg) {
-	if m.cannotWait(g) {
+	switch {
+	case m.mustRequeue(g):
+		m.withdraw(g)
+	case m.cannotWait(g):
 		m.giveUp(g, g.lane.hold.Cause, g.lane.hold.Detail)
-		return
+	default:
+		g.lane.waiting = append(g.lane.waiting, g)
 	}
-	g.lane.waiting = append(g.lane.waiting, g)
 }
 
 // cannotWait reports whether the broker's limit forbids holding g: were the
 // router to die, too few deliveries would be left to park the message.
 func (m *machine) cannotWait(g *leg) bool {
 	l := g.lane
-	return l.width == 0 && l.duty != parking && l.hold.Cause != Suspect && g.flight.worn() && !m.void(g.flight)
+	return l.width == 0 && l.duty != parking && l.hold.Cause != Suspect && g.flight.worn() && !m.void(g.flight) &&
+		(l.duty != requeuing || m.store.width > 0)
 }
 
 func (m *machine) giveUp(g *leg, cause Cause, detail string) {
@@ -142,6 +154,7 @@ func (m *machine) giveUp(g *leg, cause Cause, detail string) {
 		m.finish(g, failure)
 		return
 	}
+	g.flight.withdrawn = nil
 	g.flight.failure = failure
 	m.park(g.flight)
 }
@@ -158,9 +171,19 @@ func (m *machine) answered(g *leg, e Evidence, now time.Time) {
 	case l.duty == delaying && (e.Cause == Denied || e.Cause == Unfit):
 		// Waiting will not make retries possible, and the message did fail.
 		failure = Fail(f.failure.Reason, e.Detail)
+	case l.duty == requeuing && (e.Cause == Denied || e.Cause == Unfit):
+		failure = Fail(DeliveryLimit, e.Detail)
+	}
+	if (e.Outcome == Ambiguous || e.Partial || e.Resent) && !g.maybeSent {
+		g.maybeSent = true
+		g.message.Mark = m.rules.markFor(g).String()
 	}
 	narrow := e.Narrow != ""
 	l.landed(g, e.Outcome == Confirmed || failure != nil && e.Sent == WasSent || narrow)
+	if e.Outcome == Confirmed && m.needed(g) && m.keys.mustSendAgain(g, e.Duplicate) {
+		m.sendAgain(g)
+		return
+	}
 	if e.Duplicate {
 		m.tally.Deduplicated++
 	}
@@ -176,9 +199,12 @@ func (m *machine) answered(g *leg, e Evidence, now time.Time) {
 		m.strike(g, now)
 	case l.duty == publishing:
 		m.finish(g, failure)
-	case l.duty == delaying && failure != nil:
-		f.failure = Fail(f.failure.Reason, f.failure.Detail+"; it cannot be retried: "+failure.Detail).at(f.failure.Output)
-		m.park(f)
+	case l.duty == requeuing:
+		m.requeued(f, failure == nil)
+	case failure != nil:
+		m.overrule(f, "it cannot be retried: "+failure.Detail)
+	case m.expiresTooSoon(f):
+		m.overrule(f, expiresFirst)
 	default:
 		m.settle(f, Retried)
 	}
@@ -216,7 +242,7 @@ func (m *machine) hold(g *leg, now time.Time) {
 	if g.lastSend > l.closedAt || l.hold == nil {
 		m.close(l, e, now)
 	}
-	if l.duty == parking && f.worn() {
+	if l.duty == parking && f.worn() && !m.canRequeue(f) {
 		l.stopsIntake = true // the route can neither deliver nor park
 	}
 	if m.needed(g) || l.idle() {
@@ -229,8 +255,8 @@ func (m *machine) close(l *lane, e Evidence, now time.Time) {
 		m.tally.Holds++
 	}
 	l.close(e, now)
-	for _, g := range l.remove(m.cannotWait) {
-		m.giveUp(g, e.Cause, e.Detail)
+	for _, g := range l.remove(func(g *leg) bool { return m.mustRequeue(g) || m.cannotWait(g) }) {
+		m.enqueue(g) // which sends it another way
 	}
 }
 
@@ -257,11 +283,14 @@ func (m *machine) conclude(f *flight) {
 	if f.open--; f.open > 0 || f.parking {
 		return
 	}
-	if f.failure != nil {
+	switch {
+	case len(f.withdrawn) > 0:
+		m.requeue(f)
+	case f.failure != nil:
 		m.failed(f)
-		return
+	default:
+		m.settle(f, Delivered)
 	}
-	m.settle(f, Delivered)
 }
 
 // settle is the only place where a source message is settled.
@@ -276,7 +305,7 @@ func (m *machine) settle(f *flight, fate Fate) {
 		s.Disposal = Reject
 	case fate == Retried && f.ledgered():
 		s.Disposal, s.Delay = Later, f.delay
-	case f.ledgered() && f.Progress.Attempts > 0:
+	case f.ledgered() && (f.Progress.Attempts > 0 || f.progressUnknown):
 		m.finished = append(m.finished, f.LedgerKey)
 	}
 	m.settlements = append(m.settlements, s)
@@ -290,7 +319,7 @@ func (m *machine) settle(f *flight, fate Fate) {
 
 func (m *machine) note(f *flight, fate Fate) {
 	m.tally.Settled[fate]++
-	if f.failure != nil {
+	if f.failure != nil && fate != Requeued {
 		m.mishaps = append(m.mishaps, mishap{flight: f, fate: fate})
 	}
 }
@@ -298,6 +327,7 @@ func (m *machine) note(f *flight, fate Fate) {
 // advance sends what may be sent, and returns when to call it again if nothing
 // else happens first. The zero time means never.
 func (m *machine) advance(now time.Time) (wake time.Time) {
+	m.now = now
 	wake = m.guardLastChances(now)
 	for _, l := range m.lanes {
 		l.recall(now)

@@ -118,9 +118,9 @@ func TestDeliveryPastTheLimitIsCountedAndStillDelivered(t *testing.T) {
 	}
 }
 
-func TestNothingIsConsumedAfterALostSessionUntilTheStoreIsBack(t *testing.T) {
+func TestNothingIsConsumedUnderADeliveryLimitAfterALostSessionUntilTheStoreIsBack(t *testing.T) {
 	s := newScript(t)
-	s.deliver(Delivery{})
+	s.deliver(Delivery{Limited: true, Left: 20})
 	s.answer(s.sent(1), Unsent(Oversized, ""))
 	s.answer(s.sent(1), Unsent(Unreachable, ""))
 	s.wantLimit(100) // healthy messages flow while the store is down
@@ -133,6 +133,39 @@ func TestNothingIsConsumedAfterALostSessionUntilTheStoreIsBack(t *testing.T) {
 	s.wantLimit(1)
 	if len(s.settlements) > 0 {
 		t.Errorf("the old session's delivery was settled: %v", s.settlements)
+	}
+}
+
+func TestStoreThatIsDownStopsNoSessionThatLosesNothingByIt(t *testing.T) {
+	for name, d := range map[string]Delivery{"no limit": {}, "can be requeued": {Limited: true, Left: 20}} {
+		t.Run(name, func(t *testing.T) {
+			s := newScript(t)
+			s.hasDelayer = true
+			s.deliver(d)
+			s.answer(s.sent(1), Unsent(Oversized, ""))
+			s.answer(s.sent(1), Unsent(Unreachable, ""))
+			s.lost(errors.New("held too long"), s.now)
+			s.opened()
+			s.wantLimit(1)
+		})
+	}
+}
+
+func TestRetryThatWouldComeTooLateParks(t *testing.T) {
+	s := newScript(t)
+	s.deliver(Delivery{Expires: s.now.Add(time.Minute)})
+	s.deliver(Delivery{Expires: s.now.Add(time.Minute), Progress: Progress{Attempts: 1}})
+	s.answer(s.sent(2), Declined(NoRoute, ""))
+	legs := s.sent(2)
+	if legs[0].lane != s.retry || legs[0].flight.Tag != 1 || legs[1].lane != s.store {
+		t.Fatalf("lanes %q and %q got the messages", legs[0].lane.name, legs[1].lane.name)
+	}
+	// The store takes so long over the first one's attempts that it is too late for that one too.
+	s.now = s.now.Add(58 * time.Second)
+	s.sent(0)
+	s.answer(legs[:1], confirm)
+	if g := s.sent(1)[0]; g.lane != s.store || g.flight.failure.Reason != Unroutable {
+		t.Errorf("lane %q got %+v", g.lane.name, g.flight.failure)
 	}
 }
 

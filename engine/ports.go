@@ -69,6 +69,8 @@ func (e *CutShort) Unwrap() error { return e.Err }
 type Delivery struct {
 	Message  *Envelope
 	Identity Identity
+	// IdentityIsContent means that a separate message with the same content has the same Identity.
+	IdentityIsContent bool
 	// Tag is the session's own name for the delivery.
 	Tag uint64
 	// Sequence is the message's place in its stream, or 0 on RabbitMQ.
@@ -78,6 +80,8 @@ type Delivery struct {
 	// deliveries. Left is negative once that limit has proved to be wrong.
 	Limited bool
 	Left    int
+	// LimitUnknown means that the broker has counted an earlier delivery, and that its limit may be lower than Left says.
+	LimitUnknown bool
 	// Repeat means that the broker has delivered the held message with this Tag
 	// again. Only Left is news.
 	Repeat bool
@@ -93,6 +97,9 @@ type Delivery struct {
 	// Death is set on another application's dead letter, and Redriven if an operator sends that again.
 	Death    *Death
 	Redriven bool
+
+	// progressUnknown means that the Ledger could not be read.
+	progressUnknown bool
 }
 
 func (d *Delivery) ledgered() bool { return d.LedgerKey != Identity{} }

@@ -20,6 +20,7 @@ const (
 	Unmatched       Reason = "unmatched"
 	Loop            Reason = "loop"
 	DeliveryLimit   Reason = "delivery_limit"
+	InternalError   Reason = "internal_error"
 	// These two are for what another application gave up on.
 	ConsumerExhausted Reason = "consumer_exhausted"
 	DeadLetter        Reason = "dead_lettered"
@@ -29,7 +30,8 @@ const (
 func ReasonNames() []string {
 	var names []string
 	for _, r := range []Reason{
-		Unroutable, GuestFailed, Refused, TooLarge, BadAddress, Malformed, ConditionFailed, Unmatched, Loop, DeliveryLimit, ConsumerExhausted, DeadLetter,
+		Unroutable, GuestFailed, Refused, TooLarge, BadAddress, Malformed, ConditionFailed, Unmatched, Loop, DeliveryLimit, InternalError,
+		ConsumerExhausted, DeadLetter,
 	} {
 		names = append(names, string(r))
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 )
@@ -28,12 +29,12 @@ type Sending struct {
 
 // Rehearse takes a delivery through the route's real rules, guests and machine,
 // with no broker. Every output confirms at once, except that those named in
-// unroutable return the message, and retries do not wait. It fails only if ctx ends.
+// unroutable return the message, and retries do not wait. It fails if ctx ends, or a guest cannot be started.
 func (r *Route) Rehearse(ctx context.Context, d Delivery, unroutable []string) (Rehearsal, error) {
 	var result Rehearsal
 	for range maxRehearsed {
-		f := &flight{Delivery: new(d)}
-		if err := r.decide(ctx, f); err != nil {
+		f, err := r.decide(ctx, new(d))
+		if err != nil {
 			return result, err
 		}
 		m := newMachine(r.Rules, r.Policy != nil)
@@ -44,6 +45,9 @@ func (r *Route) Rehearse(ctx context.Context, d Delivery, unroutable []string) (
 			for _, g := range legs {
 				r.play(ctx, m, g, unroutable, &result)
 			}
+		}
+		if hold := m.policy.hold; hold != nil {
+			return result, errors.New(hold.Detail)
 		}
 		result.Fate = Fate(slices.Index(m.tally.Settled[:], 1))
 		result.Failure, result.Attempts = f.failure, f.attempts
@@ -58,7 +62,7 @@ func (r *Route) play(ctx context.Context, m *machine, g *leg, unroutable []strin
 	e := Evidence{Outcome: Confirmed}
 	switch {
 	case g.lane.duty == ruling:
-		ruling, err := r.Policy.Rule(ctx, r.caseOf(g.flight))
+		ruling, err := r.rule(ctx, r.caseOf(g.flight))
 		m.ruled(g, ruling, err)
 		return
 	case g.lane.duty != publishing:

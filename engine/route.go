@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"log/slog"
 	"sync"
@@ -58,6 +59,8 @@ func (r *Route) Run(ctx context.Context) Tally {
 		results:  mailbox.New[Result](),
 		forget:   newForgetQueue(r.Ledger, r.Rules),
 	}
+	run.machine.hasDelayer = r.Delayer != nil
+	rand.Read(run.machine.keys.random[:])
 	run.start()
 	run.loop(ctx.Done())
 	stopWork()
@@ -87,6 +90,8 @@ type run struct {
 	session Session
 	limit   int
 	status  Status
+	// loadFailedAt belongs to the feed. It is when the ledger last failed to answer.
+	loadFailedAt time.Time
 }
 
 func (r *run) start() {
@@ -128,6 +133,7 @@ func (r *run) loop(drain <-chan struct{}) {
 			return
 		}
 		now := time.Now()
+		m.now = now
 		results := r.results.Take()
 		for i, result := range results {
 			if result.Evidence.Outcome == Confirmed {
@@ -215,17 +221,33 @@ func (r *run) errand(g *leg) func() {
 	case g.lane.duty == ruling:
 		c := r.caseOf(f)
 		return func() {
-			ruling, err := r.Policy.Rule(r.ctx, c)
+			ruling, err := r.rule(r.ctx, c)
 			r.events.Put(func(time.Time) { m.ruled(g, ruling, err) })
 		}
 	case g.lane.duty == parking:
-		u := r.undelivered(f)
+		u := r.undelivered(g)
 		return func() { answer(r.Parker.Park(r.ctx, u)) }
+	case g.lane.duty == requeuing:
+		d, progress := copyFor(g), f.requeueProgress()
+		return func() { answer(r.Delayer.Delay(r.ctx, d, progress, r.Rules.RequeueDelay())) }
+	case d.progressUnknown:
+		return func() {
+			progress, err := r.Ledger.Load(r.ctx, r.Rules.Name, d)
+			r.events.Put(func(now time.Time) { m.progressLoaded(g, progress, err, now) })
+		}
 	case d.ledgered():
 		return func() { answer(r.Ledger.Save(r.ctx, r.Rules.Name, d, progress)) }
 	default:
+		d := copyFor(g)
 		return func() { answer(r.Delayer.Delay(r.ctx, d, progress, delay)) }
 	}
+}
+
+func (r *Route) rule(ctx context.Context, c Case) (ruling Ruling, err error) {
+	if panicked := CatchPanic(func() { ruling, err = r.Policy.Rule(ctx, c) }); panicked != nil {
+		return Ruling{}, panicked
+	}
+	return ruling, err
 }
 
 func (r *Route) caseOf(f *flight) Case {
@@ -236,11 +258,12 @@ func (r *Route) caseOf(f *flight) Case {
 	return c
 }
 
-func (r *run) undelivered(f *flight) *Undelivered {
+func (r *run) undelivered(g *leg) *Undelivered {
+	f := g.flight
 	u := &Undelivered{
 		Route:    r.Rules.Name,
 		Delivery: f.Delivery,
-		Key:      DuplicateKey(r.Rules.scope("park", ""), f.Identity),
+		Key:      DuplicateKey(r.Rules.scope("park", ""), g.job.Identity),
 		Failure:  *f.failure,
 		Progress: f.progress(),
 		Evidence: f.evidence(),

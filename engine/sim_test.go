@@ -32,7 +32,7 @@ func TestSimulation(t *testing.T) {
 			settled[fate] += n
 		}
 	}
-	for _, fate := range []Fate{Delivered, Parked, Retried, Dropped, Discarded} {
+	for _, fate := range []Fate{Delivered, Parked, Retried, Dropped, Discarded, Requeued} {
 		if settled[fate] == 0 && *simSeed == 0 {
 			t.Errorf("no history had a message %s", fate)
 		}

@@ -84,6 +84,8 @@ type world struct {
 	// ledgered is a JetStream source. limit is how many deliveries it allows, or 0.
 	ledgered, hasPolicy bool
 	limit               int
+	// limitUnknown means that the router only assumes the limit.
+	limitUnknown bool
 
 	all     []*specimen
 	ready   []*entry
@@ -113,6 +115,7 @@ func newWorld(seed uint64) *world {
 	if r.IntN(2) == 0 {
 		w.limit = w.rules.Attempts + 1 + r.IntN(4)
 	}
+	w.limitUnknown = !w.ledgered && r.IntN(2) == 0
 	address, err := ParseTemplate("{subject}", SubjectSyntax)
 	if err != nil {
 		panic(err)
@@ -127,6 +130,7 @@ func newWorld(seed uint64) *world {
 // boot starts a new process, which knows nothing.
 func (w *world) boot() {
 	w.machine, w.errands = newMachine(w.rules, w.hasPolicy), nil
+	w.machine.hasDelayer = !w.ledgered
 	for _, s := range w.all {
 		clear(s.confirmed)
 	}
@@ -185,11 +189,12 @@ func (w *world) deliver() bool {
 	d := &Delivery{
 		Message: &Envelope{ID: strconv.Itoa(e.id), Subject: "s"}, Tag: w.lastTag, Progress: e.progress,
 		Redelivered: e.deliveries > 1, Limited: w.limit > 0, Left: w.limit - e.deliveries,
+		LimitUnknown: w.limit > 0 && w.limitUnknown && e.deliveries > 1,
 	}
 	if w.ledgered {
 		d.LedgerKey[0], d.Progress = 1, e.ledger
 	}
-	f := &flight{Delivery: d}
+	f := &flight{Delivery: d, attemptsAtSource: d.Progress.Attempts}
 	if err := w.rules.Decide(context.Background(), w, d.Message, &f.decision); err != nil {
 		panic(err)
 	}
@@ -269,6 +274,8 @@ func (w *world) evidence(e errand) Evidence {
 	}
 	s := w.specimen(e.leg.flight.Message)
 	switch cause := w.fault(e); {
+	case e.lane.duty == requeuing && w.rand.IntN(4) == 0:
+		return Unsent(Denied, "no retry queue")
 	case cause == "":
 		w.keep(e)
 		if e.lane.duty == publishing && !w.machine.void(e.leg.flight) {
@@ -327,9 +334,13 @@ func (w *world) keep(e errand) {
 		s.parked = f.failure
 	case e.lane.duty == delaying && w.ledgered:
 		s.ledger = f.progress()
-	case e.lane.duty == delaying:
+	case e.lane.duty == delaying, e.lane.duty == requeuing:
 		s.copies++
-		w.ready = append(w.ready, &entry{specimen: s, progress: f.progress(), due: w.now.Add(f.delay)})
+		copied := &entry{specimen: s, progress: f.progress(), due: w.now.Add(f.delay)}
+		if e.lane.duty == requeuing {
+			copied.progress, copied.due = f.requeueProgress(), w.now.Add(w.rules.RequeueDelay())
+		}
+		w.ready = append(w.ready, copied)
 		if held, ok := w.held[f.Tag]; ok {
 			held.reroutes++
 		}

@@ -41,7 +41,7 @@ func (p *publisher) nudge(now time.Time) {
 	for _, serial := range slices.Sorted(maps.Keys(p.pending)) {
 		if sent := p.pending[serial]; sent.repeatable(now) && now.Sub(sent.at) >= nudgeInterval {
 			p.quietSince, p.nudged, p.before = now, serial, p.serial
-			_ = p.conn.PublishMsg(sent.msg) // a lost connection shows by itself
+			p.resend(serial)
 			return
 		}
 	}
@@ -55,9 +55,16 @@ func (p *publisher) heard(serial uint64, e engine.Evidence, now time.Time) {
 	}
 	for _, serial := range slices.Sorted(maps.Keys(p.pending)) {
 		if sent := p.pending[serial]; serial <= p.before && sent.repeatable(now) {
-			_ = p.conn.PublishMsg(sent.msg) // as in nudge
+			p.resend(serial)
 		}
 	}
+}
+
+func (p *publisher) resend(serial uint64) {
+	sent := p.pending[serial]
+	sent.resent = true
+	p.pending[serial] = sent
+	_ = p.conn.PublishMsg(sent.msg) // a lost connection shows by itself
 }
 
 // lookSoon gives up early on a cluster, so that the next probe can ask again.

@@ -35,7 +35,7 @@ func listReaders(ctx context.Context, stream jetstream.Stream) ([]reader, error)
 	lister := stream.ListConsumers(ctx)
 	for info := range lister.Info() {
 		filters := filtersOf(&info.Config)
-		if len(filters) == 0 || stream.CachedInfo().Config.SubjectTransform != nil {
+		if len(filters) == 0 {
 			filters = []string{">"}
 		}
 		readers = append(readers, reader{"\x00" + strconv.FormatInt(info.Created.UnixNano(), 36), filters})
@@ -47,7 +47,7 @@ func listReaders(ctx context.Context, stream jetstream.Stream) ([]reader, error)
 // readerOf returns the mark of the oldest consumer that wants subject, or "".
 func (t *target) readerOf(subject string) string {
 	for _, r := range t.readers {
-		if anyCovers(r.filters, subject) {
+		if anyCovers(r.filters, t.storedSubject(subject)) {
 			return r.mark
 		}
 	}
@@ -55,6 +55,9 @@ func (t *target) readerOf(subject string) string {
 }
 
 func (t *target) wantsSome(pattern string) bool {
+	if t.transform != nil {
+		return len(t.readers) > 0 // each publish is checked by its own subject
+	}
 	return slices.ContainsFunc(t.readers, func(r reader) bool { return anyOverlaps(r.filters, pattern) })
 }
 
@@ -82,5 +85,6 @@ func (p *publisher) prove(ctx context.Context) {
 }
 
 func (t *target) stillReads(mark, subject string) bool {
+	subject = t.storedSubject(subject)
 	return slices.ContainsFunc(t.readers, func(r reader) bool { return r.mark == mark && anyCovers(r.filters, subject) })
 }

@@ -39,6 +39,8 @@ type view struct {
 type target struct {
 	conf  jetstream.StreamConfig
 	level engine.Level
+	// transform is nil unless the stream changes subjects.
+	transform *subjectTransform
 	// readers are an interest stream's consumers, oldest first.
 	readers []reader
 }
@@ -135,6 +137,7 @@ func (o *Output) add(ctx context.Context, v *view, name string, create bool) err
 	}
 	t := target{conf: stream.CachedInfo().Config}
 	t.level = level(&t.conf)
+	t.transform = newSubjectTransform(t.conf.SubjectTransform)
 	// No address can begin with $, so buckets and the store are out of reach.
 	reachable := slices.DeleteFunc(slices.Clone(t.conf.Subjects), func(s string) bool { return strings.HasPrefix(s, "$") })
 	if !anyOverlaps(reachable, o.conf.Address.Pattern()) {

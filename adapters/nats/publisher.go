@@ -47,6 +47,8 @@ type publisher struct {
 	pending map[uint64]publish
 	// unproved are acks from interest streams that wait for prove.
 	unproved []unproved
+	// refused are publishes that wait for findFullSubjects.
+	refused []unproved
 	// salt changes when such an ack proves empty, because the stream remembers the key all the same.
 	salt    string
 	results []engine.Result
@@ -60,6 +62,8 @@ type publish struct {
 	// reader is the consumer for whose sake an interest stream should keep the message.
 	reader string
 	at     time.Time
+	// resent means that it was published again while its ack was awaited.
+	resent bool
 }
 
 // Publish implements engine.Output.
@@ -93,6 +97,7 @@ func (o *Output) Publish(ctx context.Context, jobs *mailbox.Box[*engine.Job], re
 		}
 		p.readReplies()
 		p.prove(ctx)
+		p.findFullSubjects(ctx)
 		report(p.results...)
 		clear(p.results)
 		p.results = p.results[:0]
@@ -192,7 +197,11 @@ func (p *publisher) sendOne(job *engine.Job, now time.Time) (refusal engine.Evid
 	if reader != "" {
 		keyed.Scope += reader + p.salt
 	}
-	header, failure := natswire.Encode(job.Message, keyed.Key())
+	m := job.Message
+	if t.transform != nil {
+		m = m.MarkedFor(t.storedSubject(job.Address))
+	}
+	header, failure := natswire.Encode(m, keyed.Key())
 	if failure != nil {
 		return engine.Unsent(engine.Cause(failure.Reason), failure.Detail), false
 	}
@@ -263,11 +272,15 @@ func (p *publisher) acked(reply *natsgo.Msg, now time.Time) {
 		p.view = nil
 	}
 	p.doubted = p.doubted || e.Cause == engine.Nacked // max_bytes may have been lowered
-	e.Took = now.Sub(sent.at)
+	e.Took, e.Resent = now.Sub(sent.at), sent.resent
 	delete(p.pending, serial)
 	p.heard(serial, e, now)
 	if e.Outcome == engine.Confirmed && sent.reader != "" {
 		p.unproved = append(p.unproved, unproved{sent, e})
+		return
+	}
+	if e.Cause == engine.Nacked && sent.target.conf.DiscardNewPerSubject && !p.conf.Address.Fixed() {
+		p.refused = append(p.refused, unproved{sent, e})
 		return
 	}
 	p.results = append(p.results, engine.Result{Job: sent.job, Evidence: e})
@@ -330,7 +343,7 @@ func (p *publisher) resolveIf(match func(publish) bool, e engine.Evidence) bool 
 	before := len(p.pending)
 	for serial, sent := range p.pending {
 		if match(sent) {
-			e.Took = time.Since(sent.at)
+			e.Took, e.Resent = time.Since(sent.at), sent.resent
 			delete(p.pending, serial)
 			p.results = append(p.results, engine.Result{Job: sent.job, Evidence: e})
 		}

@@ -246,9 +246,10 @@ func (s *session) delivery(d *amqp.Delivery) *engine.Delivery {
 	if m.ID == "" {
 		m.ID = rand.Text() // a retry carries it; identical messages with no id stay distinct
 	}
-	out.Identity = engine.ContentIdentity(source.conf.Queue, m)
+	out.Identity, out.IdentityIsContent = engine.ContentIdentity(source.conf.Queue, m), true
 	if s.terms.limited {
 		out.Limited, out.Left = true, s.terms.limit-deliveryCount(d)
+		out.LimitUnknown = s.terms.basis == "assumed" && deliveryCount(d) > 0
 	}
 	return out
 }

@@ -138,6 +138,18 @@ func (r *Rig) WaitForQueue(name string, n int) {
 	r.waitForLength(name, n, r.queueLength)
 }
 
+// WaitForEmptyQueue waits until the queue has no message ready. Its consumers may still hold some.
+func (r *Rig) WaitForEmptyQueue(name string) {
+	r.tb.Helper()
+	Eventually(r.tb, func() error {
+		n, err := r.queueLength(name)
+		if err == nil && n > 0 {
+			err = fmt.Errorf("queue %s still holds %d messages", name, n)
+		}
+		return err
+	})
+}
+
 // WaitForStream waits until the stream holds at least n messages.
 func (r *Rig) WaitForStream(name string, n int) {
 	r.tb.Helper()

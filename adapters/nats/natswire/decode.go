@@ -38,6 +38,11 @@ func Decode(subject string, h nats.Header, body []byte) *engine.Envelope {
 	if values, ok := h[typesHeader]; ok && (r.damaged || len(r.types) > 0) {
 		headers = append(headers, engine.Header{Name: typesHeader, Value: untyped(values)})
 	}
+	if r.routed && m.HasCopiedMark() {
+		// The id was copied with the mark. A consumer would take this message for a repeat of the other.
+		headers = append(headers, engine.Header{Name: idHeader, Value: engine.Text(m.ID)})
+		m.ID = ""
+	}
 	m.Headers = disarm(engine.Sorted(headers), body)
 	return m
 }
@@ -131,6 +136,9 @@ func (r *reader) absorb(name string, v engine.Value) bool {
 		return r.routed
 	case engine.RouteHeader:
 		m.Route = text
+		return true
+	case engine.MarkHeader:
+		m.Mark = text
 		return true
 	case engine.HopsHeader:
 		if n, ok := v.Count(); ok {

@@ -17,7 +17,7 @@ const maxHeaderBytes = math.MaxUint16 - len(pinHeader+": \r\n") - 255
 // Encode returns the headers to publish m with. The key is its Nats-Msg-Id.
 func Encode(m *engine.Envelope, key string) (nats.Header, *engine.Failure) {
 	headers := disarm(m.Headers, m.Body)
-	room := len(headers) + 4
+	room := len(headers) + 5
 	if m.Properties != (engine.Properties{}) {
 		room += 4
 	}
@@ -25,6 +25,7 @@ func Encode(m *engine.Envelope, key string) (nats.Header, *engine.Failure) {
 	w.text(keyHeader, key)
 	w.text(idHeader, m.ID)
 	w.text(engine.RouteHeader, m.Route)
+	w.text(engine.MarkHeader, m.Mark)
 	if m.Hops > 0 {
 		w.line(engine.HopsHeader, strconv.Itoa(m.Hops))
 	}

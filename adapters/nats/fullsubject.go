@@ -1,0 +1,53 @@
+package nats
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/engine"
+)
+
+// findFullSubjects reports the publishes that a stream with discard_new_per_subject refused.
+// The server has one error code for a full stream, which is an outage, and for a full
+// subject, which concerns only that subject's messages. So it counts the subject.
+func (p *publisher) findFullSubjects(ctx context.Context) {
+	if len(p.refused) == 0 {
+		return
+	}
+	full := map[string]bool{}
+	// Once one refusal is the stream's, the route holds and sends the rest again singly.
+	holding := false
+	for _, r := range p.refused {
+		conf, subject := &r.target.conf, r.target.storedSubject(r.job.Address)
+		if !full[subject] && !holding {
+			full[subject] = p.subjectIsFull(ctx, conf.Name, subject)
+			holding = !full[subject]
+		}
+		e := r.ack
+		if full[subject] {
+			e.Cause = engine.NoRoute
+			e.Detail = fmt.Sprintf("subject %q of stream %q is at its max_msgs_per_subject of %d", subject, conf.Name, conf.MaxMsgsPerSubject)
+		}
+		p.results = append(p.results, engine.Result{Job: r.job, Evidence: e})
+	}
+	p.refused = nil
+}
+
+func (p *publisher) subjectIsFull(ctx context.Context, name, subject string) (full bool) {
+	err := p.broker.api(ctx, func(ctx context.Context, c *conn) error {
+		stream, err := c.js.Stream(ctx, name)
+		if err != nil {
+			return err
+		}
+		info, err := stream.Info(ctx, jetstream.WithSubjectFilter(subject))
+		if err != nil {
+			return err
+		}
+		limit := info.Config.MaxMsgsPerSubject
+		full = limit > 0 && info.State.Subjects[subject] >= uint64(limit)
+		return nil
+	})
+	return err == nil && full
+}

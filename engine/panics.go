@@ -1,0 +1,18 @@
+package engine
+
+import (
+	"fmt"
+	"runtime/debug"
+)
+
+// CatchPanic runs work on one message, and returns a panic in it as that message's failure.
+// Otherwise the message would come back and end the process at every start.
+func CatchPanic(work func()) (failure *Failure) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			failure = Fail(InternalError, fmt.Sprintf("the router panicked on this message: %v\n%s", cause, debug.Stack()))
+		}
+	}()
+	work()
+	return nil
+}
