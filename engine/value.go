@@ -27,12 +27,14 @@ const (
 	KindTime
 	KindArray
 	KindTable
+	// KindEncoded is an AMQP field that is kept as its bytes, because it cannot be any other kind.
+	KindEncoded
 )
 
 // These names are stored in parked records and sent in Router-Types.
 var kindNames = [...]string{
 	"text", "bytes", "null", "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32",
-	"float32", "float64", "decimal", "time", "array", "table",
+	"float32", "float64", "decimal", "time", "array", "table", "amqp",
 }
 
 func (k Kind) String() string { return kindNames[k] }
@@ -54,6 +56,9 @@ func Text(s string) Value { return Value{text: s} }
 
 // Bytes returns a byte array holding a copy of b.
 func Bytes(b []byte) Value { return Value{kind: KindBytes, text: string(b)} }
+
+// Encoded returns a value holding a copy of an AMQP field: its type octet, and all that follows it.
+func Encoded(field []byte) Value { return Value{kind: KindEncoded, text: string(field)} }
 
 // Null returns AMQP's void.
 func Null() Value { return Value{kind: KindNull} }
@@ -165,7 +170,7 @@ func (k Kind) integer() bool { return k >= KindInt8 && k <= KindUint32 }
 // float, and a time is its RFC 3339 text.
 func (v Value) Native() any {
 	switch v.kind {
-	case KindText, KindBytes, KindTime:
+	case KindText, KindBytes, KindTime, KindEncoded:
 		return v.String()
 	case KindNull:
 		return nil

@@ -10,9 +10,9 @@ import (
 	"unicode/utf8"
 )
 
-// maxNesting is well above what AMQP clients read, and well below what
-// encoding/json does, so any value that was read can be parked.
-const maxNesting = 100
+// MaxNesting is how deep arrays and tables go in a Value. It is well below what
+// encoding/json reads, so every value can be parked. A deeper field is KindEncoded.
+const MaxNesting = 100
 
 // binaryPrefix marks a string that JSON could not hold, or that begins with this prefix.
 const binaryPrefix = "base64:"
@@ -102,8 +102,8 @@ func (h *Headers) UnmarshalJSON(data []byte) (err error) {
 }
 
 func valueFromJSON(tree any, depth int) (Value, error) {
-	if depth > maxNesting {
-		return Value{}, fmt.Errorf("a header is nested more than %d deep", maxNesting)
+	if depth > MaxNesting {
+		return Value{}, fmt.Errorf("a header is nested more than %d deep", MaxNesting)
 	}
 	switch node := tree.(type) {
 	case nil:

@@ -18,6 +18,7 @@ func TestValueForms(t *testing.T) {
 		{Text("注文"), "注文", `"注文"`, "注文"},
 		{Text("\xff"), "\xff", `"base64:/w=="`, "\xff"},
 		{Bytes([]byte("hi")), "hi", `{"bytes":"aGk="}`, "hi"},
+		{Encoded([]byte("V")), "Vg==", `{"amqp":"Vg=="}`, "Vg=="},
 		{Null(), "", `null`, nil},
 		{Bool(true), "true", `true`, true},
 		{Integer(uint8(200)), "200", `{"uint8":"200"}`, int64(200)},
@@ -50,12 +51,12 @@ func TestParseValueTakesOnlyItsOwnSpelling(t *testing.T) {
 
 func TestEveryNestingThatParsesCanBeParked(t *testing.T) {
 	v := Text("core")
-	for depth := 1; depth < 2*maxNesting; depth++ {
+	for depth := 1; depth < 2*MaxNesting; depth++ {
 		v = Table(Header{"a", v})
 		_, parsed := ParseValue("table", v.Literal())
 		var back Headers
 		err := back.UnmarshalJSON(Headers{{"deep", v}}.appendJSON(nil))
-		if parsed != (depth <= maxNesting) || parsed != (err == nil) {
+		if parsed != (depth <= MaxNesting) || parsed != (err == nil) {
 			t.Fatalf("depth %d: parsed %v, read back with error %v", depth, parsed, err)
 		}
 	}

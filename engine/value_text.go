@@ -19,11 +19,13 @@ const (
 const nanPrefix = "NaN:"
 
 // String returns the value as plain text. Bytes are returned as they are, null
-// is empty, and arrays and tables are JSON.
+// is empty, arrays and tables are JSON, and an encoded field is in base64.
 func (v Value) String() string {
 	switch v.kind {
 	case KindText, KindBytes, KindNull:
 		return v.text
+	case KindEncoded:
+		return base64.StdEncoding.EncodeToString([]byte(v.text))
 	case KindBool:
 		return strconv.FormatBool(v.number != 0)
 	case KindFloat32:
@@ -95,9 +97,9 @@ func guess(kind Kind, s string) Value {
 	switch kind {
 	case KindText:
 		return Text(s)
-	case KindBytes:
+	case KindBytes, KindEncoded:
 		b, _ := base64.StdEncoding.DecodeString(s)
-		return Bytes(b)
+		return Value{kind: kind, text: string(b)}
 	case KindNull:
 		return Null()
 	case KindBool:

@@ -1,12 +1,10 @@
 package rabbit
 
 import (
-	"bufio"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"strconv"
 	"sync"
@@ -79,8 +77,9 @@ func dial(ctx context.Context, conf *config.Broker, url, name string, coalesce b
 			_ = transport.Close()
 		}
 		c.group.Wait()
-		return nil, fmt.Errorf("handshake with %s: %w", socket.RemoteAddr(), explainLogin(conf, err))
+		return nil, fmt.Errorf("handshake with %s: %w", socket.RemoteAddr(), &loginError{explainLogin(conf, err)})
 	}
+	transport.frameMax.Store(int64(c.Config.FrameSize))
 	if err := c.checkVersion(conf); err != nil {
 		c.Close()
 		return nil, err
@@ -94,7 +93,7 @@ func dial(ctx context.Context, conf *config.Broker, url, name string, coalesce b
 	return c, nil
 }
 
-func (c *conn) transport(ctx context.Context, conf *config.Broker, host string, coalesce bool) (io.ReadWriteCloser, error) {
+func (c *conn) transport(ctx context.Context, conf *config.Broker, host string, coalesce bool) (*frameReader, error) {
 	var transport net.Conn = c.socket
 	if conf.TLS != nil {
 		tlsConf, err := redial.TLS(conf.TLS)
@@ -108,23 +107,13 @@ func (c *conn) transport(ctx context.Context, conf *config.Broker, host string, 
 		}
 		transport = sealed{secured, c.socket}
 	}
-	if !coalesce {
-		return readAhead{transport, bufio.NewReaderSize(transport, readAheadSize)}, nil
+	if coalesce {
+		w := newCoalescer(transport)
+		c.group.Go(w.flush)
+		transport = w
 	}
-	w := newCoalescer(transport)
-	c.group.Go(w.flush)
-	return w, nil
+	return newFrameReader(transport), nil
 }
-
-// readAhead takes many deliveries in one system call, where the client's own buffer would take 4 KiB.
-type readAhead struct {
-	net.Conn
-	buffer *bufio.Reader
-}
-
-const readAheadSize = 64 << 10
-
-func (r readAhead) Read(p []byte) (int, error) { return r.buffer.Read(p) }
 
 // sealed breaks the socket when the TLS layer above it fails, as at an alert.
 type sealed struct {

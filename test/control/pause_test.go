@@ -4,13 +4,12 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
-	amqp "github.com/rabbitmq/amqp091-go"
 
+	"wasmrouter/test/brokers"
 	"wasmrouter/test/links"
 	"wasmrouter/test/rig"
 )
@@ -135,23 +134,21 @@ func TestResumeEndsAHalt(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, withHTTP+route("main", queue("in"), queue("out")))
 	web := listen(t, r)
-	router := r.Start("main")
-	undecodable := make([]any, 8193)
-	rig.Must(t, r.Channel().Publish("", "in", false, false, amqp.Publishing{Headers: amqp.Table{"many": undecodable}}))
+	// The queue has a delivery limit, and the link breaks during each delivery.
+	r.CreateQueue("in")
+	sent := rig.Messages("m", 10, 64<<10)
+	r.PublishQueue("in", sent)
+	link := links.New(t, r.Vhost.Rabbit.Addr())
+	link.BreakAfter(links.FromBroker, 32<<10)
+	r.Env = append(r.Env, "AMQP_URL="+r.Vhost.URLFor(brokers.Admin, link.Addr()))
+	router := r.Start()
 	halted := awaitStatus(t, r, "main", func(s row) bool { return s.State == "halted" })
-	rig.Contains(t, halted.Hold.Detail, "cannot be decoded")
+	rig.Contains(t, halted.Hold.Detail, "was lost")
 	rig.Contains(t, r.Output("status"), "router resume main")
 	web.await(t, "/readyz", http.StatusServiceUnavailable, "route main is halted")
 
-	rig.Eventually(t, func() error {
-		taken, err := r.Vhost.Rabbit.API(http.MethodPost, "queues/"+r.Vhost.Name+"/in/get", `{"count": 1, "ackmode": "ack_requeue_false", "encoding": "auto"}`)
-		if err == nil && !strings.Contains(string(taken), "many") {
-			return fmt.Errorf("the queue gave %s", taken)
-		}
-		return err
-	})
-	sent := rig.Messages("m", 10, 64)
-	r.PublishQueue("in", sent)
+	link.Cut()
+	link.Restore()
 	r.Output("resume", "main")
 	r.WaitForQueue("out", len(sent))
 	web.await(t, "/readyz", http.StatusOK)

@@ -57,18 +57,17 @@ func TestManySourcesShareConnections(t *testing.T) {
 	}
 	rig.ExactlyOnce(t, s.sent, s.arrived)
 
-	// The client cannot decode so long an array. Its route halts, and its neighbours carry on.
-	rig.Must(t, ch.Publish("", sharer, false, false, amqp.Publishing{Headers: amqp.Table{"many": slices.Repeat([]any{true}, 8193)}}))
-	rig.Eventually(t, func() error {
-		if !strings.Contains(s.router.Log(), "route halted") {
-			return errors.New("no route has halted")
-		}
-		return nil
-	})
-	flows("third", slices.DeleteFunc(names, func(name string) bool { return name == sharer }))
-	if halted := strings.Count(s.router.Log(), "route halted"); halted != 1 {
-		t.Errorf("%d routes halted, want 1", halted)
+	// The client cannot decode so long an array, and no route on its connection may notice.
+	odd := rig.Messages("odd", 1, 100)[0]
+	rig.Must(t, ch.Publish("", sharer, false, false, amqp.Publishing{
+		MessageId: odd.ID, Body: odd.Body, Headers: amqp.Table{"many": slices.Repeat([]any{true}, 8193)},
+	}))
+	s.sent = append(s.sent, odd)
+	flows("third", names)
+	if after := s.connections(connections); !slices.Equal(before, after) {
+		t.Errorf("connections were %q and are %q", before, after)
 	}
+	rig.ExactlyOnce(t, s.sent, s.arrived)
 	s.router.Stop()
 }
 

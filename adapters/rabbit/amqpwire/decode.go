@@ -12,6 +12,7 @@ import (
 // failure, so that the message can be parked. Retry headers count only if
 // retryOwner wrote them; any other route's are carried under engine.OriginalPrefix.
 func Decode(d *amqp.Delivery, queue, retryOwner string) (*engine.Envelope, Retry, *engine.Failure) {
+	d = withMovedHeaders(d)
 	m := &engine.Envelope{
 		ID: d.MessageId, Subject: cmp.Or(d.RoutingKey, queue), Origin: queue, Body: d.Body,
 		Properties: engine.Properties{
@@ -22,7 +23,7 @@ func Decode(d *amqp.Delivery, queue, retryOwner string) (*engine.Envelope, Retry
 	}
 	owner, _ := d.Headers[ownerHeader].(string)
 	retried := owner != "" && owner == retryOwner
-	overflow, overflowed := d.Headers[overflowHeader].(string)
+	overflow, overflowed := overflowText(d.Headers)
 
 	var retry Retry
 	var headers []engine.Header

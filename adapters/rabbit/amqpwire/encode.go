@@ -35,14 +35,18 @@ const (
 // Encode returns m as a persistent message. A frameMax of zero means that the
 // connection has no limit, and RabbitMQ's default then applies.
 func Encode(m *engine.Envelope, publishID string, frameMax int) (amqp.Publishing, *engine.Failure) {
+	return placements{}.encode(m, publishID, frameMax)
+}
+
+func (layout placements) encode(m *engine.Envelope, publishID string, frameMax int) (amqp.Publishing, *engine.Failure) {
 	p := m.Properties
 	var carried []engine.Header
 	if p.Expiration != "" && !validExpiration(p.Expiration) {
 		carried = append(carried, engine.Header{Name: expirationName, Value: engine.Text(p.Expiration)})
 		p.Expiration = ""
 	}
-	out := build(m, p, carried, publishID, false)
-	return checked(&out, frameMax)
+	out := layout.build(m, p, carried, publishID, false)
+	return CheckSize(&out, frameMax)
 }
 
 // validExpiration leaves out zero, with which a message is confirmed and then discarded.
@@ -60,25 +64,44 @@ func takeDirectReply(p *engine.Properties, carried []engine.Header) []engine.Hea
 	return carried
 }
 
+// ofText places an id or a property.
+func (layout placements) ofText(s string, effect streamEffect) placement {
+	if len(s) > maxShortString {
+		return inOverflow
+	}
+	return layout[effect]
+}
+
 // build writes m with p as its properties. For a retry it leaves savedExpiration free.
-func build(m *engine.Envelope, p engine.Properties, carried []engine.Header, publishID string, retry bool) amqp.Publishing {
+func (layout placements) build(m *engine.Envelope, p engine.Properties, carried []engine.Header, publishID string, retry bool) amqp.Publishing {
 	headers := m.Headers.Disarmed(takeDirectReply(&p, carried)...)
 	table := make(amqp.Table, len(headers)+3)
 	var overflow engine.Envelope
 	for _, h := range headers {
+		place := inOverflow
 		if fits(h, 1) && len(table) < maxMembers-spareMembers && (!retry || h.Name != savedExpiration) {
+			place = layout[headerEffect(h)]
+		}
+		if place != inOverflow {
 			table[h.Name] = toField(h.Value)
-		} else {
+		}
+		if place != inPlace {
 			overflow.Headers = append(overflow.Headers, h)
 		}
 	}
 	id := m.ID
-	if len(id) > maxShortString {
+	switch layout.ofText(id, idEffect(id)) {
+	case inOverflow:
 		overflow.ID, id = id, shortID(id)
+	case inBoth:
+		overflow.ID = id
 	}
 	for i, s := range p.Texts() {
-		if len(*s) > maxShortString {
+		switch layout.ofText(*s, propertyEffect(&p, s, m.Body)) {
+		case inOverflow:
 			*overflow.Properties.Texts()[i], *s = *s, ""
+		case inBoth:
+			*overflow.Properties.Texts()[i] = *s
 		}
 	}
 	if overflow.ID != "" || overflow.Headers != nil || overflow.Properties != (engine.Properties{}) {
@@ -102,8 +125,9 @@ func build(m *engine.Envelope, p engine.Properties, carried []engine.Header, pub
 	}
 }
 
-// checked refuses a message whose header frame would, now or on delivery, pass frameMax.
-func checked(p *amqp.Publishing, frameMax int) (amqp.Publishing, *engine.Failure) {
+// CheckSize refuses a message whose header frame would, now or on delivery, pass frameMax.
+// Before that it tries with the overflow compressed.
+func CheckSize(p *amqp.Publishing, frameMax int) (amqp.Publishing, *engine.Failure) {
 	if frameMax <= 0 {
 		frameMax = defaultFrameMax
 	}
@@ -111,6 +135,10 @@ func checked(p *amqp.Publishing, frameMax int) (amqp.Publishing, *engine.Failure
 	size := 8 + 14 + 10 + fieldSize(p.Headers)
 	for _, s := range [...]string{p.MessageId, p.ContentType, p.ContentEncoding, p.CorrelationId, p.ReplyTo, p.Expiration, p.Type, p.AppId} {
 		size += 1 + len(s)
+	}
+	if overflow, ok := p.Headers[overflowHeader].(string); ok && size+brokerBytes > frameMax {
+		compressed := compressOverflow(overflow)
+		p.Headers[overflowHeader], size = compressed, size-len(overflow)+len(compressed)
 	}
 	if size+brokerBytes <= frameMax {
 		return *p, nil

@@ -23,6 +23,8 @@ func fromField(field any) engine.Value {
 	switch f := field.(type) {
 	case string:
 		return engine.Text(f)
+	case engine.Value: // from decodeHeaders
+		return f
 	case nil:
 		return engine.Null()
 	case []byte:
@@ -108,15 +110,19 @@ func toField(v engine.Value) any {
 	}
 }
 
+func isContainer(v engine.Value) bool {
+	return v.Kind() == engine.KindArray || v.Kind() == engine.KindTable
+}
+
 // fits reports whether the broker and its consumers can read h as a field. The
 // depth of a message's own headers is 1.
 func fits(h engine.Header, depth int) bool {
 	v := h.Value
 	// Erlang has no such floats, so not every RabbitMQ can parse them.
-	if f := v.Float(); math.IsNaN(f) || math.IsInf(f, 0) || len(h.Name) > maxShortString {
+	if f := v.Float(); math.IsNaN(f) || math.IsInf(f, 0) || len(h.Name) > maxShortString || v.Kind() == engine.KindEncoded {
 		return false
 	}
-	if v.Kind() != engine.KindArray && v.Kind() != engine.KindTable {
+	if !isContainer(v) {
 		return true
 	}
 	if depth > maxDepth || len(v.Members()) > maxMembers {

@@ -31,7 +31,7 @@ func EncodeRetry(m *engine.Envelope, r Retry, retryOwner, publishID string, fram
 	// A live expiration would shorten the delay, and the broker would then erase it.
 	p := m.Properties
 	p.Expiration = ""
-	out := build(m, p, nil, publishID, true)
+	out := placements{}.build(m, p, nil, publishID, true)
 	if m.Properties.Expiration != "" {
 		out.Headers[savedExpiration] = m.Properties.Expiration
 	}
@@ -45,7 +45,7 @@ func EncodeRetry(m *engine.Envelope, r Retry, retryOwner, publishID string, fram
 		}
 		out.Headers[confirmedHeader] = names
 	}
-	return checked(&out, frameMax)
+	return CheckSize(&out, frameMax)
 }
 
 // absorb takes in a header that EncodeRetry or the trip through the retry queue

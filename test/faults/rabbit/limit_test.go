@@ -1,17 +1,14 @@
 package rabbit
 
 import (
-	"encoding/json"
 	"fmt"
-	"net/http"
 	"strings"
 	"testing"
 
-	"github.com/Shopify/toxiproxy/v2"
 	amqp "github.com/rabbitmq/amqp091-go"
-	"github.com/rs/zerolog"
 
 	"wasmrouter/test/brokers"
+	"wasmrouter/test/links"
 	"wasmrouter/test/rig"
 )
 
@@ -104,7 +101,7 @@ func (s *stage) halts(detail string) {
 	}
 }
 
-func TestUndecodableDeliveryHaltsAndHarmsNoOther(t *testing.T) {
+func TestDeliveryThatTheClientCannotDecodeIsRouted(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, setup{from: fromQueue, to: toStream})
 	s.send(20)
@@ -115,51 +112,16 @@ func TestUndecodableDeliveryHaltsAndHarmsNoOther(t *testing.T) {
 	s.publishWith(amqp.Table{"many": array})
 	s.send(50)
 	s.start()
-	s.halts("cannot be decoded")
-
-	// No Go client can read what is left, but the management API can.
-	answer, err := s.node.API(http.MethodPost, fmt.Sprintf("queues/%s/in/get", s.Vhost.Name),
-		`{"count": 100, "ackmode": "ack_requeue_false", "encoding": "auto"}`)
-	rig.Must(t, err)
-	var left []struct {
-		Payload    string `json:"payload"`
-		Properties struct {
-			ID string `json:"message_id"`
-		} `json:"properties"`
-	}
-	rig.Must(t, json.Unmarshal(answer, &left))
-	found := s.arrived()
-	if tally := rig.Account(s.sent, found); len(tally.Duplicated) > 0 {
-		t.Errorf("in the stream: %s", tally)
-	}
-	for _, m := range left {
-		found = append(found, rig.Message{ID: m.Properties.ID, Body: []byte(m.Payload)})
-	}
-	// One whose ack went down with the connection is in both places.
-	if tally := rig.Account(s.sent, found); !tally.Within(inFlight) {
-		t.Errorf("in the stream and the queue together: %s", tally)
-	}
-	s.checkParked()
-}
-
-// brittleLink returns the address of a link on which each connection breaks after so many bytes from the broker.
-func brittleLink(t *testing.T, broker string, bytes int) string {
-	t.Helper()
-	port, err := brokers.FreePort()
-	rig.Must(t, err)
-	proxy := toxiproxy.NewProxy(toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()), t.Name(), brokers.Addr(port), broker)
-	rig.Must(t, proxy.Start())
-	t.Cleanup(proxy.Stop)
-	_, err = proxy.Toxics.AddToxicJson(strings.NewReader(
-		fmt.Sprintf(`{"type": "limit_data", "stream": "downstream", "attributes": {"bytes": %d}}`, bytes)))
-	rig.Must(t, err)
-	return brokers.Addr(port)
+	s.finish(0)
+	s.quiet()
 }
 
 func TestLinkThatBreaksDuringEachDeliveryHalts(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, setup{from: fromQueue.linked(), to: toStream})
-	s.dialAs(brokers.Admin, brittleLink(t, s.node.Addr(), 32<<10))
+	brittle := links.New(t, s.node.Addr())
+	brittle.BreakAfter(links.FromBroker, 32<<10)
+	s.dialAs(brokers.Admin, brittle.Addr())
 	s.publish(s.batch(5, 64<<10))
 	s.start()
 	s.halts("was lost")

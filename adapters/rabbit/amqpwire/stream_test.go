@@ -1,0 +1,67 @@
+package amqpwire
+
+import (
+	"math/rand/v2"
+	"reflect"
+	"strings"
+	"testing"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/engine"
+)
+
+func TestAHeaderThatAnApplicationChangedBeatsItsCopy(t *testing.T) {
+	p, _ := MaybeStream.Encode(withHeader("tags", engine.Array(engine.Text("old"))), "1", 0)
+	p.Headers["tags"] = []any{"new"}
+	if got := decodePublishing(p); !reflect.DeepEqual(got, withHeader("tags", engine.Array(engine.Text("new")))) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestHeadersWithNoRoomForACopy(t *testing.T) {
+	noise := make([]byte, 70<<10)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise) // it never fails
+	blob, array := withHeader("h", engine.Bytes(noise)), withHeader("h", engine.Array(engine.Bytes(noise)))
+
+	// A stream keeps every byte of a byte array, so that goes without its copy.
+	if p, failure := MaybeStream.Encode(blob, "1", 0); failure != nil || p.Headers[overflowHeader] != nil {
+		t.Errorf("a byte array: %v", failure)
+	}
+	if _, failure := MaybeStream.Encode(array, "1", 0); failure == nil || failure.Reason != engine.TooLarge || !strings.Contains(failure.Detail, "management_url") {
+		t.Errorf("an array that may reach a stream: %v", failure)
+	}
+	if p, failure := Stream.Encode(array, "1", 0); failure != nil || p.Headers["h"] != nil || !reflect.DeepEqual(decodePublishing(p), array) {
+		t.Errorf("an array for a stream: %v", failure)
+	}
+}
+
+func TestWhatAStreamRejectsMovesOnlyForAStream(t *testing.T) {
+	for name, m := range map[string]*engine.Envelope{
+		"decimal":       withHeader("h", engine.Decimal(5, 2)),
+		"inner decimal": withHeader("x-h", engine.Array(engine.Decimal(5, 2))),
+		"id":            {ID: uuidPrefix + strings.Repeat("z", uuidLength)},
+		"type":          {Properties: engine.Properties{Type: "amqp-1.0"}},
+		"not UTF-8":     {Properties: engine.Properties{Type: "\xff"}},
+	} {
+		unchanged, _ := MaybeStream.Encode(m, "1", 0)
+		moved, _ := Stream.Encode(m, "1", 0)
+		if !StreamRejects(m) || unchanged.Headers[overflowHeader] != nil || !reflect.DeepEqual(decodePublishing(moved), m) {
+			t.Errorf("%s: got %+v and %+v", name, unchanged, moved)
+		}
+		if delete(moved.Headers, overflowHeader); StreamRejects(decodePublishing(moved)) {
+			t.Errorf("%s: a stream would reject %+v", name, moved)
+		}
+	}
+}
+
+func TestACompressedOverflowExpandsOnlySoFar(t *testing.T) {
+	long := withHeader(strings.Repeat("n", 256), engine.Text(strings.Repeat("x", maxCompressedJSON)))
+	if _, failure := Encode(long, "1", 0); failure == nil {
+		t.Error("the router wrote an overflow that it would not read")
+	}
+	got := decodePublishing(amqp.Publishing{Headers: amqp.Table{overflowHeader: compressedPrefix + "not base64"}})
+	if _, carried := got.Headers.Get(engine.OriginalPrefix + overflowHeader); !carried {
+		t.Errorf("got %+v", got)
+	}
+}
