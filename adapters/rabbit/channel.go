@@ -39,6 +39,8 @@ type channel[T any] struct {
 	// spent is why the channel takes no more publishes. After a timeout it takes
 	// none, or those given up on and the new ones could overfill returns.
 	spent *engine.Evidence
+	// closeCode is the reply code with which the broker closed the channel, or 0.
+	closeCode int
 }
 
 type unconfirmed[T any] struct {
@@ -190,7 +192,7 @@ func (p *channel[T]) collectClosed(report func(T, engine.Evidence)) {
 	select {
 	case why := <-p.closes:
 		if why != nil && why.Server {
-			e = closedBy(why, len(open) == 1 && p.spent == nil)
+			e, p.closeCode = closedBy(why, len(open) == 1 && p.spent == nil), why.Code
 		}
 	case <-time.After(sweepInterval): // the client sends the reason just after it marks the channel closed
 	}
@@ -204,6 +206,8 @@ func closedBy(why *amqp.Error, alone bool) engine.Evidence {
 	switch {
 	case why.Code == amqp.NotFound:
 		return engine.Unknown(engine.Missing, why.Reason)
+	case why.Code == amqp.InternalError && !alone:
+		return engine.Unknown(engine.Suspect, why.Reason) // as when a stream cannot convert a message
 	case why.Code != amqp.PreconditionFailed && why.Code != amqp.AccessRefused:
 		return engine.Unknown(engine.Unreachable, why.Reason)
 	case !alone:

@@ -63,7 +63,7 @@ func newBed(t *testing.T, o contract.Options) *bed {
 	broker := rabbit.NewBroker(plan.Routes[0].From.Broker, func(engine.Incident) {})
 	b := &bed{t: t, source: broker.Source(plan.Routes[0]), conn: conn, ch: ch}
 	b.Bed = &contract.Bed{
-		Source: b.source, Output: broker.Output(plan.Routes[1].To[0], contract.Window), Link: link,
+		Source: b.source, Output: broker.Output(plan.Routes[1], plan.Routes[1].To[0], contract.Window), Link: link,
 		Address: "work", Unroutable: "nowhere", Illegal: strings.Repeat("k", 256), UnroutableSent: engine.WasSent,
 		Waiting: b.depth("work"), Close: sync.OnceFunc(broker.Close),
 	}

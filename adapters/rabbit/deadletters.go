@@ -2,8 +2,18 @@ package rabbit
 
 import (
 	"context"
+	"slices"
+	"strings"
 
 	"wasmrouter/engine"
+)
+
+const (
+	carriedDeaths = engine.OriginalPrefix + "x-death"
+	// carriedRetryKey is the routing key of a message that died after another route's retry.
+	carriedRetryKey = engine.OriginalPrefix + "Router-Retry-Subject"
+	// maxHistory is how many values a dead letter keeps of each header that RabbitMQ sets at a death.
+	maxHistory = 8
 )
 
 // DeadLetters reads a queue into which other queues dead-letter.
@@ -18,6 +28,7 @@ func (s DeadLetters) Open(ctx context.Context) (engine.Session, error) {
 	return engine.Examined(session, func(_ context.Context, deliveries []*engine.Delivery) (int, error) {
 		for _, d := range deliveries {
 			m := *d.Message
+			m.Headers = trimHistory(m.Headers)
 			d.Message, d.Death = &m, deathOf(m.Headers)
 			// With no x-death there is no origin, and {origin} must not name the dead-letter queue.
 			if m.Origin = d.Death.Queue; d.Death.Key != "" {
@@ -28,37 +39,103 @@ func (s DeadLetters) Open(ctx context.Context) (engine.Session, error) {
 	}), nil
 }
 
-// deathOf reads the latest x-death. A message that the router sent home came by the
-// default exchange, so its exchange and key are those of its first death in that queue.
+// deathRecord is the latest entry of an x-death header.
+type deathRecord struct {
+	queue, exchange, reason string
+	count                   uint64
+	// keys are the routing key and then the keys in CC. There is at least one.
+	keys []string
+	// retried means that the message came to the queue from a retry queue of the router's.
+	retried bool
+}
+
 func deathOf(headers engine.Headers) *engine.Death {
-	death, ok := latestDeath(headers, engine.OriginalPrefix+"x-death")
+	death, ok := readDeath(headers)
 	if !ok {
 		return &engine.Death{Reason: "it has no x-death header"}
 	}
-	for name := engine.OriginalPrefix + engine.OriginalPrefix + "x-death"; ; name = engine.OriginalPrefix + name {
+	return &engine.Death{Queue: death.queue, Exchange: death.exchange, Key: death.keys[0], Reason: death.reason, Count: death.count}
+}
+
+// readDeath returns the latest death, with the exchange and keys that the
+// message had before the router returned it to that queue.
+func readDeath(headers engine.Headers) (deathRecord, bool) {
+	death, ok := latestDeath(headers, carriedDeaths)
+	if !ok {
+		return death, false
+	}
+	if key, ok := headers.Get(carriedRetryKey); ok && death.retried && key.String() != death.keys[0] {
+		// The key that it died with stays as a second one, as that is known to reach the dead-letter queue.
+		death.keys = slices.Insert(death.keys, 0, key.String())
+		return death, true
+	}
+	for name := engine.OriginalPrefix + carriedDeaths; ; name = engine.OriginalPrefix + name {
 		earlier, ok := latestDeath(headers, name)
-		if !ok || earlier.Queue != death.Queue || death.Exchange != "" {
-			return &death
+		if !ok || earlier.queue != death.queue || death.exchange != "" && !isHomeExchange(death.exchange) {
+			return death, true
 		}
-		death.Exchange, death.Key = earlier.Exchange, earlier.Key
+		if death.exchange == "" && death.keys[0] == death.queue {
+			death.keys = earlier.keys // the default exchange replaced them
+		}
+		death.exchange = earlier.exchange
 	}
 }
 
-func latestDeath(headers engine.Headers, name string) (engine.Death, bool) {
+func latestDeath(headers engine.Headers, name string) (deathRecord, bool) {
 	value, _ := headers.Get(name)
 	deaths, _ := value.Native().([]any)
 	if len(deaths) == 0 {
-		return engine.Death{}, false
+		return deathRecord{}, false
 	}
 	fields, _ := deaths[0].(map[string]any)
-	var d engine.Death
-	d.Queue, _ = fields["queue"].(string)
-	d.Exchange, _ = fields["exchange"].(string)
-	d.Reason, _ = fields["reason"].(string)
+	var d deathRecord
+	d.queue, _ = fields["queue"].(string)
+	d.exchange, _ = fields["exchange"].(string)
+	d.reason, _ = fields["reason"].(string)
 	count, _ := fields["count"].(int64)
-	d.Count = uint64(max(count, 0))
-	if keys, _ := fields["routing-keys"].([]any); len(keys) > 0 {
-		d.Key, _ = keys[0].(string)
+	d.count = uint64(max(count, 0))
+	keys, _ := fields["routing-keys"].([]any)
+	d.keys = make([]string, max(len(keys), 1))
+	for i, key := range keys {
+		d.keys[i], _ = key.(string)
 	}
-	return d, d.Queue != ""
+	if len(deaths) > 1 {
+		before, _ := deaths[1].(map[string]any)
+		queue, _ := before["queue"].(string)
+		d.retried = strings.HasPrefix(queue, "router.")
+	}
+	return d, d.queue != ""
+}
+
+// trimHistory keeps the latest values and the first value of each carried header.
+// Every death adds a value under a longer name, so without a bound a message
+// that died some forty times would no longer fit a frame.
+func trimHistory(headers engine.Headers) engine.Headers {
+	last := strings.Repeat(engine.OriginalPrefix, maxHistory)
+	beyond := func(h engine.Header) bool {
+		name, ok := strings.CutPrefix(h.Name, last+engine.OriginalPrefix)
+		return ok && engine.Live(uncarried(name))
+	}
+	if !slices.ContainsFunc(headers, beyond) {
+		return headers
+	}
+	oldest := map[string]engine.Header{}
+	for _, h := range headers {
+		if name := last + uncarried(h.Name); beyond(h) && len(h.Name) > len(oldest[name].Name) {
+			oldest[name] = h
+		}
+	}
+	var moved []engine.Header
+	for name, h := range oldest {
+		moved = append(moved, engine.Header{Name: name, Value: h.Value})
+	}
+	return slices.DeleteFunc(headers.With(moved...), beyond)
+}
+
+// uncarried returns a header's name without any engine.OriginalPrefix.
+func uncarried(name string) string {
+	for strings.HasPrefix(name, engine.OriginalPrefix) {
+		name = name[len(engine.OriginalPrefix):]
+	}
+	return name
 }

@@ -13,6 +13,7 @@ import (
 // Output publishes to a queue or an exchange.
 type Output struct {
 	broker *Broker
+	route  *config.Route
 	conf   config.Output
 	window int
 	// lastSeen stands in while the management API is down. In a cluster that API
@@ -20,9 +21,9 @@ type Output struct {
 	lastSeen atomic.Pointer[reach]
 }
 
-// Output returns an output that has at most window publishes in flight.
-func (b *Broker) Output(conf config.Output, window int) *Output {
-	return &Output{broker: b, conf: conf, window: window}
+// Output returns an output of a route, which has at most window publishes in flight.
+func (b *Broker) Output(route *config.Route, conf config.Output, window int) *Output {
+	return &Output{broker: b, route: route, conf: conf, window: window}
 }
 
 // Prepare implements engine.Output.
@@ -38,7 +39,13 @@ func (o *Output) Prepare(ctx context.Context) error {
 }
 
 // Inspect reports the output's real guarantee, and changes nothing.
-func (o *Output) Inspect(ctx context.Context) (engine.Finding, error) { return o.look(ctx, false) }
+func (o *Output) Inspect(ctx context.Context) (engine.Finding, error) {
+	found, err := o.look(ctx, false)
+	if err == nil {
+		found.Risks = append(found.Risks, o.furtherRisks(ctx)...)
+	}
+	return found, err
+}
 
 func (o *Output) look(ctx context.Context, create bool) (engine.Finding, error) {
 	found := engine.Finding{Summary: fmt.Sprintf("queue %q", o.conf.Address), Level: engine.Accepted}
@@ -73,6 +80,7 @@ func (o *Output) look(ctx context.Context, create bool) (engine.Finding, error) 
 	case last != nil && !lasting(err):
 		r = last
 	default:
+		o.forget()
 		return o.unverified(found, err)
 	}
 	return o.rate(found, r)

@@ -1,13 +1,16 @@
 package rabbit
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"wasmrouter/adapters/rabbit/amqpwire"
+	"wasmrouter/adapters/redial"
 	"wasmrouter/engine"
 	"wasmrouter/engine/mailbox"
 )
@@ -23,13 +26,18 @@ type publisher struct {
 	level  engine.Level
 	// stalled means that the engine knows of the alarm.
 	stalled bool
+	// ownLink replaces the shared connection once a message may make the broker close it.
+	ownLink *redial.Link[*conn]
+	streams streamKnowledge
+	homes   *homeExchanges
+	queued  []*engine.Job
 	results []engine.Result
 }
 
 // Publish implements engine.Output.
 func (o *Output) Publish(ctx context.Context, jobs *mailbox.Box[*engine.Job], report func(...engine.Result)) {
-	p := &publisher{Output: o}
-	defer p.dropChannel()
+	p := &publisher{Output: o, homes: newHomeExchanges(o)}
+	defer p.close()
 	var sweep <-chan time.Time
 	for {
 		answered := p.channel.answered()
@@ -38,18 +46,26 @@ func (o *Output) Publish(ctx context.Context, jobs *mailbox.Box[*engine.Job], re
 		}
 		select {
 		case <-jobs.Ready():
-			p.send(ctx, jobs.Take())
+			p.queued = append(p.queued, jobs.Take()...)
 		case <-answered:
-			p.channel.collect(false, p.record)
+			p.channel.collect(false, p.onAnswer)
 		case <-sweep:
 			sweep = nil
 			p.sweep(report)
 		case <-ctx.Done():
 			return
 		}
+		p.send(ctx)
 		report(p.results...)
 		clear(p.results)
 		p.results = p.results[:0]
+	}
+}
+
+func (p *publisher) close() {
+	p.dropChannel()
+	if p.ownLink != nil {
+		p.ownLink.Close()
 	}
 }
 
@@ -57,7 +73,7 @@ func (p *publisher) sweep(report func(...engine.Result)) {
 	if p.channel == nil {
 		return
 	}
-	p.channel.collect(true, p.record)
+	p.channel.collect(true, p.onAnswer)
 	alarm := p.channel.conn.blocked()
 	if alarm != nil && !p.stalled {
 		report(engine.Result{Evidence: engine.Unavailable(alarm)})
@@ -65,22 +81,93 @@ func (p *publisher) sweep(report func(...engine.Result)) {
 	p.stalled = alarm != nil
 }
 
-func (p *publisher) send(ctx context.Context, jobs []*engine.Job) {
-	if len(jobs) == 0 {
+// send publishes the queued jobs, unless they must wait for another connection.
+func (p *publisher) send(ctx context.Context) {
+	if len(p.queued) == 0 {
 		return
 	}
-	err := p.ready(ctx)
-	now := time.Now()
-	for _, job := range jobs {
-		encode := func(id string, frameMax int) (amqp.Publishing, *engine.Failure) {
-			return amqpwire.Encode(job.Message, id, frameMax)
+	p.streams.update(p.conf, p.lastSeen.Load())
+	if p.ownLink == nil && slices.ContainsFunc(p.queued, p.streams.mayCloseConnection) {
+		if p.channel.answered() != nil {
+			return
 		}
+		p.dropChannel()
+		p.ownLink = p.broker.newLink("router publishing "+p.conf.Key, true)
+	}
+	err := p.ready(ctx)
+	p.streams.update(p.conf, p.lastSeen.Load())
+	clear(p.homes.failed)
+	now := time.Now()
+	for _, job := range p.queued {
 		if err != nil {
 			p.record(job, engine.Unavailable(err))
-		} else if e, sent := p.channel.send(job, p.conf.Exchange, job.Address, encode, now); !sent {
+		} else if e, sent := p.publish(ctx, job, now); !sent {
 			p.record(job, e)
 		}
 	}
+	clear(p.queued)
+	p.queued = p.queued[:0]
+}
+
+// publish sends one job, or says why it did not.
+func (p *publisher) publish(ctx context.Context, job *engine.Job, now time.Time) (refusal engine.Evidence, sent bool) {
+	exchange, key := p.conf.Exchange, job.Address
+	var cc []any
+	if keys, returning := p.returnKeys(job); returning {
+		if refusal, bound := p.homes.bind(ctx, job.Address); !bound {
+			return refusal, false
+		}
+		exchange, key, now = p.homes.exchange(job.Address), keys[0], time.Now()
+		for _, other := range keys[1:] {
+			cc = append(cc, other)
+		}
+	}
+	encode := func(id string, frameMax int) (amqp.Publishing, *engine.Failure) {
+		out, failure := p.streams.encode(job.Message, job.Address, id, frameMax)
+		if failure == nil && cc != nil {
+			out.Headers["CC"] = cc // a fanout exchange ignores these keys, and a dead-letter exchange uses them
+			return amqpwire.CheckSize(&out, frameMax)
+		}
+		return out, failure
+	}
+	return p.channel.send(job, exchange, key, encode, now)
+}
+
+// returnKeys returns the routing keys of a dead letter that goes through the home exchange of the queue that it died in.
+func (p *publisher) returnKeys(job *engine.Job) (keys []string, returning bool) {
+	if !p.route.From.DeadLetters || p.conf.Exchange != "" || job.Address != job.Message.Origin {
+		return nil, false
+	}
+	death, ok := readDeath(job.Message.Headers)
+	// The default exchange needs no binding, and is right for a message whose one key is the queue's name.
+	return death.keys, ok && !slices.Equal(death.keys, []string{job.Address})
+}
+
+// onAnswer takes in the broker's answer to a publish.
+func (p *publisher) onAnswer(job *engine.Job, e engine.Evidence) {
+	if e.Outcome == engine.Confirmed {
+		p.record(job, e)
+		return
+	}
+	if p.ownLink != nil && p.channel.closeCode == amqp.InternalError && e.Cause != engine.Suspect {
+		p.streams.noteInternalError(job)
+	}
+	_, returning := p.returnKeys(job)
+	switch {
+	case returning && e.Cause == engine.NoRoute && p.homes.rebind(job):
+		p.queued = append(p.queued, job)
+		return
+	case returning && e.Cause == engine.Denied:
+		e.Cause, e.Detail = engine.NoRoute, p.homes.denied(job.Address, e.Detail)
+	case e.Cause == engine.NoRoute && p.conf.Exchange == "":
+		e.Detail = fmt.Sprintf("queue %q does not exist", job.Address)
+		if p.conf.Address.Fixed() {
+			e.Cause = engine.Missing
+		}
+	case e.Cause == engine.NoRoute:
+		e.Detail = fmt.Sprintf("exchange %q has no queue for routing key %q", p.conf.Exchange, job.Address)
+	}
+	p.record(job, e)
 }
 
 // ready makes sure of a channel, and of a look at the destination since the last reconnect.
@@ -91,7 +178,7 @@ func (p *publisher) ready(ctx context.Context) error {
 	if p.channel != nil && p.seen != nil {
 		return nil
 	}
-	c, err := p.broker.connect(ctx, p.broker.publishing)
+	c, err := p.broker.connect(ctx, cmp.Or(p.ownLink, p.broker.publishing))
 	if err != nil {
 		return err
 	}
@@ -113,22 +200,17 @@ func (p *publisher) dropChannel() {
 	if p.channel != nil {
 		p.channel.close()
 		p.channel = nil
+		clear(p.homes.bound) // a deleted exchange is one reason for a channel to close
 	}
 }
 
 // record adds what the channel cannot know: what kind of destination this is.
 func (p *publisher) record(job *engine.Job, e engine.Evidence) {
+	delete(p.homes.resent, job)
 	toQueue := p.conf.Exchange == ""
 	switch {
 	case e.Outcome == engine.Confirmed:
 		e.Level = p.level
-	case e.Cause == engine.NoRoute && toQueue:
-		e.Detail = fmt.Sprintf("queue %q does not exist", job.Address)
-		if p.conf.Address.Fixed() {
-			e.Cause = engine.Missing
-		}
-	case e.Cause == engine.NoRoute:
-		e.Detail = fmt.Sprintf("exchange %q has no queue for routing key %q", p.conf.Exchange, job.Address)
 	case e.Cause == engine.Denied && e.Sent == engine.WasSent && !toQueue && !p.conf.Address.Fixed():
 		e.Narrow = engine.Unroutable // topic permissions go by routing key
 	case e.Cause == engine.Nacked:

@@ -182,7 +182,7 @@ func (d *deployment) output(route *config.Route, to config.Output) output {
 	if broker, ok := d.nats[to.Broker]; ok {
 		return broker.Output(to, route.Rules.InFlight)
 	}
-	return d.rabbit[to.Broker].Output(to, route.Rules.InFlight)
+	return d.rabbit[to.Broker].Output(route, to, route.Rules.InFlight)
 }
 
 // route assembles a route. Its guests must be loaded.

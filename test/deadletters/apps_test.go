@@ -4,8 +4,6 @@ package deadletters
 import (
 	"fmt"
 	"os"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"wasmrouter/test/brokers"
+	"wasmrouter/test/docs"
 	"wasmrouter/test/rig"
 )
 
@@ -28,14 +27,22 @@ const (
 	privateSubjectRecipe
 	rabbitRecipe
 	policyRecipe
+	recipeCount
 )
 
 func recipe(t *testing.T, n int) string {
 	root, err := brokers.Root()
 	rig.Must(t, err)
-	page, err := os.ReadFile(filepath.Join(root, "docs", "dead-letters.md"))
-	rig.Must(t, err)
-	return string(regexp.MustCompile("(?s)```toml[^\n]*\n(.*?)```").FindAllSubmatch(page, -1)[n][1])
+	var recipes []string
+	for _, block := range docs.ReadPage(t, root, "docs/dead-letters.md").Blocks {
+		if block.Language == "toml" {
+			recipes = append(recipes, block.Text)
+		}
+	}
+	if len(recipes) != recipeCount {
+		t.Fatalf("the page has %d recipes, and the tests know %d", len(recipes), recipeCount)
+	}
+	return recipes[n]
 }
 
 // app is an application that fails the messages whose id ends in 0, until it is mended.
@@ -132,14 +139,15 @@ func startOnNATS(t *testing.T, r *rig.Rig, retention jetstream.RetentionPolicy, 
 }
 
 // startOnRabbit also makes the queue "sibling", which is bound as the application's is.
+// Only a message with its own routing key reaches the dead-letter queue.
 func startOnRabbit(t *testing.T, r *rig.Rig) *app {
 	r.CreateQueue("billing.dead")
 	r.CreateQueue("sibling")
 	ch := r.Channel()
-	_, err := ch.QueueDeclare("billing", true, false, false, false, amqp.Table{
-		"x-queue-type": "quorum", "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "billing.dead",
-	})
+	_, err := ch.QueueDeclare("billing", true, false, false, false, amqp.Table{"x-queue-type": "quorum", "x-dead-letter-exchange": "dlx"})
 	rig.Must(t, err)
+	rig.Must(t, ch.ExchangeDeclare("dlx", amqp.ExchangeTopic, true, false, false, false, nil))
+	rig.Must(t, ch.QueueBind("billing.dead", "orders.#", "dlx", false, nil))
 	for _, queue := range []string{"billing", "sibling"} {
 		rig.Must(t, ch.QueueBind(queue, "orders.#", "amq.topic", false, nil))
 	}

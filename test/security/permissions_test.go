@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
+	amqp "github.com/rabbitmq/amqp091-go"
 
 	"wasmrouter/test/brokers"
 	"wasmrouter/test/rig"
@@ -106,5 +107,26 @@ func TestDocumentedPermissionsSuffice(t *testing.T) {
 	for _, command := range []string{"parked purge --route there --yes", "check --live", "pause there", "status", "resume there", "ops"} {
 		s.Output(strings.Fields(command)...)
 	}
+	s.stopUndenied(t)
+}
+
+func TestDocumentedPermissionsSufficeToReturnDeadLetters(t *testing.T) {
+	s := permitted(t, "")
+	granted := documented(t, `set_permissions -p billing .* '(.*)' '(.*)' '(.*)'`)
+	user, err := s.Vhost.AddUser(brokers.Permissions{Configure: granted[0], Write: granted[1], Read: granted[2]})
+	rig.Must(t, err)
+	s.CreateQueue("billing.dead")
+	s.DeclareQueue("billing", amqp.Table{"x-message-ttl": 0, "x-dead-letter-exchange": "amq.direct"})
+	s.Bind("billing", "amq.topic", "invoice.new")
+	s.Bind("billing.dead", "amq.direct", "invoice.new")
+	s.Routes(s.header(plainNATS+`, user = "router", password = "`+planted+`"`, fmt.Sprintf("url = %q", s.Vhost.URLFor(user, s.Vhost.Rabbit.Addr()))) + `
+		[routes.dead]
+		from = { broker = "rabbit", queue = "billing.dead", dead_letters = true }
+		to.home = { broker = "rabbit", queue = "{origin}" }`)
+	s.router = s.Start("dead")
+	s.PublishExchange("amq.topic", "invoice.new", rig.Messages("m", 1, 100))
+	s.WaitForParked(1)
+	rig.Contains(t, s.Output("redrive", "--all"), "1 delivered")
+	rig.Contains(t, s.WaitForParked(1)[0].Detail, `from exchange "amq.topic" with key "invoice.new", count 1: expired`)
 	s.stopUndenied(t)
 }
