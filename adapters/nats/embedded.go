@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -8,6 +9,8 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -21,6 +24,7 @@ import (
 const embeddedStartTimeout = 5 * time.Minute
 
 // StartEmbedded starts the server that conf declares and waits until it takes clients.
+// The server is restarted whenever it has run out of disk space and there is space again.
 func StartEmbedded(conf *config.Broker, log *slog.Logger) (stop func(), err error) {
 	password, err := redial.Secret(conf.Password, conf.PasswordFile)
 	if err != nil {
@@ -34,21 +38,49 @@ func StartEmbedded(conf *config.Broker, log *slog.Logger) (stop func(), err erro
 	if err != nil {
 		return nil, errors.Join(err, lock.Unlock())
 	}
-	srv, err := server.NewServer(&server.Options{
-		Host: conf.Embedded.Host, Port: conf.Embedded.Port,
-		JetStream: true, StoreDir: conf.Embedded.Dir,
-		Username: conf.User, Password: password, Authorization: token,
-		NoSigs: true,
-	})
-	if err != nil {
+	e := &embedded{
+		log: log.With("broker", conf.Name),
+		options: server.Options{
+			Host: conf.Embedded.Host, Port: conf.Embedded.Port,
+			JetStream: true, StoreDir: conf.Embedded.Dir,
+			Username: conf.User, Password: password, Authorization: token,
+			NoSigs: true,
+		},
+	}
+	if err := e.start(); err != nil {
 		return nil, errors.Join(err, lock.Unlock())
 	}
-	stop = func() {
-		srv.Shutdown()
-		srv.WaitForShutdown()
+	ctx, cancel := context.WithCancel(context.Background())
+	var watcher sync.WaitGroup
+	watcher.Go(func() { e.recoverFromFullDisk(ctx) })
+	return func() {
+		cancel()
+		watcher.Wait()
+		e.shutDown()
 		_ = lock.Unlock() // the lock also ends with the process
+	}, nil
+}
+
+// embedded is the server in this process, through its restarts.
+type embedded struct {
+	options server.Options
+	log     *slog.Logger
+	// server is nil after a start that failed.
+	server *server.Server
+	// writeFailed is set once this run of the server has lacked disk space.
+	writeFailed atomic.Bool
+	// unhealthyAtStart has what the server's health check reported just after the start.
+	unhealthyAtStart []server.HealthzError
+}
+
+func (e *embedded) start() error {
+	srv, err := server.NewServer(e.options.Clone())
+	if err != nil {
+		return err
 	}
-	logger := serverLog{log: log.With("broker", conf.Name), fatal: make(chan error, 1)}
+	e.server = srv
+	e.writeFailed.Store(false)
+	logger := serverLog{log: e.log, fatal: make(chan error, 1), writeFailed: &e.writeFailed}
 	srv.SetLogger(logger, false, false)
 	srv.Start()
 	select {
@@ -59,10 +91,21 @@ func StartEmbedded(conf *config.Broker, log *slog.Logger) (stop func(), err erro
 		}
 	}
 	if err != nil {
-		stop()
-		return nil, err
+		e.shutDown()
+		return err
 	}
-	return stop, nil
+	if e.unhealthyAtStart = e.healthErrors(); len(e.unhealthyAtStart) > 0 && e.checkDisk() != nil {
+		e.writeFailed.Store(true) // a stream may have failed to load for lack of space
+	}
+	return nil
+}
+
+func (e *embedded) shutDown() {
+	if e.server != nil {
+		e.server.Shutdown()
+		e.server.WaitForShutdown()
+		e.server = nil
+	}
 }
 
 // ownToken returns the token in file, if one is named, and makes it if there is
@@ -100,8 +143,19 @@ func lockDir(dir string) (*flock.Flock, error) {
 
 // serverLog is the embedded server's logger. The server reports a failure to start only through it.
 type serverLog struct {
-	log   *slog.Logger
-	fatal chan error
+	log         *slog.Logger
+	fatal       chan error
+	writeFailed *atomic.Bool
+}
+
+// noteFullDisk looks at the errors among a log line's arguments. The server's health
+// check leaves out some failed writes, such as that of a deletion.
+func (l serverLog) noteFullDisk(arguments []any) {
+	for _, argument := range arguments {
+		if err, ok := argument.(error); ok && isDiskFull(err) {
+			l.writeFailed.Store(true)
+		}
+	}
 }
 
 func (l serverLog) Fatalf(format string, v ...any) {
@@ -113,10 +167,12 @@ func (l serverLog) Fatalf(format string, v ...any) {
 }
 
 func (l serverLog) Errorf(format string, v ...any) {
+	l.noteFullDisk(v)
 	l.log.Error("embedded NATS", "says", fmt.Sprintf(format, v...))
 }
 
 func (l serverLog) Warnf(format string, v ...any) {
+	l.noteFullDisk(v)
 	l.log.Warn("embedded NATS", "says", fmt.Sprintf(format, v...))
 }
 
