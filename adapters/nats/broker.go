@@ -25,11 +25,13 @@ type Broker struct {
 	conf   *config.Broker
 	link   *redial.Link[*conn]
 	report engine.IncidentReporter
+	// storeStreams outlasts a reload, as the connection does.
+	storeStreams *seenStreams
 }
 
 // NewBroker returns a Broker that connects when it is first used.
 func NewBroker(conf *config.Broker, report engine.IncidentReporter) *Broker {
-	b := &Broker{conf: conf, report: report}
+	b := &Broker{conf: conf, report: report, storeStreams: &seenStreams{byName: map[string]seenStream{}}}
 	b.link = redial.New(conf.URLs, b.dial)
 	return b
 }

@@ -30,6 +30,8 @@ type conn struct {
 
 	mu       sync.Mutex
 	watchers map[*func(subject string)]struct{}
+	// deniedAt has the subjects that unlessDenied has seen denied.
+	deniedAt map[string]time.Time
 	socket   *redial.Socket
 	// dialErr is why there is no socket. The client would report only "no servers available".
 	dialErr error
@@ -44,7 +46,7 @@ func (b *Broker) dial(ctx context.Context, url string) (*conn, error) {
 		return nil, err
 	}
 	life, end := context.WithCancel(context.Background())
-	c := &conn{life: life, watchers: map[*func(string)]struct{}{}}
+	c := &conn{life: life, watchers: map[*func(string)]struct{}{}, deniedAt: map[string]time.Time{}}
 	defer context.AfterFunc(ctx, c.breakSocket)()
 	c.Conn, err = natsgo.Connect(url, append(options,
 		natsgo.Name("router"),
@@ -182,6 +184,36 @@ func (c *conn) onDenied(fn func(subject string)) (stop func()) {
 		defer c.mu.Unlock()
 		delete(c.watchers, &fn)
 	}
+}
+
+// errDenied is from unlessDenied.
+var errDenied = errors.New("NATS denies this user the subject")
+
+// deniedLife is how long a denial is remembered. Each one is a line in the server's log.
+const deniedLife = time.Minute
+
+// unlessDenied runs fn, which publishes to a subject that the user need not be
+// allowed. It returns errDenied as soon as the server denies that subject.
+func (c *conn) unlessDenied(ctx context.Context, subject string, fn func(context.Context) error) error {
+	c.mu.Lock()
+	at := c.deniedAt[subject]
+	c.mu.Unlock()
+	if time.Since(at) < deniedLife {
+		return errDenied
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer c.onDenied(func(denied string) {
+		if denied == subject {
+			c.deniedAt[subject] = time.Now() // noticed holds c.mu
+			cancel(errDenied)
+		}
+	})()
+	err := fn(ctx)
+	if errors.Is(context.Cause(ctx), errDenied) {
+		return errDenied
+	}
+	return err
 }
 
 // bounded runs fn with a context that ends after timeout, or with the connection.

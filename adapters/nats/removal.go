@@ -127,7 +127,8 @@ func (s *Store) remove(ctx context.Context, entry parking.Entry) error {
 			return objects.UpdateMeta(ctx, entry.Object,
 				jetstream.ObjectMeta{Name: entry.Object, Metadata: map[string]string{removalMark: strconv.FormatUint(entry.ID, 10)}})
 		})
-		if err != nil && !objectGone(err) {
+		// A full store takes no mark. A kill then leaves the object to sweepStrays.
+		if err != nil && !objectGone(err) && !isFull(err) {
 			return err
 		}
 	}
@@ -175,7 +176,7 @@ func (s *Store) Sweep(ctx context.Context, age time.Duration) error {
 // sweepStrays purges the stream beneath the bucket, since an object that was cut short is in no listing.
 func (s *Store) sweepStrays(ctx context.Context, age time.Duration) error {
 	return s.broker.api(ctx, func(ctx context.Context, c *conn) error {
-		stream, err := c.js.Stream(ctx, "OBJ_"+s.bucket("bodies"))
+		stream, err := c.js.Stream(ctx, s.bodiesStream())
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			return nil
 		} else if err != nil {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/base64"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -187,19 +188,68 @@ func (s *Store) withObjects(ctx context.Context, fn func(ctx context.Context, ob
 	})
 }
 
-// Object implements parking.Shelf.
+// Object implements parking.Shelf. It outlasts a reconnection, as Scan does.
 func (s *Store) Object(ctx context.Context, name string) (data []byte, err error) {
-	err = s.withObjects(ctx, func(ctx context.Context, objects jetstream.ObjectStore) error {
-		data, err = objects.GetBytes(ctx, name)
-		return err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("reading object %q of bucket %q: %w", name, s.bucket("bodies"), err)
+	for giveUp := time.Now().Add(scanPatience); ; {
+		err = s.withObjects(ctx, func(ctx context.Context, objects jetstream.ObjectStore) error {
+			data, err = objects.GetBytes(ctx, name)
+			return err
+		})
+		if err == nil {
+			return data, nil
+		}
+		err = fmt.Errorf("reading object %q of bucket %q: %w", name, s.bucket("bodies"), err)
+		if objectGone(err) || errors.Is(err, jetstream.ErrDigestMismatch) || errors.Is(err, jetstream.ErrBadObjectMeta) || s.lacksChunks(ctx, name) {
+			return nil, &parking.UnreadableError{Err: err}
+		}
+		if time.Now().After(giveUp) || !engine.Sleep(ctx, 250*time.Millisecond) {
+			return nil, err
+		}
 	}
-	return data, nil
 }
 
-// deleteObject removes an object that no record names.
+func (s *Store) bodiesStream() string { return "OBJ_" + s.bucket("bodies") }
+
+func chunksOf(object *jetstream.ObjectInfo) string {
+	return "$O." + object.Bucket + ".C." + object.NUID
+}
+
+// withObjectStream runs fn with an object's description and the stream beneath its bucket.
+func (s *Store) withObjectStream(ctx context.Context, name string, fn func(context.Context, *jetstream.ObjectInfo, jetstream.Stream) error) error {
+	return s.broker.api(ctx, func(ctx context.Context, c *conn) error {
+		objects, err := c.js.ObjectStore(ctx, s.bucket("bodies"))
+		if err != nil {
+			return err
+		}
+		object, err := objects.GetInfo(ctx, name, jetstream.GetObjectInfoShowDeleted())
+		if err != nil {
+			return err
+		}
+		stream, err := c.js.Stream(ctx, s.bodiesStream())
+		if err != nil {
+			return err
+		}
+		return fn(ctx, object, stream)
+	})
+}
+
+// lacksChunks reports whether part of an object is seen to be missing. To read such an object times out, as in an outage.
+func (s *Store) lacksChunks(ctx context.Context, name string) (lacks bool) {
+	_ = s.withObjectStream(ctx, name, func(ctx context.Context, object *jetstream.ObjectInfo, stream jetstream.Stream) error { // an error shows nothing
+		info, err := stream.Info(ctx, jetstream.WithSubjectFilter(chunksOf(object)))
+		lacks = err == nil && info.State.Subjects[chunksOf(object)] < uint64(object.Chunks)
+		return err
+	})
+	return lacks
+}
+
+// deleteObject removes an object that no record names. It purges the object's
+// subjects, because the client's Delete begins with a publish, which a full store refuses.
 func (s *Store) deleteObject(ctx context.Context, name string) error {
-	return s.withObjects(ctx, func(ctx context.Context, objects jetstream.ObjectStore) error { return objects.Delete(ctx, name) })
+	return s.withObjectStream(ctx, name, func(ctx context.Context, object *jetstream.ObjectInfo, stream jetstream.Stream) error {
+		if err := stream.Purge(ctx, jetstream.WithPurgeSubject(chunksOf(object))); err != nil {
+			return err
+		}
+		return stream.Purge(ctx, jetstream.WithPurgeSubject("$O."+object.Bucket+".M."+base64.URLEncoding.EncodeToString([]byte(name))))
+	})
 }

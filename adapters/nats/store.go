@@ -15,8 +15,9 @@ import (
 	"wasmrouter/engine/parking"
 )
 
-// notesLife is how long the attempts of a message are kept after its last failure.
-const notesLife = 30 * 24 * time.Hour
+// attemptsLife is how long the attempts of a message are kept after its last
+// failure. It is well above the longest retry delay, which is 30 days.
+const attemptsLife = 90 * 24 * time.Hour
 
 // Store is a deployment's own streams. Their subjects begin with $, which no
 // output's address can, so a message cannot be routed into them.
@@ -27,6 +28,8 @@ type Store struct {
 	attempts ownStream
 	// counted is from the first census. It tells which stream the ids to be removed belong to.
 	counted atomic.Pointer[parking.Span]
+	// refusedAt is when a write was last refused for lack of room.
+	refusedAt atomic.Pointer[time.Time]
 }
 
 // ownStream is a stream that is created when it is first written to.
@@ -50,7 +53,7 @@ func (b *Broker) Store(conf config.Store) *Store {
 		Description: "Messages that the router could not deliver", Discard: jetstream.DiscardNew,
 	})
 	s.attempts.define(conf, "attempts", jetstream.StreamConfig{
-		Description: "The router's count of attempts for messages that wait for a retry", MaxMsgsPerSubject: 1, MaxAge: notesLife,
+		Description: "The router's count of attempts for messages that wait for a retry", MaxMsgsPerSubject: 1, MaxAge: attemptsLife,
 	})
 	return s
 }
@@ -63,16 +66,18 @@ func (o *ownStream) define(store config.Store, purpose string, conf jetstream.St
 }
 
 // open returns parking.ErrNotFound if the stream is missing and is not to be created.
-func (o *ownStream) open(ctx context.Context, c *conn, create bool) (*openedStream, error) {
-	if opened := o.opened.Load(); opened != nil && opened.conn == c {
+func (s *Store) open(ctx context.Context, o *ownStream, c *conn, create bool) (*openedStream, error) {
+	if opened := o.opened.Load(); opened != nil && opened.conn == c && !s.broker.storeStreams.replaced(opened.CachedInfo()) {
 		return opened, nil
 	}
-	stream, err := c.js.Stream(ctx, o.conf.Name)
+	stream, err := s.lookUp(ctx, c, o.conf.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		if !create {
 			return nil, parking.ErrNotFound
 		}
-		stream, err = c.createStream(ctx, o.conf)
+		if stream, err = c.createStream(ctx, o.conf); err == nil {
+			s.noteStream(stream.CachedInfo())
+		}
 	}
 	if hasCode(err, codeNotClustered) {
 		return nil, refuse("store.replicas", "is %d, but the server is not in a cluster: remove this key", o.conf.Replicas)
@@ -94,7 +99,7 @@ func (o *ownStream) open(ctx context.Context, c *conn, create bool) (*openedStre
 // with runs fn on one of the store's streams. After an error the stream is looked up again.
 func (s *Store) with(ctx context.Context, o *ownStream, create bool, fn func(ctx context.Context, stream *openedStream) error) error {
 	err := s.broker.api(ctx, func(ctx context.Context, c *conn) error {
-		stream, err := o.open(ctx, c, create)
+		stream, err := s.open(ctx, o, c, create)
 		if err != nil {
 			return err
 		}
@@ -149,7 +154,9 @@ func (o *openedStream) publish(ctx context.Context, msg *natsgo.Msg) (*jetstream
 
 // weighWrite turns the end of a write to the store into evidence.
 func weighWrite(ack *jetstream.PubAck, level engine.Level, err error) engine.Evidence {
-	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok && isFull(err) {
+		return engine.Declined(engine.Nacked, "the store is full: "+api.Description)
+	} else if ok {
 		return engine.Declined(engine.Nacked, api.Description)
 	}
 	if err != nil {

@@ -147,6 +147,7 @@ func (o *operation) run(ctx context.Context, items func(*parking.Operation) park
 	if err != nil {
 		return err
 	}
+	o.warnIfStoreFull(ctx)
 	op, began := lease.Operation(), time.Now()
 	fmt.Fprintf(os.Stderr, "%s of %s, as operation %s\n", op.Verb, plural(op.Total-min(op.Total, op.Progress.Done), "message"), op.ID)
 	bar := newBar(&op)

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"wasmrouter/adapters/nats"
 	"wasmrouter/engine/parking"
 )
 
@@ -30,7 +31,7 @@ func whoAmI() string {
 func (d *deployment) journal() *parking.Journal {
 	var once sync.Once
 	return &parking.Journal{
-		Register: d.store.Register("journal"), Clock: parking.Clock{Now: time.Now, After: time.After}, Who: whoAmI(),
+		Register: d.store.Register(nats.JournalBucket), Clock: parking.Clock{Now: time.Now, After: time.After}, Who: whoAmI(),
 		Waiting: func(op parking.Operation, most time.Duration) {
 			once.Do(func() {
 				fmt.Fprintln(os.Stderr, harmless(fmt.Sprintf("%s holds the lease of operation %s; watching for up to %s whether it is alive", op.Owner, op.ID, most)))

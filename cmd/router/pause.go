@@ -47,6 +47,7 @@ func steer(ctx context.Context, g *globals, name, verb string, done func(*fleet.
 	if err != nil {
 		return err
 	}
+	d.warnIfStoreFull(ctx)
 	// Long enough for a drain, or to give up on a replica that is dead.
 	ctx, cancel := context.WithTimeout(ctx, route.Rules.DrainTimeout+2*fleet.ReportLife)
 	defer cancel()
@@ -60,7 +61,7 @@ func steer(ctx context.Context, g *globals, name, verb string, done func(*fleet.
 		var roll rollCall
 		if err == nil {
 			roll, err = callRoll(ctx, f, func(r *fleet.Report) bool {
-				return r.Obeys >= revision && (r.Route(name) == nil || done(r.Route(name), order))
+				return (r.Obeys == revision || r.Obeys == controls.Revision) && (r.Route(name) == nil || done(r.Route(name), order))
 			})
 		}
 		switch {
@@ -72,6 +73,10 @@ func steer(ctx context.Context, g *globals, name, verb string, done func(*fleet.
 			why = "waiting for " + roll.awaited()
 		default:
 			roll.giveUpOnSilent(ctx, f)
+			if paused && len(roll.silent) > 0 {
+				return fmt.Errorf("the order is stored, and route %s is paused on %s, but it may still run on %s\n"+
+					"the next order does not wait for a silent replica, so make sure that it has stopped", name, plural(roll.obeyed, "replica"), roll.awaited())
+			}
 			fmt.Printf("route %s is %s, on %s\n", name, verb, plural(roll.obeyed, "replica"))
 			return nil
 		}

@@ -94,6 +94,10 @@ func (s *supervisor) run(ctx context.Context, reloads <-chan os.Signal) error {
 		r.start(ctx, nil)
 	}
 	s.group.Go(func() error {
+		d.store.Maintain(ctx, s.sources) // a reload cannot change the store
+		return nil
+	})
+	s.group.Go(func() error {
 		for {
 			select {
 			case <-reloads:
@@ -104,6 +108,16 @@ func (s *supervisor) run(ctx context.Context, reloads <-chan os.Signal) error {
 		}
 	})
 	return s.group.Wait()
+}
+
+// sources returns the source of each current route.
+func (s *supervisor) sources() (all []engine.Source) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.runners {
+		all = append(all, r.route.Source)
+	}
+	return all
 }
 
 // lookAtAll prepares the store and each route once.
@@ -191,7 +205,7 @@ func (s *supervisor) obey(controls *fleet.Controls, err error) {
 	hadErr := s.storeErr != nil
 	s.storeErr = err
 	switch {
-	case err != nil && (hadErr || s.controls != nil), err == nil && s.controls != nil && s.controls.Revision == controls.Revision:
+	case err != nil && (hadErr || s.controls != nil), err == nil && s.controls != nil && s.controls.Same(controls):
 		return
 	case err == nil:
 		s.controls = controls

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"time"
 
 	"wasmrouter/engine/parking"
@@ -30,6 +31,13 @@ type Controls struct {
 	Routes  map[string]Order `json:"routes"`
 	// Revision is where the store has this value. It is not stored.
 	Revision uint64 `json:"-"`
+}
+
+// Same compares the orders too, because a bucket that was deleted and made again repeats its revisions.
+func (c *Controls) Same(other *Controls) bool {
+	return c.Revision == other.Revision && maps.EqualFunc(c.Routes, other.Routes, func(a, b Order) bool {
+		return a.Paused == b.Paused && a.Resumes == b.Resumes
+	})
 }
 
 // Board is storage whose values expire after ReportLife.

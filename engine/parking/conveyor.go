@@ -37,6 +37,8 @@ type parcel struct {
 	size  int
 	// fate is zero until the route has settled the message.
 	fate engine.Fate
+	// keepRecord means that the message failed again and the store refused a new record.
+	keepRecord bool
 }
 
 func (c *conveyor) Prepare(context.Context) error                { return nil }
@@ -159,7 +161,9 @@ func (c *conveyor) record(ctx context.Context, settlements []engine.Settlement) 
 	for _, s := range settlements {
 		p := c.belt[s.Tag-c.first]
 		if p.fate = s.Fate; !replay {
-			remove = append(remove, p.entry)
+			if !p.keepRecord {
+				remove = append(remove, p.entry)
+			}
 			progress.count(p.fate)
 		}
 	}
@@ -181,6 +185,26 @@ func (c *conveyor) record(ctx context.Context, settlements []engine.Settlement) 
 	c.mu.Unlock()
 	c.makeRoom()
 	return nil
+}
+
+// redriveParker parks the messages that fail in a redrive. If the store refuses a
+// new record, the message keeps its old one: only this redrive may be able to make room.
+type redriveParker struct {
+	store    engine.Parker
+	conveyor *conveyor
+}
+
+func (r redriveParker) Park(ctx context.Context, u *engine.Undelivered) engine.Evidence {
+	e := r.store.Park(ctx, u)
+	if e.Outcome != engine.Rejected || e.Cause != engine.Nacked {
+		return e
+	}
+	c := r.conveyor
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p := c.belt[u.Delivery.Tag-c.first]
+	p.keepRecord = true
+	return engine.Evidence{Outcome: engine.Confirmed, Sent: engine.NotSent, Sequence: p.entry.ID}
 }
 
 func (p *Progress) count(fate engine.Fate) {

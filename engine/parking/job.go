@@ -95,6 +95,9 @@ func (j *Job) runRoute(ctx, held context.Context, name string) error {
 	} else {
 		route := *j.Route(name)
 		route.Source, route.Permit = c, j.Lease.Held
+		if j.Lease.Operation().Verb == Redrive {
+			route.Parker = redriveParker{route.Parker, c}
+		}
 		route.Run(ctx)
 		stopLoading()
 	}

@@ -25,6 +25,7 @@ type Register interface {
 	// Get returns ErrNotFound for a key with no value, with the revision to write over.
 	Get(ctx context.Context, key string) (value []byte, revision uint64, err error)
 	// Swap writes only over that revision, where 0 is no value, and else returns ErrConflict.
+	// After any other error the write may have happened. Revisions differ, but need not rise.
 	Swap(ctx context.Context, key string, value []byte, revision uint64) (uint64, error)
 	// Keys lists the keys that are the prefix and one more word.
 	Keys(ctx context.Context, prefix string) ([]string, error)

@@ -70,6 +70,12 @@ func (l Ledger) writable(ctx context.Context, key string) (revision uint64, err 
 	return revision, nil
 }
 
+// IsNewerAttempts reports whether a later release wrote an entry of the ledger, which must then be left alone.
+func IsNewerAttempts(data []byte) bool {
+	_, err := DecodeVersioned[ledgerEntry]("its attempt counter", data)
+	return isNewer(err)
+}
+
 // Save implements engine.Ledger.
 func (l Ledger) Save(ctx context.Context, route string, d *engine.Delivery, p engine.Progress) engine.Evidence {
 	key := ledgerKey(route, d.LedgerKey)

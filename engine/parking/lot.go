@@ -20,7 +20,8 @@ type Shelf interface {
 	Get(ctx context.Context, id uint64) (Entry, error)
 	// Scan yields the entries of a kind, oldest first, and ends at its first error.
 	Scan(ctx context.Context, kind Kind) iter.Seq2[Entry, error]
-	// Object returns the whole record of an entry that has an Object.
+	// Object returns the whole record of an entry that has an Object. Its error
+	// is an *UnreadableError if the object is gone or damaged, and not if the store is down.
 	Object(ctx context.Context, name string) ([]byte, error)
 	// Census counts the entries of each kind within kind, without reading them.
 	Census(ctx context.Context, kind Kind) ([]Group, Span, error)
@@ -131,7 +132,7 @@ func (l *Lot) read(ctx context.Context, entry Entry, depth Depth) (r *Record, er
 		r.Summary, _, err = decodeSummary(entry.ID, data)
 	}
 	if err != nil {
-		return nil, err
+		return nil, &UnreadableError{err}
 	}
 	r.entry = entry
 	r.entry.Data = nil

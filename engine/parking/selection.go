@@ -56,12 +56,12 @@ func (l *Lot) Select(ctx context.Context, s Selection, depth Depth) iter.Seq2[*R
 				return
 			}
 			r, err := l.read(ctx, entry, depth)
+			_, unreadable := errors.AsType[*UnreadableError](err)
 			switch {
-			case ctx.Err() != nil:
-				yield(nil, ctx.Err())
+			case ctx.Err() != nil, err != nil && !unreadable:
+				yield(nil, cmp.Or(ctx.Err(), err))
 				return
-			case err != nil:
-				err = &UnreadableError{err}
+			case unreadable:
 			case !s.takes(&r.Summary) || where != nil && !holds(where, r.Message):
 				continue
 			}

@@ -113,8 +113,8 @@ func TestStoredSamplesOpenAndADeadReplicaIsWaitedForOnce(t *testing.T) {
 	rig.Equal(t, "paused by", status(t, r, "main").PausedBy, "ops@host (pid 7)")
 
 	first := r.Command("pause", "other")
-	rig.Equal(t, "exit status", first.Status, 0)
-	rig.Contains(t, first.Stderr, "replica router@gone (pid 9) has been silent")
+	rig.Equal(t, "exit status", first.Status, 1)
+	rig.Contains(t, first.Stderr, "replica router@gone (pid 9) has been silent", "may still run on router@gone (pid 9)")
 	rig.Equal(t, "the next order", r.Command("resume", "other"), rig.Result{Stdout: "route other is resumed, on 1 replica\n"})
 
 	const newer = `{"version":2}`
