@@ -167,6 +167,7 @@ func (c statusCommand) show(ctx context.Context, w io.Writer, d *deployment, f f
 	reports = slices.DeleteFunc(reports, func(r fleet.Report) bool { return r.Stopped })
 	routes := d.merge(reports, &controls, d.count(ctx))
 	if c.JSON {
+		d.warnIfStoreFull(ctx)
 		for _, route := range routes {
 			if err := jsonLines(w).Encode(route); err != nil {
 				return err
@@ -188,6 +189,9 @@ func (c statusCommand) show(ctx context.Context, w io.Writer, d *deployment, f f
 	}
 	err = table.Flush()
 	printRemarks(w, routes, reports)
+	if notice := d.storeFullNotice(ctx); notice != "" {
+		fmt.Fprintln(w, notice)
+	}
 	printIncidents(w, fleet.MergeIncidents(reports))
 	printRisks(w, routes, mergeRisks(reports))
 	return err
