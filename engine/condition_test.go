@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 )
@@ -111,12 +112,26 @@ func TestConditionNever(t *testing.T) {
 	}
 }
 
+// orderOfSize returns an order whose lines make it about size bytes long.
+func orderOfSize(size int) []byte {
+	const line = `{"sku":"A-1042","name":"Blue widget","qty":2,"price":19.95},`
+	return []byte(`{"id":"o-1","lines":[` + strings.Repeat(line, size/len(line)-1) + `{"qty":9}],"amount":20000}`)
+}
+
 func BenchmarkCondition(b *testing.B) {
-	condition := mustCondition(b, `body.amount > 10000`)
-	message := &Envelope{Body: []byte(`{"amount": 20000, "note": "` + strings.Repeat("x", 1000) + `"}`)}
-	for b.Loop() {
-		if holds, err := condition.Holds(NewFacts(message)); !holds {
-			b.Fatal(err)
+	for _, c := range []struct{ name, source string }{
+		{"subject", `subject startsWith "orders."`}, {"field", `body.amount > 10000`}, {"loop", `any(body.lines, .qty > 5)`},
+	} {
+		for _, kib := range []int{1, 17} {
+			b.Run(fmt.Sprintf("%s/%dKiB", c.name, kib), func(b *testing.B) {
+				condition, message := mustCondition(b, c.source), &Envelope{Subject: "orders.new", Body: orderOfSize(kib << 10)}
+				b.ReportAllocs()
+				for b.Loop() {
+					if holds, err := condition.Holds(NewFacts(message)); !holds {
+						b.Fatal(err)
+					}
+				}
+			})
 		}
 	}
 }

@@ -155,5 +155,5 @@ func asFailure(err error, otherwise Reason) *Failure {
 
 // at returns a copy of f that blames an output.
 func (f *Failure) at(output string) *Failure {
-	return &Failure{Reason: f.Reason, Detail: f.Detail, Output: output}
+	return &Failure{Reason: f.Reason, Detail: f.Detail, Summary: f.Summary, Output: output}
 }

@@ -47,7 +47,11 @@ const maxDetail = 2048
 // Failure is a fault of one message.
 type Failure struct {
 	Reason Reason
+	// Detail may quote the message, so it is stored with it but never logged.
 	Detail string
+	// Summary is what the log says in place of Detail. It holds no value from a body
+	// or a header. If it is empty, the log has a general sentence for the Reason.
+	Summary string
 	// Output is the output that could not take the message, if one is to blame.
 	Output string
 }
