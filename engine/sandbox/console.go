@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"bytes"
+	"context"
 	"log/slog"
 	"sync/atomic"
 
@@ -13,6 +14,9 @@ const (
 	linesPerSecond = 10
 	// lineBurst leaves room for a panic and its stack.
 	lineBurst = 50
+	// levelCrash is for what a guest prints as it crashes, which may quote the
+	// message. It is below every --log-level, so only `router guest run` shows it.
+	levelCrash = slog.LevelDebug - 4
 )
 
 // console logs what a guest prints. Its instances share one rate limit.
@@ -27,10 +31,15 @@ func newConsole(log *slog.Logger) *console {
 	return &console{log: log, limiter: rate.NewLimiter(linesPerSecond, lineBurst)}
 }
 
-func (c *console) stream(name string) lineWriter { return lineWriter{console: c, stream: name} }
+func (c *console) stream(name string) lineWriter {
+	return lineWriter{console: c, stream: name, level: slog.LevelInfo}
+}
 
 // print reports whether the rate limit let the line through.
-func (c *console) print(stream string, line []byte) bool {
+func (c *console) print(level slog.Level, stream string, line []byte) bool {
+	if !c.log.Enabled(context.Background(), level) {
+		return true
+	}
 	if !c.limiter.Allow() {
 		c.dropped.Add(1)
 		return false
@@ -39,7 +48,7 @@ func (c *console) print(stream string, line []byte) bool {
 		c.log.Warn("guest printed too much", "dropped_lines", n)
 	}
 	// As an attribute the text is escaped by the handler. A message is not.
-	c.log.Info("guest output", "stream", stream, "text", string(line))
+	c.log.Log(context.Background(), level, "guest output", "stream", stream, "text", string(line))
 	return true
 }
 
@@ -47,6 +56,7 @@ func (c *console) print(stream string, line []byte) bool {
 type lineWriter struct {
 	console *console
 	stream  string
+	level   slog.Level
 	line    []byte
 }
 
@@ -73,5 +83,5 @@ func (w *lineWriter) flush() bool {
 	}
 	line := w.line
 	w.line = w.line[:0]
-	return w.console.print(w.stream, line)
+	return w.console.print(w.level, w.stream, line)
 }

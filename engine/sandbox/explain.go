@@ -39,6 +39,14 @@ func (w lastWords) quote() string {
 	return string(bytes.TrimSpace(w[from:min(len(w), from+quotedWords)]))
 }
 
+// trapError says that a guest trapped or exited.
+type trapError struct {
+	// cause is the host's own text. quoted is the guest's, and may quote the message.
+	cause, quoted string
+}
+
+func (e *trapError) Error() string { return strings.ToValidUTF8(e.cause+e.quoted, "?") }
+
 // explain turns an error from running guest code into one for an operator.
 func (in *instance) explain(err error) error {
 	if s, ok := errors.AsType[stop](err); ok {
@@ -52,11 +60,12 @@ func (in *instance) explain(err error) error {
 	if in.arena.exhausted {
 		text += fmt.Sprintf(" after running out of its %d KiB: raise `memory`", len(in.arena.bytes)>>10)
 	}
-	if words := in.words.quote(); words != "" {
-		text += "; it said: " + words
+	trap := &trapError{cause: text}
+	if words := in.stderr.words.quote(); words != "" {
+		trap.quoted = "; it said: " + words
 	}
 	if stack != "" {
-		text += "\n" + stack[:min(len(stack), quotedStack)]
+		trap.quoted += "\n" + stack[:min(len(stack), quotedStack)]
 	}
-	return errors.New(strings.ToValidUTF8(text, "?"))
+	return trap
 }

@@ -112,13 +112,13 @@ func (g *Guest) unload(ctx context.Context) error {
 // The answer lies in the instance, which the caller puts back after reading it.
 func (g *Guest) ask(ctx context.Context, h handler, input encoder) (in *instance, answer []byte, err error) {
 	if in, err = g.pool.get(ctx); err != nil {
-		return nil, nil, err
+		return nil, nil, g.unavailable(err)
 	}
 	answer, err = in.call(ctx, g.spec.Timeout, h, input)
 	if err != nil && in.used && errors.Is(err, errTooLarge) {
 		// That failure is for good, so it must not rest on what earlier messages left behind.
 		if in, err = g.pool.replace(ctx, in); err != nil {
-			return nil, nil, err
+			return nil, nil, g.unavailable(err)
 		}
 		answer, err = in.call(ctx, g.spec.Timeout, h, input)
 	}
@@ -130,16 +130,32 @@ func (g *Guest) ask(ctx context.Context, h handler, input encoder) (in *instance
 	return in, answer, nil
 }
 
-// blame charges err to the message, unless the router is shutting down.
-func (g *Guest) blame(ctx context.Context, h handler, err error) error {
-	switch {
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case errors.Is(err, errClosed):
+// unavailable is the error for a call that got no instance. The guest has not
+// seen the message, so the message is not the cause.
+func (g *Guest) unavailable(err error) error {
+	if errors.Is(err, errClosed) {
 		return err
-	case errors.Is(err, errTooLarge):
-		return engine.Fail(engine.TooLarge, fmt.Sprintf("guest %q: %v", g.spec.Name, err))
-	default:
-		return engine.Fail(engine.GuestFailed, fmt.Sprintf("guest %q: %s: %v", g.spec.Name, handlerExports[h], err))
 	}
+	return &engine.Outage{Cause: engine.Unreachable, Err: fmt.Errorf("guest %q cannot start an instance: %w", g.spec.Name, err)}
+}
+
+// blame charges err to the message, unless the router is shutting down or the guest is unavailable.
+func (g *Guest) blame(ctx context.Context, h handler, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if _, ok := errors.AsType[*engine.Outage](err); ok || errors.Is(err, errClosed) {
+		return err
+	}
+	reason, prefix := engine.GuestFailed, fmt.Sprintf("guest %q: %s: ", g.spec.Name, handlerExports[h])
+	if errors.Is(err, errTooLarge) {
+		reason, prefix = engine.TooLarge, fmt.Sprintf("guest %q: ", g.spec.Name)
+	}
+	failure := engine.Fail(reason, prefix+err.Error())
+	// Of the errors of a call, only a trap's holds text of the guest's.
+	failure.Summary = failure.Detail
+	if trap, ok := errors.AsType[*trapError](err); ok {
+		failure.Summary = prefix + trap.cause
+	}
+	return failure
 }

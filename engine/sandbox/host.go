@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/tetratelabs/wazero"
@@ -78,19 +79,14 @@ func (e entropy) Read(p []byte) (int, error) {
 
 // outlet takes what a guest prints for as long as it has time.
 type outlet struct {
-	lineWriter
+	to    io.Writer
 	watch *watch
-	// words is set for standard error.
-	words *lastWords
 }
 
 func (o *outlet) Write(p []byte) (int, error) {
 	for part := range slices.Chunk(p, stride) {
 		o.watch.check()
-		if o.words != nil {
-			o.words.add(part)
-		}
-		_, _ = o.lineWriter.Write(part) // It never fails.
+		_, _ = o.to.Write(part) // It never fails.
 	}
 	return len(p), nil
 }

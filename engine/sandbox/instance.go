@@ -39,10 +39,10 @@ type instance struct {
 
 	watch watch
 	// inside is the context of all guest code. It leads host functions to watch.
-	inside         context.Context
-	stdout, stderr outlet
-	words          lastWords
-	stack          [1]uint64
+	inside context.Context
+	stdout lineWriter
+	stderr errorOutput
+	stack  [1]uint64
 }
 
 // start makes an instance that is ready for messages.
@@ -53,11 +53,10 @@ func (g *Guest) start(ctx context.Context) (*instance, error) {
 	}
 	in := &instance{arena: arena{bytes: bytes}, verdicts: memo{}}
 	in.inside = context.WithValue(context.Background(), watchKey{}, &in.watch)
-	in.stdout = outlet{lineWriter: g.console.stream("stdout"), watch: &in.watch}
-	in.stderr = outlet{lineWriter: g.console.stream("stderr"), watch: &in.watch, words: &in.words}
+	in.stdout, in.stderr.lines = g.console.stream("stdout"), g.console.stream("stderr")
 
 	in.begin(ctx, max(startTimeout, g.spec.Timeout))
-	defer in.end()
+	defer in.end(nil) // It has seen no message, so all that it prints is logged.
 	if err = in.instantiate(g); err != nil {
 		err = fmt.Errorf("starting: %w", err)
 	} else if err = in.findHandlers(g.spec.needs()); err == nil {
@@ -75,7 +74,7 @@ func (in *instance) instantiate(g *Guest) error {
 	// What is not granted here is absent: files, sockets, arguments,
 	// environment and input. A sleep returns at once.
 	grants := wazero.NewModuleConfig().WithName("").WithStartFunctions().
-		WithStdout(&in.stdout).WithStderr(&in.stderr).
+		WithStdout(&outlet{&in.stdout, &in.watch}).WithStderr(&outlet{&in.stderr, &in.watch}).
 		WithSysWalltime().WithSysNanotime().WithRandSource(entropy{&in.watch})
 	module, err := g.runtime.InstantiateModule(experimental.WithMemoryAllocator(in.inside, &in.arena), g.module, grants)
 	if err != nil {
@@ -135,13 +134,14 @@ func (in *instance) configure(config []byte) error {
 // begin starts the clock. Guest code runs only between begin and end.
 func (in *instance) begin(ctx context.Context, timeout time.Duration) {
 	in.watch.begin(ctx, timeout)
-	in.words, in.arena.exhausted = in.words[:0], false
+	in.arena.exhausted = false
 }
 
-func (in *instance) end() {
+// end stops the clock, and logs what the guest printed. err is the call's error.
+func (in *instance) end(err error) {
 	in.watch.end()
 	in.stdout.flush()
-	in.stderr.flush()
+	in.stderr.flush(err)
 }
 
 // run calls f with in.stack as its argument and result.
@@ -155,9 +155,9 @@ func (in *instance) run(f api.Function) error {
 
 // call runs one handler and returns a view of its answer. After an error the
 // instance must not be used again.
-func (in *instance) call(ctx context.Context, timeout time.Duration, h handler, input encoder) ([]byte, error) {
+func (in *instance) call(ctx context.Context, timeout time.Duration, h handler, input encoder) (answer []byte, err error) {
 	in.begin(ctx, timeout)
-	defer in.end()
+	defer func() { in.end(err) }()
 	return in.exchange(h, input)
 }
 

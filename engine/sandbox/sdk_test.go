@@ -60,7 +60,7 @@ func TestGoSDK(t *testing.T) {
 	var log bytes.Buffer
 	spec := build(t, "engine/sandbox/testdata/probe")
 	spec.DeadLetter = true
-	g := mustLoad(t, spec, slog.New(slog.NewTextHandler(&log, nil)))
+	g := mustLoad(t, spec, slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: levelCrash})))
 
 	t.Run("every field arrives", func(t *testing.T) { testFields(t, g) })
 	t.Run("rulings", func(t *testing.T) { testRulings(t, g) })

@@ -1,0 +1,37 @@
+package sandbox
+
+import (
+	"errors"
+	"testing"
+
+	"wasmrouter/engine"
+	"wasmrouter/test/guests/tiny"
+)
+
+func TestInstanceThatCannotStartIsAnOutage(t *testing.T) {
+	// The guest starts only if its config is two bytes long: local.get 0, i32.const 2, i32.ne, if, unreachable, end.
+	init := function{"router_init", tiny.Handler, append([]byte{0x20, 0, 0x41, 2, 0x47, 0x04, 0x40, 0x00, 0x0b}, tiny.Answer(0, 0)...)}
+	spec := assemble(t, marker, buffer, init, classifier(answerDrop), function{handlerExports[deadLetterHandler], tiny.Handler, answerDrop})
+	spec.DeadLetter = true
+	g := mustLoad(t, spec, quiet)
+	wantOutage := func(what string, err error) {
+		t.Helper()
+		_, isOutage := errors.AsType[*engine.Outage](err)
+		if _, isFailure := errors.AsType[*engine.Failure](err); !isOutage || isFailure {
+			t.Errorf("%s: got %T (%[2]v), want an outage", what, err)
+		}
+	}
+	wantVerdict(t, g, &engine.Envelope{}, engine.Verdict{Choice: engine.Drop})
+
+	config := g.spec.Config
+	g.spec.Config = []byte("null")
+	_, err := g.Classify(t.Context(), &engine.Envelope{Body: make([]byte, spec.Memory)})
+	wantOutage("replacing an instance that had no room", err)
+	_, err = g.Classify(t.Context(), &engine.Envelope{})
+	wantOutage("Classify", err)
+	_, err = g.Rule(t.Context(), engine.Case{Message: &engine.Envelope{}})
+	wantOutage("Rule", err)
+
+	g.spec.Config = config
+	wantVerdict(t, g, &engine.Envelope{}, engine.Verdict{Choice: engine.Drop})
+}
