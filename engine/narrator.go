@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 // lasts or often it flaps, and a sample of the messages that fail.
 type narrator struct {
 	log     *slog.Logger
+	rules   *Rules
 	changes *rate.Limiter
 	told    Status
 	// samples and unsaid are indexed by Fate, so that retries cannot crowd out parkings.
@@ -20,8 +22,8 @@ type narrator struct {
 
 const changeInterval = 15 * time.Second
 
-func newNarrator(log *slog.Logger) *narrator {
-	n := &narrator{log: log, changes: rate.NewLimiter(rate.Every(changeInterval), 8), told: Status{State: Starting}}
+func newNarrator(log *slog.Logger, rules *Rules) *narrator {
+	n := &narrator{log: log, rules: rules, changes: rate.NewLimiter(rate.Every(changeInterval), 8), told: Status{State: Starting}}
 	for fate := range n.samples {
 		n.samples[fate] = rate.NewLimiter(rate.Every(5*time.Second), 5)
 	}
@@ -38,10 +40,10 @@ func (n *narrator) status(s Status, now time.Time) time.Time {
 	}
 	switch s.State {
 	case Holding:
-		n.log.Warn("route holding", "on", s.Hold.On, "cause", s.Hold.Cause, "detail", s.Hold.Detail, "held", s.InFlight)
+		n.log.Warn("route holding", "on", s.Hold.On, "cause", s.Hold.Cause, "detail", n.rules.holdSummary(s.Hold), "held", s.InFlight)
 	case Halted:
 		n.log.Error("route halted: its connection keeps ending before anything is settled, which uses up deliveries",
-			"detail", s.Hold.Detail)
+			"detail", n.rules.holdSummary(s.Hold))
 	case Draining:
 		n.log.Debug("route draining", "held", s.InFlight)
 	case Flowing:
@@ -62,7 +64,7 @@ func (n *narrator) mishap(m mishap) {
 		return
 	}
 	f := m.flight
-	attrs := []any{"reason", f.failure.Reason, "detail", f.failure.Detail,
+	attrs := []any{"reason", f.failure.Reason, "detail", n.rules.failureSummary(f),
 		"message_id", Clip(f.Message.ID, 256), "attempts", f.attempts}
 	if f.failure.Output != "" {
 		attrs = append(attrs, "output", f.failure.Output)
@@ -72,6 +74,7 @@ func (n *narrator) mishap(m mishap) {
 	}
 	switch m.fate {
 	case Parked:
+		attrs = append(attrs, "see", fmt.Sprintf("router parked show %d", f.record))
 		n.log.Warn("message parked", append([]any{"id", f.record}, attrs...)...)
 	case Retried:
 		n.log.Info("message retried", append(attrs, "in", f.delay.String())...)

@@ -53,7 +53,7 @@ func (r *Route) Run(ctx context.Context) Tally {
 	run := &run{
 		Route:    r.observed(),
 		machine:  newMachine(r.Rules, r.Policy != nil),
-		narrator: newNarrator(r.Log),
+		narrator: newNarrator(r.Log, r.Rules),
 		ctx:      work,
 		events:   mailbox.New[event](),
 		results:  mailbox.New[Result](),

@@ -207,7 +207,7 @@ func (t Template) Render(m *Envelope) (string, error) {
 	}
 	address := strings.Join(values, "")
 	if flaw := t.syntax.addressFlaw(address); flaw != "" {
-		return "", Fail(BadAddress, fmt.Sprintf("%s gives %.80q, which %s", t.text, address, flaw))
+		return "", badValue(t.text, "gives", address, flaw)
 	}
 	return address, nil
 }
@@ -226,7 +226,7 @@ func (p addressPart) render(m *Envelope, syntax Syntax) (string, error) {
 		for range p.token - 1 {
 			var more bool
 			if _, value, more = strings.Cut(value, "."); !more {
-				return "", Fail(BadAddress, fmt.Sprintf("%s: the subject %.80q has no token %d", p.text, m.Subject, p.token))
+				return "", badAddress(fmt.Sprintf("%s: the subject %.80q has no token %d", p.text, m.Subject, p.token))
 			}
 		}
 		if p.kind == tokenPart {
@@ -235,16 +235,30 @@ func (p addressPart) render(m *Envelope, syntax Syntax) (string, error) {
 	case headerPart:
 		header, ok := m.Headers.Get(p.header)
 		if !ok {
-			return "", Fail(BadAddress, p.text+": the message has no such header")
+			return "", badAddress(p.text + ": the message has no such header")
 		}
 		if value = header.String(); strings.Contains(value, ".") {
-			return "", Fail(BadAddress, fmt.Sprintf("%s is %.80q, which has a dot: a header cannot add tokens", p.text, value))
+			return "", badValue(p.text, "is", value, "has a dot: a header cannot add tokens")
 		}
 	}
 	if flaw := syntax.tokenFlaw(value); flaw != "" {
-		return "", Fail(BadAddress, fmt.Sprintf("%s is %.80q, which %s", p.text, value, flaw))
+		return "", badValue(p.text, "is", value, flaw)
 	}
 	return value, nil
+}
+
+// badAddress takes a detail that holds no value from a header.
+func badAddress(detail string) *Failure {
+	failure := Fail(BadAddress, detail)
+	failure.Summary = failure.Detail
+	return failure
+}
+
+// badValue quotes the value of a template or a placeholder in the detail, but not in the summary.
+func badValue(template, verb, value, flaw string) *Failure {
+	failure := Fail(BadAddress, fmt.Sprintf("%s %s %.80q, which %s", template, verb, value, flaw))
+	failure.Summary = template + " " + flaw
+	return failure
 }
 
 // tokenFlaw says why text is not a run of plain tokens, or returns "".
