@@ -36,18 +36,32 @@ func (s *Source) archive(ctx context.Context) (a archive, err error) {
 			}
 			a.filters = filtersOf(&consumer.CachedInfo().Config)
 		}
-		if len(a.filters) == 0 {
-			a.filters = []string{">"}
-		}
+		a.filters = orEverySubject(a.filters)
 		return nil
 	})
 	return a, err
 }
 
+// Replay selects messages of a source's stream. It implements parking.Archive.
+type Replay struct {
+	Source *Source
+	// Where, if set, leaves out the messages for which it does not hold, or fails.
+	Where *engine.Condition
+}
+
+func (r Replay) selects(m *engine.Envelope) bool {
+	if r.Where == nil {
+		return true
+	}
+	holds, err := r.Where.Holds(engine.NewFacts(m))
+	return holds && err == nil
+}
+
 // Locate narrows a span to what the stream has between two times, either of
-// which may be zero, and to the route's first limit messages there, unless that
-// is 0. It also counts the route's messages in the result.
-func (s *Source) Locate(ctx context.Context, span parking.Span, since, until time.Time, limit uint64) (parking.Span, uint64, error) {
+// which may be zero, and to the first limit selected messages there, unless that
+// is 0. It also counts the selected messages in the result.
+func (r Replay) Locate(ctx context.Context, span parking.Span, since, until time.Time, limit uint64) (parking.Span, uint64, error) {
+	s := r.Source
 	a, err := s.archive(ctx)
 	if err != nil {
 		return span, 0, err
@@ -67,7 +81,7 @@ func (s *Source) Locate(ctx context.Context, span parking.Span, since, until tim
 				return err
 			}
 		}
-		if span.After >= span.Through || limit > 0 {
+		if span.After >= span.Through || limit > 0 || r.Where != nil {
 			return nil
 		}
 		from, err := a.countAfter(ctx, span.After)
@@ -82,9 +96,13 @@ func (s *Source) Locate(ctx context.Context, span parking.Span, since, until tim
 		return span, count, err
 	}
 	// A member that is catching up counts too few, so that decides neither a limit nor that there is nothing.
-	err = a.scan(ctx, a.filters, span.After+1, func(_ *natsgo.Msg, at position) bool {
+	origin := newOrigin(a.CachedInfo())
+	err = a.scan(ctx, a.filters, span.After+1, func(msg *natsgo.Msg, at position) bool {
 		if at.sequence > span.Through {
 			return false
+		}
+		if !r.selects(origin.delivery(msg, at).Message) {
+			return true
 		}
 		if count++; count == limit {
 			span.Through = at.sequence
@@ -108,7 +126,8 @@ func (a archive) countAfter(ctx context.Context, sequence uint64) (uint64, error
 
 // Read implements parking.Archive. It pulls as a session does, and for the same
 // reasons, through a passing consumer that acks nothing.
-func (s *Source) Read(ctx context.Context, span parking.Span) iter.Seq2[*engine.Delivery, error] {
+func (r Replay) Read(ctx context.Context, span parking.Span) iter.Seq2[*engine.Delivery, error] {
+	s := r.Source
 	return func(yield func(*engine.Delivery, error) bool) {
 		span := span
 		err := persevere(ctx, span.After, func() (uint64, error) {
@@ -125,10 +144,12 @@ func (s *Source) Read(ctx context.Context, span parking.Span) iter.Seq2[*engine.
 					return false
 				}
 				d := origin.delivery(msg, at)
+				if span.After = at.sequence; !r.selects(d.Message) {
+					return true
+				}
 				if d.Failure != nil {
 					_ = origin.salvage(a.conn, d) // the stream keeps them in any case
 				}
-				span.After = at.sequence
 				return yield(d, nil)
 			})
 			return span.After, err

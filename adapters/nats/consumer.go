@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -16,7 +17,8 @@ import (
 
 // own sets what the router needs of its own consumer. It has no delivery limit
 // and no backoff, because the router counts and times the retries. Pending acks
-// are unlimited, because messages that wait for a retry count among them.
+// are unlimited, because messages that wait for a retry count among them. It has no
+// inactive threshold, unless the server gives it that of the stream's consumer limits.
 func (s *Source) own(conf jetstream.ConsumerConfig) jetstream.ConsumerConfig {
 	conf.Durable, conf.AckPolicy = s.name(), jetstream.AckExplicitPolicy
 	conf.AckWait = cmp.Or(s.conf.AckWait, defaultAckWait)
@@ -32,35 +34,62 @@ func (s *Source) own(conf jetstream.ConsumerConfig) jetstream.ConsumerConfig {
 	return conf
 }
 
-func (s *Source) createOwn(ctx context.Context, stream jetstream.Stream, create bool) (*jetstream.ConsumerInfo, error) {
+func generationOf(consumer *jetstream.ConsumerInfo) uint64 {
+	generation, _ := strconv.ParseUint(consumer.Config.Metadata[metaGeneration], 10, 64) // 0 if there is none
+	return generation
+}
+
+// createOwn returns nil if the mode leaves the consumer for later.
+func (s *Source) createOwn(ctx context.Context, c *conn, stream jetstream.Stream, mode bindMode) (*jetstream.ConsumerInfo, error) {
+	info := stream.CachedInfo()
 	conf := s.own(jetstream.ConsumerConfig{Metadata: map[string]string{metaDeployment: s.rules.Deployment, metaRoute: s.rules.Name}})
-	s.mu.Lock()
-	resume := s.resume
-	s.mu.Unlock()
-	switch {
-	case resume != nil && resume.streamCreated.Equal(stream.CachedInfo().Created):
-		// The consumer was deleted under a live route. `start` would skip or repeat messages.
-		conf.DeliverPolicy, conf.OptStartSeq = jetstream.DeliverByStartSequencePolicy, resume.ackFloor+1
-	case resume != nil:
-		// So was the stream, and all that the new one holds is new.
+	storeErr := s.tracker.locked(ctx, func() error { return s.load(ctx) })
+	var after uint64
+	var err error
+	switch saved, deferredAt := s.tracker.current.Load(), s.deferredAt.Load(); {
+	case saved.appliesTo(s.broker.conf.Name, info):
+		// The route has run before, so `start` would skip or repeat messages.
+		conf.Metadata[metaGeneration] = strconv.FormatUint(saved.Generation+1, 10)
+		after, err = resumeAfter(ctx, c, info, saved)
+	case storeErr != nil && info.Config.Retention == jetstream.InterestPolicy:
+		// The stream keeps nothing without a consumer, so this cannot wait for the store. It takes all that is there.
+	case storeErr != nil && mode == bindPrepare:
+		s.deferredAt.CompareAndSwap(nil, &info.TimeStamp)
+		return nil, nil
+	case s.conf.Start == config.StartNew && deferredAt != nil:
+		after, err = c.lastBefore(ctx, info, *deferredAt)
 	case s.conf.Start == config.StartNew:
 		conf.DeliverPolicy = jetstream.DeliverNewPolicy
 	case s.conf.Start == config.StartUnset:
-		if err := s.checkOrphans(ctx, stream); err != nil {
-			return nil, err
-		}
+		err = s.checkOrphans(ctx, stream)
 	}
-	if stream.CachedInfo().Config.Retention == jetstream.WorkQueuePolicy && resume != nil {
-		conf.DeliverPolicy, conf.OptStartSeq = jetstream.DeliverAllPolicy, 0 // it holds only what is unacked
+	if err != nil || mode == bindInspect {
+		return nil, err
 	}
-	if !create {
-		return nil, nil
+	if after > 0 {
+		conf.DeliverPolicy, conf.OptStartSeq = jetstream.DeliverByStartSequencePolicy, after+1
 	}
 	consumer, err := stream.CreateConsumer(ctx, conf)
+	if errors.Is(err, jetstream.ErrConsumerExists) {
+		if consumer, err = stream.Consumer(ctx, s.name()); err == nil {
+			return s.updateOwn(ctx, stream, consumer.CachedInfo(), mode) // another replica was first
+		}
+	}
 	if err != nil {
 		return nil, s.rejected("create", err)
 	}
 	return consumer.CachedInfo(), nil
+}
+
+// resumeAfter returns the sequence after which a new consumer goes on from a checkpoint.
+func resumeAfter(ctx context.Context, c *conn, stream *jetstream.StreamInfo, saved *checkpoint) (uint64, error) {
+	// All that a new stream holds is new, and all that a work queue holds is unacked.
+	if !saved.isOfStream(stream) || stream.Config.Retention == jetstream.WorkQueuePolicy {
+		return 0, nil
+	}
+	// A stream that lost its last messages in a crash uses their sequences again.
+	seen, err := c.lastBefore(ctx, stream, saved.SeenAt)
+	return min(saved.Floor, seen), err
 }
 
 // checkOrphans keeps a renamed route from sending its whole stream again.
@@ -81,17 +110,21 @@ func (s *Source) checkOrphans(ctx context.Context, stream jetstream.Stream) erro
 }
 
 // updateOwn brings the router's consumer into line with the file.
-func (s *Source) updateOwn(ctx context.Context, stream jetstream.Stream, info *jetstream.ConsumerInfo, update bool) (*jetstream.ConsumerInfo, error) {
+func (s *Source) updateOwn(ctx context.Context, stream jetstream.Stream, info *jetstream.ConsumerInfo, mode bindMode) (*jetstream.ConsumerInfo, error) {
 	have, want := info.Config, s.own(info.Config)
 	if have.Metadata[metaDeployment] != s.rules.Deployment || have.Metadata[metaRoute] != s.rules.Name {
 		return nil, refuse(s.conf.Key, "stream %q has a consumer %q that this route did not make: set consumer = %q to use it, or rename the route",
 			s.conf.Stream, info.Name, info.Name)
 	}
 	same := have.AckWait == want.AckWait && have.MaxDeliver == want.MaxDeliver && len(have.BackOff) == 0 &&
-		have.MaxAckPending == want.MaxAckPending && !have.HeadersOnly && have.InactiveThreshold == 0 &&
+		have.MaxAckPending == want.MaxAckPending && !have.HeadersOnly &&
+		(have.InactiveThreshold == 0 || have.InactiveThreshold == stream.CachedInfo().Config.ConsumerLimits.InactiveThreshold) &&
 		sameSet(filtersOf(&have), filtersOf(&want))
-	if same || !update {
+	if same || mode == bindInspect || mode == bindRestore {
 		return info, nil
+	}
+	if !sameSet(filtersOf(&have), filtersOf(&want)) {
+		s.checkBriefly(ctx) // the checkpoint must have the old filter, to show what that passed over
 	}
 	consumer, err := stream.UpdateConsumer(ctx, want)
 	if err != nil {
@@ -157,7 +190,7 @@ func (s *Source) consumerRisks(conf *jetstream.ConsumerConfig) []engine.Risk {
 		"gives up on a message after %d deliveries; the router parks it on the one before", conf.MaxDeliver)
 	add(conf.MaxAckPending > 0 && conf.MaxAckPending < 1e9 && !s.rules.Ordered, "--max-pending 1000000000",
 		"stops delivering while %d messages are in flight or wait for a retry", conf.MaxAckPending)
-	add(conf.InactiveThreshold > 0, "--inactive-threshold=-1s", "is deleted, with its position, after %s unused", conf.InactiveThreshold)
+	add(conf.InactiveThreshold > 0, "--inactive-threshold=-1s", "is deleted, with its position, when no router has run for %s", conf.InactiveThreshold)
 	add(len(conf.BackOff) > 0, "--backoff none", "has a backoff, which lengthens the route's retry delays")
 	return risks
 }

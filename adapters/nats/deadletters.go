@@ -38,6 +38,7 @@ func (d *DeadLetters) fetch(ctx context.Context, deliveries []*engine.Delivery) 
 	}
 	fetched := make([]engine.Delivery, count)
 	err := d.broker.api(ctx, func(ctx context.Context, c *conn) error {
+		askedAt := time.Now()
 		stream, err := c.js.Stream(ctx, d.of.Stream)
 		if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
 			return err
@@ -45,7 +46,7 @@ func (d *DeadLetters) fetch(ctx context.Context, deliveries []*engine.Delivery) 
 		var group errgroup.Group
 		for i := range fetched {
 			fetched[i] = *deliveries[i]
-			group.Go(func() error { return d.swap(ctx, c, stream, &fetched[i]) })
+			group.Go(func() error { return d.swap(ctx, c, stream, askedAt, &fetched[i]) })
 		}
 		return group.Wait()
 	})
@@ -58,8 +59,9 @@ func (d *DeadLetters) fetch(ctx context.Context, deliveries []*engine.Delivery) 
 	return len(fetched), nil
 }
 
-// swap keeps the means to settle the advisory. stream is nil if it has been deleted.
-func (d *DeadLetters) swap(ctx context.Context, c *conn, stream jetstream.Stream, into *engine.Delivery) error {
+// swap keeps the means to settle the advisory. stream is nil if it has been deleted,
+// and askedAt is when it was looked up.
+func (d *DeadLetters) swap(ctx context.Context, c *conn, stream jetstream.Stream, askedAt time.Time, into *engine.Delivery) error {
 	if into.Repeat {
 		return nil
 	}
@@ -93,6 +95,8 @@ func (d *DeadLetters) swap(ctx context.Context, c *conn, stream jetstream.Stream
 			msg.Header = natsgo.Header{}
 		}
 	}
+	// A retry keeps only the advisory, and fetches the message again.
+	into.Expires = earliest(into.Expires, expiry(stream.CachedInfo(), askedAt, stored.Time, msg.Header))
 	// The identity is the message's, so two advisories for it are parked or sent once.
 	original := newOrigin(stream.CachedInfo()).delivery(msg, position{a.Sequence, stored.Time.UnixNano()})
 	if into.Message, into.Identity = original.Message, original.Identity; err != nil {

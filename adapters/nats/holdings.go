@@ -51,6 +51,7 @@ type receipt struct {
 
 type holding struct {
 	receipt
+	msg     *natsgo.Msg
 	size    int
 	touched time.Time
 	// delivery is kept up to date under a delivery limit, which redeliveries of a held message use up too.
@@ -98,9 +99,13 @@ func (h *holdings) admit(c *conn, at position, msg *natsgo.Msg, now time.Time) (
 		}
 	}
 	h.highest = max(h.highest, at.sequence)
-	h.held[at.sequence] = holding{receipt: got, size: msg.Size(), touched: now}
-	h.bytes += msg.Size()
+	h.hold(got, msg, now)
 	return true, nil
+}
+
+func (h *holdings) hold(r receipt, msg *natsgo.Msg, now time.Time) {
+	h.held[r.at.sequence] = holding{receipt: r, msg: msg, size: msg.Size(), touched: now}
+	h.bytes += msg.Size()
 }
 
 // settle also ends the progress acks, which would cut a delay short.

@@ -17,6 +17,8 @@ const (
 	scanBytes = 2 << 20
 	// scanPatience outlasts a reconnection or an election.
 	scanPatience = 15 * time.Second
+	// deleteTimeout is short, because a user who may not delete consumers gets no answer.
+	deleteTimeout = 2 * time.Second
 )
 
 // errRecreated ends a reading for good.
@@ -92,15 +94,23 @@ var errGap = errors.New("the stream stopped sending")
 
 // readOnce visits what one passing consumer sends.
 func (o *openedStream) readOnce(ctx context.Context, filters []string, from uint64, visit func(*natsgo.Msg, position) bool) error {
+	unused := 30 * time.Second
+	if limit := o.conf.ConsumerLimits.InactiveThreshold; limit > 0 {
+		unused = min(unused, limit) // the server refuses more
+	}
 	consumer, err := o.CreateConsumer(ctx, jetstream.ConsumerConfig{
 		FilterSubjects: filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: from,
-		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 30 * time.Second,
+		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: unused,
 	})
 	if err != nil {
 		return err
 	}
 	name := consumer.CachedInfo().Name
-	defer func() { _ = o.DeleteConsumer(ctx, name) }() // else it expires
+	defer func() {
+		ctx, cancel := context.WithTimeout(ctx, deleteTimeout)
+		defer cancel()
+		_ = o.DeleteConsumer(ctx, name) // else it expires
+	}()
 	for serial := uint64(0); ; {
 		batch, err := o.pull(ctx, name)
 		if err != nil || len(batch) == 0 {

@@ -28,7 +28,7 @@ var errReplaced = errors.New("the consumer or its stream was replaced")
 type session struct {
 	*handoff.Desk
 	source  *Source
-	bound   binding
+	bound   *snapshot
 	origin  origin
 	sighted chan sighting
 	recheck chan struct{}
@@ -46,6 +46,11 @@ type session struct {
 	limit int
 	pull  pull
 	*holdings
+	history
+	// seen is the latest snapshot of the session's consumer and its stream.
+	seen *snapshot
+	// rescuing means that copies of removed retries wait for room in the window.
+	rescuing bool
 }
 
 // sighting is one look at the consumer.
@@ -55,13 +60,20 @@ type sighting struct {
 	err  error
 }
 
-func startSession(source *Source, b binding) *session {
+func startSession(source *Source, b *snapshot) *session {
+	var finished []finishedRange
+	if saved := source.tracker.current.Load(); saved != nil && source.conf.Consumer == "" && saved.isOfStream(b.stream) {
+		earlier, _ := source.tracker.lastReport()
+		finished = finishedUnder(b.filters(), safeFloor(b.consumer), saved, earlier)
+	}
 	s := &session{
 		Desk: handoff.NewDesk(), source: source, bound: b, origin: newOrigin(b.stream),
 		sighted: make(chan sighting), recheck: make(chan struct{}, 1),
-		consumer: b.consumer.Config, holdings: newHoldings(source.rules.InFlight),
+		consumer: b.consumer.Config, holdings: newHoldings(source.rules.InFlight), history: newHistory(b.consumer, finished), seen: b,
 	}
+	source.tracker.sessionStarts()
 	s.Serve(func() error {
+		defer func() { source.tracker.sessionEnds(s.lastReport()) }()
 		ctx, stop := context.WithCancel(context.Background())
 		var watcher sync.WaitGroup
 		watcher.Go(func() { s.watch(ctx) })
@@ -138,6 +150,8 @@ func (s *session) serve() error {
 			}
 		case seen := <-s.sighted:
 			err = s.saw(seen)
+		case request := <-s.source.tracker.requests:
+			s.answer(request)
 		case <-lost:
 			s.detach()
 			s.interrupt(errLost)
@@ -150,6 +164,9 @@ func (s *session) serve() error {
 			return err
 		}
 		s.obey()
+		if s.rescuing && idle {
+			s.rescue()
+		}
 		s.fetch(idle)
 		if s.limit == engine.Stop && !s.pull.open {
 			s.Exhausted()
@@ -174,8 +191,29 @@ func (s *session) obey() {
 			s.Hand(new(*d)) // the server would not bring it back, which the engine must know
 			continue
 		}
+		if settlement.Disposal != engine.Ack {
+			s.noteRetry(settlement)
+		}
 		s.settle(s.conn, settlement)
 	}
+}
+
+// noteRetry keeps a copy of a message that is given back, if its stream may remove it before it is due.
+func (s *session) noteRetry(settlement engine.Settlement) {
+	held, ok := s.held[settlement.Tag]
+	if !ok {
+		return
+	}
+	if !evicts(&s.seen.stream.Config) {
+		held.msg = nil
+	}
+	s.noteWaiting(held.at, time.Now().Add(settlement.Delay), held.msg)
+}
+
+// replacedBy tells the session's consumer from a later one of the same name.
+func (s *session) replacedBy(info *jetstream.ConsumerInfo) bool {
+	return generationOf(info) != generationOf(s.bound.consumer) ||
+		info.Created.After(s.bound.consumer.Created) && !closeInTime(info.Created, s.bound.consumer.Created)
 }
 
 func (s *session) interrupt(err error) {
@@ -191,13 +229,16 @@ func (s *session) saw(seen sighting) error {
 		s.shaken = true
 		s.interrupt(seen.err)
 		return nil
-	case seen.info.Created.Sub(s.bound.consumer.Created) > time.Second:
-		// Acks for the old consumer would settle the new one's messages. The
-		// allowance is for a cluster, whose members each note their own time.
+	case s.replacedBy(seen.info):
+		// Acks for the old consumer would settle the new one's messages.
 		return &engine.Outage{Cause: engine.Missing, Err: errReplaced}
 	}
+	if !sameSet(filtersOf(&s.consumer), filtersOf(&seen.info.Config)) {
+		// The ranges say nothing about the subjects that are new.
+		s.dropRuns()
+		s.finishedBefore = nil
+	}
 	s.consumer = seen.info.Config
-	s.source.bookmark(s.bound.stream.Created, safeFloor(seen.info))
 	if seen.conn != s.conn {
 		s.detach()
 		if err := s.attach(seen.conn); err != nil {
@@ -205,6 +246,7 @@ func (s *session) saw(seen sighting) error {
 			return nil
 		}
 		s.rewind(seen.info.Delivered.Stream)
+		s.newAbove, s.runOpen = max(s.newAbove, seen.info.Delivered.Stream), false
 		s.shaken = true
 	}
 	if s.shaken {
@@ -219,14 +261,6 @@ func (s *session) saw(seen sighting) error {
 		s.Interrupt(nil)
 	}
 	return nil
-}
-
-// safeFloor is a sequence up to which nothing needs delivering again.
-func safeFloor(info *jetstream.ConsumerInfo) uint64 {
-	if info.NumAckPending == 0 {
-		return info.Delivered.Stream
-	}
-	return info.AckFloor.Stream
 }
 
 func (s *session) attach(c *conn) error {
@@ -280,11 +314,20 @@ func (s *session) delivery(msg *natsgo.Msg, now time.Time) (*engine.Delivery, er
 	}
 	s.pull.count(msg.Size(), now)
 	at := position{meta.Sequence.Stream, meta.Timestamp.UnixNano()}
+	s.noteDelivery(meta, at)
+	if s.wasFinished(at) {
+		s.ack(s.conn, receipt{at, msg.Reply})
+		return nil, nil
+	}
 	again := meta.NumDelivered > 1 || at.sequence <= s.highest
 	fresh, err := s.admit(s.conn, at, msg, now)
-	held, isHeld := s.held[at.sequence]
-	if err != nil || !isHeld || !fresh && held.delivery == nil {
+	if err != nil {
+		s.dropRuns() // they have this message, which is neither held nor finished
 		return nil, err
+	}
+	held, isHeld := s.held[at.sequence]
+	if !isHeld || !fresh && held.delivery == nil {
+		return nil, nil
 	}
 	left := s.consumer.MaxDeliver - int(meta.NumDelivered)
 	if !fresh {
@@ -293,6 +336,7 @@ func (s *session) delivery(msg *natsgo.Msg, now time.Time) (*engine.Delivery, er
 	}
 	d := s.origin.delivery(msg, at)
 	d.LedgerKey, d.Redelivered = d.Identity, again
+	d.Expires = expiry(s.seen.stream, s.seen.askedAt, meta.Timestamp, msg.Header)
 	if s.consumer.MaxDeliver > 0 {
 		d.Limited, d.Left = true, left
 	}
@@ -301,6 +345,7 @@ func (s *session) delivery(msg *natsgo.Msg, now time.Time) (*engine.Delivery, er
 		s.keepAlive(s.conn, time.Now(), s.ackWait()/4)
 		if err != nil && meta.NumDelivered < salvageTries && (!d.Limited || left > 1) {
 			s.release(at.sequence) // it comes again after ack_wait
+			s.noteWaiting(at, now.Add(s.ackWait()), nil)
 			return nil, nil
 		}
 	}
@@ -334,6 +379,13 @@ func (s *session) giveBack(ctx context.Context) {
 	for range len(s.messages) {
 		if msg := <-s.messages; msg.Reply != "" {
 			receipt{reply: msg.Reply}.send(c, nak)
+			if meta, err := msg.Metadata(); err == nil {
+				at := position{meta.Sequence.Stream, meta.Timestamp.UnixNano()}
+				s.noteDelivery(meta, at)
+				if _, held := s.held[at.sequence]; !held {
+					s.noteWaiting(at, time.Now(), nil)
+				}
+			}
 		}
 	}
 	s.nakAll(ctx, c)

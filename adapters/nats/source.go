@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -20,6 +20,8 @@ const defaultAckWait = 30 * time.Second
 const (
 	metaDeployment = "router.deployment"
 	metaRoute      = "router.route"
+	// metaGeneration counts how often the consumer has been made again. It is absent the first time.
+	metaGeneration = "router.generation"
 )
 
 // Source reads a stream through a durable pull consumer.
@@ -33,26 +35,30 @@ type Source struct {
 	// upkeep, if set, runs with each of a session's looks at its consumer.
 	upkeep func(ctx context.Context, c *conn) error
 
-	mu sync.Mutex
-	// resume is where the consumer was last seen, in case it is deleted.
-	resume *bookmark
+	// routesFile is for the commands that incidents suggest.
+	routesFile string
+	tracker    *tracker
+	// deferredAt is the stream's time when Prepare first left the consumer for Open to create.
+	deferredAt atomic.Pointer[time.Time]
 }
 
-type bookmark struct {
-	streamCreated time.Time
-	ackFloor      uint64
-}
+// bindMode says what bind may change.
+type bindMode uint8
 
-// binding is a consumer and its stream, as they were seen.
-type binding struct {
-	conn     *conn
-	stream   *jetstream.StreamInfo
-	consumer *jetstream.ConsumerInfo
-}
+const (
+	// bindInspect changes nothing.
+	bindInspect bindMode = iota
+	// bindPrepare creates and updates. It leaves a missing consumer alone while the store cannot say where it was.
+	bindPrepare
+	// bindOpen creates the consumer even then, because the route must flow.
+	bindOpen
+	// bindRestore only creates a missing consumer. During a reload the file may already ask for other settings.
+	bindRestore
+)
 
 // Source returns the source of one of the plan's routes.
 func (b *Broker) Source(route *config.Route, plan *config.Plan, store *Store) *Source {
-	s := &Source{broker: b, store: store, conf: route.From, rules: &route.Rules}
+	s := &Source{broker: b, store: store, conf: route.From, rules: &route.Rules, routesFile: plan.Path, tracker: newTracker(store)}
 	for _, other := range plan.Routes {
 		if other.From.Stream == route.From.Stream {
 			s.claimed = append(s.claimed, consumerName(&other.From, &other.Rules))
@@ -72,22 +78,22 @@ func (s *Source) name() string { return consumerName(&s.conf, s.rules) }
 
 // Prepare implements engine.Source.
 func (s *Source) Prepare(ctx context.Context) error {
-	_, err := s.bind(ctx, true)
+	_, err := s.bind(ctx, bindPrepare)
 	return err
 }
 
 // Open implements engine.Source.
 func (s *Source) Open(ctx context.Context) (engine.Session, error) {
-	b, err := s.bind(ctx, true)
+	b, err := s.bind(ctx, bindOpen)
 	if err != nil {
 		return nil, err
 	}
-	return startSession(s, b), nil
+	return startSession(s, &b), nil
 }
 
 // Inspect reports what the source is, and changes nothing.
 func (s *Source) Inspect(ctx context.Context) (engine.Finding, error) {
-	b, err := s.bind(ctx, false)
+	b, err := s.bind(ctx, bindInspect)
 	if err != nil {
 		return engine.Finding{}, err
 	}
@@ -98,6 +104,12 @@ func (s *Source) Inspect(ctx context.Context) (engine.Finding, error) {
 		Summary: fmt.Sprintf("stream %q, consumer %q", s.conf.Stream, s.name()),
 		Risks:   streamRisks(&b.stream.Config),
 	}
+	if threshold := b.stream.Config.ConsumerLimits.InactiveThreshold; threshold > 0 && b.stream.Config.Retention == jetstream.InterestPolicy {
+		found.Risks = append(found.Risks, engine.Risk{
+			What: fmt.Sprintf("stream %q deletes the consumer, and the messages that wait for it, when no router has run for %s", s.conf.Stream, threshold),
+			Mend: "remove inactive_threshold from the stream's consumer_limits, or use limits or work-queue retention",
+		})
+	}
 	if b.consumer == nil {
 		found.Summary += " (to be created)"
 	} else if s.conf.Consumer != "" {
@@ -105,9 +117,6 @@ func (s *Source) Inspect(ctx context.Context) (engine.Finding, error) {
 	}
 	return found, nil
 }
-
-// Maintain does the upkeep that the source needs whether or not a session is open, until ctx ends.
-func (s *Source) Maintain(ctx context.Context) { <-ctx.Done() }
 
 // Retrying counts the route's messages that wait for a retry.
 func (s *Source) Retrying(ctx context.Context) (uint64, error) {
@@ -126,11 +135,11 @@ func (s *Source) Backlog(ctx context.Context) (backlog uint64, err error) {
 	return backlog, err
 }
 
-// bind finds and checks the consumer. Without change, what is yet to be created stays nil.
-func (s *Source) bind(ctx context.Context, change bool) (b binding, err error) {
+// bind finds and checks the consumer. What is yet to be created stays nil.
+func (s *Source) bind(ctx context.Context, mode bindMode) (b snapshot, err error) {
 	err = s.broker.api(ctx, func(ctx context.Context, c *conn) error {
-		b.conn = c
-		stream, err := s.stream(ctx, c, change)
+		b.conn, b.askedAt = c, time.Now()
+		stream, err := s.stream(ctx, c, mode == bindPrepare || mode == bindOpen)
 		if stream == nil || err != nil {
 			return err
 		}
@@ -144,7 +153,7 @@ func (s *Source) bind(ctx context.Context, change bool) (b binding, err error) {
 			return missing(s.conf.Key+".consumer", "stream %q has no consumer %q: create it, or remove this key and the router makes its own",
 				s.conf.Stream, s.name())
 		case errors.Is(err, jetstream.ErrConsumerNotFound):
-			b.consumer, err = s.createOwn(ctx, stream, change)
+			b.consumer, err = s.createOwn(ctx, c, stream, mode)
 		case errors.Is(err, jetstream.ErrNotPullConsumer):
 			return refuse(s.conf.Key+".consumer", "%q is a push consumer: name a pull consumer, or remove this key", s.name())
 		case err != nil:
@@ -153,11 +162,29 @@ func (s *Source) bind(ctx context.Context, change bool) (b binding, err error) {
 			b.consumer = consumer.CachedInfo()
 			err = s.checkBound(&b.consumer.Config)
 		default:
-			b.consumer, err = s.updateOwn(ctx, stream, consumer.CachedInfo(), change)
+			b.consumer, err = s.updateOwn(ctx, stream, consumer.CachedInfo(), mode)
 		}
 		return err
 	})
+	if err == nil && b.consumer != nil && mode != bindInspect {
+		s.checkIfNew(ctx, &b)
+	}
 	return b, err
+}
+
+// checkIfNew saves the position of a consumer that is new to this process, or has a new filter, before a session moves it on.
+func (s *Source) checkIfNew(ctx context.Context, b *snapshot) {
+	seen := s.tracker.latest.Swap(new(*b))
+	if seen == nil || !seen.consumer.Created.Equal(b.consumer.Created) || !sameSet(seen.filters(), b.filters()) {
+		s.checkBriefly(ctx)
+	}
+}
+
+// checkBriefly is a check that a route does not wait long for.
+func (s *Source) checkBriefly(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout+time.Second)
+	defer cancel()
+	_ = s.check(ctx, bindCheck) // Maintain tries again
 }
 
 func (s *Source) stream(ctx context.Context, c *conn, create bool) (jetstream.Stream, error) {
@@ -186,12 +213,6 @@ func (s *Source) checkSubjects(stream *jetstream.StreamConfig) error {
 		}
 	}
 	return nil
-}
-
-func (s *Source) bookmark(streamCreated time.Time, ackFloor uint64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.resume = &bookmark{streamCreated, ackFloor}
 }
 
 func sameSet(a, b []string) bool {

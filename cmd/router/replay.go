@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"wasmrouter/adapters/nats"
+	"wasmrouter/engine"
 	"wasmrouter/engine/parking"
 )
 
@@ -14,7 +15,8 @@ type replayCommand struct {
 	FromSeq positive `placeholder:"N" group:"Selectors" help:"From this sequence of the stream."`
 	ToSeq   positive `placeholder:"N" group:"Selectors" help:"Up to and including this sequence."`
 	period
-	All bool `group:"Selectors" help:"All that the stream has."`
+	Where string `placeholder:"EXPR" group:"Selectors" help:"Those for which a condition holds, such as 'body.amount > 100'."`
+	All   bool   `group:"Selectors" help:"All that the stream has."`
 	operationFlags
 }
 
@@ -31,6 +33,7 @@ func (c *replayCommand) arguments() arguments {
 	a.add("--to-seq", c.ToSeq.argument())
 	a.add("--since", c.Since)
 	a.add("--until", c.Until)
+	a.add("--where", c.Where)
 	if c.All && len(a) == 0 {
 		a = arguments{"--all"}
 	}
@@ -55,7 +58,7 @@ func (c *replayCommand) Run(ctx context.Context, g *globals) error {
 		return usagef("route %q reads a queue or dead letters, which cannot be replayed: for parked messages use router redrive --route %s", c.Route, c.Route)
 	}
 	o := &operation{deployment: d, operationFlags: c.operationFlags, verb: parking.Replay}
-	if ok, err := o.find(ctx, c.arguments(), "--from-seq N, --to-seq N, --since TIME, --until TIME or --all", func() error {
+	if ok, err := o.find(ctx, c.arguments(), "--from-seq N, --to-seq N, --since TIME, --until TIME, --where EXPR or --all", func() error {
 		return c.plan(ctx, source, &o.op)
 	}); !ok {
 		return err
@@ -63,10 +66,24 @@ func (c *replayCommand) Run(ctx context.Context, g *globals) error {
 	if o.op.Routes[0] != c.Route {
 		return usageError{&parking.MismatchError{Operation: o.op}}
 	}
+	replay, err := newReplay(source, o.op.Selection.Where)
+	if err != nil {
+		return err
+	}
 	if err := o.assemble(ctx); err != nil {
 		return err
 	}
-	return o.run(ctx, func(op *parking.Operation) parking.Items { return parking.Replayed(source, op) })
+	return o.run(ctx, func(op *parking.Operation) parking.Items { return parking.Replayed(replay, op) })
+}
+
+func newReplay(source *nats.Source, where string) (replay nats.Replay, err error) {
+	replay.Source = source
+	if where != "" {
+		if replay.Where, err = engine.CompileCondition(where); err != nil {
+			return replay, usagef("--where: %w", err)
+		}
+	}
+	return replay, nil
 }
 
 func (c *replayCommand) plan(ctx context.Context, source *nats.Source, op *parking.Operation) error {
@@ -78,7 +95,11 @@ func (c *replayCommand) plan(ctx context.Context, source *nats.Source, op *parki
 	if span.After >= span.Through {
 		return usagef("--from-seq is after --to-seq, so nothing could be selected")
 	}
-	span, op.Total, err = source.Locate(ctx, span, since, until, uint64(c.Limit))
-	op.Selection.Span, op.Routes = &span, []string{c.Route}
+	replay, err := newReplay(source, c.Where)
+	if err != nil {
+		return err
+	}
+	span, op.Total, err = replay.Locate(ctx, span, since, until, uint64(c.Limit))
+	op.Selection.Span, op.Selection.Where, op.Routes = &span, c.Where, []string{c.Route}
 	return err
 }

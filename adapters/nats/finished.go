@@ -1,0 +1,76 @@
+package nats
+
+import (
+	"cmp"
+	"slices"
+)
+
+// finishedRange says that the route has finished each of its messages from one
+// sequence through another. One message that waits for a retry holds the consumer's
+// ack floor down, and these ranges keep a new consumer from repeating all above it.
+type finishedRange struct {
+	From    uint64 `json:"from"`
+	Through uint64 `json:"through"`
+	// Stored is when the newest of them was stored, in Unix nanoseconds. A
+	// message stored later is another one, at a sequence that was used again.
+	Stored int64 `json:"stored"`
+}
+
+func (r finishedRange) has(at position) bool {
+	return r.From <= at.sequence && at.sequence <= r.Through && at.stored <= r.Stored
+}
+
+// without returns what is left of the range without some sequences, which are in ascending order.
+func (r finishedRange) without(sequences []uint64) (parts []finishedRange) {
+	first, _ := slices.BinarySearch(sequences, r.From)
+	for _, sequence := range sequences[first:] {
+		if sequence > r.Through {
+			break
+		}
+		if sequence > r.From {
+			parts = append(parts, finishedRange{r.From, sequence - 1, r.Stored})
+		}
+		r.From = sequence + 1
+	}
+	if r.From <= r.Through {
+		parts = append(parts, r)
+	}
+	return parts
+}
+
+// compactFinished drops the ranges that the floor or another range covers. Beyond
+// maxRanges it drops the shortest too, whose messages a new consumer would repeat.
+func compactFinished(ranges []finishedRange, floor uint64) (kept []finishedRange) {
+	slices.SortFunc(ranges, func(a, b finishedRange) int {
+		return cmp.Or(cmp.Compare(a.From, b.From), cmp.Compare(b.Through, a.Through), cmp.Compare(b.Stored, a.Stored))
+	})
+	for _, r := range ranges {
+		if r.Through > floor && (len(kept) == 0 || !kept[len(kept)-1].has(position{r.Through, r.Stored})) {
+			kept = append(kept, r)
+		}
+	}
+	if len(kept) > maxRanges {
+		slices.SortStableFunc(kept, func(a, b finishedRange) int { return cmp.Compare(b.Through-b.From, a.Through-a.From) })
+		return compactFinished(kept[:maxRanges], floor)
+	}
+	return kept
+}
+
+// finishedUnder joins the ranges of a checkpoint, which may be nil, and of a session. A
+// range says nothing about other subjects, so those made under another filter are left out.
+func finishedUnder(filters []string, floor uint64, p *checkpoint, session sessionReport) []finishedRange {
+	var ranges []finishedRange
+	if p != nil && sameSet(p.Filters.Current.Subjects, filters) {
+		ranges = append(ranges, p.Finished...)
+	}
+	if p != nil && sameSet(session.filters, filters) && closeInTime(session.streamCreated, p.StreamCreated) {
+		ranges = append(ranges, session.finished...)
+	}
+	return compactFinished(ranges, floor)
+}
+
+func (u *update) mergeFinished() {
+	if u.source.conf.Consumer == "" { // whoever makes a bound consumer again decides what it delivers
+		u.next.Finished = finishedUnder(u.now.filters(), u.next.Floor, u.before, u.session)
+	}
+}

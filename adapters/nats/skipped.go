@@ -1,0 +1,213 @@
+package nats
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/engine"
+)
+
+// maxFilterPeriods bounds how many earlier filters a checkpoint remembers.
+const maxFilterPeriods = 16
+
+// filterHistory is the part of a checkpoint that says which subjects the
+// consumer took over which sequences. A consumer never goes back for the
+// messages that a later filter matches, so the router reports them.
+type filterHistory struct {
+	// Current has no Through.
+	Current filterPeriod   `json:"current"`
+	Earlier []filterPeriod `json:"earlier,omitempty"`
+	// Provisional means that the last earlier period may end too late. A single server does not
+	// show how far a consumer has passed over other subjects, but the next new delivery does.
+	Provisional bool `json:"provisional,omitempty"`
+	// ChangedAt is the consumer's last delivered sequence when the filter changed.
+	ChangedAt uint64 `json:"changed_at,omitempty"`
+}
+
+// filterPeriod is a range of sequences, and the subjects in it that were delivered or have been reported as skipped.
+type filterPeriod struct {
+	After    uint64   `json:"after"`
+	Through  uint64   `json:"through,omitempty"`
+	Subjects []string `json:"subjects"`
+}
+
+// endCurrent ends the current period, and starts the next.
+func (h *filterHistory) endCurrent(through uint64, next filterPeriod) {
+	h.Current.Through = through
+	h.Earlier = append(h.Earlier, h.Current)
+	h.Earlier = h.Earlier[max(len(h.Earlier)-maxFilterPeriods, 0):]
+	h.Current, h.Provisional = next, false
+}
+
+func (u *update) filterChanged() bool {
+	return !sameSet(u.before.Filters.Current.Subjects, u.now.filters())
+}
+
+func (u *update) trackFilters(ctx context.Context) error {
+	h, filters, start := &u.next.Filters, u.now.filters(), u.next.Start
+	if u.before == nil {
+		h.Current = filterPeriod{After: start, Subjects: filters}
+		return nil
+	}
+	*h = u.before.Filters
+	h.Earlier = slices.Clone(h.Earlier)
+	delivered := u.now.consumer.Delivered.Stream
+	switch floor := u.before.Floor; {
+	case !u.sameConsumer && start > floor:
+		h.endCurrent(floor, filterPeriod{After: floor}) // the new consumer began further on, so no subject was taken
+		h.endCurrent(start, filterPeriod{After: start, Subjects: filters})
+	case !u.sameConsumer && u.filterChanged():
+		h.endCurrent(start, filterPeriod{After: start, Subjects: filters})
+	case u.filterChanged():
+		if u.source.conf.Consumer != "" {
+			delivered = u.before.Discards.Passed // someone else changed it, at some time since then
+		}
+		// The consumer cannot have passed a message that the old filter matched and that it has not delivered.
+		undelivered, err := u.now.firstAfter(ctx, h.Current.Subjects, delivered)
+		if err != nil {
+			return err
+		}
+		through := u.now.stream.State.LastSeq
+		if undelivered != 0 {
+			through = min(through, undelivered-1)
+		}
+		h.endCurrent(through, filterPeriod{After: through, Subjects: filters})
+		h.Provisional, h.ChangedAt = u.now.consumer.NumPending > 0, delivered
+	case h.Provisional && len(h.Earlier) > 0 && u.session.firstNew > h.ChangedAt:
+		through := min(h.Current.After, u.session.firstNew-1)
+		h.Earlier[len(h.Earlier)-1].Through, h.Current.After, h.Provisional = through, through, false
+	case delivered > h.ChangedAt || u.now.consumer.NumPending == 0:
+		h.Provisional = false // another replica got the next delivery
+	}
+	return nil
+}
+
+// findSkipped reports the messages in earlier periods that match the current filter and were not delivered.
+func (u *update) findSkipped(ctx context.Context) {
+	h := &u.next.Filters
+	if h.Provisional {
+		return
+	}
+	for i, period := range h.Earlier {
+		added := slices.DeleteFunc(slices.Clone(h.Current.Subjects), func(filter string) bool { return anyCovers(period.Subjects, filter) })
+		if len(added) == 0 || period.Through <= period.After {
+			continue
+		}
+		var first uint64
+		if err := u.now.conn.bounded(ctx, apiTimeout, func(ctx context.Context) (err error) {
+			first, err = u.now.firstAfter(ctx, added, period.After)
+			return err
+		}); err != nil {
+			return // the next check tries again
+		}
+		if first != 0 && first <= period.Through {
+			u.reportSkipped(ctx, period, added, first)
+		} else if u.retention() == jetstream.InterestPolicy && tookAny(h.Earlier[:i], added) {
+			u.reportLostInterest(period, added)
+		}
+		h.Earlier[i].Subjects = slices.Concat(period.Subjects, added)
+	}
+}
+
+// tookAny reports whether one of the filters was in force in one of the periods.
+func tookAny(periods []filterPeriod, filters []string) bool {
+	return slices.ContainsFunc(periods, func(p filterPeriod) bool {
+		return slices.ContainsFunc(filters, func(filter string) bool { return anyCovers(p.Subjects, filter) })
+	})
+}
+
+func (u *update) reportLostInterest(period filterPeriod, added []string) {
+	lost := upTo(period.Through - period.After)
+	u.incidents = append(u.incidents, engine.Incident{
+		Kind: engine.SourceDiscarded, Messages: lost.Count,
+		Detail: fmt.Sprintf("stream %q has interest retention, and removed %s on %q while the route's filter left them out, from sequence %d through %d",
+			u.source.conf.Stream, lost, added, period.After+1, period.Through),
+	})
+}
+
+func (u *update) reportSkipped(ctx context.Context, period filterPeriod, added []string, first uint64) {
+	s := u.source
+	incident := engine.Incident{Kind: engine.SourceSkipped}
+	from, through, what := first, period.Through, "messages"
+	if u.retention() == jetstream.WorkQueuePolicy {
+		// A work queue cannot be replayed, but a new consumer gets all that it still holds.
+		incident.Fix = fmt.Sprintf("nats consumer rm %s %s", engine.ShellWord(s.conf.Stream), engine.ShellWord(s.name()))
+	} else {
+		// Without a count, the whole range is reported.
+		if found, err := u.countSkipped(ctx, period, added, first); err == nil {
+			if found.count == 0 {
+				return
+			}
+			from, through, what, incident.Messages = found.from, found.through, exactly(found.count).String(), found.count
+		}
+		incident.Fix = s.replayCommand(from, through, period.Subjects, u.now.filters())
+	}
+	incident.Detail = fmt.Sprintf("consumer %q passed over %s on %q in stream %q, from sequence %d through %d, and will not go back for them",
+		s.name(), what, added, s.conf.Stream, from, through)
+	u.incidents = append(u.incidents, incident)
+}
+
+type skippedRange struct{ from, through, count uint64 }
+
+func (u *update) countSkipped(ctx context.Context, period filterPeriod, added []string, first uint64) (found skippedRange, err error) {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	a, err := u.source.archive(ctx)
+	if err != nil {
+		return found, err
+	}
+	err = a.scan(ctx, added, first, func(msg *natsgo.Msg, at position) bool {
+		if at.sequence <= period.Through && !anyCovers(period.Subjects, msg.Subject) {
+			if found.count++; found.count == 1 {
+				found.from = at.sequence
+			}
+			found.through = at.sequence
+		}
+		return at.sequence < period.Through
+	})
+	return found, err
+}
+
+// replayCommand returns the command that sends a range through the route, without the subjects that were delivered.
+func (s *Source) replayCommand(from, through uint64, delivered, filters []string) string {
+	if s.conf.DeadLettersOf != "" {
+		return "" // dead letters cannot be replayed
+	}
+	command := fmt.Sprintf("router replay %s --from-seq %d --to-seq %d", engine.ShellWord(s.rules.Name), from, through)
+	if s.routesFile != "routes.toml" {
+		command += " -c " + engine.ShellWord(s.routesFile)
+	}
+	var patterns []string
+	for _, filter := range delivered {
+		if anyOverlaps(filters, filter) {
+			patterns = append(patterns, subjectPattern(filter))
+		}
+	}
+	if len(patterns) > 0 {
+		command += " --where " + engine.ShellWord("not (subject matches "+strconv.Quote("^("+strings.Join(patterns, "|")+")$")+")")
+	}
+	return command
+}
+
+// subjectPattern turns a NATS filter into a regular expression.
+func subjectPattern(filter string) string {
+	tokens := strings.Split(filter, ".")
+	for i, token := range tokens {
+		switch token {
+		case "*":
+			tokens[i] = "[^.]+"
+		case ">":
+			tokens[i] = ".+"
+		default:
+			tokens[i] = regexp.QuoteMeta(token)
+		}
+	}
+	return strings.Join(tokens, "[.]")
+}
