@@ -82,7 +82,7 @@ func messagesAtLimits(frameMax int) []*engine.Envelope {
 			engine.Integer(int8(-1)), engine.Integer(uint8(255)), engine.Integer(uint16(65535)), engine.Integer(uint32(math.MaxUint32)),
 			engine.Decimal(-5, 255), engine.Timestamp(-1), engine.Float32(0.1), engine.Float64(math.Copysign(0, -1)), engine.Bytes(nil),
 		)),
-		with("nan", engine.Float64(math.NaN())),
+		with("encoded", engine.Encoded([]byte("A\x00\x00\x00\x01?"))), with("nan", engine.Float64(math.NaN())),
 		{ID: "\xff", Properties: engine.Properties{
 			Expiration: "315360000000", Priority: 255, CorrelationID: "\xff", Timestamp: time.Unix(-1, 0).UTC(),
 		}},

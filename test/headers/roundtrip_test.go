@@ -195,3 +195,8 @@ func TestAStreamTakesTheLargestHeadersThatEncode(t *testing.T) {
 	}
 	t.Fatal("63 KiB of headers were refused")
 }
+
+func TestAnEncodedHeaderCrossesNATS(t *testing.T) {
+	m := &engine.Envelope{ID: "a1", Headers: engine.Headers{{Name: "h", Value: engine.Encoded([]byte("A\x00\x00\x00\x01?"))}}}
+	same(t, connect(t).cross(t, m), m)
+}

@@ -208,3 +208,18 @@ func TestMessageThatDiedAfterARetryReturnsWithItsOwnKey(t *testing.T) {
 	}
 	r.WaitForQueue("out", 1)
 }
+
+// Earlier releases returned a dead letter by the default exchange, so its latest x-death has the queue's name as its key.
+func TestDeadLetterThatOnceReturnedByTheDefaultExchangeGetsItsKeyBack(t *testing.T) {
+	t.Parallel()
+	a := newRejectingApp(t, "billing", "invoice.#")
+	a.Bind("dead", "dlx", "billing")
+	a.Start("dead")
+	first := amqp.Table{"queue": "billing", "exchange": "amq.topic", "routing-keys": []any{"invoice.new"}, "reason": "rejected", "count": int64(1)}
+	rig.Must(t, a.ch.Publish("", "billing", true, false, amqp.Publishing{Priority: 7, Headers: amqp.Table{"Router-Original-x-death": []any{first}}}))
+	for _, key := range []string{"billing", "invoice.new", "invoice.new"} {
+		a.reject(key)
+		rig.Contains(t, a.WaitForParked(1)[0].Detail, `from exchange "amq.topic" with key "invoice.new"`)
+		a.Output("redrive", "--all")
+	}
+}
