@@ -58,7 +58,7 @@ func (e *evaluation) count(l list, predicate *node) (count int) {
 }
 
 func (e *evaluation) sum(l list, predicate *node) value {
-	var total value = 0
+	total := value(0)
 	for i, item := range e.each(l) {
 		if predicate != nil {
 			item = e.evalFor(predicate, item, i)
