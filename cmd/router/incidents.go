@@ -15,6 +15,8 @@ import (
 // incidents logs what the adapters report, and keeps a summary of it for status and metrics.
 type incidents struct {
 	log *slog.Logger
+	// storeAnswers is set before any route starts, and is nil outside `router run`.
+	storeAnswers func() bool
 
 	mu   sync.Mutex
 	seen map[incidentKey]fleet.IncidentSummary
@@ -49,13 +51,29 @@ func (i *incidents) report(incident engine.Incident) {
 	i.log.LogAttrs(context.Background(), slog.LevelError, "incident", attrs...)
 }
 
+// isExclusive reports whether no other replica reports the incident. While the store answers, replicas
+// agree through it on which of them reports the messages that a source discarded or skipped.
+func (i *incidents) isExclusive(incident engine.Incident) bool {
+	return (incident.Kind == engine.SourceDiscarded || incident.Kind == engine.SourceSkipped) && i.storeAnswers != nil && i.storeAnswers()
+}
+
+func (s *supervisor) storeAnswers() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.storeErr == nil
+}
+
 func (i *incidents) keep(incident engine.Incident) {
+	exclusive := i.isExclusive(incident) // before i.mu, which the supervisor takes after its own lock
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	key := incidentKey{incident.Route, incident.Kind}
 	summary := i.seen[key]
 	summary.Route, summary.Kind = incident.Route, incident.Kind
-	summary.Add(incident, time.Now().UTC().Truncate(time.Second))
+	summary.Record(incident, time.Now().UTC().Truncate(time.Second))
+	if exclusive {
+		summary.Exclusive.Add(incident)
+	}
 	i.seen[key] = summary
 }
 

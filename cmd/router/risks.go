@@ -113,6 +113,13 @@ func (r *runner) inspectOnce(ctx context.Context, source *inspectedPart, outputs
 	}
 }
 
+func risksOf(runners []*runner) (all []fleet.RiskReport) {
+	for _, r := range runners {
+		all = append(all, r.risks()...)
+	}
+	return all
+}
+
 // risksNotIn returns those of risks that known lacks. Each has one part. A risk whose fix has changed is the same risk.
 func risksNotIn(known, risks []fleet.RiskReport) []fleet.RiskReport {
 	return slices.DeleteFunc(slices.Clone(risks), func(risk fleet.RiskReport) bool {

@@ -54,6 +54,7 @@ func newSupervisor(d *deployment) *supervisor {
 		turns: make(chan struct{}, preparing), changed: make(chan struct{}),
 	}
 	s.metrics = newMetrics(s)
+	d.incidents.storeAnswers = s.storeAnswers
 	return s
 }
 
@@ -248,9 +249,8 @@ func (s *supervisor) report() fleet.Report {
 		if !seen[r.name] && !r.ended() {
 			seen[r.name] = true
 			report.Routes = append(report.Routes, r.report(time.Now()))
-			report.Risks = append(report.Risks, r.risks()...)
 		}
 	}
-	report.Incidents = s.deployment.incidents.summaries()
+	report.Incidents, report.Risks = s.deployment.incidents.summaries(), risksOf(s.runners)
 	return report
 }

@@ -20,14 +20,26 @@ type IncidentSummary struct {
 	// Route is empty for the store.
 	Route string              `json:"route,omitempty"`
 	Kind  engine.IncidentKind `json:"kind"`
-	Count uint64              `json:"count"`
-	// Messages sums the incidents that knew how many messages they concern.
-	Messages uint64    `json:"messages"`
-	Last     time.Time `json:"last"`
+	IncidentCounts
+	// Exclusive is the part of the counts that no other replica reports. It is zero after a merge.
+	Exclusive IncidentCounts `json:"exclusive,omitzero"`
+	Last      time.Time      `json:"last"`
 	// Details has the latest few for each different fix, oldest first.
 	Details []IncidentDetail `json:"details,omitempty"`
 	// Omitted counts the details for which there was no room. The log has them.
 	Omitted int `json:"omitted,omitempty"`
+}
+
+// IncidentCounts counts incidents, and the messages that they are known to concern.
+type IncidentCounts struct {
+	Count    uint64 `json:"count"`
+	Messages uint64 `json:"messages"`
+}
+
+// Add counts one incident.
+func (c *IncidentCounts) Add(incident engine.Incident) {
+	c.Count++
+	c.Messages += incident.Messages
 }
 
 // IncidentDetail is what one incident said.
@@ -38,11 +50,10 @@ type IncidentDetail struct {
 	Fix string `json:"fix,omitempty"`
 }
 
-// Add counts an incident. A fix never replaces a different one, because each may
+// Record adds an incident. A fix never replaces a different one, because each may
 // be the only command that fetches its messages. Copies of s are not affected.
-func (s *IncidentSummary) Add(incident engine.Incident, at time.Time) {
-	s.Count++
-	s.Messages += incident.Messages
+func (s *IncidentSummary) Record(incident engine.Incident, at time.Time) {
+	s.Add(incident)
 	s.Last = at
 	fixes := map[string]bool{incident.Fix: true}
 	for _, d := range s.Details {
@@ -76,27 +87,41 @@ func CompareIncidents(a, b IncidentSummary) int {
 	return cmp.Or(cmp.Compare(a.Route, b.Route), cmp.Compare(a.Kind, b.Kind))
 }
 
-// MergeIncidents returns one summary for each route and kind. Replicas may have
-// seen the same incidents, so a count is the greatest of theirs and not the sum.
+// MergeIncidents returns one summary for each route and kind.
 func MergeIncidents(reports []Report) []IncidentSummary {
 	var all, merged []IncidentSummary
 	for _, report := range reports {
 		all = append(all, report.Incidents...)
 	}
 	slices.SortFunc(all, CompareIncidents)
-	for _, s := range all {
-		if len(merged) == 0 || CompareIncidents(merged[len(merged)-1], s) != 0 {
-			merged = append(merged, s)
-			continue
+	for len(all) > 0 {
+		n := 1
+		for n < len(all) && CompareIncidents(all[0], all[n]) == 0 {
+			n++
 		}
-		m := &merged[len(merged)-1]
-		m.Count, m.Messages, m.Omitted = max(m.Count, s.Count), max(m.Messages, s.Messages), max(m.Omitted, s.Omitted)
-		m.Details = latestDetails(m.Details, s.Details)
+		merged, all = append(merged, mergeReplicas(all[:n])), all[n:]
+	}
+	return merged
+}
+
+// mergeReplicas sums what each replica alone reports. They may all have seen
+// the same other incidents, so of those it takes the greatest counts.
+func mergeReplicas(summaries []IncidentSummary) IncidentSummary {
+	m := IncidentSummary{Route: summaries[0].Route, Kind: summaries[0].Kind}
+	var shared IncidentCounts
+	for _, s := range summaries {
+		m.Count += s.Exclusive.Count
+		m.Messages += s.Exclusive.Messages
+		shared.Count = max(shared.Count, s.Count-s.Exclusive.Count)
+		shared.Messages = max(shared.Messages, s.Messages-s.Exclusive.Messages)
+		m.Details, m.Omitted = latestDetails(m.Details, s.Details), max(m.Omitted, s.Omitted)
 		if s.Last.After(m.Last) {
 			m.Last = s.Last
 		}
 	}
-	return merged
+	m.Count += shared.Count
+	m.Messages += shared.Messages
+	return m
 }
 
 // fitIncidents returns a copy whose details take at most room bytes as JSON. All

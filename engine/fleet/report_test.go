@@ -15,7 +15,7 @@ import (
 func summaryOf(route string, incidents ...engine.Incident) IncidentSummary {
 	s := IncidentSummary{Route: route, Kind: incidents[0].Kind}
 	for i, incident := range incidents {
-		s.Add(incident, time.Unix(int64(i), 0))
+		s.Record(incident, time.Unix(int64(i), 0))
 	}
 	return s
 }
@@ -48,7 +48,7 @@ func TestAFixIsNeverCutOrReplaced(t *testing.T) {
 	long.Detail, long.Fix = strings.Repeat("d", 5000), strings.Repeat("f", 5000)
 	s := summaryOf("a", long)
 	for n := 1; n < 100; n++ {
-		s.Add(skip(n), time.Unix(int64(n), 0))
+		s.Record(skip(n), time.Unix(int64(n), 0))
 	}
 	if s.Count != 100 || len(s.Details) != maxFixes || s.Omitted != 100-maxFixes {
 		t.Errorf("%d incidents, %d details, %d omitted", s.Count, len(s.Details), s.Omitted)
@@ -73,6 +73,16 @@ func TestReplicasDoNotDoubleACount(t *testing.T) {
 	}
 }
 
+func TestWhatOnlyOneReplicaReportsIsSummed(t *testing.T) {
+	a, b := summaryOf("a", discard(1000), discard(7)), summaryOf("a", discard(2975), discard(7))
+	a.Exclusive.Add(discard(1000))
+	b.Exclusive.Add(discard(2975))
+	merged := MergeIncidents([]Report{{Incidents: []IncidentSummary{a}}, {Incidents: []IncidentSummary{b}}})
+	if want := (IncidentCounts{Count: 3, Messages: 3982}); merged[0].IncidentCounts != want {
+		t.Errorf("got %+v", merged)
+	}
+}
+
 // recordingBoard keeps the last value that was posted.
 type recordingBoard struct {
 	Board
@@ -94,8 +104,9 @@ func TestTheReportOf500TroubledRoutesFitsAMessage(t *testing.T) {
 		for _, kind := range []engine.IncidentKind{engine.ResourceDeleted, engine.SourceDiscarded, engine.SourceSkipped} {
 			s := IncidentSummary{Route: name, Kind: kind}
 			for i := range 4 {
-				s.Add(engine.Incident{Messages: 1e6, Detail: strings.Repeat("<", 50), Fix: fmt.Sprint("router replay ", name, i)}, time.Now())
+				s.Record(engine.Incident{Messages: 1e6, Detail: strings.Repeat("<", 50), Fix: fmt.Sprint("router replay ", name, i)}, time.Now())
 			}
+			s.Exclusive = s.IncidentCounts
 			report.Incidents = append(report.Incidents, s)
 		}
 		part := []Part{{Route: name, Key: "from"}}
