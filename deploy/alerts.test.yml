@@ -113,3 +113,15 @@ tests:
       - { eval_time: 65m, alertname: RouterMessagesDiscarded }
       - { eval_time: 65m, alertname: RouterMessagesSkipped }
       - { eval_time: 65m, alertname: RouterResourceDeleted }
+
+  - interval: 1m
+    input_series:
+      - { series: 'router_store_full{instance="a"}', values: 0 0 1+0x3 }
+      - { series: 'router_store_full{instance="b"}', values: 0 0 1+0x3 }
+    alert_rule_test:
+      - { eval_time: 2m, alertname: RouterStoreFull }
+      - eval_time: 3m
+        alertname: RouterStoreFull
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: "The store is full, so no message can be parked. router status says which limit was reached." }

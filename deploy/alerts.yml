@@ -67,6 +67,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach the store, so it cannot park or be paused."
 
+      - alert: RouterStoreFull
+        expr: max by (job) (router_store_full) == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The store is full, so no message can be parked. router status says which limit was reached."
+
       - alert: RouterReloadRefused
         expr: router_config_last_reload_successful == 0
         for: 1m

@@ -24,6 +24,8 @@ type counts struct {
 	retrying map[string]uint64
 	parked   []parking.Group
 	storeErr error
+	// storeFull is set only by gauges.read.
+	storeFull bool
 }
 
 func (d *deployment) count(ctx context.Context) *counts {
@@ -83,7 +85,12 @@ func (g *gauges) read(ctx context.Context, d *deployment) *counts {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.latest == nil || time.Since(g.at) > countLife {
+		var full bool
+		var probe sync.WaitGroup
+		probe.Go(func() { full = d.store.Full(ctx) != "" })
 		g.latest = d.count(ctx)
+		probe.Wait()
+		g.latest.storeFull = full
 		g.at = time.Now()
 	}
 	return g.latest

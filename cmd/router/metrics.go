@@ -111,13 +111,14 @@ var (
 	lotDesc      = prometheus.NewDesc("router_parked_messages", "Messages in the store now, from all replicas.", []string{"route", "reason"}, nil)
 	reloadDesc   = prometheus.NewDesc("router_config_last_reload_successful", "0 if the last reload was refused.", nil, nil)
 	storeDesc    = prometheus.NewDesc("router_store_up", "0 if the store does not answer.", nil, nil)
+	fullDesc     = prometheus.NewDesc("router_store_full", "1 if the store has no room for another parked message.", nil, nil)
 )
 
 // gaugeCollector reads the gauges when it is scraped.
 type gaugeCollector struct{ *supervisor }
 
 func (gaugeCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{stateDesc, inFlightDesc, backlogDesc, retryingDesc, risksDesc, policiesDesc, lotDesc, reloadDesc, storeDesc} {
+	for _, desc := range []*prometheus.Desc{stateDesc, inFlightDesc, backlogDesc, retryingDesc, risksDesc, policiesDesc, lotDesc, reloadDesc, storeDesc, fullDesc} {
 		out <- desc
 	}
 }
@@ -144,6 +145,7 @@ func (c gaugeCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	gauge(reloadDesc, flag[report.ReloadError == ""])
 	gauge(storeDesc, flag[counts.storeErr == nil])
+	gauge(fullDesc, flag[counts.storeFull])
 	for _, route := range report.Routes {
 		for _, state := range fleet.States() {
 			gauge(stateDesc, flag[route.State == state], route.Route, string(state))

@@ -226,3 +226,23 @@ func TestEchoesAndRetriesDoNotCountInTheRate(t *testing.T) {
 	awaitMetricLines(t, address, fmt.Sprintf(`router_messages_total{outcome="ignored",route="back"} %d`, sent),
 		fmt.Sprintf(`router_messages_total{outcome="retried",route="failing"} %d`, sent))
 }
+
+func TestFullStoreShowsInAMetric(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Routes(rig.Unmanaged + monitoringHTTP + `
+		[routes.main]
+		from = { broker = "nats", stream = "IN", subjects = ["in"], create = true }
+		to.out = { broker = "rabbit", queue = "out", when = "body.wanted == true", create = true }`)
+	address := monitoringAddress(t, r)
+	r.Start("main")
+	r.PublishNATS("in", rig.Messages("unwanted", 1, 64))
+	r.WaitForParked(1)
+	awaitMetricLines(t, address, "router_store_full 0")
+	parked, err := r.JetStream().Stream(t.Context(), "router_parked")
+	rig.Must(t, err)
+	conf := parked.CachedInfo().Config
+	conf.MaxMsgs = 1
+	r.PutStream(conf)
+	awaitMetricLines(t, address, "router_store_full 1")
+}
