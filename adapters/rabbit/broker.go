@@ -18,12 +18,17 @@ import (
 //
 // An alarm blocks everything on a connection that has published. So outputs
 // share one connection, declarations and look-ups have another, and sources
-// take theirs from a pool.
+// take theirs from a pool. Idle consumers have one more, once there is any.
 type Broker struct {
 	conf       *config.Broker
 	publishing *redial.Link[*conn]
 	admin      *redial.Link[*conn]
 	consuming  *pool
+	idle       *redial.Link[*conn10]
+	queues     *sharedQueues
+	replicas   *replicas
+	// upkeepTurns is a semaphore.
+	upkeepTurns chan struct{}
 	// management is nil without a management_url.
 	management *management
 	report     engine.IncidentReporter
@@ -31,7 +36,11 @@ type Broker struct {
 
 // NewBroker returns a Broker that connects when it is first used.
 func NewBroker(conf *config.Broker, report engine.IncidentReporter) *Broker {
-	b := &Broker{conf: conf, report: report}
+	b := &Broker{
+		conf: conf, report: report, queues: &sharedQueues{byName: map[string]*sharedQueue{}},
+		replicas: &replicas{}, upkeepTurns: make(chan struct{}, upkeepTurns),
+	}
+	b.idle = redial.New(conf.URLs, func(ctx context.Context, url string) (*conn10, error) { return dial10(ctx, conf, url) })
 	b.publishing = b.newLink("router publishing", true)
 	b.admin = b.newLink("router declaring", false)
 	b.consuming = &pool{newLink: func(name string) *redial.Link[*conn] { return b.newLink(name, false) }}
@@ -48,10 +57,16 @@ func (b *Broker) With(conf *config.Broker) *Broker {
 	return &next
 }
 
+// Replaces makes a new broker carry on the upkeep of the one that had its name before a reload.
+func (b *Broker) Replaces(old *Broker) { b.queues = old.queues }
+
+func (b *Broker) sharesConnections(other *Broker) bool { return b.admin == other.admin }
+
 // Close closes the shared connections.
 func (b *Broker) Close() {
 	b.publishing.Close()
 	b.admin.Close()
+	b.idle.Close()
 }
 
 func (b *Broker) newLink(name string, coalesce bool) *redial.Link[*conn] {
@@ -60,10 +75,21 @@ func (b *Broker) newLink(name string, coalesce bool) *redial.Link[*conn] {
 	})
 }
 
+// connectError is a failure to connect, a refused login included.
+type connectError struct {
+	broker string
+	err    error
+}
+
+func (e *connectError) Error() string {
+	return fmt.Sprintf("connecting to broker %q: %v", e.broker, e.err)
+}
+func (e *connectError) Unwrap() error { return e.err }
+
 func (b *Broker) connect(ctx context.Context, link *redial.Link[*conn]) (*conn, error) {
 	c, err := link.Get(ctx)
 	if err != nil {
-		return nil, outage(fmt.Errorf("connecting to broker %q: %w", b.conf.Name, err))
+		return nil, outage(&connectError{broker: b.conf.Name, err: err})
 	}
 	return c, nil
 }

@@ -23,6 +23,7 @@ func (s *session) giveBack(ctx context.Context) {
 	if s.hurry != nil {
 		s.hurry()
 	}
+	s.guardQueue(ctx)
 	if s.shared {
 		// One route's haste must not end the others' connection.
 		defer time.AfterFunc(callTimeout, s.conn.socket.Break).Stop()
@@ -34,7 +35,8 @@ func (s *session) giveBack(ctx context.Context) {
 	defer cancel()
 	defer context.AfterFunc(ctx, s.conn.socket.Break)()
 	if s.call != nil {
-		<-s.call // the client would take its answer for that of the close
+		<-s.call          // the client would take its answer for that of the close
+		s.guardQueue(ctx) // the call may have been a consume
 	}
 	if s.settleLast(ctx) == nil {
 		_ = s.ch.Close() // failing that, the connection's end does the same
@@ -64,6 +66,7 @@ func (s *session) leave(ctx context.Context) {
 	_ = s.conn.call(ctx, func() error { // an error means that it is closed, or will be
 		if pending != nil {
 			<-pending // as in giveBack
+			s.guardQueue(context.Background())
 		}
 		return s.ch.Close()
 	})

@@ -31,7 +31,15 @@ type consumer struct {
 	hurry context.CancelFunc
 	// call is the consume or cancel that is under way, and started has what a consume made.
 	call    <-chan error
-	started <-chan (<-chan amqp.Delivery)
+	started <-chan startedConsumer
+	// mayBeOutOfOrder means that an ordered route must give its next delivery back, to get the head of the queue.
+	mayBeOutOfOrder bool
+}
+
+type startedConsumer struct {
+	deliveries <-chan amqp.Delivery
+	// afterRequeue means that an idle consumer gave a message back after this one had started.
+	afterRequeue bool
 }
 
 func (s *Source) noteSize(size int) {
@@ -63,6 +71,7 @@ func (s *session) steer(patient bool) {
 	case s.limit == engine.Stop:
 		s.due = nil
 		s.Exhausted()
+	case s.due != nil && s.waiting == nil:
 	case s.wanted() > len(s.held) && s.bytes < engine.WindowBytes && (len(s.held) == 0 || !patient):
 		s.consume(s.wanted() - len(s.held))
 	}
@@ -111,9 +120,13 @@ func (s *session) cancel() {
 			s.awaitGap(lull)
 		}
 		s.source.awaitEmpty(lull)
+		s.guardQueue(context.Background())
 		return s.ch.Cancel(tag, false)
 	})
 }
+
+// guardQueue precedes whatever ends the consumer, so that an auto-delete queue is not left without one.
+func (s *session) guardQueue(ctx context.Context) { s.source.shared.guard.consumerEnding(ctx, s) }
 
 // awaitGap returns once no delivery has come for a moment, or ctx ends.
 func (s *session) awaitGap(ctx context.Context) {
@@ -143,14 +156,16 @@ func (s *Source) awaitEmpty(ctx context.Context) {
 func (s *session) consume(prefetch int) {
 	s.serial++
 	s.prefetch, s.inherited, s.cancelled = prefetch, s.last, false
-	tag, started := s.consumerTag(), make(chan (<-chan amqp.Delivery), 1)
+	tag, started := s.consumerTag(), make(chan startedConsumer, 1)
 	s.started = started
 	s.call = s.conn.start(func() error {
 		if err := s.ch.Qos(prefetch, 0, false); err != nil {
 			return err
 		}
 		deliveries, err := s.ch.Consume(s.source.conf.Queue, tag, false, false, false, false, nil)
-		started <- deliveries
+		if err == nil {
+			started <- startedConsumer{deliveries: deliveries, afterRequeue: s.source.shared.guard.consumerStarted(s)}
+		}
 		return err
 	})
 }
@@ -159,7 +174,8 @@ func (s *session) consume(prefetch int) {
 func (s *session) called(err error) error {
 	s.call, s.hurry = nil, nil
 	if err == nil && !s.cancelled {
-		s.deliveries = <-s.started
+		started := <-s.started
+		s.deliveries, s.mayBeOutOfOrder = started.deliveries, started.afterRequeue && s.source.rules.Ordered
 	}
 	return err
 }

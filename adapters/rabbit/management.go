@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 	"time"
 
@@ -39,16 +40,20 @@ func (m *management) vhost() string {
 }
 
 func get[T any](ctx context.Context, m *management, kind, name, suffix string) (T, error) {
-	var into T
 	if m == nil {
-		return into, errNoManagement
+		var none T
+		return none, errNoManagement
 	}
+	return getPath[T](ctx, m, kind+"/"+url.PathEscape(m.vhost())+"/"+url.PathEscape(name)+suffix, url.Values{})
+}
+
+func getPath[T any](ctx context.Context, m *management, path string, query url.Values) (T, error) {
+	var into T
 	ctx, cancel := context.WithTimeout(ctx, managementTimeout)
 	defer cancel()
 	// With statistics the answer is a sample, seconds old and empty for a new queue.
-	address := fmt.Sprintf("%s/api/%s/%s/%s%s?disable_stats=true",
-		strings.TrimRight(m.conf.ManagementURL, "/"), kind, url.PathEscape(m.vhost()), url.PathEscape(name), suffix)
-	response, err := m.fetch(ctx, address)
+	query.Set("disable_stats", "true")
+	response, err := m.fetch(ctx, strings.TrimRight(m.conf.ManagementURL, "/")+"/api/"+path+"?"+query.Encode())
 	if err != nil {
 		return into, fmt.Errorf("the management API: %w", err)
 	}
@@ -96,6 +101,25 @@ func (m *management) fetch(ctx context.Context, address string) (*http.Response,
 func (m *management) queue(ctx context.Context, name string) (*queueInfo, error) {
 	q, err := get[queueInfo](ctx, m, "queues", name, "")
 	return &q, err
+}
+
+// queueNames lists up to 500 queues whose names match.
+func (m *management) queueNames(ctx context.Context, pattern *regexp.Regexp) ([]string, error) {
+	if m == nil {
+		return nil, errNoManagement
+	}
+	page, err := getPath[struct {
+		Items []struct {
+			Name string `json:"name"`
+		} `json:"items"`
+	}](ctx, m, "queues/"+url.PathEscape(m.vhost()), url.Values{
+		"name": {pattern.String()}, "use_regex": {"true"}, "page": {"1"}, "page_size": {"500"}, "columns": {"name"},
+	})
+	var names []string
+	for _, item := range page.Items {
+		names = append(names, item.Name)
+	}
+	return names, err
 }
 
 type exchangeInfo struct {

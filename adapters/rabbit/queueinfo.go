@@ -72,11 +72,17 @@ func (q *queueInfo) has(name string) bool {
 
 func (q *queueInfo) volatile() bool { return !q.Durable || q.Exclusive || q.AutoDelete }
 
-// rejectsWhenFull wants argument and policy to agree, as which of them wins depends on type and version.
+// rejectsWhenFull reports whether the queue refuses a publish in place of dropping its head.
 func (q *queueInfo) rejectsWhenFull() bool {
-	argument, _ := setting[string](q.Arguments, "x-overflow")
-	policy, _ := setting[string](q.Policy, "overflow")
-	return argument+policy != "" && argument != "drop-head" && policy != "drop-head"
+	overflow, _ := q.text("overflow")
+	if q.Type != amqp.QueueTypeQuorum {
+		return overflow == amqp.QueueOverflowRejectPublish || overflow == amqp.QueueOverflowRejectPublishDLX
+	}
+	// On a quorum queue the policy beats the argument, and reject-publish-dlx is taken as drop-head.
+	if policy, ok := setting[string](q.Policy, "overflow"); ok {
+		overflow = policy
+	}
+	return overflow == amqp.QueueOverflowRejectPublish
 }
 
 func (q *queueInfo) dropsHead() bool {
@@ -141,7 +147,8 @@ func (q *queueInfo) risks() []engine.Risk {
 // A queue has one policy, so the command is the same for every setting: a policy
 // for this queue alone, which repeats the old one with all that discards mended.
 func (q *queueInfo) mend(name, value string) string {
-	if _, fixed := q.Arguments["x-"+name]; fixed {
+	policyWins := name == "overflow" && q.Type == amqp.QueueTypeQuorum
+	if _, fixed := q.Arguments["x-"+name]; fixed && !policyWins {
 		if value == "" {
 			return q.redeclare("without x-" + name)
 		}
@@ -156,7 +163,8 @@ func (q *queueInfo) mend(name, value string) string {
 	if q.Type == amqp.QueueTypeQuorum {
 		definition["delivery-limit"] = json.RawMessage(strconv.Itoa(noDeliveryLimit))
 	}
-	if q.dropsHead() || len(definition) == 0 { // a policy cannot be empty
+	_, hasOverflow := definition["overflow"]
+	if q.dropsHead() || hasOverflow && !q.rejectsWhenFull() || len(definition) == 0 { // a policy cannot be empty
 		definition["overflow"] = json.RawMessage(`"reject-publish"`)
 	}
 	text, _ := json.Marshal(definition) // its values came from JSON

@@ -2,7 +2,11 @@ package rabbit
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -10,10 +14,19 @@ import (
 
 	"wasmrouter/adapters/rabbit/amqpwire"
 	"wasmrouter/engine"
+	"wasmrouter/engine/config"
 	"wasmrouter/engine/mailbox"
 )
 
-const retryTimeout = 10 * time.Second
+const (
+	retryTimeout = 10 * time.Second
+	// recheckInterval is how long a look at a retry queue's policy is relied on.
+	recheckInterval = 30 * time.Second
+	// reprobeInterval takes its place after a probe that found the queue fit, since a probe costs the broker a queue.
+	reprobeInterval = 5 * time.Minute
+	// stuckAfter is how long after its delay a full retry queue should have had room.
+	stuckAfter = 10 * time.Second
+)
 
 // Delayer implements engine.Delayer with one queue for each delay, since
 // messages expire only at the head of a queue. Each is declared when it is first
@@ -25,10 +38,19 @@ type Delayer struct {
 	source  *Source
 	waiting *mailbox.Box[*delayed]
 	turn    chan struct{}
+	probeID string
 
 	// These belong to whoever has the turn.
-	channel  *channel[*delayed]
-	declared map[time.Duration]bool
+	channel *channel[*delayed]
+	checked map[time.Duration]policyCheck
+	// fullSince is when each queue began to refuse messages.
+	fullSince map[time.Duration]time.Time
+}
+
+// policyCheck is a look at a retry queue that was declared. unfit is nil if the queue keeps its messages.
+type policyCheck struct {
+	until time.Time
+	unfit error
 }
 
 type delayed struct {
@@ -40,17 +62,32 @@ type delayed struct {
 
 // Delayer returns the retry queues of the source.
 func (s *Source) Delayer() *Delayer {
-	return &Delayer{source: s, waiting: mailbox.New[*delayed](), turn: make(chan struct{}, 1), declared: map[time.Duration]bool{}}
+	return &Delayer{
+		source: s, waiting: mailbox.New[*delayed](), turn: make(chan struct{}, 1), probeID: rand.Text()[:8],
+		checked: map[time.Duration]policyCheck{}, fullSince: map[time.Duration]time.Time{},
+	}
 }
 
 // retryOwner marks the retries of this queue. It leaves out the route, so that renaming one strands nothing.
 func (s *Source) retryOwner() string { return s.rules.Deployment + "/" + s.conf.Queue }
 
-// toRetry and fromRetry name each confirmed output with its route, as another route may share the queue.
+// outputMarks names each output by its own name and its destination, which the renaming of its route leaves alone.
+func outputMarks(route *config.Route) map[string]string {
+	marks := map[string]string{}
+	for i, to := range route.To {
+		name := route.Rules.Outputs[i].Name
+		sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", name, to.Broker.Name, to.Exchange, to.Address.String()))
+		marks[name] = fmt.Sprintf("#%x", sum[:8])
+	}
+	return marks
+}
+
+// toRetry and fromRetry name each confirmed output twice: with its route, as another
+// route may share the queue, and by its mark, as the route may be renamed.
 func (s *Source) toRetry(p engine.Progress) amqpwire.Retry {
 	retry := amqpwire.Retry{Attempts: p.Attempts}
 	for _, output := range p.Confirmed {
-		retry.Confirmed = append(retry.Confirmed, s.rules.Name+"."+output)
+		retry.Confirmed = append(retry.Confirmed, s.rules.Name+"."+output, s.outputMarks[output])
 	}
 	return retry
 }
@@ -60,6 +97,14 @@ func (s *Source) fromRetry(retry amqpwire.Retry) engine.Progress {
 	for _, name := range retry.Confirmed {
 		if output, ok := strings.CutPrefix(name, s.rules.Name+"."); ok {
 			p.Confirmed = append(p.Confirmed, output)
+		}
+	}
+	if len(retry.Confirmed) == 0 {
+		return p
+	}
+	for _, output := range s.rules.Outputs {
+		if slices.Contains(retry.Confirmed, s.outputMarks[output.Name]) && !slices.Contains(p.Confirmed, output.Name) {
+			p.Confirmed = append(p.Confirmed, output.Name)
 		}
 	}
 	return p
@@ -85,8 +130,12 @@ func (r *Delayer) publish(ctx context.Context, requests []*delayed) {
 		return
 	}
 	if err := r.ready(ctx, requests); err != nil {
+		e := engine.Unavailable(err)
+		if _, ok := errors.AsType[*connectError](err); ok {
+			e.Cause = engine.Unreachable // a refused login is an outage, and Denied would have the message parked
+		}
 		for _, request := range requests {
-			request.done <- engine.Unavailable(err)
+			request.done <- e
 		}
 		return
 	}
@@ -94,7 +143,7 @@ func (r *Delayer) publish(ctx context.Context, requests []*delayed) {
 		encode := func(id string, frameMax int) (amqp.Publishing, *engine.Failure) {
 			return amqpwire.EncodeRetry(request.message, request.retry, r.source.retryOwner(), id, frameMax)
 		}
-		if e, sent := r.channel.send(request, "", r.queueName(request.delay), encode, time.Now()); !sent {
+		if e, sent := r.channel.send(request, "", r.source.retryQueueName(request.delay), encode, time.Now()); !sent {
 			request.done <- e
 		}
 	}
@@ -109,20 +158,37 @@ func (r *Delayer) publish(ctx context.Context, requests []*delayed) {
 			r.Close()
 			return
 		}
-		r.channel.collect(true, r.answer)
+		r.channel.collect(true, func(request *delayed, e engine.Evidence) { r.answer(ctx, request, e) })
 	}
 }
 
-func (r *Delayer) answer(request *delayed, e engine.Evidence) {
-	if e.Cause == engine.NoRoute {
-		e.Cause, e.Detail = engine.Missing, fmt.Sprintf("retry queue %q was deleted", r.queueName(request.delay))
-		delete(r.declared, request.delay)
+func (r *Delayer) answer(ctx context.Context, request *delayed, e engine.Evidence) {
+	source, delay := r.source, request.delay
+	switch {
+	case e.Outcome == engine.Confirmed:
+		delete(r.fullSince, delay)
+	case e.Cause == engine.NoRoute:
+		e.Cause, e.Detail = engine.Missing, fmt.Sprintf("retry queue %q was deleted", source.retryQueueName(delay))
+		source.shared.retries.foundDeleted(source, delay)
+		delete(r.checked, delay)
+	case e.Cause == engine.Nacked && r.stuck(ctx, delay):
+		e.Cause = engine.Unfit
+		e.Detail = fmt.Sprintf("retry queue %q is full, and stays so while the source queue has no room for its messages", source.retryQueueName(delay))
 	}
 	request.done <- e
 }
 
-func (r *Delayer) queueName(delay time.Duration) string {
-	return r.source.ownName(fmt.Sprintf("retry.%dms", delay.Milliseconds()))
+// stuck takes in a refusal by a retry queue, and reports whether waiting will not end it. A full
+// source queue takes no message back, and gets no room while the route waits for the retry queue.
+func (r *Delayer) stuck(ctx context.Context, delay time.Duration) bool {
+	if _, full := r.fullSince[delay]; !full {
+		r.fullSince[delay] = time.Now()
+	}
+	if time.Since(r.fullSince[delay]) < delay+stuckAfter {
+		return false
+	}
+	backlog, err := r.source.Backlog(ctx)
+	return err == nil && backlog > 0
 }
 
 func (r *Delayer) ready(ctx context.Context, requests []*delayed) error {
@@ -131,7 +197,7 @@ func (r *Delayer) ready(ctx context.Context, requests []*delayed) error {
 		r.Close()
 	}
 	if r.channel == nil {
-		clear(r.declared)
+		clear(r.checked)
 		c, err := broker.connect(ctx, broker.publishing)
 		if err != nil {
 			return err
@@ -141,18 +207,26 @@ func (r *Delayer) ready(ctx context.Context, requests []*delayed) error {
 		}
 	}
 	for _, request := range requests {
-		if !r.declared[request.delay] {
+		check := r.checked[request.delay]
+		if time.Now().After(check.until) {
 			if err := r.declare(ctx, request.delay); err != nil {
 				return err
 			}
-			r.declared[request.delay] = true
+			var err error
+			if check, err = r.checkPolicy(ctx, request.delay); err != nil {
+				return err
+			}
+			r.checked[request.delay] = check
+		}
+		if check.unfit != nil {
+			return check.unfit
 		}
 	}
 	return nil
 }
 
 func (r *Delayer) declare(ctx context.Context, delay time.Duration) error {
-	name, broker := r.queueName(delay), r.source.broker
+	name, broker := r.source.retryQueueName(delay), r.source.broker
 	arguments := ownQueueArguments()
 	arguments[amqp.QueueMessageTTLArg] = delay.Milliseconds()
 	arguments["x-dead-letter-exchange"] = ""
@@ -162,11 +236,39 @@ func (r *Delayer) declare(ctx context.Context, delay time.Duration) error {
 	if err := broker.declareQueue(ctx, name, arguments); err != nil {
 		return fmt.Errorf("declaring retry queue %q: %w", name, err)
 	}
-	if q, err := broker.management.queue(ctx, name); err == nil && (!q.deadLettersAtLeastOnce() || q.has("expires")) {
-		return &engine.Outage{Cause: engine.Unfit, Err: fmt.Errorf(
-			"policy %q would let retry queue %q lose messages: keep overflow and expires off queues named router.*", q.PolicyName, name)}
-	}
+	r.source.shared.retries.declared(r.source, delay)
 	return nil
+}
+
+// checkPolicy finds out whether a policy overrides a retry queue's overflow. The queue would then
+// dead-letter at most once, and lose a message that the source queue does not take at that moment.
+// The router's arguments beat a policy's dead-lettering, and its other keys only bring a retry forward.
+func (r *Delayer) checkPolicy(ctx context.Context, delay time.Duration) (policyCheck, error) {
+	name := r.source.retryQueueName(delay)
+	if info, err := r.source.broker.management.queue(ctx, name); err == nil {
+		if info.deadLettersAtLeastOnce() {
+			return policyCheck{until: time.Now().Add(recheckInterval)}, nil
+		}
+		return unfitRetryQueue(dropsRetries(name)), nil
+	}
+	switch fit, err := r.source.probeRejectsWhenFull(ctx, delay, r.probeID); {
+	case code(err) == amqp.PreconditionFailed: // as at a limit on queues
+		return unfitRetryQueue(fmt.Errorf("the broker refuses the queue that tests the policy of retry queue %q: %w", name, err)), nil
+	case err != nil:
+		return policyCheck{}, fmt.Errorf("testing the policy of retry queue %q: %w", name, err)
+	case !fit:
+		return unfitRetryQueue(dropsRetries(name)), nil
+	default:
+		return policyCheck{until: time.Now().Add(reprobeInterval)}, nil
+	}
+}
+
+func unfitRetryQueue(why error) policyCheck {
+	return policyCheck{until: time.Now().Add(recheckInterval), unfit: &engine.Outage{Cause: engine.Unfit, Err: why}}
+}
+
+func dropsRetries(queue string) error {
+	return fmt.Errorf("a policy's overflow would let retry queue %q lose messages: give queues named router.* reject-publish, or no overflow", queue)
 }
 
 // Close releases the channel. No call of Delay may be under way elsewhere.

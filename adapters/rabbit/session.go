@@ -16,7 +16,7 @@ import (
 )
 
 // session is one channel. A delivery tag means nothing on any other, so the
-// session ends when the channel does. One goroutine owns all its fields but arrivals.
+// session ends when the channel does. One goroutine owns all its fields but the atomic ones.
 type session struct {
 	*handoff.Desk
 	source *Source
@@ -30,11 +30,14 @@ type session struct {
 	limit int
 	*tags
 	consumer
-	// waiting is the delivery that an ordered route is to get again at due.
+	// waiting is the delivery that an ordered route is to get again at due. With
+	// none, due is when to consume: an earlier session gave that delivery back.
 	waiting *engine.Delivery
 	due     <-chan time.Time
 	// arrivals counts deliveries, for the goroutine that cancels.
 	arrivals atomic.Uint64
+	// stalled is whether a delivery has been held for longer than an upkeep interval, for the upkeep.
+	stalled atomic.Bool
 	// ending is why the session ends once nothing is held.
 	ending error
 }
@@ -49,9 +52,24 @@ func (s *Source) open(ctx context.Context, lease lease, t terms) (*session, erro
 			return nil, err
 		}
 	}
+	if t.info == nil {
+		// The queue may have been replaced since it was probed.
+		if t.kind, err = s.kind(ctx, freshProbe); err != nil {
+			return nil, err
+		}
+		if t.kind == streamQueue {
+			return nil, s.refuseStream()
+		}
+	}
 	session := &session{Desk: handoff.NewDesk(), source: s, terms: t, conn: c, shared: lease.shared, tags: newTags()}
-	if err := session.openChannel(ctx); err != nil {
+	if session.ch, err = lastingChannel(ctx, c, func(ch *amqp.Channel) error {
+		session.closes = ch.NotifyClose(make(chan *amqp.Error, 1))
+		return nil
+	}); err != nil {
 		return nil, err
+	}
+	if at := s.retryAt.Load(); at != nil {
+		session.due = time.After(time.Until(*at))
 	}
 	// A link that breaks during a delivery uses it up unseen. An empty queue has none to use up.
 	atRisk := false
@@ -60,8 +78,10 @@ func (s *Source) open(ctx context.Context, lease lease, t terms) (*session, erro
 		atRisk = err != nil || queue.Messages > 0
 	}
 	session.Serve(func() error {
-		defer lease.release()
+		defer session.releaseLease(lease)
 		err := session.serve()
+		s.shared.probed.Store(nil)
+		session.guardQueue(context.Background())
 		if errors.Is(err, engine.ErrUndecodable) {
 			s.undecodable.Store(true)
 		}
@@ -72,31 +92,6 @@ func (s *Source) open(ctx context.Context, lease lease, t terms) (*session, erro
 		return err
 	})
 	return session, nil
-}
-
-// openChannel leaves no channel behind on a connection that outlasts its failure.
-func (s *session) openChannel(ctx context.Context) error {
-	opened := make(chan *amqp.Channel, 1)
-	err := s.conn.call(ctx, func() error {
-		defer close(opened)
-		ch, err := s.conn.Channel()
-		if err == nil {
-			s.closes = ch.NotifyClose(make(chan *amqp.Error, 1))
-			opened <- ch
-		}
-		return err
-	})
-	if err == nil {
-		s.ch = <-opened
-		return nil
-	}
-	s.conn.start(func() error {
-		if ch, ok := <-opened; ok {
-			return ch.Close()
-		}
-		return nil
-	})
-	return err
 }
 
 func (s *session) serve() error {
@@ -115,11 +110,17 @@ func (s *session) serve() error {
 		case callErr := <-s.call:
 			err = s.called(callErr)
 		case <-s.due:
-			s.Hand(s.waiting)
+			if s.waiting != nil {
+				s.Hand(s.waiting)
+			}
 			s.waiting, s.due = nil, nil
+			s.source.retryAt.Store(nil)
 		case <-tick:
 			tick, patient = nil, false
-			if oldest, ok := s.oldest(); ok && time.Since(oldest) > s.terms.holdFor {
+			s.terms.tighten(s.source.lastSeen.Load(), s.conn.major)
+			oldest, ok := s.oldest()
+			s.stalled.Store(ok && time.Since(oldest) > upkeepInterval)
+			if ok && time.Since(oldest) > s.terms.holdFor {
 				// Give them back before the broker's consumer timeout takes them.
 				s.giveBack(context.Background())
 				return &engine.Outage{Cause: engine.TimedOut, Err: fmt.Errorf("deliveries were given back after being held for %s", s.terms.holdFor)}
@@ -179,6 +180,9 @@ func (s *session) closedBy(why *amqp.Error) error {
 func (s *session) obey() error {
 	var settlements []engine.Settlement
 	s.limit, settlements = s.TakeOrders()
+	if s.limit == engine.Stop {
+		defer s.source.retryAt.Store(nil) // a resume tries again at once
+	}
 	for _, settlement := range settlements {
 		switch settlement.Disposal {
 		case engine.Ack:
@@ -194,6 +198,7 @@ func (s *session) obey() error {
 			again := *s.held[settlement.Tag].delivery
 			again.Redelivered = true
 			s.waiting, s.due = &again, time.After(settlement.Delay)
+			s.source.retryAt.Store(new(time.Now().Add(settlement.Delay)))
 		}
 	}
 	return nil
@@ -208,6 +213,10 @@ func (s *session) received(d *amqp.Delivery, ok bool) error {
 		}
 		if !s.cancelled {
 			s.ending = missing("RabbitMQ cancelled the consumer of queue %q, as it does when a queue is deleted", s.source.conf.Queue)
+			// The queue may be back before it is next looked for. From 4.3 on, a quorum queue's consumer timeout also cancels.
+			if s.terms.kind != quorumQueue || s.conn.major < 4 || s.conn.major == 4 && s.conn.minor < 3 {
+				s.source.noteMissing()
+			}
 		}
 		return nil
 	}
@@ -217,6 +226,13 @@ func (s *session) received(d *amqp.Delivery, ok bool) error {
 		if err := s.ch.Nack(tag, false, true); err != nil {
 			return err
 		}
+	}
+	if s.mayBeOutOfOrder {
+		s.mayBeOutOfOrder = false
+		return s.ch.Nack(d.DeliveryTag, false, true)
+	}
+	if d.Redelivered {
+		s.terms.tighten(s.source.lastSeen.Load(), s.conn.major) // a policy may have been set since the session began
 	}
 	delivery := s.delivery(d)
 	size := delivery.Message.Size()

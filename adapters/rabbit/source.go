@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -22,6 +23,11 @@ type Source struct {
 	broker *Broker
 	conf   config.Source
 	rules  *engine.Rules
+	shared *sharedQueue
+	// outputMarks has the mark of each output by its name.
+	outputMarks map[string]string
+	// retryAt is when an ordered route's retry is due, or nil. It outlasts a session, which may end sooner.
+	retryAt atomic.Pointer[time.Time]
 	// typicalSize is the mean size of recent messages. It outlasts a session, as the backlog does.
 	typicalSize atomic.Int64
 	// lastSeen is for when the management API fails: a limit that was seen is not forgotten.
@@ -32,7 +38,7 @@ type Source struct {
 
 // Source returns the source of a route.
 func (b *Broker) Source(route *config.Route) *Source {
-	return &Source{broker: b, conf: route.From, rules: &route.Rules}
+	return &Source{broker: b, conf: route.From, rules: &route.Rules, shared: b.queues.get(route.From.Queue), outputMarks: outputMarks(route)}
 }
 
 // terms are the limits under which a queue lends its messages.
@@ -45,6 +51,49 @@ type terms struct {
 	holdFor time.Duration
 	// info is nil if the queue cannot be inspected.
 	info *queueInfo
+	kind queueKind
+}
+
+// tighten applies what was last seen of the queue. The queue may have been replaced since, so that loosens nothing.
+func (t *terms) tighten(seen *queueInfo, majorVersion int) {
+	if seen == nil {
+		return
+	}
+	if limit, limited := seen.deliveryLimit(majorVersion); limited && (!t.limited || limit < t.limit) {
+		t.limit, t.limited, t.basis = limit, true, "last seen"
+	}
+	if timeout, ok := seen.consumerTimeout(); ok {
+		t.holdFor = min(t.holdFor, timeout/2)
+	}
+}
+
+// probedKind is the result of a probe. It is kept because the broker logs each probe as an error.
+type probedKind struct {
+	kind queueKind
+	at   time.Time
+}
+
+const (
+	anyAge = time.Duration(math.MaxInt64)
+	// freshProbe lets a session use the probe from its route's start.
+	freshProbe = 5 * time.Second
+)
+
+// kind probes the queue, unless that was done within maxAge. A stream is probed each time, as it is expected to be replaced.
+func (s *Source) kind(ctx context.Context, maxAge time.Duration) (queueKind, error) {
+	if last := s.shared.probed.Load(); last != nil && last.kind != streamQueue && time.Since(last.at) < maxAge {
+		return last.kind, nil
+	}
+	kind, err := s.broker.probeKind(ctx, s.conf.Queue)
+	if err != nil {
+		return kind, fmt.Errorf("reading queue %q: %w", s.conf.Queue, err)
+	}
+	s.shared.probed.Store(&probedKind{kind: kind, at: time.Now()})
+	return kind, nil
+}
+
+func (s *Source) refuseStream() error {
+	return refuse(s.conf.Key+".queue", "%q is a stream, which an ack does not advance: name a quorum or classic queue", s.conf.Queue)
 }
 
 // Prepare implements engine.Source.
@@ -62,11 +111,10 @@ func (s *Source) Open(ctx context.Context) (engine.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	// An ordered route's lock lasts as long as its connection.
-	lease := s.broker.consuming.take(s.rules.Name, s.rules.Ordered || s.undecodable.Load())
+	lease := s.takeLease()
 	session, err := s.open(ctx, lease, t)
 	if err != nil {
-		lease.release()
+		s.giveUpLease(ctx, lease, err)
 		return nil, err
 	}
 	return session, nil
@@ -86,7 +134,7 @@ func (s *Source) Inspect(ctx context.Context) (engine.Finding, error) {
 	limit := fmt.Sprintf("gives up on a message after %d redeliveries (%s); the router parks it on the one before", t.limit, t.basis)
 	switch found.Unverified = t.info == nil; {
 	case t.info != nil:
-		found.Risks = t.info.risks()
+		found.Risks = append(t.info.risks(), s.retryRisks(ctx)...)
 		if t.limited {
 			found.Risks = append(found.Risks, engine.Risk{
 				What: found.Summary + " " + limit, Mend: t.info.mend("delivery-limit", strconv.Itoa(noDeliveryLimit)),
@@ -101,12 +149,6 @@ func (s *Source) Inspect(ctx context.Context) (engine.Finding, error) {
 	return found, s.checkAlone(ctx, t)
 }
 
-// Maintain does the upkeep that the source needs whether or not a session is open, until ctx ends.
-func (s *Source) Maintain(ctx context.Context) { <-ctx.Done() }
-
-// Retrying counts the messages in the source's retry queues.
-func (s *Source) Retrying(context.Context) (uint64, error) { return 0, errors.ErrUnsupported }
-
 // Backlog counts the messages that are ready in the queue.
 func (s *Source) Backlog(ctx context.Context) (uint64, error) {
 	queue, err := s.broker.peek(ctx, s.conf.Queue)
@@ -115,9 +157,12 @@ func (s *Source) Backlog(ctx context.Context) (uint64, error) {
 
 func (s *Source) look(ctx context.Context, change bool) (terms, presence, error) {
 	t := terms{holdFor: longestHold, limited: true, limit: defaultDeliveryLimit, basis: "assumed"}
-	is, err := s.broker.ensureQueue(ctx, s.conf.Queue, change)
+	is, err := s.broker.ensureQueueNoting(ctx, s.conf.Queue, change, s.noteMissing)
 	if err != nil || is == toBeCreated {
 		return t, is, err
+	}
+	if change {
+		s.shared.existed.Store(true)
 	}
 	c, err := s.broker.connect(ctx, s.broker.admin)
 	if err != nil {
@@ -126,37 +171,30 @@ func (s *Source) look(ctx context.Context, change bool) (terms, presence, error)
 	info, unseen := s.broker.management.queue(ctx, s.conf.Queue)
 	if unseen == nil {
 		s.lastSeen.Store(info)
-	}
-	_, declared := s.broker.declaredQueue(s.conf.Queue)
-	switch {
-	case unseen == nil && info.Type == amqp.QueueTypeStream:
-		return t, is, refuse(s.conf.Key+".queue", "%q is a stream, which an ack does not advance: name a quorum or classic queue", s.conf.Queue)
-	case unseen == nil:
-		t.info, t.basis = info, "seen"
+		t.info, t.kind, t.basis = info, info.kind(), "seen"
 		t.limit, t.limited = info.deliveryLimit(c.major)
-	case s.conf.DeliveryLimit > 0:
-		t.limit, t.basis = s.conf.DeliveryLimit, "from delivery_limit"
-	case declared && change:
-		// Declaring succeeds only if the queue has the router's own arguments.
-		t.limited = s.broker.declareQueue(ctx, s.conf.Queue, ownQueueArguments()) != nil
-	}
-	if last := s.lastSeen.Load(); last != nil {
-		// The queue may have been replaced since, so what was seen can only tighten the terms.
-		if limit, limited := last.deliveryLimit(c.major); limited && (!t.limited || limit < t.limit) {
-			t.limit, t.limited, t.basis, info = limit, true, "last seen", last
+	} else {
+		// Even a queue that the router declared may have a limit, since a policy's lower one wins.
+		if s.conf.DeliveryLimit > 0 {
+			t.limit, t.basis = s.conf.DeliveryLimit, "from delivery_limit"
 		}
-		if timeout, ok := last.consumerTimeout(); ok {
-			t.holdFor = min(t.holdFor, timeout/2)
+		if t.kind, err = s.kind(ctx, anyAge); err != nil && code(err) != amqp.AccessRefused { // a session reports that
+			return t, is, err
 		}
 	}
+	if t.kind == streamQueue {
+		return t, is, s.refuseStream()
+	}
+	last := s.lastSeen.Load()
+	t.tighten(last, c.major)
 	if t.limited && t.limit == 0 {
 		return t, is, refuse(s.conf.Key+".queue", "queue %q drops a message at its first requeue, so a crash would lose it: %s",
-			s.conf.Queue, info.mend("delivery-limit", strconv.Itoa(noDeliveryLimit)))
+			s.conf.Queue, last.mend("delivery-limit", strconv.Itoa(noDeliveryLimit)))
 	}
 	if s.rules.NativeDeadLetter {
-		err = s.checkDeadLettering(ctx, info, unseen)
+		return t, is, s.checkDeadLettering(ctx, info, unseen)
 	}
-	return t, is, err
+	return t, is, nil
 }
 
 // checkDeadLettering makes sure that a rejected message ends up in a queue.

@@ -57,8 +57,16 @@ func (b *Broker) declareQueue(ctx context.Context, name string, arguments amqp.T
 
 // ensureQueue finds a queue. With create it makes a declared one, and its bindings.
 func (b *Broker) ensureQueue(ctx context.Context, name string, create bool) (presence, error) {
+	return b.ensureQueueNoting(ctx, name, create, func() {})
+}
+
+// ensureQueueNoting is ensureQueue that calls noteMissing if the queue is not there.
+func (b *Broker) ensureQueueNoting(ctx context.Context, name string, create bool, noteMissing func()) (presence, error) {
 	declared, ok := b.declaredQueue(name)
 	_, err := b.peek(ctx, name)
+	if code(err) == amqp.NotFound {
+		noteMissing()
+	}
 	switch {
 	case code(err) == amqp.AccessRefused:
 		// Some versions let only those who may configure a queue ask about it.

@@ -84,6 +84,11 @@ func newDeployment(plan *config.Plan, log *slog.Logger, before *deployment) *dep
 			d.nats[broker] = nats.NewBroker(broker, d.incidents.report)
 		default:
 			d.rabbit[broker] = rabbit.NewBroker(broker, d.incidents.report)
+			for conf, old := range before.rabbit {
+				if conf.Name == broker.Name {
+					d.rabbit[broker].Replaces(old)
+				}
+			}
 		}
 	}
 	d.store = d.nats[plan.Store.Broker].Store(plan.Store)
