@@ -50,6 +50,7 @@ test-rust: rust
 # One package at a time, so that the figures are not those of a crowded machine.
 chaos: rabbitmq
 	go run ./test/brokers/share go test -tags chaos -count=1 -p 1 -timeout 30m ./test/faults/...
+	go test -tags chaos -count=1 -timeout 30m -v ./test/sweep
 	RABBITMQ_VERSION=3.13 $(MAKE) test PACKAGES=./adapters/rabbit/...
 	go test -tags chaos -count=1 -timeout 60m -v -bench . -benchtime 1x ./test/chaos
 
