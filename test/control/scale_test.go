@@ -14,7 +14,7 @@ import (
 
 // BenchmarkIdleRoutes starts 500 routes whose queues and consumers exist, half from each broker. It needs Linux.
 func BenchmarkIdleRoutes(b *testing.B) {
-	const pairs, idle = 250, 10 * time.Second
+	const pairs, idle = 250, time.Minute
 	routes := withHTTP
 	for i := range pairs {
 		from := fmt.Sprintf(`{ broker = "nats", stream = "in", subjects = ["in.%d"], create = true }`, i)
@@ -34,7 +34,7 @@ func BenchmarkIdleRoutes(b *testing.B) {
 	creator.Stop()
 	for range b.N {
 		router, web := start("s-to-start")
-		time.Sleep(idle / 2) // the outputs are inspected after the start
+		time.Sleep(idle / 2) // each route is inspected at its start, and again in the minute after this
 		before := processorTime(b, router)
 		time.Sleep(idle)
 		b.ReportMetric(100*float64(processorTime(b, router)-before)/float64(idle), "%-of-a-core")
@@ -44,6 +44,7 @@ func BenchmarkIdleRoutes(b *testing.B) {
 		metrics := web.await(b, "/metrics", http.StatusOK)
 		b.ReportMetric(time.Since(began).Seconds(), "s-to-scrape")
 		b.ReportMetric(float64(strings.Count(metrics, "\nrouter_backlog_messages")), "backlogs")
+		b.ReportMetric(float64(strings.Count(metrics, "\nrouter_retrying_messages")), "retry-counts")
 		b.ReportMetric(float64(strings.Count(metrics, "\nrouter_")), "series")
 		router.Stop()
 	}

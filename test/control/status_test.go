@@ -39,7 +39,7 @@ func TestStatusAcrossTwoReplicas(t *testing.T) {
 
 	r.Output("pause", "main")
 	r.PublishNATS("in.new", rig.Messages("later", 7, 64))
-	if table := r.Output("status"); !regexp.MustCompile(`(?m)^main +paused +\d+/s +7 +0 +\S +0 +out: accepted.*\npicky +flowing +\d+/s +0 +0 +\S +3 +out: stored$`).MatchString(table) {
+	if table := r.Output("status"); !regexp.MustCompile(`(?m)^main +paused +\d+/s +7 +0 +0 +0 +out: accepted.*\npicky +flowing +\d+/s +0 +0 +0 +3 +out: stored$`).MatchString(table) {
 		t.Errorf("the table is:\n%s", table)
 	}
 	troubled.Stop()
