@@ -77,7 +77,7 @@ func dial(ctx context.Context, conf *config.Broker, url, name string, coalesce b
 			_ = transport.Close()
 		}
 		c.group.Wait()
-		return nil, fmt.Errorf("handshake with %s: %w", socket.RemoteAddr(), &loginError{explainLogin(conf, err)})
+		return nil, fmt.Errorf("handshake with %s: %w", socket.RemoteAddr(), explainLogin(conf, err))
 	}
 	transport.frameMax.Store(int64(c.Config.FrameSize))
 	if err := c.checkVersion(conf); err != nil {

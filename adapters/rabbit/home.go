@@ -96,7 +96,7 @@ func (h *homeExchanges) declare(ctx context.Context, queue string) error {
 // bindFailure is the evidence for a dead letter whose queue could not be bound. What
 // concerns that one queue fails the message, which is then parked, and holds up no other.
 func (h *homeExchanges) bindFailure(queue string, err error) engine.Evidence {
-	if _, connecting := errors.AsType[*loginError](err); connecting {
+	if _, connecting := errors.AsType[*connectError](err); connecting {
 		return engine.Unavailable(err)
 	}
 	switch code(err) {

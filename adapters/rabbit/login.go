@@ -42,11 +42,6 @@ func (f frank) Response() string {
 	return f.Authentication.Response()
 }
 
-// loginError is a failed handshake. Its reply code concerns the connection, and not what was to be asked on it.
-type loginError struct{ error }
-
-func (e *loginError) Unwrap() error { return e.error }
-
 // explainLogin names the credential that was refused.
 func explainLogin(conf *config.Broker, err error) error {
 	byCertificate := conf.TokenFile == "" && conf.User == ""
