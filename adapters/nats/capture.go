@@ -5,7 +5,9 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -34,6 +36,8 @@ type DeadLetters struct {
 	// life is advisoryLife, and trimmed is when it was last applied.
 	life    time.Duration
 	trimmed time.Time
+	// copyReported means that reportStalledCopy has told the operator.
+	copyReported atomic.Bool
 }
 
 // DeadLetters returns the source of a route that has dead_letters_of.
@@ -160,6 +164,7 @@ func (d *DeadLetters) capture(ctx context.Context, c *conn) error {
 	exists := err == nil
 	if exists {
 		want = stream.CachedInfo().Config
+		d.reportStalledCopy(stream.CachedInfo())
 	} else if !errors.Is(err, jetstream.ErrStreamNotFound) {
 		return err
 	}
@@ -184,6 +189,22 @@ func (d *DeadLetters) capture(ctx context.Context, c *conn) error {
 		_, err = c.js.UpdateStream(ctx, want)
 	}
 	return err
+}
+
+// reportStalledCopy tells the operator if the server cannot copy advisories from another stream. It
+// copies through a consumer with no acks and an inactive threshold of 10 s, which that stream's consumer limits may rule out.
+func (d *DeadLetters) reportStalledCopy(capture *jetstream.StreamInfo) {
+	for _, source := range capture.Sources {
+		if source.Error != nil && source.Error.Code == http.StatusBadRequest && !d.copyReported.Swap(true) {
+			d.broker.report(engine.Incident{
+				Route: d.rules.Name, Kind: engine.SourceSkipped,
+				Detail: fmt.Sprintf("the advisories of dead letters stay in stream %q, because the server cannot copy from it: %s",
+					source.Name, source.Error.Description),
+				Fix: fmt.Sprintf("in the consumer_limits of stream %q, remove max_ack_pending and any inactive_threshold under 10s; the server then copies them all",
+					source.Name),
+			})
+		}
+	}
 }
 
 // Inspect reports what can be captured and fetched, and changes nothing.

@@ -73,7 +73,7 @@ const (
 
 func newTracker(store *Store) *tracker {
 	return &tracker{
-		bucket: store.Register("control"), id: rand.Text()[:10], lock: make(chan struct{}, 1),
+		bucket: store.Register(ControlBucket), id: rand.Text()[:10], lock: make(chan struct{}, 1),
 		sessionLink: sessionLink{requests: make(chan sessionRequest), sessionEnded: make(chan struct{}, 1)},
 	}
 }

@@ -308,3 +308,17 @@ func TestAStartWithoutTheStoreDoesNotGuessThePosition(t *testing.T) {
 	router.WaitForLog("route flowing")
 	r.endWith(router, sent)
 }
+
+// The server cannot copy from a stream that has such limits.
+func TestAdvisoriesThatConsumerLimitsKeepBackAreReported(t *testing.T) {
+	r := newStreamRig(t, jetstream.StreamConfig{})
+	events := jetstream.StreamConfig{Name: "EVENTS", Subjects: []string{"$JS.EVENT.ADVISORY.CONSUMER.MSG_TERMINATED.>"}, ConsumerLimits: shortLivedConsumers}
+	r.PutStream(events)
+	r.route(`, dead_letters_of = "app"`, toOutQueue)
+	router := r.Start("main")
+	r.terminate(r.send("in.good", "m", 3))
+	router.WaitForLog("incident", "kind=skipped", "route=main")
+	events.ConsumerLimits = jetstream.StreamConsumerLimits{}
+	r.PutStream(events)
+	r.WaitForParked(3)
+}
