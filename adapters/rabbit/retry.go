@@ -131,7 +131,7 @@ func (r *Delayer) publish(ctx context.Context, requests []*delayed) {
 	}
 	if err := r.ready(ctx, requests); err != nil {
 		e := engine.Unavailable(err)
-		if _, ok := errors.AsType[*connectError](err); ok {
+		if _, ok := errors.AsType[*connectError](err); ok || e.Cause == engine.Denied && r.tokenExpired(ctx) {
 			e.Cause = engine.Unreachable // a refused login is an outage, and Denied would have the message parked
 		}
 		for _, request := range requests {
@@ -171,11 +171,26 @@ func (r *Delayer) answer(ctx context.Context, request *delayed, e engine.Evidenc
 		e.Cause, e.Detail = engine.Missing, fmt.Sprintf("retry queue %q was deleted", source.retryQueueName(delay))
 		source.shared.retries.foundDeleted(source, delay)
 		delete(r.checked, delay)
+	case e.Cause == engine.Denied && r.tokenExpired(ctx):
+		e.Cause = engine.Unreachable
 	case e.Cause == engine.Nacked && r.stuck(ctx, delay):
 		e.Cause = engine.Unfit
 		e.Detail = fmt.Sprintf("retry queue %q is full, and stays so while the source queue has no room for its messages", source.retryQueueName(delay))
 	}
 	request.done <- e
+}
+
+// tokenExpired tells an expired token from a missing permission. The broker denies
+// an open connection in the same way for both, but refuses a new login only for the first.
+func (r *Delayer) tokenExpired(ctx context.Context) bool {
+	broker := r.source.broker
+	if broker.conf.TokenFile == "" {
+		return false
+	}
+	link := broker.newLink("router testing its token", false)
+	defer link.Close()
+	_, err := link.Get(ctx)
+	return err != nil
 }
 
 // stuck takes in a refusal by a retry queue, and reports whether waiting will not end it. A full

@@ -1,6 +1,7 @@
 package policies
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -253,6 +254,20 @@ func TestRenamedRouteSkipsTheOutputsThatConfirmed(t *testing.T) {
 	rig.ExactlyOnce(t, sent, r.DrainQueue("moved"))
 }
 
+// awaitRetryHold fails the test if a message is parked first.
+func awaitRetryHold(t *testing.T, r *rig.Rig, router *rig.Router) {
+	t.Helper()
+	rig.Eventually(t, func() error {
+		if parked := r.Parked(); len(parked) > 0 {
+			t.Fatalf("parked: %+v", parked)
+		}
+		if rig.CountLog(router.Log(), "route holding", "on=retry") == 0 {
+			return errors.New("the route does not hold")
+		}
+		return nil
+	})
+}
+
 func TestRefusedLoginOnTheRetryPathHolds(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
@@ -270,15 +285,7 @@ func TestRefusedLoginOnTheRetryPathHolds(t *testing.T) {
 	router := r.Start("main")
 	setPassword("another")
 	r.PublishQueue("in", rig.Messages("m", 1, 64))
-	rig.Eventually(t, func() error {
-		if parked := r.Parked(); len(parked) > 0 {
-			t.Fatalf("parked: %+v", parked)
-		}
-		if rig.CountLog(router.Log(), "route holding", "on=retry") == 0 {
-			return fmt.Errorf("the route does not hold")
-		}
-		return nil
-	})
+	awaitRetryHold(t, r, router)
 	setPassword(user.Password)
 	r.WaitForQueue(hourRetryQueue, 1)
 	router.Stop()
@@ -299,4 +306,28 @@ func TestOrderedRouteWaitsOutADelayLongerThanItMayHoldADelivery(t *testing.T) {
 	if waited := time.Since(began); waited < delay {
 		t.Errorf("the second attempt came after %s", waited)
 	}
+}
+
+// With an expired token the broker keeps a connection, denies what is asked on it, and refuses a new login.
+// A user that has lost both its permissions and its password looks the same, and needs no OAuth plugin.
+func TestExpiredTokenOnTheRetryPathHolds(t *testing.T) {
+	t.Parallel()
+	r := newRetryRig(t)
+	user, err := r.Vhost.AddUser(brokers.Everything)
+	rig.Must(t, err)
+	setAccess := func(password string, permissions brokers.Permissions) {
+		_, err := r.Vhost.Rabbit.API(http.MethodPut, "users/"+user.Name, fmt.Sprintf(`{"password":%q,"tags":""}`, password))
+		rig.Must(t, err)
+		rig.Must(t, r.Vhost.Permit(user, permissions))
+	}
+	r.Write("token", []byte(user.Password))
+	r.Routes(fmt.Sprintf("brokers.nats.url = '${NATS_URL}'\nbrokers.rabbit = { url = 'amqp://%s/%s', user = %q, token_file = 'token' }\n",
+		r.Vhost.Rabbit.Addr(), r.Vhost.Name, user.Name) + retryingRoute("1h"))
+	router := r.Start("main")
+	setAccess("another", brokers.Permissions{Write: ".*", Read: ".*"})
+	r.PublishQueue("in", rig.Messages("m", 1, 64))
+	awaitRetryHold(t, r, router)
+	setAccess(user.Password, brokers.Everything)
+	r.WaitForQueue(hourRetryQueue, 1)
+	router.Stop()
 }
