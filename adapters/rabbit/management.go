@@ -100,6 +100,9 @@ func (m *management) fetch(ctx context.Context, address string) (*http.Response,
 
 func (m *management) queue(ctx context.Context, name string) (*queueInfo, error) {
 	q, err := get[queueInfo](ctx, m, "queues", name, "")
+	if err == nil && q.Policy == nil {
+		err = m.readPolicy(ctx, &q)
+	}
 	return &q, err
 }
 

@@ -27,8 +27,8 @@ type queueInfo struct {
 	AutoDelete bool     `json:"auto_delete"`
 	Members    []string `json:"members"`
 	Arguments  settings `json:"arguments"`
-	PolicyName string   `json:"policy"`
-	Policy     settings `json:"effective_policy_definition"`
+	// Policy is nil if the answer left it out.
+	Policy settings `json:"effective_policy_definition"`
 }
 
 // settings are a queue's arguments or its policy, whose values have any JSON type.
@@ -37,6 +37,7 @@ type settings map[string]json.RawMessage
 // UnmarshalJSON also takes [], which is how some versions write an empty object.
 func (s *settings) UnmarshalJSON(data []byte) error {
 	if bytes.Equal(data, []byte("[]")) {
+		*s = settings{}
 		return nil
 	}
 	return json.Unmarshal(data, (*map[string]json.RawMessage)(s))

@@ -71,7 +71,7 @@ func (s *Source) Maintain(ctx context.Context) {
 	s.addOwnDelays()
 	s.shared.join(s)
 	defer s.shared.leave(s)
-	u := upkeep{Source: s, listAt: time.Now(), mayExpire: true}
+	u := upkeep{Source: s, listAt: time.Now()}
 	for {
 		select {
 		case s.broker.upkeepTurns <- struct{}{}:
@@ -107,10 +107,14 @@ func (u *upkeep) step(ctx context.Context) {
 }
 
 // readPolicy spares a queue that is seen to have no expiry. On RabbitMQ 4, a policy that
-// is set later starts no timer on a quorum queue until that has had a consumer again.
+// is set later starts no timer on a quorum queue until that has had a consumer again. On 3.13 it does.
 func (u *upkeep) readPolicy(ctx context.Context) {
 	c, err := u.broker.connect(ctx, u.broker.admin)
-	if err != nil || c.major >= 4 && time.Since(u.policyAt) < policyInterval {
+	if err != nil || c.major < 4 {
+		u.mayExpire = true
+		return
+	}
+	if time.Since(u.policyAt) < policyInterval {
 		return
 	}
 	// Waiting long for the answer could itself let the queue expire.
