@@ -126,7 +126,10 @@ func (s *session) cancel() {
 }
 
 // guardQueue precedes whatever ends the consumer, so that an auto-delete queue is not left without one.
-func (s *session) guardQueue(ctx context.Context) { s.source.shared.guard.consumerEnding(ctx, s) }
+func (s *session) guardQueue(ctx context.Context) {
+	s.source.shared.guard.consumerEnding(ctx, s)
+	s.source.shared.consumerEnded.Store(true)
+}
 
 // awaitGap returns once no delivery has come for a moment, or ctx ends.
 func (s *session) awaitGap(ctx context.Context) {

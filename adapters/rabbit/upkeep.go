@@ -48,7 +48,9 @@ type sharedQueue struct {
 	lock    orderLock
 	// existed is set once a running route has seen the queue.
 	existed atomic.Bool
-	probed  atomic.Pointer[probedKind]
+	// consumerEnded is set when a session gives up its consumer, which starts the queue's expiry.
+	consumerEnded atomic.Bool
+	probed        atomic.Pointer[probedKind]
 
 	mu sync.Mutex
 	// maintainers are the sources whose Maintain is running. The newest does the work, with mu held.
@@ -96,7 +98,6 @@ func (u *upkeep) step(ctx context.Context) {
 	}
 	shared.lock.renew(ctx, u.Source)
 	if sessions, _ := shared.guard.consumers(); sessions > 0 {
-		u.policyAt = time.Time{}
 		shared.guard.checkStalled(ctx, u.Source)
 	} else {
 		u.readPolicy(ctx)
@@ -114,7 +115,7 @@ func (u *upkeep) readPolicy(ctx context.Context) {
 		u.mayExpire = true
 		return
 	}
-	if time.Since(u.policyAt) < policyInterval {
+	if !u.shared.consumerEnded.Swap(false) && time.Since(u.policyAt) < policyInterval {
 		return
 	}
 	// Waiting long for the answer could itself let the queue expire.
