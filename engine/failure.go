@@ -22,8 +22,8 @@ func (m *machine) failed(f *flight) {
 	f.attempts++
 	m.trust(f)
 	switch {
-	case f.Failure != nil && f.Failure.Reason == Malformed:
-		m.park(f) // its attempts may be unknown, so a retry could go round for ever
+	case f.Failure != nil:
+		m.park(f) // the source could not read it: its attempts may be unknown, so a retry could go round for ever
 	case f.Death != nil && f.Death.Gone:
 		m.park(f) // there is no body to send
 	case m.hasPolicy:
@@ -48,7 +48,7 @@ func (m *machine) ruled(g *leg, r Ruling, err error) {
 	switch {
 	case m.void(f), f.parking:
 	case err != nil:
-		m.overrule(f, "the policy failed: "+asFailure(err, GuestFailed).Detail)
+		m.overrule(f, "the policy failed", asFailure(err, GuestFailed).Detail)
 	case r.Action == Retry:
 		m.retryOrPark(f, r.Delay)
 	case r.Action == Discard:
@@ -60,19 +60,25 @@ func (m *machine) ruled(g *leg, r Ruling, err error) {
 	}
 }
 
-func (m *machine) overrule(f *flight, why string) {
+// overrule parks f in place of a retry or a policy's ruling. why is logged, and detail, which may quote the message, is not.
+func (m *machine) overrule(f *flight, why, detail string) {
+	summary := m.rules.failureSummary(f) + "; " + why
+	if detail != "" {
+		why += ": " + detail
+	}
 	f.failure = Fail(f.failure.Reason, Clip(f.failure.Detail, maxDetail/2)+"; "+why).at(f.failure.Output)
+	f.failure.Summary = summary
 	m.park(f)
 }
 
 func (m *machine) divert(f *flight, name string) {
 	output := m.rules.output(name)
 	if output < 0 {
-		m.overrule(f, fmt.Sprintf("the policy diverted it to %q, which is not an output", name))
+		m.overrule(f, "the policy named an unknown output", fmt.Sprintf("it diverted the message to %q, which is not an output", name))
 		return
 	}
 	if f.Death != nil && f.attempts > m.rules.Attempts {
-		m.overrule(f, "the policy keeps diverting it to where it dies")
+		m.overrule(f, "the policy keeps diverting it to where it dies", "")
 		return
 	}
 	f.diverted, f.failure = true, nil
@@ -92,7 +98,7 @@ func (m *machine) retryOrPark(f *flight, wanted time.Duration) {
 		f.failure = Fail(DeliveryLimit, "the source has no delivery to spare for a retry after "+f.failure.Error()).at(f.failure.Output)
 		m.park(f)
 	case m.expiresTooSoon(f):
-		m.overrule(f, expiresFirst)
+		m.overrule(f, expiresFirst, "")
 	default:
 		m.enqueue(f.newErrand(m.retry))
 	}

@@ -202,9 +202,9 @@ func (m *machine) answered(g *leg, e Evidence, now time.Time) {
 	case l.duty == requeuing:
 		m.requeued(f, failure == nil)
 	case failure != nil:
-		m.overrule(f, "it cannot be retried: "+failure.Detail)
+		m.overrule(f, "it cannot be retried", failure.Detail)
 	case m.expiresTooSoon(f):
-		m.overrule(f, expiresFirst)
+		m.overrule(f, expiresFirst, "")
 	default:
 		m.settle(f, Retried)
 	}

@@ -16,3 +16,8 @@ func CatchPanic(work func()) (failure *Failure) {
 	work()
 	return nil
 }
+
+// Undecoded is what is parked after a panic in reading a message: its body, and its headers as one text.
+func Undecoded(subject, headers string, body []byte) *Envelope {
+	return &Envelope{Subject: subject, Headers: Headers{{Name: OriginalPrefix + "Headers", Value: Text(headers)}}, Body: body}
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"fmt"
 	"strconv"
 	"time"
 
@@ -33,12 +34,16 @@ func newOrigin(stream *jetstream.StreamInfo) origin {
 }
 
 func (o origin) delivery(msg *natsgo.Msg, at position) *engine.Delivery {
-	m := natswire.Decode(msg.Subject, msg.Header, msg.Data)
+	var m *engine.Envelope
+	panicked := engine.CatchPanic(func() { m = natswire.Decode(msg.Subject, msg.Header, msg.Data) })
+	if panicked != nil {
+		m = engine.Undecoded(msg.Subject, fmt.Sprintf("%q", msg.Header), msg.Data)
+	}
 	m.Origin = o.stream
 	if m.ID == "" {
 		m.ID = o.idPrefix + strconv.FormatUint(at.sequence, 10)
 	}
-	d := &engine.Delivery{Message: m, Identity: o.identity(at), Tag: at.sequence, Sequence: at.sequence}
+	d := &engine.Delivery{Message: m, Identity: o.identity(at), Tag: at.sequence, Sequence: at.sequence, Failure: panicked}
 	// The client hands over a message without the headers that it could not parse.
 	if msg.Header == nil && msg.Size() > len(msg.Subject)+len(msg.Reply)+len(msg.Data) {
 		d.Failure = engine.Fail(engine.Malformed, "its NATS headers cannot be parsed, and could not be fetched from the stream")

@@ -201,7 +201,11 @@ func (p *publisher) sendOne(job *engine.Job, now time.Time) (refusal engine.Evid
 	if t.transform != nil {
 		m = m.MarkedFor(t.storedSubject(job.Address))
 	}
-	header, failure := natswire.Encode(m, keyed.Key())
+	var header natsgo.Header
+	var failure *engine.Failure
+	if panicked := engine.CatchPanic(func() { header, failure = natswire.Encode(m, keyed.Key()) }); panicked != nil {
+		failure = panicked
+	}
 	if failure != nil {
 		return engine.Unsent(engine.Cause(failure.Reason), failure.Detail), false
 	}

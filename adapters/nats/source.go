@@ -119,20 +119,34 @@ func (s *Source) Inspect(ctx context.Context) (engine.Finding, error) {
 }
 
 // Retrying counts the route's messages that wait for a retry.
+// The store may still have entries of settled messages, so the consumer's unacked messages bound the count.
 func (s *Source) Retrying(ctx context.Context) (uint64, error) {
-	return s.store.Retrying(ctx, s.rules.Name)
+	info, err := s.consumerInfo(ctx)
+	if err != nil || info.NumAckPending == 0 {
+		return 0, err
+	}
+	entries, err := s.store.Retrying(ctx, s.rules.Name)
+	return min(entries, uint64(info.NumAckPending)), err
 }
 
 // Backlog counts the messages that have not been delivered yet.
-func (s *Source) Backlog(ctx context.Context) (backlog uint64, err error) {
+func (s *Source) Backlog(ctx context.Context) (uint64, error) {
+	info, err := s.consumerInfo(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return info.NumPending, nil
+}
+
+func (s *Source) consumerInfo(ctx context.Context) (info *jetstream.ConsumerInfo, err error) {
 	err = s.broker.api(ctx, func(ctx context.Context, c *conn) error {
 		consumer, err := c.js.Consumer(ctx, s.conf.Stream, s.name())
 		if err == nil {
-			backlog = consumer.CachedInfo().NumPending
+			info = consumer.CachedInfo()
 		}
 		return err
 	})
-	return backlog, err
+	return info, err
 }
 
 // bind finds and checks the consumer. What is yet to be created stays nil.

@@ -87,7 +87,11 @@ func (p *channel[T]) send(token T, exchange, key string, encode encoder, now tim
 	}
 	p.serial++
 	id := strconv.FormatUint(p.serial, 36)
-	msg, failure := encode(id, p.conn.Config.FrameSize)
+	var msg amqp.Publishing
+	var failure *engine.Failure
+	if panicked := engine.CatchPanic(func() { msg, failure = encode(id, p.conn.Config.FrameSize) }); panicked != nil {
+		failure = panicked
+	}
 	if failure != nil {
 		return engine.Unsent(engine.Cause(failure.Reason), failure.Detail), false
 	}

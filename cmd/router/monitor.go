@@ -60,7 +60,7 @@ func countFinished(tally *engine.Tally) (n uint64) {
 	for _, settled := range tally.Settled {
 		n += settled
 	}
-	return n - tally.Settled[engine.Retried] - tally.Settled[engine.Ignored]
+	return n - tally.Settled[engine.Retried] - tally.Settled[engine.Requeued] - tally.Settled[engine.Ignored]
 }
 
 func (m *monitor) Confirmed(output int, e *engine.Evidence) {

@@ -2,6 +2,7 @@ package amqpwire
 
 import (
 	"cmp"
+	"fmt"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -11,7 +12,18 @@ import (
 // Decode reads a delivery from queue. It returns the envelope even with a
 // failure, so that the message can be parked. Retry headers count only if
 // retryOwner wrote them; any other route's are carried under engine.OriginalPrefix.
-func Decode(d *amqp.Delivery, queue, retryOwner string) (*engine.Envelope, Retry, *engine.Failure) {
+func Decode(d *amqp.Delivery, queue, retryOwner string) (m *engine.Envelope, retry Retry, failure *engine.Failure) {
+	if panicked := engine.CatchPanic(func() { m, retry, failure = decode(d, queue, retryOwner) }); panicked != nil {
+		rest := *d
+		rest.Body, rest.Acknowledger = nil, nil
+		m = engine.Undecoded(d.RoutingKey, fmt.Sprintf("%#v", rest), d.Body)
+		m.ID, m.Origin = d.MessageId, queue
+		return m, Retry{}, panicked
+	}
+	return m, retry, failure
+}
+
+func decode(d *amqp.Delivery, queue, retryOwner string) (*engine.Envelope, Retry, *engine.Failure) {
 	d = withMovedHeaders(d)
 	m := &engine.Envelope{
 		ID: d.MessageId, Subject: cmp.Or(d.RoutingKey, queue), Origin: queue, Body: d.Body,
