@@ -27,6 +27,8 @@ type checkpoint struct {
 	Version  int    `json:"version"`
 	Broker   string `json:"broker"`
 	Consumer string `json:"consumer"`
+	// Cluster is empty for a single server.
+	Cluster string `json:"cluster,omitempty"`
 	// SeenAt is by the clock of the stream's leader.
 	SeenAt          time.Time `json:"seen_at"`
 	StreamCreated   time.Time `json:"stream_created"`
@@ -47,9 +49,18 @@ type checkpoint struct {
 // closeInTime compares two creation times. The members of a cluster may each note their own.
 func closeInTime(a, b time.Time) bool { return a.Sub(b).Abs() <= time.Second }
 
+func clusterOf(stream *jetstream.StreamInfo) string {
+	if stream.Cluster == nil {
+		return ""
+	}
+	return stream.Cluster.Name
+}
+
 // isOfStream tells the checkpoint's stream from another of the same name.
 func (p *checkpoint) isOfStream(stream *jetstream.StreamInfo) bool {
-	if stream.Created.Equal(p.StreamCreated) || closeInTime(stream.Created, p.StreamCreated) && stream.Created.Before(p.SeenAt) {
+	// One script can create streams of the same name on two brokers within a second.
+	sameCluster := p.Cluster != "" && p.Cluster == clusterOf(stream)
+	if stream.Created.Equal(p.StreamCreated) || sameCluster && closeInTime(stream.Created, p.StreamCreated) && stream.Created.Before(p.SeenAt) {
 		return true
 	}
 	// A member that joined later holds messages that are older than its own copy of the stream.

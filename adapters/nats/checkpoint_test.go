@@ -15,21 +15,26 @@ func TestACheckpointKnowsItsStream(t *testing.T) {
 	for name, c := range map[string]struct {
 		// Each is the time since the checkpoint's stream was created.
 		seen, created, firstMessage time.Duration
-		mirror, same                bool
+		mirror, otherCluster, same  bool
 	}{
-		"the same member":           {seen: time.Hour, same: true},
-		"another member":            {seen: time.Hour, created: 30 * time.Millisecond, same: true},
-		"a member that joined":      {seen: time.Hour, created: 2 * time.Hour, firstMessage: time.Minute, same: true},
-		"made again":                {seen: time.Hour, created: 2 * time.Hour, firstMessage: 3 * time.Hour},
-		"made again at once":        {seen: 100 * time.Millisecond, created: 200 * time.Millisecond, firstMessage: time.Second},
-		"a new mirror":              {seen: time.Hour, created: 2 * time.Hour, firstMessage: time.Minute, mirror: true},
-		"older, on another cluster": {seen: time.Hour, created: -time.Hour, firstMessage: time.Minute},
+		"the same member":            {seen: time.Hour, same: true},
+		"another member":             {seen: time.Hour, created: 30 * time.Millisecond, same: true},
+		"as old, on another cluster": {seen: time.Hour, created: 30 * time.Millisecond, firstMessage: time.Minute, otherCluster: true},
+		"a member that joined":       {seen: time.Hour, created: 2 * time.Hour, firstMessage: time.Minute, same: true},
+		"made again":                 {seen: time.Hour, created: 2 * time.Hour, firstMessage: 3 * time.Hour},
+		"made again at once":         {seen: 100 * time.Millisecond, created: 200 * time.Millisecond, firstMessage: time.Second},
+		"a new mirror":               {seen: time.Hour, created: 2 * time.Hour, firstMessage: time.Minute, mirror: true},
+		"older, on another cluster":  {seen: time.Hour, created: -time.Hour, firstMessage: time.Minute},
 	} {
 		stream := &jetstream.StreamInfo{Created: created.Add(c.created), State: jetstream.StreamState{Msgs: 1, FirstTime: created.Add(c.firstMessage)}}
 		if c.mirror {
 			stream.Config.Mirror = &jetstream.StreamSource{}
 		}
-		saved := checkpoint{StreamCreated: created, SeenAt: created.Add(c.seen)}
+		stream.Cluster = &jetstream.ClusterInfo{Name: "east"}
+		if c.otherCluster {
+			stream.Cluster.Name = "west"
+		}
+		saved := checkpoint{Cluster: "east", StreamCreated: created, SeenAt: created.Add(c.seen)}
 		if got := saved.isOfStream(stream); got != c.same {
 			t.Errorf("%s: got %t", name, got)
 		}

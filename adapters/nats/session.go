@@ -236,7 +236,6 @@ func (s *session) saw(seen sighting) error {
 	if !sameSet(filtersOf(&s.consumer), filtersOf(&seen.info.Config)) {
 		// The ranges say nothing about the subjects that are new.
 		s.dropRuns()
-		s.finishedBefore = nil
 	}
 	s.consumer = seen.info.Config
 	if seen.conn != s.conn {
@@ -315,7 +314,8 @@ func (s *session) delivery(msg *natsgo.Msg, now time.Time) (*engine.Delivery, er
 	s.pull.count(msg.Size(), now)
 	at := position{meta.Sequence.Stream, meta.Timestamp.UnixNano()}
 	s.noteDelivery(meta, at)
-	if s.wasFinished(at) {
+	// Another replica may have widened the filter, and the ranges say nothing about the subjects that are new.
+	if s.wasFinished(at) && anyCovers(s.bound.filters(), msg.Subject) {
 		s.ack(s.conn, receipt{at, msg.Reply})
 		return nil, nil
 	}

@@ -193,7 +193,7 @@ func (u *update) compute(ctx context.Context, c *conn) (err error) {
 	t.latest.Store(u.now)
 	u.session = t.askSession(ctx, u.now)
 	u.next = &checkpoint{
-		Version: checkpointVersion, Broker: s.broker.conf.Name, Consumer: s.name(), SeenAt: u.now.stream.TimeStamp,
+		Version: checkpointVersion, Broker: s.broker.conf.Name, Consumer: s.name(), Cluster: clusterOf(u.now.stream), SeenAt: u.now.stream.TimeStamp,
 		StreamCreated: u.now.stream.Created, ConsumerCreated: u.now.consumer.Created, Generation: generationOf(u.now.consumer),
 	}
 	if before := t.current.Load(); before.appliesTo(u.next.Broker, u.now.stream) {

@@ -1,0 +1,109 @@
+package nats_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/adapters/contract"
+	"wasmrouter/adapters/nats"
+	"wasmrouter/engine"
+	"wasmrouter/test/brokers"
+)
+
+const positionRoutes = `
+[brokers.source]
+url = %q
+[brokers.store]
+url = %q
+[store]
+name = "test"
+broker = "store"
+[routes.read]
+from = { broker = "source", stream = "WORK", subjects = ["a"] }
+to.sink = { broker = "store", stream = "SINK", subject = "sink" }
+`
+
+// positionSource reads the subject "a", and keeps its position on the server at storeURL.
+func positionSource(t *testing.T, sourceURL, storeURL string) *nats.Source {
+	plan := contract.Plan(t, fmt.Sprintf(positionRoutes, sourceURL, storeURL))
+	broker := nats.NewBroker(plan.Brokers[0], func(engine.Incident) {})
+	t.Cleanup(broker.Close)
+	return broker.Source(plan.Routes[0], plan, storeAt(t, storeURL))
+}
+
+// savePosition does what the end of a route does.
+func savePosition(t *testing.T, source *nats.Source) {
+	ended, end := context.WithCancel(t.Context())
+	end()
+	source.Maintain(ended)
+}
+
+func jetStreamAt(t *testing.T, url string) jetstream.JetStream {
+	conn, err := natsgo.Connect(url)
+	contract.Must(t, err)
+	t.Cleanup(conn.Close)
+	js, err := jetstream.New(conn)
+	contract.Must(t, err)
+	return js
+}
+
+// workStream creates the stream WORK with one message for each of the subjects.
+func workStream(t *testing.T, url string, subjects ...string) jetstream.Stream {
+	js := jetStreamAt(t, url)
+	stream, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "WORK", Subjects: []string{"a", "b"}})
+	contract.Must(t, err)
+	for _, subject := range subjects {
+		_, err := js.Publish(t.Context(), subject, nil)
+		contract.Must(t, err)
+	}
+	return stream
+}
+
+// One script can create a stream on two servers within the same second.
+func TestAPositionDoesNotApplyToAStreamOfTheSameNameOnAnotherServer(t *testing.T) {
+	t.Parallel()
+	first, second := brokers.PrivateNATS(t, "").URL(), brokers.PrivateNATS(t, "").URL()
+	workStream(t, second, "a", "a", "a")
+	workStream(t, first, "a", "a")
+	source := positionSource(t, first, first)
+	r := contract.Open(t, source, contract.Window)
+	r.Ack(r.Take(2)...)
+	r.End()
+	savePosition(t, source)
+
+	r = contract.Open(t, positionSource(t, second, first), contract.Window)
+	if got := r.TakeAtLeast(1)[0].Sequence; got != 1 {
+		t.Errorf("the route began at sequence %d of the other server's stream", got)
+	}
+}
+
+func TestAFinishedRangeDoesNotCoverASubjectThatAnotherReplicaAdds(t *testing.T) {
+	t.Parallel()
+	url := brokers.PrivateNATS(t, "").URL()
+	stream := workStream(t, url, "a", "a", "b", "a", "b")
+	source := positionSource(t, url, url)
+	r := contract.Open(t, source, contract.Window)
+	got := r.Take(3)
+	r.Settle([]engine.Settlement{{Tag: got[0].Tag, Disposal: engine.Later, Delay: time.Hour}})
+	r.Ack(got[1:]...)
+	r.End()
+	savePosition(t, source)
+	contract.Must(t, stream.DeleteConsumer(t.Context(), "test-read"))
+
+	r = contract.Open(t, positionSource(t, url, url), 0)
+	consumer, err := stream.Consumer(t.Context(), "test-read")
+	contract.Must(t, err)
+	wider := consumer.CachedInfo().Config
+	wider.FilterSubject, wider.FilterSubjects = "", []string{"a", "b"}
+	_, err = stream.UpdateConsumer(t.Context(), wider)
+	contract.Must(t, err)
+	r.Limit(contract.Window)
+	if got := r.TakeAtLeast(2)[1].Sequence; got != 3 {
+		t.Errorf("the second message to be routed is at sequence %d, want 3", got)
+	}
+}
