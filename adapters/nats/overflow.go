@@ -41,8 +41,8 @@ var errUndecided = errors.New("another writer changed the entry in the store at 
 // writer can create a name, which makes that a compare-and-set.
 //
 // The entry with a key's highest number counts, and its writer deletes the
-// others. Except in a bucket whose values expire, the highest is never deleted,
-// so a slow writer cannot begin the numbers again.
+// others. The highest is deleted only in a bucket whose values expire, and by
+// deleteFirstClaims. Otherwise a slow writer cannot begin the numbers again.
 type overflow struct {
 	store  *Store
 	bucket *openedStream
@@ -200,6 +200,9 @@ func (o overflow) writeAfter(ctx context.Context, previous overflowEntry, state 
 	if errors.Is(err, jetstream.ErrConsumerExists) {
 		return entry, parking.ErrConflict
 	}
+	if errors.Is(err, jetstream.ErrMaximumConsumersLimit) {
+		o.deleteFirstClaims(ctx)
+	}
 	if err != nil {
 		return entry, err
 	}
@@ -222,6 +225,16 @@ func (o overflow) deleteBelow(ctx context.Context, index overflowIndex, name ove
 		if number < name.number {
 			_ = o.bucket.DeleteConsumer(ctx, overflowName{name.keyHash, number}.String()) // else the next write does
 		}
+	}
+}
+
+// deleteFirstClaims makes room under max_consumers. Every write needs one consumer to spare, and
+// without it no key could ever leave the overflow. Only a key's first entry takes that room for
+// longer than a write, and it is always a claim, which has no value.
+func (o overflow) deleteFirstClaims(ctx context.Context) {
+	index, _ := o.index(ctx) // else the next write does
+	for keyHash := range index {
+		o.deleteBelow(ctx, index, overflowName{keyHash, 2})
 	}
 }
 
