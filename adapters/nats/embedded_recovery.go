@@ -34,7 +34,14 @@ func isDiskFull(err error) bool {
 // Until there is space the server is left running, because it can still be read.
 func (e *embedded) recoverFromFullDisk(ctx context.Context) {
 	var unhealthy []server.HealthzError
-	for reported := false; engine.Sleep(ctx, diskCheckInterval); {
+	var reported string
+	reportOnce := func(message string, args ...any) {
+		if reported != message {
+			e.log.Error(message, args...)
+		}
+		reported = message
+	}
+	for engine.Sleep(ctx, diskCheckInterval) {
 		// A stream that is just being created or deleted is unhealthy for one check.
 		before := unhealthy
 		unhealthy = e.healthErrors()
@@ -45,10 +52,12 @@ func (e *embedded) recoverFromFullDisk(ctx context.Context) {
 			continue
 		}
 		if err := e.checkDisk(); err != nil {
-			if !reported {
-				e.log.Error("embedded NATS cannot write to its disk, and restarts once it can", "dir", e.options.StoreDir, "detail", err.Error())
-			}
-			reported = true
+			reportOnce("embedded NATS cannot write to its disk, and restarts once it can", "dir", e.options.StoreDir, "detail", err.Error())
+			continue
+		}
+		if e.hasMessagesInMemory() {
+			reportOnce("embedded NATS must restart to use its disk again, and waits because that would empty a memory stream",
+				"fix", "consume or purge the messages of the memory streams, or restart the router and lose them")
 			continue
 		}
 		e.shutDown()
@@ -57,7 +66,7 @@ func (e *embedded) recoverFromFullDisk(ctx context.Context) {
 		} else {
 			e.log.Warn("embedded NATS restarted", "detail", "it could not store messages, and its disk now has space")
 		}
-		reported, unhealthy = false, nil
+		reported, unhealthy = "", nil
 		engine.Sleep(ctx, restartPause)
 	}
 }
@@ -67,6 +76,14 @@ func (e *embedded) healthErrors() []server.HealthzError {
 		return nil
 	}
 	return e.server.Healthz(&server.HealthzOptions{Details: true}).Errors
+}
+
+func (e *embedded) hasMessagesInMemory() bool {
+	if e.server == nil {
+		return false
+	}
+	info, err := e.server.Jsz(nil)
+	return err == nil && info.Memory > 0
 }
 
 // limitIsOutdated reports whether the server has reached its storage limit, and would have room under
