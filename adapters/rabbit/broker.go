@@ -111,6 +111,19 @@ func code(err error) int {
 	return 0
 }
 
+// isRefusal reports whether the broker, on a connection that works, declined a request.
+func isRefusal(err error) bool {
+	if _, connecting := errors.AsType[*connectError](err); connecting {
+		return false
+	}
+	switch code(err) {
+	case amqp.AccessRefused, amqp.NotFound, amqp.ResourceLocked, amqp.PreconditionFailed:
+		return true
+	default:
+		return false
+	}
+}
+
 // outage gives an error the cause that its reply code means.
 func outage(err error) error {
 	switch code(err) {

@@ -36,7 +36,11 @@ func newHomeExchanges(o *Output) *homeExchanges {
 }
 
 func (h *homeExchanges) exchange(queue string) string {
-	prefix := "router." + h.output.route.Rules.Deployment + ".home."
+	return homeExchange(h.output.route.Rules.Deployment, queue)
+}
+
+func homeExchange(deployment, queue string) string {
+	prefix := "router." + deployment + ".home."
 	if len(prefix)+len(queue) > maxKey {
 		return fmt.Sprintf("%s%x", prefix, sha256.Sum256([]byte(queue)))
 	}
@@ -82,7 +86,12 @@ func (h *homeExchanges) declare(ctx context.Context, queue string) error {
 	if _, err := broker.peek(ctx, queue); err != nil && code(err) != amqp.AccessRefused {
 		return err
 	}
-	return broker.ask(ctx, func(ch *amqp.Channel) error {
+	return broker.bindFanout(ctx, exchange, queue)
+}
+
+// bindFanout declares a fanout exchange of the router's, and binds a queue to it.
+func (b *Broker) bindFanout(ctx context.Context, exchange, queue string) error {
+	return b.ask(ctx, func(ch *amqp.Channel) error {
 		// A policy's alternate exchange would take the message once the queue is deleted, and
 		// the publish would look delivered. An argument overrides a policy, and this one leads nowhere.
 		arguments := amqp.Table{"alternate-exchange": exchange}

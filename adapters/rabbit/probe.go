@@ -95,8 +95,8 @@ const (
 // would override. It overfills a new queue with nearly the same name, which the same policies match.
 //
 // id keeps replicas apart. It must seldom change, as RabbitMQ keeps every quorum queue's name in memory until it restarts.
-func (s *Source) probeRejectsWhenFull(ctx context.Context, delay time.Duration, id string) (bool, error) {
-	b, name := s.broker, s.ownName(retryPurpose(delay)+".probe-"+id)
+func (s *Source) probeRejectsWhenFull(ctx context.Context, queue retryQueueID, id string) (bool, error) {
+	b, name := s.broker, s.ownName(queue.purpose()+".probe-"+id)
 	c, err := b.connect(ctx, b.publishing)
 	if err == nil {
 		err = c.blocked()

@@ -30,8 +30,10 @@ const (
 
 // Delayer implements engine.Delayer with one queue for each delay, since
 // messages expire only at the head of a queue. Each is declared when it is first
-// needed, and sends its messages home through the default exchange, so that no
-// sibling of the source queue gets a copy.
+// needed, and returns its messages to the source queue alone.
+//
+// The source queue may later dead-letter a message by its routing key. So a message with a key
+// of its own waits in a keyed queue, unless the broker refuses the bindings that this needs.
 //
 // It has no goroutine: callers take turns, and each publishes for all who wait.
 type Delayer struct {
@@ -42,9 +44,11 @@ type Delayer struct {
 
 	// These belong to whoever has the turn.
 	channel *channel[*delayed]
-	checked map[time.Duration]policyCheck
+	checked map[retryQueueID]policyCheck
 	// fullSince is when each queue began to refuse messages.
-	fullSince map[time.Duration]time.Time
+	fullSince map[retryQueueID]time.Time
+	// keyedRefusedAt is when the broker last refused what a keyed queue needs.
+	keyedRefusedAt time.Time
 }
 
 // policyCheck is a look at a retry queue that was declared. unfit is nil if the queue keeps its messages.
@@ -56,7 +60,7 @@ type policyCheck struct {
 type delayed struct {
 	message *engine.Envelope
 	retry   amqpwire.Retry
-	delay   time.Duration
+	queue   retryQueueID
 	done    chan engine.Evidence
 }
 
@@ -64,7 +68,7 @@ type delayed struct {
 func (s *Source) Delayer() *Delayer {
 	return &Delayer{
 		source: s, waiting: mailbox.New[*delayed](), turn: make(chan struct{}, 1), probeID: rand.Text()[:8],
-		checked: map[time.Duration]policyCheck{}, fullSince: map[time.Duration]time.Time{},
+		checked: map[retryQueueID]policyCheck{}, fullSince: map[retryQueueID]time.Time{},
 	}
 }
 
@@ -112,7 +116,9 @@ func (s *Source) fromRetry(retry amqpwire.Retry) engine.Progress {
 
 // Delay implements engine.Delayer.
 func (r *Delayer) Delay(ctx context.Context, d *engine.Delivery, p engine.Progress, delay time.Duration) engine.Evidence {
-	request := &delayed{message: d.Message, retry: r.source.toRetry(p), delay: delay, done: make(chan engine.Evidence, 1)}
+	key := d.Message.Subject
+	queue := retryQueueID{delay: delay, keyed: key != r.source.conf.Queue && len(key) <= maxKey}
+	request := &delayed{message: d.Message, retry: r.source.toRetry(p), queue: queue, done: make(chan engine.Evidence, 1)}
 	r.waiting.Put(request)
 	select {
 	case e := <-request.done:
@@ -140,10 +146,7 @@ func (r *Delayer) publish(ctx context.Context, requests []*delayed) {
 		return
 	}
 	for _, request := range requests {
-		encode := func(id string, frameMax int) (amqp.Publishing, *engine.Failure) {
-			return amqpwire.EncodeRetry(request.message, request.retry, r.source.retryOwner(), id, frameMax)
-		}
-		if e, sent := r.channel.send(request, "", r.source.retryQueueName(request.delay), encode, time.Now()); !sent {
+		if e, sent := r.send(request); !sent {
 			request.done <- e
 		}
 	}
@@ -162,20 +165,37 @@ func (r *Delayer) publish(ctx context.Context, requests []*delayed) {
 	}
 }
 
+func (r *Delayer) send(request *delayed) (refusal engine.Evidence, sent bool) {
+	exchange, key := "", r.source.retryQueueName(request.queue)
+	if request.queue.keyed {
+		exchange, key = key, request.message.Subject
+	}
+	encode := func(id string, frameMax int) (amqp.Publishing, *engine.Failure) {
+		out, failure := amqpwire.EncodeRetry(request.message, request.retry, r.source.retryOwner(), id, frameMax)
+		if failure != nil || !request.queue.keyed {
+			return out, failure
+		}
+		// A dead-letter queue may be bound by the source queue's name alone, which is the key after any other retry.
+		out.Headers["CC"] = []any{r.source.conf.Queue}
+		return amqpwire.CheckSize(&out, frameMax)
+	}
+	return r.channel.send(request, exchange, key, encode, time.Now())
+}
+
 func (r *Delayer) answer(ctx context.Context, request *delayed, e engine.Evidence) {
-	source, delay := r.source, request.delay
+	source, queue := r.source, request.queue
 	switch {
 	case e.Outcome == engine.Confirmed:
-		delete(r.fullSince, delay)
+		delete(r.fullSince, queue)
 	case e.Cause == engine.NoRoute:
-		e.Cause, e.Detail = engine.Missing, fmt.Sprintf("retry queue %q was deleted", source.retryQueueName(delay))
-		source.shared.retries.foundDeleted(source, delay)
-		delete(r.checked, delay)
+		e.Cause, e.Detail = engine.Missing, fmt.Sprintf("retry queue %q was deleted", source.retryQueueName(queue))
+		source.shared.retries.foundDeleted(source, queue)
+		delete(r.checked, queue)
 	case e.Cause == engine.Denied && r.tokenExpired(ctx):
 		e.Cause = engine.Unreachable
-	case e.Cause == engine.Nacked && r.stuck(ctx, delay):
+	case e.Cause == engine.Nacked && r.stuck(ctx, queue):
 		e.Cause = engine.Unfit
-		e.Detail = fmt.Sprintf("retry queue %q is full, and stays so while the source queue has no room for its messages", source.retryQueueName(delay))
+		e.Detail = fmt.Sprintf("retry queue %q is full, and stays so while the source queue has no room for its messages", source.retryQueueName(queue))
 	}
 	request.done <- e
 }
@@ -195,11 +215,11 @@ func (r *Delayer) tokenExpired(ctx context.Context) bool {
 
 // stuck takes in a refusal by a retry queue, and reports whether waiting will not end it. A full
 // source queue takes no message back, and gets no room while the route waits for the retry queue.
-func (r *Delayer) stuck(ctx context.Context, delay time.Duration) bool {
-	if _, full := r.fullSince[delay]; !full {
-		r.fullSince[delay] = time.Now()
+func (r *Delayer) stuck(ctx context.Context, queue retryQueueID) bool {
+	if _, full := r.fullSince[queue]; !full {
+		r.fullSince[queue] = time.Now()
 	}
-	if time.Since(r.fullSince[delay]) < delay+stuckAfter {
+	if time.Since(r.fullSince[queue]) < queue.delay+stuckAfter {
 		return false
 	}
 	backlog, err := r.source.Backlog(ctx)
@@ -222,51 +242,79 @@ func (r *Delayer) ready(ctx context.Context, requests []*delayed) error {
 		}
 	}
 	for _, request := range requests {
-		check := r.checked[request.delay]
-		if time.Now().After(check.until) {
-			if err := r.declare(ctx, request.delay); err != nil {
+		if request.queue.keyed && time.Since(r.keyedRefusedAt) > recheckInterval {
+			err := r.prepare(ctx, request.queue)
+			if err == nil {
+				continue
+			}
+			if !isRefusal(err) || r.tokenExpired(ctx) {
 				return err
 			}
-			var err error
-			if check, err = r.checkPolicy(ctx, request.delay); err != nil {
-				return err
-			}
-			r.checked[request.delay] = check
+			r.keyedRefusedAt = time.Now()
 		}
-		if check.unfit != nil {
-			return check.unfit
+		request.queue.keyed = false
+		if err := r.prepare(ctx, request.queue); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (r *Delayer) declare(ctx context.Context, delay time.Duration) error {
-	name, broker := r.source.retryQueueName(delay), r.source.broker
+// prepare makes sure that a queue exists and keeps its messages.
+func (r *Delayer) prepare(ctx context.Context, queue retryQueueID) error {
+	check := r.checked[queue]
+	if time.Now().After(check.until) {
+		if err := r.declare(ctx, queue); err != nil {
+			return err
+		}
+		var err error
+		if check, err = r.checkPolicy(ctx, queue); err != nil {
+			return err
+		}
+		r.checked[queue] = check
+	}
+	return check.unfit
+}
+
+func (r *Delayer) declare(ctx context.Context, queue retryQueueID) error {
+	name, broker := r.source.retryQueueName(queue), r.source.broker
 	arguments := ownQueueArguments()
-	arguments[amqp.QueueMessageTTLArg] = delay.Milliseconds()
-	arguments["x-dead-letter-exchange"] = ""
-	arguments["x-dead-letter-routing-key"] = r.source.conf.Queue
+	arguments[amqp.QueueMessageTTLArg] = queue.delay.Milliseconds()
+	if queue.keyed {
+		if err := r.source.bindHome(ctx); err != nil {
+			return fmt.Errorf("binding queue %q to exchange %q: %w", r.source.conf.Queue, r.source.homeExchange(), err)
+		}
+		arguments["x-dead-letter-exchange"] = r.source.homeExchange()
+	} else {
+		arguments["x-dead-letter-exchange"] = ""
+		arguments["x-dead-letter-routing-key"] = r.source.conf.Queue
+	}
 	arguments["x-dead-letter-strategy"] = "at-least-once"
 	arguments[amqp.QueueOverflowArg] = amqp.QueueOverflowRejectPublish // without it, at-least-once is silently off
 	if err := broker.declareQueue(ctx, name, arguments); err != nil {
 		return fmt.Errorf("declaring retry queue %q: %w", name, err)
 	}
-	r.source.shared.retries.declared(r.source, delay)
+	r.source.shared.retries.declared(r.source, queue)
+	if queue.keyed {
+		if err := broker.bindFanout(ctx, name, name); err != nil {
+			return fmt.Errorf("binding retry queue %q: %w", name, err)
+		}
+	}
 	return nil
 }
 
 // checkPolicy finds out whether a policy overrides a retry queue's overflow. The queue would then
 // dead-letter at most once, and lose a message that the source queue does not take at that moment.
-// The router's arguments beat a policy's dead-lettering, and its other keys only bring a retry forward.
-func (r *Delayer) checkPolicy(ctx context.Context, delay time.Duration) (policyCheck, error) {
-	name := r.source.retryQueueName(delay)
+// The router's arguments beat a policy's dead-letter exchange and strategy, and its other keys only bring a retry forward.
+func (r *Delayer) checkPolicy(ctx context.Context, queue retryQueueID) (policyCheck, error) {
+	name := r.source.retryQueueName(queue)
 	if info, err := r.source.broker.management.queue(ctx, name); err == nil {
 		if info.deadLettersAtLeastOnce() {
 			return policyCheck{until: time.Now().Add(recheckInterval)}, nil
 		}
 		return unfitRetryQueue(dropsRetries(name)), nil
 	}
-	switch fit, err := r.source.probeRejectsWhenFull(ctx, delay, r.probeID); {
+	switch fit, err := r.source.probeRejectsWhenFull(ctx, queue, r.probeID); {
 	case code(err) == amqp.PreconditionFailed: // as at a limit on queues
 		return unfitRetryQueue(fmt.Errorf("the broker refuses the queue that tests the policy of retry queue %q: %w", name, err)), nil
 	case err != nil:

@@ -1,12 +1,14 @@
 package rabbit
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -14,9 +16,28 @@ import (
 	"wasmrouter/engine"
 )
 
-func retryPurpose(delay time.Duration) string { return fmt.Sprintf("retry.%dms", delay.Milliseconds()) }
+// retryQueueID identifies one of a source queue's retry queues.
+type retryQueueID struct {
+	delay time.Duration
+	// keyed means that messages keep their routing keys: they enter by a fanout exchange with the retry
+	// queue's name, and return by the source queue's home exchange. Otherwise both are the default exchange.
+	keyed bool
+}
 
-func (s *Source) retryQueueName(delay time.Duration) string { return s.ownName(retryPurpose(delay)) }
+func (id retryQueueID) purpose() string {
+	if id.keyed {
+		return fmt.Sprintf("retry.%dms-keyed", id.delay.Milliseconds())
+	}
+	return fmt.Sprintf("retry.%dms", id.delay.Milliseconds())
+}
+
+func (s *Source) retryQueueName(id retryQueueID) string { return s.ownName(id.purpose()) }
+
+func (s *Source) homeExchange() string { return homeExchange(s.rules.Deployment, s.conf.Queue) }
+
+func (s *Source) bindHome(ctx context.Context) error {
+	return s.broker.bindFanout(ctx, s.homeExchange(), s.conf.Queue)
+}
 
 // retryQueues is what the process knows of one source queue's retry queues. It
 // remembers the delays that a reload removes, as messages may still wait for them.
@@ -24,10 +45,12 @@ func (s *Source) retryQueueName(delay time.Duration) string { return s.ownName(r
 // Each queue that exists gets an idle consumer, so that no `expires` policy deletes it. One that looks
 // empty does too: AMQP does not count expired messages that the source queue has yet to accept.
 type retryQueues struct {
-	mu      sync.Mutex
-	byDelay map[time.Duration]*retryQueue
+	mu   sync.Mutex
+	byID map[retryQueueID]*retryQueue
 	// generation is that of the replicas when the missing queues were last looked for.
 	generation int
+	// homeBound is cleared when the source queue may have been declared again, which loses its bindings.
+	homeBound atomic.Bool
 }
 
 type retryQueue struct {
@@ -48,42 +71,43 @@ func (q *retryQueues) add(delays ...time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, delay := range delays {
-		q.entry(delay)
+		q.entry(retryQueueID{delay: delay})
+		q.entry(retryQueueID{delay: delay, keyed: true})
 	}
 }
 
-// entry returns a delay's queue. The caller holds mu.
-func (q *retryQueues) entry(delay time.Duration) *retryQueue {
-	if q.byDelay[delay] == nil {
-		q.byDelay[delay] = &retryQueue{}
+// entry returns what is known of a queue. The caller holds mu.
+func (q *retryQueues) entry(id retryQueueID) *retryQueue {
+	if q.byID[id] == nil {
+		q.byID[id] = &retryQueue{}
 	}
-	return q.byDelay[delay]
+	return q.byID[id]
 }
 
 // declared notes that a queue exists.
-func (q *retryQueues) declared(s *Source, delay time.Duration) {
+func (q *retryQueues) declared(s *Source, id retryQueueID) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	queue := q.entry(delay)
+	queue := q.entry(id)
 	if queue.idle.state() == idleQueueDeleted {
-		queue.deleted(s, delay)
+		queue.deleted(s, id)
 	}
 	queue.existence = existing
 }
 
 // foundDeleted notes that a publish found no queue.
-func (q *retryQueues) foundDeleted(s *Source, delay time.Duration) {
+func (q *retryQueues) foundDeleted(s *Source, id retryQueueID) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.entry(delay).deleted(s, delay)
+	q.entry(id).deleted(s, id)
 }
 
 // deleted reports the end of a queue, once.
-func (q *retryQueue) deleted(s *Source, delay time.Duration) {
+func (q *retryQueue) deleted(s *Source, id retryQueueID) {
 	if q.existence == existing {
 		s.broker.report(engine.Incident{
 			Route: s.rules.Name, Kind: engine.ResourceDeleted,
-			Detail: fmt.Sprintf("retry queue %q was deleted, with any messages that waited in it", s.retryQueueName(delay)),
+			Detail: fmt.Sprintf("retry queue %q was deleted, with any messages that waited in it", s.retryQueueName(id)),
 			Fix:    "have the producers send those messages again; the router declares the queue when it next needs it",
 		})
 	}
@@ -95,26 +119,26 @@ func (q *retryQueue) deleted(s *Source, delay time.Duration) {
 func (q *retryQueues) keepInUse(ctx context.Context, s *Source, generation int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for delay, queue := range q.byDelay {
+	for id, queue := range q.byID {
 		switch {
 		case queue.idle.state() == idleQueueDeleted:
-			queue.deleted(s, delay)
+			queue.deleted(s, id)
 		case queue.existence == absent && generation != q.generation:
 			queue.existence = unchecked
 		}
 	}
 	q.generation = generation
-	for delay, queue := range q.byDelay {
+	for id, queue := range q.byID {
 		if queue.existence == absent || !queue.idle.needsReplacing() {
 			continue
 		}
-		name := s.retryQueueName(delay)
+		name := s.retryQueueName(id)
 		switch _, err := s.broker.peek(ctx, name); {
 		case err == nil:
 			queue.existence = existing
 			_ = queue.idle.replace(ctx, s.broker, name, forRetryQueue)
 		case code(err) == amqp.NotFound:
-			queue.deleted(s, delay)
+			queue.deleted(s, id)
 			queue.existence = absent
 		case code(err) == amqp.AccessRefused:
 			queue.existence = absent
@@ -124,27 +148,49 @@ func (q *retryQueues) keepInUse(ctx context.Context, s *Source, generation int) 
 	}
 }
 
+// keepHomeBound binds the source queue to its home exchange if a keyed
+// queue exists. Without that binding, the queue keeps its expired messages.
+func (q *retryQueues) keepHomeBound(ctx context.Context, s *Source) {
+	if !q.hasKeyed() || q.homeBound.Swap(true) {
+		return
+	}
+	if err := s.bindHome(ctx); err != nil && !isRefusal(err) {
+		q.homeBound.Store(false)
+	}
+}
+
+func (q *retryQueues) hasKeyed() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for id, queue := range q.byID {
+		if id.keyed && queue.existence == existing {
+			return true
+		}
+	}
+	return false
+}
+
 // reset ends the idle consumers and forgets all but the delays.
 func (q *retryQueues) reset() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, queue := range q.byDelay {
+	for _, queue := range q.byID {
 		queue.idle.clear()
 		queue.existence = unchecked
 	}
 }
 
-// delays returns the delays whose queues may exist. Another replica may have declared one that was absent.
-func (q *retryQueues) delays(alone bool) []time.Duration {
+// possible returns the queues that may exist. Another replica may have declared one that was absent.
+func (q *retryQueues) possible(alone bool) []retryQueueID {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	var delays []time.Duration
-	for delay, queue := range q.byDelay {
+	var ids []retryQueueID
+	for id, queue := range q.byID {
 		if !alone || queue.existence != absent {
-			delays = append(delays, delay)
+			ids = append(ids, id)
 		}
 	}
-	return delays
+	return ids
 }
 
 // addOwnDelays makes the route's delays known.
@@ -156,7 +202,7 @@ func (s *Source) addOwnDelays() {
 // addListedDelays makes the delays known that have a queue in the management API, such as those of an earlier file.
 func (s *Source) addListedDelays(ctx context.Context) error {
 	pattern := regexp.MustCompile(
-		`^router\.` + regexp.QuoteMeta(s.rules.Deployment) + `\.retry\.([0-9]+)ms\.` + regexp.QuoteMeta(s.conf.Queue) + `$`)
+		`^router\.` + regexp.QuoteMeta(s.rules.Deployment) + `\.retry\.([0-9]+)ms(?:-keyed)?\.` + regexp.QuoteMeta(s.conf.Queue) + `$`)
 	names, err := s.broker.management.queueNames(ctx, pattern)
 	for _, name := range names {
 		if match := pattern.FindStringSubmatch(name); match != nil {
@@ -171,11 +217,13 @@ func (s *Source) addListedDelays(ctx context.Context) error {
 // retryRisks lists what the management API shows against the retry queues that exist.
 func (s *Source) retryRisks(ctx context.Context) []engine.Risk {
 	s.addOwnDelays()
-	delays := s.shared.retries.delays(s.broker.replicas.alone())
-	slices.Sort(delays)
+	ids := s.shared.retries.possible(s.broker.replicas.alone())
+	slices.SortFunc(ids, func(a, b retryQueueID) int {
+		return cmp.Or(cmp.Compare(a.delay, b.delay), cmp.Compare(a.purpose(), b.purpose()))
+	})
 	var risks []engine.Risk
-	for _, delay := range delays {
-		q, err := s.broker.management.queue(ctx, s.retryQueueName(delay))
+	for _, id := range ids {
+		q, err := s.broker.management.queue(ctx, s.retryQueueName(id))
 		if err != nil {
 			continue
 		}
@@ -197,8 +245,8 @@ func (s *Source) retryRisks(ctx context.Context) []engine.Risk {
 func (s *Source) Retrying(ctx context.Context) (uint64, error) {
 	s.addOwnDelays()
 	var total uint64
-	for _, delay := range s.shared.retries.delays(s.broker.replicas.alone()) {
-		queue, err := s.broker.peek(ctx, s.retryQueueName(delay))
+	for _, id := range s.shared.retries.possible(s.broker.replicas.alone()) {
+		queue, err := s.broker.peek(ctx, s.retryQueueName(id))
 		if err != nil && code(err) != amqp.NotFound {
 			return 0, err
 		}

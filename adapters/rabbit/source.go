@@ -163,6 +163,7 @@ func (s *Source) look(ctx context.Context, change bool) (terms, presence, error)
 	}
 	if change {
 		s.shared.existed.Store(true)
+		s.shared.retries.homeBound.Store(false)
 	}
 	c, err := s.broker.connect(ctx, s.broker.admin)
 	if err != nil {

@@ -154,6 +154,7 @@ func (s *Source) checkUnconsumed(ctx context.Context, mayExpire bool) {
 		s.noteMissing()
 	}
 	if err != nil && code(err) != amqp.AccessRefused {
+		s.shared.retries.homeBound.Store(false)
 		return
 	}
 	s.shared.guard.check(ctx, s, queue.Consumers)

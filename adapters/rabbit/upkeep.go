@@ -35,7 +35,7 @@ func (q *sharedQueues) get(name string) *sharedQueue {
 	if q.byName[name] == nil {
 		q.byName[name] = &sharedQueue{
 			guard:   autoDeleteGuard{consuming: map[*session]bool{}},
-			retries: retryQueues{byDelay: map[time.Duration]*retryQueue{}},
+			retries: retryQueues{byID: map[retryQueueID]*retryQueue{}},
 		}
 	}
 	return q.byName[name]
@@ -105,6 +105,7 @@ func (u *upkeep) step(ctx context.Context) {
 	}
 	u.listRetryQueues(ctx)
 	shared.retries.keepInUse(ctx, u.Source, u.broker.replicas.poll(ctx, u.broker, u.rules.Deployment))
+	shared.retries.keepHomeBound(ctx, u.Source)
 }
 
 // readPolicy spares a queue that is seen to have no expiry. On RabbitMQ 4, a policy that

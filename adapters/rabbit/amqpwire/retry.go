@@ -52,7 +52,7 @@ func EncodeRetry(m *engine.Envelope, r Retry, retryOwner, publishID string, fram
 // added. The message's earlier traces were carried, so all live ones are the trip's.
 func (r *Retry) absorb(m *engine.Envelope, name string, v engine.Value) bool {
 	switch name {
-	case ownerHeader, "x-death", "x-delivery-count", "x-acquired-count":
+	case ownerHeader, "CC", "x-death", "x-delivery-count", "x-acquired-count":
 		return true
 	case attemptsHeader:
 		n, ok := v.Count()
