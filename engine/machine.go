@@ -194,13 +194,15 @@ func (m *machine) answered(g *leg, e Evidence, now time.Time) {
 		m.note(f, Parked) // rescued: the source has nothing left to settle
 	case l.duty == parking:
 		m.settle(f, Parked)
+	case l.duty == requeuing && e.Outcome == Confirmed:
+		m.settle(f, Requeued)
 	case m.void(f), f.parking:
 	case narrow:
 		m.strike(g, now)
 	case l.duty == publishing:
 		m.finish(g, failure)
 	case l.duty == requeuing:
-		m.requeued(f, failure == nil)
+		m.requeueRefused(f)
 	case failure != nil:
 		m.overrule(f, "it cannot be retried", failure.Detail)
 	case m.expiresTooSoon(f):

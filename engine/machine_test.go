@@ -169,6 +169,29 @@ func TestRetryThatWouldComeTooLateParks(t *testing.T) {
 	}
 }
 
+func TestFinalDeliveryIsRequeuedOnceDuringADrain(t *testing.T) {
+	for name, answer := range map[string]Evidence{"confirmed": confirm, "refused": Unsent(Denied, "")} {
+		t.Run(name, func(t *testing.T) {
+			s := newScript(t)
+			s.hasDelayer = true
+			s.deliver(Delivery{Limited: true, Left: 20})
+			s.answer(s.sent(1), Unsent(Oversized, ""))
+			s.answer(s.sent(1), nack) // the store is down
+			s.deliver(Delivery{Limited: true, Redelivered: true, LimitUnknown: true})
+			s.answer(s.sent(1), nack)
+			copies := s.sent(1)
+			s.drain(s.now)
+			s.now = s.now.Add(20 * time.Second)
+			s.sent(1) // the store's probe
+			s.sent(0)
+			s.answer(copies, answer)
+			if requeued := s.tally.Settled[Requeued] == 1; requeued != (name == "confirmed") {
+				t.Errorf("the tally is %+v", s.tally)
+			}
+		})
+	}
+}
+
 func TestHalt(t *testing.T) {
 	for name, c := range map[string]struct {
 		err      error

@@ -87,6 +87,7 @@ func (m *machine) progressLoaded(g *leg, p Progress, err error, now time.Time) {
 		f.failure = d.Failure
 	case f.Death != nil && p.Attempts > 0 && !f.worn():
 		// It was due to be sent home, and has not failed again.
+		f.delay = m.rules.RequeueDelay()
 		m.settle(f, Retried)
 		return
 	}

@@ -14,7 +14,8 @@ func (r *Rules) RequeueDelay() time.Duration { return min(slices.Min(r.Delays), 
 
 // canRequeue reports whether f's source takes copies.
 func (m *machine) canRequeue(f *flight) bool {
-	return m.hasDelayer && f.Limited && !f.requeueRefused
+	undecoded := f.Failure != nil && f.Failure.Reason == InternalError // its copy would pass for a healthy message
+	return m.hasDelayer && f.Limited && !f.requeueRefused && !undecoded
 }
 
 // mustRequeue reports whether g waits for a destination that is down, and should wait in its queue.
@@ -24,7 +25,7 @@ func (m *machine) mustRequeue(g *leg) bool {
 	case l.width > 0 || m.void(f) || !f.Redelivered || !m.canRequeue(f):
 		return false
 	case l.duty == parking:
-		return true
+		return len(f.withdrawn) == 0 && f.open == 0 // else a drain has parked it in the middle of other work
 	default:
 		// Under a known limit there is time to wait, and then to park. A copy at the tail would also break an ordered route's order.
 		return l.duty == publishing && f.LimitUnknown && !m.rules.Ordered && l.hold.Cause != Suspect
@@ -47,12 +48,8 @@ func (m *machine) requeue(f *flight) {
 	m.enqueue(f.newErrand(m.requeues))
 }
 
-// requeued takes in the end of a copy. A message that cannot be copied goes back to waiting.
-func (m *machine) requeued(f *flight, confirmed bool) {
-	if confirmed {
-		m.settle(f, Requeued)
-		return
-	}
+// requeueRefused sends a message that cannot be copied back to waiting.
+func (m *machine) requeueRefused(f *flight) {
 	legs := f.withdrawn
 	f.withdrawn, f.requeueRefused = nil, true
 	if legs[0].lane.duty == parking {
