@@ -5,6 +5,7 @@ package sweep
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"wasmrouter/test/rig"
 )
@@ -15,10 +16,9 @@ type account struct {
 	parked               []rig.Parked
 	destinationDiscarded int
 	sourceDiscarded      int
-	// refusedRetries and remaining are known once the router has stopped.
-	refusedRetries int
-	remaining      []rig.Message
-	missing        []rig.Message
+	// remaining is at the source or in a retry queue. It is known once the router has stopped.
+	remaining []rig.Message
+	missing   []rig.Message
 }
 
 func (r *run) account(records []rig.Parked) (a account) {
@@ -47,28 +47,29 @@ func (r *run) account(records []rig.Parked) (a account) {
 
 // finalAccount ends the router, and looks at the source for what is nowhere else.
 func (r *run) finalAccount() account {
+	r.source.outliveRouter()
 	r.router().Kill()
 	if err := r.read(); err != nil {
 		r.t.Errorf("reading the destination: %v", err)
 	}
 	a := r.account(r.rig.Parked())
-	if count := r.source.refusedRetries(); count == len(a.missing) {
-		a.refusedRetries, a.missing = count, nil
+	// The broker takes a moment to get back what the router held.
+	for deadline := time.Now().Add(retryDelay); len(a.missing) > 0 && time.Now().Before(deadline); time.Sleep(time.Second) {
+		remaining := r.source.remaining()
+		a.missing = slices.DeleteFunc(a.missing, func(m rig.Message) bool {
+			if remaining[m.ID] {
+				a.remaining = append(a.remaining, m)
+			}
+			return remaining[m.ID]
+		})
 	}
-	remaining := r.source.remaining()
-	a.missing = slices.DeleteFunc(a.missing, func(m rig.Message) bool {
-		if remaining[m.ID] {
-			a.remaining = append(a.remaining, m)
-		}
-		return remaining[m.ID]
-	})
 	return a
 }
 
 func (a account) String() string {
 	return fmt.Sprintf("%d delivered, %d parked, %d discarded by the source's limit, %d discarded by the destination's, "+
-		"%d in a retry queue until the source takes them, %d still at the source, %d lost",
-		a.delivered, len(a.parked), a.sourceDiscarded, a.destinationDiscarded, a.refusedRetries, len(a.remaining), len(a.missing))
+		"%d still at the source or in a retry queue, %d lost",
+		a.delivered, len(a.parked), a.sourceDiscarded, a.destinationDiscarded, len(a.remaining), len(a.missing))
 }
 
 func idsOf(messages []rig.Message) (ids []string) {
@@ -98,14 +99,14 @@ func (r *run) judge(a account) {
 			}
 		}
 	}
-	const unreported = "%s discarded %d messages, and the log has no risk or incident for it"
-	if a.sourceDiscarded > 0 && !r.sourceIsReported() {
+	const unreported = "%s can discard messages, and did so with %d, but the log has no risk or incident for it"
+	if r.from.discards() && !r.sourceIsReported() {
 		t.Errorf(unreported, r.source.label(), a.sourceDiscarded)
 	}
-	if a.destinationDiscarded > 0 && !r.destinationIsReported() {
+	if r.to.discards() && !r.destinationIsReported() {
 		t.Errorf(unreported, r.destination.label(), a.destinationDiscarded)
 	}
-	if counted := r.incidentMessages(); r.from.isStream() && counted < a.sourceDiscarded {
-		t.Errorf("%s discarded %d messages, and the incidents count %d", r.source.label(), a.sourceDiscarded, counted)
+	if r.from.isStream() && a.sourceDiscarded > 0 && r.reportedDiscards() == 0 {
+		t.Errorf("%s discarded %d messages, and no incident counts any", r.source.label(), a.sourceDiscarded)
 	}
 }

@@ -94,6 +94,8 @@ func (s setup) discards() bool {
 		return true
 	case rejectPublishDLX:
 		return s.isQuorum() // which takes it as drop-head
+	case inactiveThreshold:
+		return s.kind == interestStream // which keeps nothing once its consumer has expired
 	default:
 		return false
 	}

@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -59,8 +60,8 @@ type userQueue struct {
 	removed idSet
 }
 
-func newUserQueue(t *testing.T, server *brokers.NATS, name string, s setup) *userQueue {
-	q := &userQueue{setup: s, t: t, rig: rig.On(t, server, brokers.NewVhost(t)), name: name, removed: idSet{}}
+func newUserQueue(t *testing.T, server *brokers.NATS, node *brokers.Rabbit, name string, s setup) *userQueue {
+	q := &userQueue{setup: s, t: t, rig: rig.On(t, server, node.NewVhost(t)), name: name, removed: idSet{}}
 	q.putPolicy("all", ".*", 0, policyFor(s.limit))
 	q.putPolicy("collector", "^"+collector+"$", 1, policy{MaxLength: 1_000_000})
 	q.rig.DeclareQueue(collector, nil)
@@ -171,70 +172,79 @@ func (q *userQueue) collect() idSet {
 }
 
 // queueSource is the route's source on RabbitMQ.
-type queueSource struct{ *userQueue }
+type queueSource struct {
+	*userQueue
+	// leftovers is the consumer that keeps an auto-delete queue. It gets what the router gives back.
+	leftovers <-chan amqp.Delivery
+}
 
-func (q queueSource) fromTable() string {
+func (q *queueSource) fromTable() string {
 	return fmt.Sprintf(`{ broker = "source", queue = %q, create = %t }`, q.name, q.create)
 }
 
-func (q queueSource) routerStarted() {
+func (q *queueSource) routerStarted() {
 	q.watchDiscards()
 	q.rig.Bind(q.name, "amq.topic", "in.#")
 }
 
-func (q queueSource) publish(messages []rig.Message) ([]rig.Message, error) {
+func (q *queueSource) publish(messages []rig.Message) ([]rig.Message, error) {
 	return q.send("amq.topic", messages)
 }
 
-func (q queueSource) positionExpired() bool { return true }
+func (q *queueSource) positionExpired() bool { return true }
 
-func (q queueSource) discarded() idSet { return q.collect() }
+func (q *queueSource) discarded() idSet { return q.collect() }
 
-// queueStats is a queue in the management API's list.
-type queueStats struct {
-	Name string `json:"name"`
-	// DeadLettering counts messages that have expired, and that their next queue has yet to confirm.
-	DeadLettering int `json:"messages_dlx"`
-}
-
-func (q queueSource) retryQueues() (retry []queueStats) {
+func (q *queueSource) retryQueues() (names []string) {
 	answer, err := q.rig.Vhost.Rabbit.API(http.MethodGet, "queues/"+url.PathEscape(q.rig.Vhost.Name), "")
 	rig.Must(q.t, err)
-	var all []queueStats
+	var all []struct{ Name string }
 	rig.Must(q.t, json.Unmarshal(answer, &all))
-	for _, stats := range all {
-		if strings.Contains(stats.Name, ".retry.") {
-			retry = append(retry, stats)
+	for _, queue := range all {
+		if strings.Contains(queue.Name, ".retry.") {
+			names = append(names, queue.Name)
 		}
 	}
-	return retry
+	return names
 }
 
-func (q queueSource) refusedRetries() (count int) {
-	if q.limit.isLength() && !q.discards() {
-		for _, stats := range q.retryQueues() {
-			count += stats.DeadLettering
-		}
-	}
-	return count
+func isNotFound(err error) bool {
+	closed, ok := errors.AsType[*amqp.Error](err)
+	return ok && closed.Code == amqp.NotFound
 }
 
-func (q queueSource) remaining() idSet {
-	names := []string{q.name}
-	for _, stats := range q.retryQueues() {
-		names = append(names, stats.Name)
+func (q *queueSource) outliveRouter() {
+	if q.kind != autoDelete {
+		return
 	}
+	var err error
+	if q.leftovers, err = q.rig.Channel().Consume(q.name, "", true, false, false, false, nil); !isNotFound(err) {
+		rig.Must(q.t, err)
+	}
+}
+
+func (q *queueSource) remaining() idSet {
 	ids := idSet{}
-	for _, name := range names {
+	for _, name := range append(q.retryQueues(), q.name) {
 		ready, err := q.take(name)
-		if closed, ok := errors.AsType[*amqp.Error](err); !ok || closed.Code != amqp.NotFound {
+		if !isNotFound(err) {
 			rig.Must(q.t, err)
 		}
 		for _, d := range ready {
 			ids[d.MessageId] = true
 		}
 	}
-	return ids
+	for {
+		select {
+		case d, open := <-q.leftovers:
+			if !open {
+				return ids
+			}
+			ids[d.MessageId] = true
+		case <-time.After(pollInterval):
+			return ids
+		}
+	}
 }
 
 // queueDestination is the route's destination on RabbitMQ.

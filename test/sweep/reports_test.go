@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+
+	"wasmrouter/engine"
 )
 
 // The messages of the log lines that tell the user about discards.
@@ -16,10 +18,11 @@ const (
 )
 
 type logLine struct {
-	Message  string `json:"msg"`
-	Detail   string `json:"detail"`
-	Broker   string `json:"broker"`
-	Messages int    `json:"messages"`
+	Message  string              `json:"msg"`
+	Kind     engine.IncidentKind `json:"kind"`
+	Detail   string              `json:"detail"`
+	Broker   string              `json:"broker"`
+	Messages int                 `json:"messages"`
 }
 
 func (r *run) logLines() (all []logLine) {
@@ -48,10 +51,10 @@ func (r *run) sourceIsReported() bool { return r.isReported(r.from, r.source, "s
 
 func (r *run) destinationIsReported() bool { return r.isReported(r.to, r.destination, "destination") }
 
-// incidentMessages is the number of messages that all the incidents concern.
-func (r *run) incidentMessages() (sum int) {
+// reportedDiscards adds up the messages that the incidents say the source has discarded.
+func (r *run) reportedDiscards() (sum int) {
 	for _, line := range r.logLines() {
-		if line.Message == incidentLine {
+		if line.Message == incidentLine && line.Kind == engine.SourceDiscarded {
 			sum += line.Messages
 		}
 	}

@@ -53,20 +53,20 @@ type run struct {
 	arrived []rig.Message
 }
 
-func newRun(t *testing.T, c sweepCase) *run {
+func newRun(t *testing.T, node *brokers.Rabbit, c sweepCase) *run {
 	// Each queue has a vhost of its own, so this rig's vhost is never dialled.
-	r := &run{sweepCase: c, t: t, rig: rig.On(t, brokers.PrivateNATS(t, ""), &brokers.Vhost{Rabbit: brokers.SharedRabbit(t)})}
+	r := &run{sweepCase: c, t: t, rig: rig.On(t, brokers.PrivateNATS(t, ""), &brokers.Vhost{Rabbit: node})}
 	r.rig.NoRace = true
 	r.rig.Output("--version") // builds the router before any queue can expire
 	var queues []*userQueue
 	queue := func(name string, s setup) *userQueue {
-		queues = append(queues, newUserQueue(t, r.rig.NATS, name, s))
+		queues = append(queues, newUserQueue(t, r.rig.NATS, node, name, s))
 		return queues[len(queues)-1]
 	}
 	if c.from.isStream() {
 		r.source = newStreamSource(t, r.rig, c.from)
 	} else {
-		r.source = queueSource{queue("in", c.from)}
+		r.source = &queueSource{userQueue: queue("in", c.from)}
 	}
 	if c.to.isStream() {
 		r.destination = newStreamDestination(t, r.rig, c.to)
@@ -135,7 +135,7 @@ func (r *run) flowWithRetries() error {
 			return err
 		}
 		if err := r.await("the good messages to arrive", func() bool {
-			return !slices.ContainsFunc(r.account(nil).missing, func(m rig.Message) bool { return m.Subject == goodSubject })
+			return !slices.ContainsFunc(r.account(nil).missing, isGood)
 		}); err != nil {
 			return err
 		}
@@ -282,6 +282,11 @@ func (r *run) finish() error {
 		r.router().Kill()
 		r.start()
 	}
+	return r.awaitRest()
+}
+
+// awaitRest waits until no message is on its way, and a source stream's discards have been reported.
+func (r *run) awaitRest() error {
 	var looked time.Time
 	return r.await("every message to come to rest", func() bool {
 		if time.Since(looked) < time.Second { // listing parked messages starts a process
@@ -289,9 +294,11 @@ func (r *run) finish() error {
 		}
 		looked = time.Now()
 		a := r.account(r.rig.Parked())
-		return len(a.missing) == 0 || len(a.missing) == r.source.refusedRetries()
+		return len(a.missing) == 0 && (!r.from.isStream() || a.sourceDiscarded == 0 || r.reportedDiscards() > 0)
 	})
 }
+
+func isGood(m rig.Message) bool { return m.Subject == goodSubject }
 
 func (r *run) router() *rig.Router { return r.routers[len(r.routers)-1] }
 

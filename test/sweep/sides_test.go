@@ -29,9 +29,8 @@ type source interface {
 	publish(messages []rig.Message) ([]rig.Message, error)
 	// positionExpired reports whether the broker has deleted the stopped router's consumer, or never will.
 	positionExpired() bool
-	// refusedRetries counts the retries that fell due while the source was full. RabbitMQ
-	// keeps them in the retry queue, where no client can read them, and tries again after 3 minutes.
-	refusedRetries() int
+	// outliveRouter keeps the source from being deleted when the router ends for the last time.
+	outliveRouter()
 	// remaining returns what still waits for the router, which has stopped.
 	remaining() idSet
 }

@@ -157,7 +157,6 @@ func (s *streamSource) has(sequence int) bool {
 }
 
 // discarded returns the messages that the stream no longer has and that its limit can explain.
-// A stream keeps no list of them, so the case also compares their number with the router's incidents.
 func (s *streamSource) discarded() idSet {
 	ids := idSet{}
 	for i, m := range s.stored {
@@ -184,7 +183,7 @@ func (s *streamSource) explains(i int) bool {
 	}
 }
 
-func (s *streamSource) refusedRetries() int { return 0 }
+func (s *streamSource) outliveRouter() {}
 
 // remaining returns what the stream has above the consumer's ack floor. With no consumer it cannot tell, and returns nothing.
 func (s *streamSource) remaining() idSet {

@@ -12,6 +12,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"wasmrouter/test/brokers"
 	"wasmrouter/test/rig"
 )
 
@@ -22,12 +23,23 @@ type result struct {
 	account
 	name          string
 	sent, repeats int
-	took          time.Duration
-	failed        bool
+	// reported is how many of the source's discards the incidents count.
+	reported int
+	took     time.Duration
+	failed   bool
+}
+
+// startRabbit returns a node that tries a retry again 2 s after a full source queue has refused it.
+// By default that takes minutes, during which no client can read the message to account for it.
+func startRabbit(t *testing.T) *brokers.Rabbit {
+	node := brokers.PrivateRabbit(t, "")
+	_, err := node.Ctl("eval", "application:set_env(rabbit, dead_letter_worker_publisher_confirm_timeout, 2000).")
+	rig.Must(t, err)
+	return node
 }
 
 func TestSweep(t *testing.T) {
-	all := cases()
+	node, all := startRabbit(t), cases()
 	results := make([]result, len(all))
 	t.Cleanup(func() { printSummary(results) })
 	for i, c := range all {
@@ -36,7 +48,7 @@ func TestSweep(t *testing.T) {
 			row, began := &results[i], time.Now()
 			row.name = c.name()
 			t.Cleanup(func() { row.failed, row.took = t.Failed(), time.Since(began) })
-			r := newRun(t, c)
+			r := newRun(t, node, c)
 			if c.refusedKey != "" {
 				r.checkRefused()
 				return
@@ -46,6 +58,7 @@ func TestSweep(t *testing.T) {
 			}
 			row.account, row.sent = r.finalAccount(), len(r.sent)
 			row.repeats = len(rig.Account(r.sent, r.arrived).Duplicated)
+			row.reported = r.reportedDiscards()
 			r.judge(row.account)
 			if t.Failed() {
 				t.Logf("of %d messages: %s", row.sent, row.account)
@@ -67,7 +80,7 @@ func (r *run) checkRefused() {
 
 func printSummary(results []result) {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "CASE\tSENT\tDELIVERED\tPARKED\tWAITING\tSOURCE LIMIT\tDESTINATION LIMIT\tLOST\tREPEATS\tTIME\tRESULT")
+	fmt.Fprintln(table, "CASE\tSENT\tDELIVERED\tPARKED\tWAITING\tSOURCE LIMIT\tIN INCIDENTS\tDESTINATION LIMIT\tLOST\tREPEATS\tTIME\tRESULT")
 	for _, row := range results {
 		if row.name == "" { // left out by -run
 			continue
@@ -76,8 +89,8 @@ func printSummary(results []result) {
 		if row.failed {
 			verdict = "FAIL"
 		}
-		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%s\t%s\n", row.name, row.sent, row.delivered, len(row.parked),
-			row.refusedRetries+len(row.remaining), row.sourceDiscarded, row.destinationDiscarded, len(row.missing), row.repeats,
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%s\t%s\n", row.name, row.sent, row.delivered, len(row.parked),
+			len(row.remaining), row.sourceDiscarded, row.reported, row.destinationDiscarded, len(row.missing), row.repeats,
 			row.took.Round(time.Second), verdict)
 	}
 	table.Flush()
