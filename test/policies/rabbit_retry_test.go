@@ -316,9 +316,10 @@ func TestExpiredTokenOnTheRetryPathHolds(t *testing.T) {
 	user, err := r.Vhost.AddUser(brokers.Everything)
 	rig.Must(t, err)
 	setAccess := func(password string, permissions brokers.Permissions) {
+		// The permissions come first, so that the user is never able to log in and still denied.
+		rig.Must(t, r.Vhost.Permit(user, permissions))
 		_, err := r.Vhost.Rabbit.API(http.MethodPut, "users/"+user.Name, fmt.Sprintf(`{"password":%q,"tags":""}`, password))
 		rig.Must(t, err)
-		rig.Must(t, r.Vhost.Permit(user, permissions))
 	}
 	r.Write("token", []byte(user.Password))
 	r.Routes(fmt.Sprintf("brokers.nats.url = '${NATS_URL}'\nbrokers.rabbit = { url = 'amqp://%s/%s', user = %q, token_file = 'token' }\n",

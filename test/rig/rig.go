@@ -141,7 +141,8 @@ func (r *Rig) Channel() *amqp.Channel {
 			return ch
 		}
 	}
-	conn, err := amqp.Dial(r.Vhost.URL())
+	// The client sends no heartbeat while it encodes a message, which can take long under the race detector.
+	conn, err := amqp.DialConfig(r.Vhost.URL(), amqp.Config{Heartbeat: time.Minute})
 	r.check(err)
 	r.tb.Cleanup(func() { _ = conn.CloseDeadline(time.Now().Add(5 * time.Second)) })
 	r.amqp = conn
