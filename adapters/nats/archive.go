@@ -9,8 +9,10 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine"
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/expr"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/store"
 )
 
 // archive is a source's stream and the subjects that its route reads.
@@ -42,25 +44,25 @@ func (s *Source) archive(ctx context.Context) (a archive, err error) {
 	return a, err
 }
 
-// Replay selects messages of a source's stream. It implements parking.Archive.
+// Replay selects messages of a source's stream. It implements store.Archive.
 type Replay struct {
 	Source *Source
 	// Where, if set, leaves out the messages for which it does not hold, or fails.
-	Where *engine.Condition
+	Where *expr.Condition
 }
 
-func (r Replay) selects(m *engine.Envelope) bool {
+func (r Replay) selects(m *message.Message) bool {
 	if r.Where == nil {
 		return true
 	}
-	holds, err := r.Where.Holds(engine.NewFacts(m))
+	holds, err := r.Where.Matches(expr.NewInput(m))
 	return holds && err == nil
 }
 
 // Locate narrows a span to what the stream has between two times, either of
 // which may be zero, and to the first limit selected messages there, unless that
 // is 0. It also counts the selected messages in the result.
-func (r Replay) Locate(ctx context.Context, span parking.Span, since, until time.Time, limit uint64) (parking.Span, uint64, error) {
+func (r Replay) Locate(ctx context.Context, span store.Span, since, until time.Time, limit uint64) (store.Span, uint64, error) {
 	s := r.Source
 	a, err := s.archive(ctx)
 	if err != nil {
@@ -124,18 +126,18 @@ func (a archive) countAfter(ctx context.Context, sequence uint64) (uint64, error
 	return consumer.CachedInfo().NumPending, a.DeleteConsumer(ctx, consumer.CachedInfo().Name)
 }
 
-// Read implements parking.Archive. It pulls as a session does, and for the same
+// Read implements store.Archive. It pulls as a session does, and for the same
 // reasons, through a passing consumer that acks nothing.
-func (r Replay) Read(ctx context.Context, span parking.Span) iter.Seq2[*engine.Delivery, error] {
+func (r Replay) Read(ctx context.Context, span store.Span) iter.Seq2[*broker.Delivery, error] {
 	s := r.Source
-	return func(yield func(*engine.Delivery, error) bool) {
+	return func(yield func(*broker.Delivery, error) bool) {
 		span := span
 		err := persevere(ctx, span.After, func() (uint64, error) {
 			a, err := s.archive(ctx)
 			if err != nil {
 				return span.After, err
 			}
-			if !span.SameStream(parking.Span{Created: a.CachedInfo().Created}) {
+			if !span.SameStream(store.Span{Created: a.CachedInfo().Created}) {
 				return span.After, fmt.Errorf("stream %q %w since the replay began: cancel it, and start another", s.conf.Stream, errRecreated)
 			}
 			origin := newOrigin(a.CachedInfo())

@@ -10,21 +10,22 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine"
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/store"
 )
 
-// Write implements parking.Notes.
-func (s *Store) Write(ctx context.Context, key string, value []byte) engine.Evidence {
+// Write implements store.Notes.
+func (s *Store) Write(ctx context.Context, key string, value []byte) broker.Evidence {
 	var ack *jetstream.PubAck
 	err := s.with(ctx, &s.attempts, true, func(ctx context.Context, stream *openedStream) (err error) {
 		ack, err = stream.publish(ctx, &natsgo.Msg{Subject: s.attempts.prefix + key, Data: value})
 		return err
 	})
-	return weighWrite(ack, engine.Stored, err)
+	return weighWrite(ack, config.Stored, err)
 }
 
-// Read implements parking.Notes.
+// Read implements store.Notes.
 func (s *Store) Read(ctx context.Context, key string) (value []byte, revision uint64, err error) {
 	err = s.with(ctx, &s.attempts, false, func(ctx context.Context, stream *openedStream) error {
 		msg, err := stream.GetLastMsgForSubject(ctx, s.attempts.prefix+key)
@@ -36,12 +37,12 @@ func (s *Store) Read(ctx context.Context, key string) (value []byte, revision ui
 	return value, revision, err
 }
 
-// Erase implements parking.Notes.
+// Erase implements store.Notes.
 func (s *Store) Erase(ctx context.Context, revision uint64) error {
 	err := s.with(ctx, &s.attempts, false, func(ctx context.Context, stream *openedStream) error {
 		return stream.deleteMsg(ctx, revision)
 	})
-	if errors.Is(err, parking.ErrNotFound) {
+	if errors.Is(err, store.ErrNotFound) {
 		return nil
 	}
 	return err

@@ -11,8 +11,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
-	"wasmrouter/engine"
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/attempts"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/store"
 )
 
 const (
@@ -48,7 +49,7 @@ type streamSource interface{ asStreamSource() *Source }
 
 func (s *Source) asStreamSource() *Source { return s }
 
-func (a *attemptsCleaner) clean(ctx context.Context, sources []engine.Source) error {
+func (a *attemptsCleaner) clean(ctx context.Context, sources []broker.Source) error {
 	var attempts *jetstream.StreamInfo
 	err := a.store.with(ctx, &a.store.attempts, false, func(ctx context.Context, stream *openedStream) error {
 		now, err := a.store.lookUp(ctx, stream.conn, stream.conf.Name)
@@ -82,7 +83,7 @@ func (a *attemptsCleaner) cleanRoute(ctx context.Context, source *Source, route 
 	filter := a.store.attemptsOf(source.rules.Name)
 	if route.entriesThrough == route.deletedThrough {
 		if _, err := a.store.nextAttempts(ctx, filter, route.deletedThrough); err != nil {
-			return err // parking.ErrNotFound for most routes
+			return err // store.ErrNotFound for most routes
 		}
 		lastMessage, err := source.lastStreamSequence(ctx)
 		if err != nil {
@@ -99,7 +100,7 @@ func (a *attemptsCleaner) cleanRoute(ctx context.Context, source *Source, route 
 		if err != nil {
 			return errors.Join(err, group.Wait())
 		}
-		if !parking.IsNewerAttempts(entry.Data) {
+		if !attempts.IsNewerAttempts(entry.Data) {
 			group.Go(func() error { return a.store.Erase(deleting, entry.Sequence) })
 		}
 	}
@@ -146,17 +147,17 @@ func checkHasLeader(cluster *jetstream.ClusterInfo) error {
 // renew writes old entries again if the stream's max_age is below attemptsLife.
 // Earlier releases set one that the longest retry delay outlasts, and the
 // router has no permission to change it.
-func (a *attemptsCleaner) renew(ctx context.Context, attempts *jetstream.StreamInfo) error {
-	maxAge, now := attempts.Config.MaxAge, attempts.TimeStamp
+func (a *attemptsCleaner) renew(ctx context.Context, count *jetstream.StreamInfo) error {
+	maxAge, now := count.Config.MaxAge, count.TimeStamp
 	due := now.Add(-maxAge / 4)
-	if maxAge == 0 || maxAge >= attemptsLife || attempts.State.FirstTime.After(due) {
+	if maxAge == 0 || maxAge >= attemptsLife || count.State.FirstTime.After(due) {
 		return nil
 	}
-	for entry, err := range a.store.attemptsBetween(ctx, a.store.attempts.prefix+">", a.renewedThrough, attempts.State.LastSeq) {
+	for entry, err := range a.store.attemptsBetween(ctx, a.store.attempts.prefix+">", a.renewedThrough, count.State.LastSeq) {
 		if err != nil || entry.Time.After(due) {
 			return err
 		}
-		if saved := firstSaved(entry); now.Sub(saved) < attemptsLife && !parking.IsNewerAttempts(entry.Data) {
+		if saved := firstSaved(entry); now.Sub(saved) < attemptsLife && !attempts.IsNewerAttempts(entry.Data) {
 			if err := a.store.rewriteAttempts(ctx, entry, saved); err != nil {
 				return err
 			}
@@ -186,7 +187,7 @@ func (s *Store) rewriteAttempts(ctx context.Context, entry *storedMessage, saved
 	})
 }
 
-// nextAttempts returns the first entry under filter after a sequence, or parking.ErrNotFound.
+// nextAttempts returns the first entry under filter after a sequence, or store.ErrNotFound.
 func (s *Store) nextAttempts(ctx context.Context, filter string, after uint64) (entry *storedMessage, err error) {
 	err = s.with(ctx, &s.attempts, false, func(ctx context.Context, stream *openedStream) (err error) {
 		entry, err = stream.conn.stored(ctx, stream.conf.Name, lookup{Sequence: after + 1, Filter: filter})
@@ -201,7 +202,7 @@ func (s *Store) attemptsBetween(ctx context.Context, filter string, after, throu
 	return func(yield func(*storedMessage, error) bool) {
 		for {
 			entry, err := s.nextAttempts(ctx, filter, after)
-			if errors.Is(err, parking.ErrNotFound) || err == nil && entry.Sequence > through || !yield(entry, err) || err != nil {
+			if errors.Is(err, store.ErrNotFound) || err == nil && entry.Sequence > through || !yield(entry, err) || err != nil {
 				return
 			}
 			after = entry.Sequence

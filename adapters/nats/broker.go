@@ -12,8 +12,8 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/adapters/redial"
-	"wasmrouter/engine"
+	"wasmrouter/adapters/internal/redial"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 )
 
@@ -24,13 +24,16 @@ const apiTimeout = 10 * time.Second
 type Broker struct {
 	conf   *config.Broker
 	link   *redial.Link[*conn]
-	report engine.IncidentReporter
+	report broker.IncidentReporter
 	// storeStreams outlasts a reload, as the connection does.
 	storeStreams *seenStreams
+	// plan and store are set by UsePlan.
+	plan  *config.Plan
+	store *Store
 }
 
 // NewBroker returns a Broker that connects when it is first used.
-func NewBroker(conf *config.Broker, report engine.IncidentReporter) *Broker {
+func NewBroker(conf *config.Broker, report broker.IncidentReporter) *Broker {
 	b := &Broker{conf: conf, report: report, storeStreams: &seenStreams{byName: map[string]seenStream{}}}
 	b.link = redial.New(conf.URLs, b.dial)
 	return b
@@ -43,6 +46,9 @@ func (b *Broker) With(conf *config.Broker) *Broker {
 	return &next
 }
 
+// UsePlan gives the broker what its sources need: the other routes, and the store, which may be on another broker.
+func (b *Broker) UsePlan(plan *config.Plan, store *Store) { b.plan, b.store = plan, store }
+
 // Close closes the connection.
 func (b *Broker) Close() { b.link.Close() }
 
@@ -51,11 +57,11 @@ func (b *Broker) connect(ctx context.Context) (*conn, error) {
 	if err == nil {
 		return c, nil
 	}
-	cause := engine.Unreachable
+	cause := broker.Unreachable
 	if errors.Is(err, natsgo.ErrAuthorization) || errors.Is(err, natsgo.ErrAuthExpired) || errors.Is(err, natsgo.ErrAuthRevoked) {
-		cause = engine.Denied
+		cause = broker.Denied
 	}
-	return nil, &engine.Outage{Cause: cause, Err: fmt.Errorf("connecting to broker %q: %w", b.conf.Name, err)}
+	return nil, &broker.OutageError{Cause: cause, Err: fmt.Errorf("connecting to broker %q: %w", b.conf.Name, err)}
 }
 
 // api runs fn, which talks to JetStream, on the live connection and under a deadline.
@@ -67,7 +73,7 @@ func (b *Broker) api(ctx context.Context, fn func(ctx context.Context, c *conn) 
 	err = c.bounded(ctx, apiTimeout, func(ctx context.Context) error { return fn(ctx, c) })
 	served, _ := c.ConnectedServerJetStream()
 	if errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) || errors.Is(err, natsgo.ErrNoResponders) && c.Alive() && !served {
-		return &engine.Refusal{Key: "brokers." + b.conf.Name,
+		return &broker.ConfigError{Key: "brokers." + b.conf.Name,
 			Text: "JetStream is not enabled: start the server with -js, and enable it for this account"}
 	}
 	return err
@@ -101,7 +107,7 @@ func hasCode(err error, code jetstream.ErrorCode) bool {
 func (c *conn) createDeclared(ctx context.Context, s config.Stream) (jetstream.Stream, error) {
 	stream, err := c.createStream(ctx, jetstream.StreamConfig{Name: s.Name, Subjects: s.Subjects, Storage: jetstream.FileStorage})
 	if hasCode(err, codeSubjectOverlap) {
-		return nil, &engine.Refusal{Key: s.Key + ".create", Text: fmt.Sprintf(
+		return nil, &broker.ConfigError{Key: s.Key + ".create", Text: fmt.Sprintf(
 			"stream %q cannot be created, because another stream already takes some of %q: name that stream, or use other subjects",
 			s.Name, s.Subjects)}
 	}
@@ -131,9 +137,9 @@ func (c *conn) createStream(ctx context.Context, conf jetstream.StreamConfig) (j
 
 // missing is a Refusal at start, and an outage once the route runs.
 func missing(key, format string, args ...any) error {
-	return &engine.Outage{Cause: engine.Missing, Err: refuse(key, format, args...)}
+	return &broker.OutageError{Cause: broker.Missing, Err: refuse(key, format, args...)}
 }
 
 func refuse(key, format string, args ...any) error {
-	return &engine.Refusal{Key: key, Text: fmt.Sprintf(format, args...)}
+	return &broker.ConfigError{Key: key, Text: fmt.Sprintf(format, args...)}
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 )
 
@@ -40,12 +40,12 @@ type DeadLetters struct {
 	copyReported atomic.Bool
 }
 
-// DeadLetters returns the source of a route that has dead_letters_of.
-func (b *Broker) DeadLetters(route *config.Route, plan *config.Plan, store *Store) *DeadLetters {
+// deadLetters returns the source of a route that has dead_letters_of.
+func (b *Broker) deadLetters(route *config.Route, plan *config.Plan, store *Store) *DeadLetters {
 	from := route.From
 	name := fmt.Sprintf("%s_dead_%.60s_%.60s_%.4x", route.Rules.Deployment, from.Stream, from.DeadLettersOf,
 		sha256.Sum256([]byte(from.Stream+"."+from.DeadLettersOf)))
-	d := &DeadLetters{Source: b.Source(route, plan, store), of: from, life: advisoryLife}
+	d := &DeadLetters{Source: b.source(route, plan, store), of: from, life: advisoryLife}
 	d.conf.Stream, d.upkeep = name, d.keepCapturing
 	if plan.Store.Broker == from.Broker {
 		d.replicas = plan.Store.Replicas
@@ -59,7 +59,7 @@ func (d *DeadLetters) advisories() []string {
 	return []string{prefix + "MAX_DELIVERIES" + whose, prefix + "MSG_TERMINATED" + whose}
 }
 
-// Prepare implements engine.Source.
+// Prepare implements broker.Source.
 func (d *DeadLetters) Prepare(ctx context.Context) error {
 	if err := d.broker.api(ctx, d.capture); err != nil {
 		return err
@@ -67,8 +67,8 @@ func (d *DeadLetters) Prepare(ctx context.Context) error {
 	return d.Source.Prepare(ctx)
 }
 
-// Open implements engine.Source.
-func (d *DeadLetters) Open(ctx context.Context) (engine.Session, error) {
+// Open implements broker.Source.
+func (d *DeadLetters) Open(ctx context.Context) (broker.Session, error) {
 	if err := d.broker.api(ctx, d.capture); err != nil {
 		return nil, err
 	}
@@ -76,7 +76,7 @@ func (d *DeadLetters) Open(ctx context.Context) (engine.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	return engine.Examined(session, d.fetch), nil
+	return broker.Enrich(session, d.fetch), nil
 }
 
 func (d *DeadLetters) application(ctx context.Context, c *conn) (jetstream.Stream, error) {
@@ -90,7 +90,7 @@ func (d *DeadLetters) application(ctx context.Context, c *conn) (jetstream.Strea
 // keepCapturing takes the advisories over if the stream that they were copied from lets go of them.
 func (d *DeadLetters) keepCapturing(ctx context.Context, c *conn) error {
 	err := d.capture(ctx, c)
-	if _, refused := errors.AsType[*engine.Refusal](err); refused {
+	if _, refused := errors.AsType[*broker.ConfigError](err); refused {
 		return nil // the application's stream is gone, but advisories may be left to park
 	}
 	if err == nil && time.Since(d.trimmed) > d.life/24 {
@@ -196,8 +196,8 @@ func (d *DeadLetters) capture(ctx context.Context, c *conn) error {
 func (d *DeadLetters) reportStalledCopy(capture *jetstream.StreamInfo) {
 	for _, source := range capture.Sources {
 		if source.Error != nil && source.Error.Code == http.StatusBadRequest && !d.copyReported.Swap(true) {
-			d.broker.report(engine.Incident{
-				Route: d.rules.Name, Kind: engine.SourceSkipped,
+			d.broker.report(broker.Incident{
+				Route: d.rules.Name, Kind: broker.SourceSkipped,
 				Detail: fmt.Sprintf("the advisories of dead letters stay in stream %q, because the server cannot copy from it: %s",
 					source.Name, source.Error.Description),
 				Fix: fmt.Sprintf("in the consumer_limits of stream %q, remove max_ack_pending and any inactive_threshold under 10s; the server then copies them all",
@@ -208,8 +208,8 @@ func (d *DeadLetters) reportStalledCopy(capture *jetstream.StreamInfo) {
 }
 
 // Inspect reports what can be captured and fetched, and changes nothing.
-func (d *DeadLetters) Inspect(ctx context.Context) (engine.Finding, error) {
-	found := engine.Finding{Summary: fmt.Sprintf("dead letters of consumer %q on stream %q, captured in stream %q", d.of.DeadLettersOf, d.of.Stream, d.conf.Stream)}
+func (d *DeadLetters) Inspect(ctx context.Context) (broker.Capabilities, error) {
+	found := broker.Capabilities{Summary: fmt.Sprintf("dead letters of consumer %q on stream %q, captured in stream %q", d.of.DeadLettersOf, d.of.Stream, d.conf.Stream)}
 	err := d.broker.api(ctx, func(ctx context.Context, c *conn) error {
 		stream, err := d.application(ctx, c)
 		if err != nil {
@@ -217,9 +217,9 @@ func (d *DeadLetters) Inspect(ctx context.Context) (engine.Finding, error) {
 		}
 		conf := &stream.CachedInfo().Config
 		if found.Risks = streamRisks(conf); conf.Retention != jetstream.LimitsPolicy {
-			found.Risks = append(found.Risks, engine.Risk{
+			found.Risks = append(found.Risks, broker.Risk{
 				What: fmt.Sprintf("stream %q has %s retention and deletes a message that is terminated, which is then parked without its body", conf.Name, conf.Retention),
-				Mend: "let the application nak until max_deliver in place of terminating, or use a stream with limits retention",
+				Fix:  "let the application nak until max_deliver in place of terminating, or use a stream with limits retention",
 			})
 		}
 		switch consumer, err := stream.Consumer(ctx, d.of.DeadLettersOf); {

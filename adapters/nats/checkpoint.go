@@ -11,7 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/store"
 )
 
 const (
@@ -97,7 +97,7 @@ func (s *Source) checkpointKey() string {
 // readCheckpoint returns nil if the store has none that the route can use. The revision is valid even so.
 func (s *Source) readCheckpoint(ctx context.Context) (*checkpoint, uint64, error) {
 	value, revision, err := s.tracker.bucket.Get(ctx, s.checkpointKey())
-	if errors.Is(err, parking.ErrNotFound) {
+	if errors.Is(err, store.ErrNotFound) {
 		return nil, revision, nil
 	}
 	if err != nil {
@@ -114,7 +114,7 @@ func (s *Source) readCheckpoint(ctx context.Context) (*checkpoint, uint64, error
 	return &stored, revision, nil
 }
 
-// writeCheckpoint returns parking.ErrConflict if another replica has written since that revision.
+// writeCheckpoint returns store.ErrConflict if another replica has written since that revision.
 func (s *Source) writeCheckpoint(ctx context.Context, p *checkpoint, revision uint64) (uint64, error) {
 	value, err := json.Marshal(p)
 	if err != nil {

@@ -14,8 +14,8 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/adapters/redial"
-	"wasmrouter/engine"
+	"wasmrouter/adapters/internal/redial"
+	"wasmrouter/engine/broker"
 )
 
 var errLost = errors.New("the connection to NATS was lost")
@@ -236,9 +236,9 @@ func (c *conn) bounded(ctx context.Context, timeout time.Duration, fn func(conte
 	case !c.Alive():
 		return errLost
 	case errors.Is(err, context.DeadlineExceeded) && denied != "":
-		return &engine.Outage{Cause: engine.Denied, Err: fmt.Errorf("NATS denies this user the subject %q", denied)}
+		return &broker.OutageError{Cause: broker.Denied, Err: fmt.Errorf("NATS denies this user the subject %q", denied)}
 	case errors.Is(err, context.DeadlineExceeded):
-		return &engine.Outage{Cause: engine.TimedOut, Err: fmt.Errorf("JetStream does not answer: %w", err)}
+		return &broker.OutageError{Cause: broker.TimedOut, Err: fmt.Errorf("JetStream does not answer: %w", err)}
 	}
 	return err
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 )
 
@@ -145,7 +145,7 @@ func (s *Source) rejected(verb string, err error) error {
 }
 
 func (s *Source) edit(flags string) string {
-	return fmt.Sprintf("nats consumer edit %s %s %s", engine.ShellWord(s.conf.Stream), engine.ShellWord(s.name()), flags)
+	return fmt.Sprintf("nats consumer edit %s %s %s", broker.ShellWord(s.conf.Stream), broker.ShellWord(s.name()), flags)
 }
 
 // checkBound judges someone else's consumer, which the router never alters.
@@ -179,11 +179,11 @@ func (s *Source) checkBound(conf *jetstream.ConsumerConfig) error {
 	return errors.Join(errs...)
 }
 
-func (s *Source) consumerRisks(conf *jetstream.ConsumerConfig) []engine.Risk {
-	var risks []engine.Risk
+func (s *Source) consumerRisks(conf *jetstream.ConsumerConfig) []broker.Risk {
+	var risks []broker.Risk
 	add := func(applies bool, flags, format string, args ...any) {
 		if applies {
-			risks = append(risks, engine.Risk{What: fmt.Sprintf("consumer %q ", s.name()) + fmt.Sprintf(format, args...), Mend: s.edit(flags)})
+			risks = append(risks, broker.Risk{What: fmt.Sprintf("consumer %q ", s.name()) + fmt.Sprintf(format, args...), Fix: s.edit(flags)})
 		}
 	}
 	add(conf.MaxDeliver > 0, "--max-deliver=-1",

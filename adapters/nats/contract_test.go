@@ -10,10 +10,10 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/adapters/contract"
 	"wasmrouter/adapters/nats"
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 	"wasmrouter/test/brokers"
+	"wasmrouter/test/contract"
 	"wasmrouter/test/links"
 )
 
@@ -31,8 +31,9 @@ from = { broker = "nats", stream = "WORK" }
 in_flight = %d
 to.sink = { broker = "nats", stream = "SINK", subject = "sink" }
 [routes.write]
+in_flight = %[2]d
 from = { broker = "nats", stream = "FEED" }
-to.work = { broker = "nats", subject = "in.{subject}", timeout = %q }
+to.work = { broker = "nats", subject = "in.{subject}", timeout = %[3]q }
 [routes.dead]
 from = { broker = "nats", stream = "WORK", dead_letters_of = "app" }
 to.sink = { broker = "nats", stream = "SINK", subject = "sink" }
@@ -60,11 +61,13 @@ func newBed(t *testing.T, o contract.Options) *bed {
 	contract.Must(t, err)
 	link := links.New(t, server.Addr())
 	plan := contract.Plan(t, fmt.Sprintf(routes, link.Addr(), contract.Window, cmp.Or(o.Timeout, 30*time.Second)))
-	broker := nats.NewBroker(plan.Brokers[0], func(engine.Incident) {})
-	b := &bed{store: broker.Store(plan.Store), dead: broker.DeadLetters(plan.Routes[2], plan, broker.Store(plan.Store)), js: js, Bed: &contract.Bed{
-		Source: broker.Source(plan.Routes[0], plan, broker.Store(plan.Store)), Output: broker.Output(plan.Routes[1].To[0], contract.Window), Link: link,
-		Address: "in.work.new", Unroutable: "in.nowhere", Illegal: "in.work.two words", UnroutableSent: engine.NotSent, Positions: true,
-		Close: sync.OnceFunc(broker.Close),
+	adapter := nats.NewBroker(plan.Brokers[0], func(broker.Incident) {})
+	store := adapter.Store(plan.Store)
+	adapter.UsePlan(plan, store)
+	b := &bed{store: store, dead: adapter.Source(plan.Routes[2]).(*nats.DeadLetters), js: js, Bed: &contract.Bed{
+		Source: adapter.Source(plan.Routes[0]), Output: adapter.Output(plan.Routes[1], plan.Routes[1].To[0]), Link: link,
+		Address: "in.work.new", Unroutable: "in.nowhere", Illegal: "in.work.two words", UnroutableSent: broker.NotSent, Positions: true,
+		Close: sync.OnceFunc(adapter.Close),
 		Waiting: func() int {
 			consumer, err := stream.Consumer(t.Context(), plan.Routes[0].Rules.Deployment+"-read")
 			contract.Must(t, err)

@@ -12,7 +12,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/message"
 )
 
 // fetchAtOnce is small, because an advisory's size says nothing of its message's.
@@ -31,12 +32,12 @@ type advisory struct {
 }
 
 // fetch swaps the first few advisories for their messages, all of them or none.
-func (d *DeadLetters) fetch(ctx context.Context, deliveries []*engine.Delivery) (int, error) {
+func (d *DeadLetters) fetch(ctx context.Context, deliveries []*broker.Delivery) (int, error) {
 	count := min(len(deliveries), fetchAtOnce)
 	if d.struggling {
 		count = 1
 	}
-	fetched := make([]engine.Delivery, count)
+	fetched := make([]broker.Delivery, count)
 	err := d.broker.api(ctx, func(ctx context.Context, c *conn) error {
 		askedAt := time.Now()
 		stream, err := c.js.Stream(ctx, d.of.Stream)
@@ -61,18 +62,15 @@ func (d *DeadLetters) fetch(ctx context.Context, deliveries []*engine.Delivery) 
 
 // swap keeps the means to settle the advisory. stream is nil if it has been deleted,
 // and askedAt is when it was looked up.
-func (d *DeadLetters) swap(ctx context.Context, c *conn, stream jetstream.Stream, askedAt time.Time, into *engine.Delivery) error {
-	if into.Repeat {
-		return nil
-	}
+func (d *DeadLetters) swap(ctx context.Context, c *conn, stream jetstream.Stream, askedAt time.Time, into *broker.Delivery) error {
 	var a advisory
 	if json.Unmarshal(into.Message.Body, &a) != nil || a.Sequence == 0 || a.Time.IsZero() {
-		into.Failure = engine.Fail(engine.Malformed, "it is on an advisory's subject, but is no advisory")
-		into.Death = &engine.Death{Consumer: d.of.DeadLettersOf, Reason: "unknown", Gone: true}
+		into.Failure = message.NewFailure(message.Malformed, "it is on an advisory's subject, but is no advisory")
+		into.Death = &message.Death{Consumer: d.of.DeadLettersOf, Reason: "unknown", Gone: true}
 		return nil
 	}
 	into.Sequence = a.Sequence
-	into.Death = &engine.Death{Consumer: d.of.DeadLettersOf, Reason: "max_deliveries", Count: a.Deliveries}
+	into.Death = &message.Death{Consumer: d.of.DeadLettersOf, Reason: "max_deliveries", Count: a.Deliveries}
 	if strings.HasSuffix(a.Type, ".terminated") {
 		into.Death.Reason, into.Death.Note = "terminated", a.Reason
 	}
@@ -86,7 +84,7 @@ func (d *DeadLetters) swap(ctx context.Context, c *conn, stream jetstream.Stream
 	// A message stored after the advisory is another, at a sequence that was used again.
 	if stored == nil || stored.Time.Sub(a.Time) > clockSkew || stored.Time.After(a.Time) && stream.CachedInfo().Created.After(a.Time) {
 		into.Death.Gone = true
-		into.Message = &engine.Envelope{ID: into.Message.ID, Origin: d.of.Stream}
+		into.Message = &message.Message{ID: into.Message.ID, Origin: d.of.Stream}
 		return nil
 	}
 	msg := &natsgo.Msg{Subject: stored.Subject, Data: stored.Data}

@@ -7,8 +7,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/adapters/contract"
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/test/contract"
 )
 
 // kill publishes messages, and has the application terminate each. It returns the capture stream once that knows.
@@ -41,7 +41,7 @@ func length(t *testing.T, stream jetstream.Stream) func() int {
 }
 
 // windowful messages of the size large fill the byte window.
-const large, windowful = 1_000_000, engine.WindowBytes/large + 1
+const large, windowful = 1_000_000, broker.WindowBytes/large + 1
 
 func TestLargeDeadLettersStayNearTheByteWindow(t *testing.T) {
 	t.Parallel()

@@ -12,7 +12,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"wasmrouter/adapters/nats/natswire"
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/message"
 )
 
 // position is where a message is in its stream. The time is part of it, because
@@ -33,20 +34,20 @@ func newOrigin(stream *jetstream.StreamInfo) origin {
 	return origin{stream: name, idPrefix: name + "-" + strconv.FormatInt(stream.Created.UnixNano()/int64(time.Millisecond), 36) + "-"}
 }
 
-func (o origin) delivery(msg *natsgo.Msg, at position) *engine.Delivery {
-	var m *engine.Envelope
-	panicked := engine.CatchPanic(func() { m = natswire.Decode(msg.Subject, msg.Header, msg.Data) })
+func (o origin) delivery(msg *natsgo.Msg, at position) *broker.Delivery {
+	var m *message.Message
+	panicked := message.CatchPanic(func() { m = natswire.Decode(msg.Subject, msg.Header, msg.Data) })
 	if panicked != nil {
-		m = engine.Undecoded(msg.Subject, fmt.Sprintf("%q", msg.Header), msg.Data)
+		m = message.Undecoded(msg.Subject, fmt.Sprintf("%q", msg.Header), msg.Data)
 	}
 	m.Origin = o.stream
 	if m.ID == "" {
 		m.ID = o.idPrefix + strconv.FormatUint(at.sequence, 10)
 	}
-	d := &engine.Delivery{Message: m, Identity: o.identity(at), Tag: at.sequence, Sequence: at.sequence, Failure: panicked}
+	d := &broker.Delivery{Message: m, Identity: o.identity(at), Tag: at.sequence, Sequence: at.sequence, Failure: panicked}
 	// The client hands over a message without the headers that it could not parse.
 	if msg.Header == nil && msg.Size() > len(msg.Subject)+len(msg.Reply)+len(msg.Data) {
-		d.Failure = engine.Fail(engine.Malformed, "its NATS headers cannot be parsed, and could not be fetched from the stream")
+		d.Failure = message.NewFailure(message.Malformed, "its NATS headers cannot be parsed, and could not be fetched from the stream")
 	}
 	return d
 }
@@ -55,7 +56,7 @@ func (o origin) delivery(msg *natsgo.Msg, at position) *engine.Delivery {
 const salvageTries = 5
 
 // salvage adds a message's unparsable headers as bytes, since the ack may delete them.
-func (o origin) salvage(c *conn, d *engine.Delivery) error {
+func (o origin) salvage(c *conn, d *broker.Delivery) error {
 	if c == nil {
 		return errLost
 	}
@@ -68,16 +69,16 @@ func (o origin) salvage(c *conn, d *engine.Delivery) error {
 	return err
 }
 
-func keepRawHeaders(d *engine.Delivery, raw []byte) {
-	const name = engine.OriginalPrefix + "Headers"
-	d.Message.Headers = engine.Headers{{Name: name, Value: engine.Text(string(raw))}}
-	d.Failure = engine.Fail(engine.Malformed, "its NATS headers cannot be parsed, and are kept in "+name)
+func keepRawHeaders(d *broker.Delivery, raw []byte) {
+	const name = message.OriginalPrefix + "Headers"
+	d.Message.Headers = message.Headers{{Name: name, Value: message.Text(string(raw))}}
+	d.Failure = message.NewFailure(message.Malformed, "its NATS headers cannot be parsed, and are kept in "+name)
 }
 
-func (o origin) identity(at position) engine.Identity {
+func (o origin) identity(at position) message.Identity {
 	var buf [128]byte
 	text := binary.BigEndian.AppendUint64(buf[:0], at.sequence)
 	text = binary.BigEndian.AppendUint64(text, uint64(at.stored))
 	sum := sha256.Sum256(append(text, o.stream...))
-	return engine.Identity(sum[:])
+	return message.Identity(sum[:])
 }

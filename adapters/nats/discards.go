@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 )
 
 const (
@@ -281,8 +281,8 @@ func (u *update) reportLoss(lost loss) {
 	if next.Unreported.Count == 0 || u.kind != finalCheck && u.next.SeenAt.Sub(next.ReportedAt) < interval {
 		return
 	}
-	incident := engine.Incident{
-		Kind: engine.SourceDiscarded, Messages: next.Unreported.Count,
+	incident := broker.Incident{
+		Kind: broker.SourceDiscarded, Messages: next.Unreported.Count,
 		Detail: fmt.Sprintf("stream %q removed %s that the route had not finished", u.source.conf.Stream, next.Unreported),
 	}
 	switch {

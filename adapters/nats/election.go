@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 )
 
 const (
@@ -48,9 +48,9 @@ func (p *publisher) nudge(now time.Time) {
 }
 
 // heard repeats the rest, in order, once a nudge is confirmed.
-func (p *publisher) heard(serial uint64, e engine.Evidence, now time.Time) {
+func (p *publisher) heard(serial uint64, e broker.Evidence, now time.Time) {
 	p.quietSince = now
-	if serial != p.nudged || e.Outcome != engine.Confirmed {
+	if serial != p.nudged || e.Outcome != broker.Confirmed {
 		return
 	}
 	for _, serial := range slices.Sorted(maps.Keys(p.pending)) {

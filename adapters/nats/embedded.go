@@ -16,7 +16,7 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/nats-io/nats-server/v2/server"
 
-	"wasmrouter/adapters/redial"
+	"wasmrouter/adapters/internal/redial"
 	"wasmrouter/engine/config"
 )
 

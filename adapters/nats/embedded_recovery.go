@@ -12,7 +12,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"wasmrouter/engine"
+	"wasmrouter/internal/wait"
 )
 
 const (
@@ -41,7 +41,7 @@ func (e *embedded) recoverFromFullDisk(ctx context.Context) {
 		}
 		reported = message
 	}
-	for engine.Sleep(ctx, diskCheckInterval) {
+	for wait.Sleep(ctx, diskCheckInterval) {
 		// A stream that is just being created or deleted is unhealthy for one check.
 		before := unhealthy
 		unhealthy = e.healthErrors()
@@ -67,7 +67,7 @@ func (e *embedded) recoverFromFullDisk(ctx context.Context) {
 			e.log.Warn("embedded NATS restarted", "detail", "it could not store messages, and its disk now has space")
 		}
 		reported, unhealthy = "", nil
-		engine.Sleep(ctx, restartPause)
+		wait.Sleep(ctx, restartPause)
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/adapters/contract"
+	"wasmrouter/test/contract"
 )
 
 // logLines passes on each line of a log, and drops those that there is no room for.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 )
 
 // findFullSubjects reports the publishes that a stream with discard_new_per_subject refused.
@@ -27,10 +27,10 @@ func (p *publisher) findFullSubjects(ctx context.Context) {
 		}
 		e := r.ack
 		if full[subject] {
-			e.Cause = engine.NoRoute
+			e.Cause = broker.NoRoute
 			e.Detail = fmt.Sprintf("subject %q of stream %q is at its max_msgs_per_subject of %d", subject, conf.Name, conf.MaxMsgsPerSubject)
 		}
-		p.results = append(p.results, engine.Result{Job: r.job, Evidence: e})
+		p.results = append(p.results, broker.Result{Job: r.job, Evidence: e})
 	}
 	p.refused = nil
 }

@@ -8,13 +8,13 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 )
 
 const (
 	// maxWaiting bounds how many waiting retries a session keeps track of, and maxCopyBytes the copies that it keeps of them.
 	maxWaiting   = 1 << 16
-	maxCopyBytes = engine.WindowBytes
+	maxCopyBytes = broker.WindowBytes
 	// copyOverhead stands for the memory that a copy takes besides its bytes.
 	copyOverhead = 512
 	// maxLookups bounds how many messages one check looks up in the stream.
@@ -200,14 +200,14 @@ func (s *session) rescue() {
 		if retry.state != retryRemoved {
 			continue
 		}
-		if s.rescuing = len(s.held) >= s.limit || s.bytes >= engine.WindowBytes; s.rescuing {
+		if s.rescuing = len(s.held) >= s.demand.Limit || s.bytes >= broker.WindowBytes; s.rescuing {
 			return
 		}
 		s.forget(sequence)
 		s.hold(receipt{at: retry.at}, retry.msg, now)
 		d := s.origin.delivery(retry.msg, retry.at)
-		d.LedgerKey, d.Redelivered, d.Expires = d.Identity, true, now
-		s.Hand(d)
+		d.ProgressKey, d.Redelivered, d.Expires = d.Identity, true, now
+		s.Deliver(d)
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 
 	natsgo "github.com/nats-io/nats.go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 )
 
 // The bodies of a consumer's replies. An empty one is an ack.
@@ -55,7 +55,7 @@ type holding struct {
 	size    int
 	touched time.Time
 	// delivery is kept up to date under a delivery limit, which redeliveries of a held message use up too.
-	delivery *engine.Delivery
+	delivery *broker.Delivery
 }
 
 func newHoldings(window int) *holdings {
@@ -78,7 +78,7 @@ func (h *holdings) admit(c *conn, at position, msg *natsgo.Msg, now time.Time) (
 	if at.sequence <= h.highest {
 		if held, ok := h.held[at.sequence]; ok {
 			if held.at != at {
-				return false, &engine.Outage{Cause: engine.Missing, Err: errReplaced}
+				return false, &broker.OutageError{Cause: broker.Missing, Err: errReplaced}
 			}
 			held.receipt, held.touched = got, now
 			h.held[at.sequence] = held
@@ -109,13 +109,13 @@ func (h *holdings) hold(r receipt, msg *natsgo.Msg, now time.Time) {
 }
 
 // settle also ends the progress acks, which would cut a delay short.
-func (h *holdings) settle(c *conn, s engine.Settlement) {
+func (h *holdings) settle(c *conn, s broker.Settlement) {
 	held, ok := h.held[s.Tag]
 	if !ok {
 		return
 	}
 	h.release(s.Tag)
-	if s.Disposal != engine.Ack {
+	if s.Action != broker.Ack {
 		held.send(c, fmt.Appendf(nil, `%s {"delay":%d}`, nak, s.Delay))
 		return
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 )
 
 // reader is a consumer of an interest stream. Such a stream acks a message that
@@ -25,7 +25,7 @@ type reader struct {
 // unproved is an ack that counts only if the publish's reader is still there.
 type unproved struct {
 	publish
-	ack engine.Evidence
+	ack broker.Evidence
 }
 
 func (t *target) byInterest() bool { return t.conf.Retention == jetstream.InterestPolicy }
@@ -72,14 +72,14 @@ func (p *publisher) prove(ctx context.Context) {
 		for _, a := range acks {
 			e := a.ack
 			if err != nil {
-				e = engine.Unavailable(err)
-				e = engine.Unknown(e.Cause, e.Detail)
+				e = broker.Unavailable(err)
+				e = broker.Unknown(e.Cause, e.Detail)
 			} else if t := p.view.target(a.job.Address); t == nil || !t.stillReads(a.reader, a.job.Address) {
-				e = engine.Unknown(engine.Unfit, fmt.Sprintf("stream %q has interest retention and lost its consumer for %q", e.Stream, a.job.Address))
+				e = broker.Unknown(broker.Unfit, fmt.Sprintf("stream %q has interest retention and lost its consumer for %q", e.Stream, a.job.Address))
 				p.salt = rand.Text()
 			}
 			e.Took = a.ack.Took
-			p.results = append(p.results, engine.Result{Job: a.job, Evidence: e})
+			p.results = append(p.results, broker.Result{Job: a.job, Evidence: e})
 		}
 	}
 }

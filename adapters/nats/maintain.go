@@ -9,7 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine"
+	"wasmrouter/internal/wait"
 )
 
 // finalCheckTimeout bounds how long a broker that is down can delay the end of a route.
@@ -45,12 +45,12 @@ func (s *Source) Maintain(ctx context.Context) {
 // keepConsumerActive uses a consumer that has an inactive threshold often enough that the server keeps it.
 func (s *Source) keepConsumerActive(ctx context.Context) {
 	for {
-		wait := watchInterval / 4
+		pause := watchInterval / 4
 		if seen := s.tracker.latest.Load(); seen != nil && seen.consumer.Config.InactiveThreshold > 0 {
-			wait = min(max(seen.consumer.Config.InactiveThreshold/4, 50*time.Millisecond), watchInterval)
+			pause = min(max(seen.consumer.Config.InactiveThreshold/4, 50*time.Millisecond), watchInterval)
 			_ = s.broker.api(ctx, func(_ context.Context, c *conn) error { return c.markActive(seen.consumer) }) // it is tried again soon
 		}
-		if !engine.Sleep(ctx, wait) {
+		if !wait.Sleep(ctx, pause) {
 			return
 		}
 	}

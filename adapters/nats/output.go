@@ -10,7 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 )
 
@@ -21,9 +21,9 @@ type Output struct {
 	window int
 }
 
-// Output returns an output that has at most window publishes in flight.
-func (b *Broker) Output(conf config.Output, window int) *Output {
-	return &Output{broker: b, conf: conf, window: window}
+// Output implements broker.Broker.
+func (b *Broker) Output(route *config.Route, conf config.Output) broker.Output {
+	return &Output{broker: b, conf: conf, window: route.Rules.InFlight}
 }
 
 // view is what was seen behind an output, on one connection.
@@ -38,26 +38,26 @@ type view struct {
 // target is one stream that an output can reach.
 type target struct {
 	conf  jetstream.StreamConfig
-	level engine.Level
+	level config.Level
 	// transform is nil unless the stream changes subjects.
 	transform *subjectTransform
 	// readers are an interest stream's consumers, oldest first.
 	readers []reader
 }
 
-// Prepare implements engine.Output.
+// Prepare implements broker.Output.
 func (o *Output) Prepare(ctx context.Context) error {
 	_, err := o.look(ctx, true)
 	return err
 }
 
 // Inspect reports the output's real guarantee, and changes nothing.
-func (o *Output) Inspect(ctx context.Context) (engine.Finding, error) {
+func (o *Output) Inspect(ctx context.Context) (broker.Capabilities, error) {
 	v, err := o.look(ctx, false)
 	if err != nil {
-		return engine.Finding{}, err
+		return broker.Capabilities{}, err
 	}
-	found := engine.Finding{Level: engine.Replicated}
+	found := broker.Capabilities{Level: config.Replicated}
 	var names []string
 	for _, t := range v.streams {
 		names = append(names, fmt.Sprintf("stream %q", t.conf.Name))
@@ -71,8 +71,8 @@ func (o *Output) Inspect(ctx context.Context) (engine.Finding, error) {
 	}
 	for _, name := range v.toCreate {
 		names = append(names, fmt.Sprintf("stream %q (to be created)", name))
-		if found.Level == engine.Replicated {
-			found.Level = engine.Stored
+		if found.Level == config.Replicated {
+			found.Level = config.Stored
 		}
 	}
 	found.Summary = strings.Join(names, ", ")
@@ -170,7 +170,7 @@ func (o *Output) judge(v *view) error {
 	for _, t := range v.streams {
 		switch name := t.conf.Name; {
 		case t.conf.NoAck:
-			return refuse(key, "stream %q sends no acks, so no publish can be confirmed: nats stream edit %s --ack", name, engine.ShellWord(name))
+			return refuse(key, "stream %q sends no acks, so no publish can be confirmed: nats stream edit %s --ack", name, broker.ShellWord(name))
 		case o.conf.Require == "" && volatile(&t.conf):
 			return refuse(key, `stream %q is kept in memory and would lose messages at a restart: use a file stream, or set require = "accepted"`, name)
 		case !t.level.AtLeast(o.conf.Require):
@@ -180,7 +180,7 @@ func (o *Output) judge(v *view) error {
 		keeps = keeps || !t.byInterest() || t.wantsSome(o.conf.Address.Pattern())
 	}
 	if !keeps {
-		return &engine.Outage{Cause: engine.Unfit, Err: errors.New(unwanted(v.streams[0].conf.Name, o.conf.Address.String()))}
+		return &broker.OutageError{Cause: broker.Unfit, Err: errors.New(unwanted(v.streams[0].conf.Name, o.conf.Address.String()))}
 	}
 	return nil
 }

@@ -17,7 +17,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/store"
 )
 
 const (
@@ -172,12 +172,12 @@ func (o overflow) read(ctx context.Context, name overflowName) (overflowEntry, e
 	if err != nil {
 		return overflowEntry{}, fmt.Errorf("%s is damaged: %w", what, err)
 	}
-	entry, err := parking.DecodeVersioned[overflowEntry](what, data)
+	entry, err := store.DecodeVersioned[overflowEntry](what, data)
 	entry.number = name.number
 	return entry, err
 }
 
-// writeAfter writes the entry that follows previous, and returns parking.ErrConflict if another writer has.
+// writeAfter writes the entry that follows previous, and returns store.ErrConflict if another writer has.
 func (o overflow) writeAfter(ctx context.Context, previous overflowEntry, state overflowState, value []byte) (overflowEntry, error) {
 	entry := overflowEntry{
 		Version: overflowVersion, Key: previous.Key, State: state, Value: value,
@@ -198,7 +198,7 @@ func (o overflow) writeAfter(ctx context.Context, previous overflowEntry, state 
 		Metadata: map[string]string{overflowMetadata: text},
 	})
 	if errors.Is(err, jetstream.ErrConsumerExists) {
-		return entry, parking.ErrConflict
+		return entry, store.ErrConflict
 	}
 	if errors.Is(err, jetstream.ErrMaximumConsumersLimit) {
 		o.deleteFirstClaims(ctx)

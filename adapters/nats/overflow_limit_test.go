@@ -5,19 +5,18 @@ import (
 	"strconv"
 	"testing"
 
-	"wasmrouter/adapters/contract"
-	"wasmrouter/adapters/nats"
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/store"
+	"wasmrouter/test/contract"
 )
 
 func TestEveryKeyCanBeWrittenAgainAfterTheOverflowReachedMaxConsumers(t *testing.T) {
 	t.Parallel()
 	const maxConsumers = 3
 	url := smallServer(t, "").URL()
-	register := storeAt(t, url).Register(nats.JournalBucket)
+	register := storeAt(t, url).Register(string(store.JournalBucket))
 	write := func(key string) error {
 		_, revision, err := register.Get(t.Context(), key)
-		if err == nil || errors.Is(err, parking.ErrNotFound) {
+		if err == nil || errors.Is(err, store.ErrNotFound) {
 			_, err = register.Swap(t.Context(), key, make([]byte, 1024), revision)
 		}
 		return err

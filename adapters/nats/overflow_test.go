@@ -14,16 +14,17 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/adapters/contract"
 	"wasmrouter/adapters/nats"
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/store"
+	"wasmrouter/internal/wait"
 	"wasmrouter/test/brokers"
+	"wasmrouter/test/contract"
 )
 
 func storeAt(t *testing.T, url string) *nats.Store {
-	broker := nats.NewBroker(&config.Broker{Name: "nats", URLs: []string{url}}, func(engine.Incident) {})
+	broker := nats.NewBroker(&config.Broker{Name: "nats", URLs: []string{url}}, func(broker.Incident) {})
 	t.Cleanup(broker.Close)
 	return broker.Store(config.Store{Name: "test"})
 }
@@ -67,11 +68,11 @@ func TestSwapStaysExclusiveWhileTheServerFillsAndEmpties(t *testing.T) {
 	var replaced sync.Map
 	var inBucket, inOverflow atomic.Int64
 	for range 4 {
-		register := storeAt(t, url).Register(nats.JournalBucket)
+		register := storeAt(t, url).Register(string(store.JournalBucket))
 		writers.Go(func() {
 			for ctx.Err() == nil {
 				value, revision, err := register.Get(ctx, "count")
-				if err != nil && !errors.Is(err, parking.ErrNotFound) {
+				if err != nil && !errors.Is(err, store.ErrNotFound) {
 					continue
 				}
 				count, _ := strconv.Atoi(string(value))
@@ -86,11 +87,11 @@ func TestSwapStaysExclusiveWhileTheServerFillsAndEmpties(t *testing.T) {
 				} else {
 					inOverflow.Add(1)
 				}
-				engine.Sleep(ctx, 5*time.Millisecond) // a key moves back only between writes
+				wait.Sleep(ctx, 5*time.Millisecond) // a key moves back only between writes
 			}
 		})
 	}
-	mover := storeAt(t, url).Register(nats.JournalBucket)
+	mover := storeAt(t, url).Register(string(store.JournalBucket))
 	awaitWrite := func(writes *atomic.Int64) {
 		deadline := time.Now().Add(time.Minute)
 		for before := writes.Load(); writes.Load() == before; {
@@ -111,7 +112,7 @@ func TestAUserWithNoPermissionForConsumersIsToldWhatAFullStoreNeeds(t *testing.T
 	t.Parallel()
 	server := smallServer(t, `no_auth_user: router
 		authorization { users [{ user: admin, password: a }, { user: router, password: r, permissions { publish { deny: "$JS.API.CONSUMER.>" } } }] }`)
-	register := storeAt(t, server.URL()).Register(nats.ControlBucket)
+	register := storeAt(t, server.URL()).Register(string(store.ControlBucket))
 	revision, err := register.Swap(t.Context(), "key", []byte("a"), 0)
 	contract.Must(t, err)
 

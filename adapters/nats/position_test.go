@@ -9,10 +9,10 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/adapters/contract"
 	"wasmrouter/adapters/nats"
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 	"wasmrouter/test/brokers"
+	"wasmrouter/test/contract"
 )
 
 const positionRoutes = `
@@ -31,9 +31,10 @@ to.sink = { broker = "store", stream = "SINK", subject = "sink" }
 // positionSource reads the subject "a", and keeps its position on the server at storeURL.
 func positionSource(t *testing.T, sourceURL, storeURL string) *nats.Source {
 	plan := contract.Plan(t, fmt.Sprintf(positionRoutes, sourceURL, storeURL))
-	broker := nats.NewBroker(plan.Brokers[0], func(engine.Incident) {})
+	broker := nats.NewBroker(plan.Brokers[0], func(broker.Incident) {})
 	t.Cleanup(broker.Close)
-	return broker.Source(plan.Routes[0], plan, storeAt(t, storeURL))
+	broker.UsePlan(plan, storeAt(t, storeURL))
+	return broker.Source(plan.Routes[0]).(*nats.Source)
 }
 
 // savePosition does what the end of a route does.
@@ -89,7 +90,7 @@ func TestAFinishedRangeDoesNotCoverASubjectThatAnotherReplicaAdds(t *testing.T) 
 	source := positionSource(t, url, url)
 	r := contract.Open(t, source, contract.Window)
 	got := r.Take(3)
-	r.Settle([]engine.Settlement{{Tag: got[0].Tag, Disposal: engine.Later, Delay: time.Hour}})
+	r.Settle([]broker.Settlement{{Tag: got[0].Tag, Action: broker.NakWithDelay, Delay: time.Hour}})
 	r.Ack(got[1:]...)
 	r.End()
 	savePosition(t, source)

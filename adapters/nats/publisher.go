@@ -13,8 +13,10 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"wasmrouter/adapters/nats/natswire"
-	"wasmrouter/engine"
-	"wasmrouter/engine/mailbox"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/message"
+	"wasmrouter/internal/mailbox"
 )
 
 const (
@@ -51,12 +53,12 @@ type publisher struct {
 	refused []unproved
 	// salt changes when such an ack proves empty, because the stream remembers the key all the same.
 	salt    string
-	results []engine.Result
+	results []broker.Result
 	election
 }
 
 type publish struct {
-	job    *engine.Job
+	job    *broker.Job
 	msg    *natsgo.Msg
 	target *target
 	// reader is the consumer for whose sake an interest stream should keep the message.
@@ -66,8 +68,8 @@ type publish struct {
 	resent bool
 }
 
-// Publish implements engine.Output.
-func (o *Output) Publish(ctx context.Context, jobs *mailbox.Box[*engine.Job], report func(...engine.Result)) {
+// Publish implements broker.Output.
+func (o *Output) Publish(ctx context.Context, jobs *mailbox.Box[*broker.Job], to broker.Reporter) {
 	p := &publisher{Output: o, pending: map[uint64]publish{}, denied: mailbox.New[string]()}
 	defer p.release()
 	var sweep <-chan time.Time
@@ -98,13 +100,13 @@ func (o *Output) Publish(ctx context.Context, jobs *mailbox.Box[*engine.Job], re
 		p.readReplies()
 		p.prove(ctx)
 		p.findFullSubjects(ctx)
-		report(p.results...)
+		to.Results(p.results)
 		clear(p.results)
 		p.results = p.results[:0]
 	}
 }
 
-func (p *publisher) send(ctx context.Context, jobs []*engine.Job) {
+func (p *publisher) send(ctx context.Context, jobs []*broker.Job) {
 	if len(jobs) == 0 {
 		return
 	}
@@ -112,15 +114,15 @@ func (p *publisher) send(ctx context.Context, jobs []*engine.Job) {
 	now := time.Now()
 	for _, job := range jobs {
 		if err != nil {
-			p.results = append(p.results, engine.Result{Job: job, Evidence: engine.Unavailable(err)})
+			p.results = append(p.results, broker.Result{Job: job, Evidence: broker.Unavailable(err)})
 		} else if e, sent := p.sendOne(job, now); !sent {
-			p.results = append(p.results, engine.Result{Job: job, Evidence: e})
+			p.results = append(p.results, broker.Result{Job: job, Evidence: e})
 		}
 	}
 }
 
 // ready looks at the streams again unless the last look still serves for these jobs.
-func (p *publisher) ready(ctx context.Context, jobs []*engine.Job) error {
+func (p *publisher) ready(ctx context.Context, jobs []*broker.Job) error {
 	if p.view != nil && p.conn.Alive() && !slices.ContainsFunc(jobs, p.needsLook) {
 		return nil
 	}
@@ -150,7 +152,7 @@ func (p *publisher) refresh(ctx context.Context) error {
 	return nil
 }
 
-func (p *publisher) needsLook(job *engine.Job) bool {
+func (p *publisher) needsLook(job *broker.Job) bool {
 	return p.view.target(job.Address) == nil || p.doubted && time.Since(p.view.at) > doubtLife
 }
 
@@ -176,22 +178,22 @@ func (p *publisher) release() {
 	}
 	p.detach()
 	p.readReplies()
-	p.resolveIf(func(publish) bool { return true }, engine.Unknown(engine.Unreachable, errLost.Error()))
+	p.resolveIf(func(publish) bool { return true }, broker.Unknown(broker.Unreachable, errLost.Error()))
 	p.conn, p.view = nil, nil
 }
 
-func (p *publisher) sendOne(job *engine.Job, now time.Time) (refusal engine.Evidence, sent bool) {
+func (p *publisher) sendOne(job *broker.Job, now time.Time) (refusal broker.Evidence, sent bool) {
 	t := p.view.target(job.Address)
 	switch {
 	case t == nil && p.conf.Stream == "" && anyCovers(p.served, job.Address):
-		return p.narrow(engine.Unsent(engine.Missing, fmt.Sprintf("the stream that took %q is gone", job.Address))), false
+		return p.narrow(broker.Unsent(broker.Missing, fmt.Sprintf("the stream that took %q is gone", job.Address))), false
 	case t == nil:
-		return engine.Unsent(engine.NoRoute, fmt.Sprintf("no stream of this output takes subject %q", job.Address)), false
+		return broker.Unsent(broker.NoRoute, fmt.Sprintf("no stream of this output takes subject %q", job.Address)), false
 	}
 	reader := t.readerOf(job.Address)
 	if t.byInterest() && reader == "" {
 		p.doubted = true
-		return p.narrow(engine.Unsent(engine.Unfit, unwanted(t.conf.Name, job.Address))), false
+		return p.narrow(broker.Unsent(broker.Unfit, unwanted(t.conf.Name, job.Address))), false
 	}
 	keyed := *job
 	if reader != "" {
@@ -202,19 +204,19 @@ func (p *publisher) sendOne(job *engine.Job, now time.Time) (refusal engine.Evid
 		m = m.MarkedFor(t.storedSubject(job.Address))
 	}
 	var header natsgo.Header
-	var failure *engine.Failure
-	if panicked := engine.CatchPanic(func() { header, failure = natswire.Encode(m, keyed.Key()) }); panicked != nil {
+	var failure *message.Failure
+	if panicked := message.CatchPanic(func() { header, failure = natswire.Encode(m, keyed.Key()) }); panicked != nil {
 		failure = panicked
 	}
 	if failure != nil {
-		return engine.Unsent(engine.Cause(failure.Reason), failure.Detail), false
+		return broker.Unsent(broker.Cause(failure.Reason), failure.Detail), false
 	}
 	if limit := t.conf.MaxBytes; limit > 0 && storedSize(job, header) > limit {
 		// A stream that discards old messages would ack this one, and then drop it and all the others.
 		// The fault is narrow because a limit that nothing fits under is an outage.
 		p.doubted = true
-		e := engine.Unsent(engine.Nacked, fmt.Sprintf("the message is larger than the max_bytes of stream %q, %d", t.conf.Name, limit))
-		e.Narrow = engine.TooLarge
+		e := broker.Unsent(broker.Nacked, fmt.Sprintf("the message is larger than the max_bytes of stream %q, %d", t.conf.Name, limit))
+		e.MaybeMessageFault = message.TooLarge
 		return e, false
 	}
 	p.serial++
@@ -222,21 +224,21 @@ func (p *publisher) sendOne(job *engine.Job, now time.Time) (refusal engine.Evid
 	switch err := p.conn.PublishMsg(msg); {
 	case err == nil:
 		p.pending[p.serial] = publish{job: job, msg: msg, target: t, reader: reader, at: now}
-		return engine.Evidence{}, true
+		return broker.Evidence{}, true
 	case errors.Is(err, natsgo.ErrMaxPayload):
-		return engine.Unsent(engine.Oversized, fmt.Sprintf("its body of %d bytes and its headers exceed the server's max_payload of %d",
+		return broker.Unsent(broker.Oversized, fmt.Sprintf("its body of %d bytes and its headers exceed the server's max_payload of %d",
 			len(job.Message.Body), p.conn.MaxPayload())), false
 	case errors.Is(err, natsgo.ErrBadSubject):
-		return engine.Unsent(engine.Misdirected, fmt.Sprintf("%q is not a subject", job.Address)), false
+		return broker.Unsent(broker.InvalidAddress, fmt.Sprintf("%q is not a subject", job.Address)), false
 	case errors.Is(err, natsgo.ErrConnectionClosed):
-		return engine.Unsent(engine.Unreachable, errLost.Error()), false
+		return broker.Unsent(broker.Unreachable, errLost.Error()), false
 	default:
-		return engine.Unknown(engine.Unreachable, err.Error()), false
+		return broker.Unknown(broker.Unreachable, err.Error()), false
 	}
 }
 
 // storedSize is what a file stream counts for a message. One in memory counts a little less.
-func storedSize(job *engine.Job, header natsgo.Header) int64 {
+func storedSize(job *broker.Job, header natsgo.Header) int64 {
 	const record = 34
 	size := record + len("NATS/1.0\r\n\r\n") + len(job.Address) + len(job.Message.Body)
 	for name, values := range header {
@@ -248,9 +250,9 @@ func storedSize(job *engine.Job, header natsgo.Header) int64 {
 }
 
 // narrow marks a fault that goes by the subject.
-func (p *publisher) narrow(e engine.Evidence) engine.Evidence {
+func (p *publisher) narrow(e broker.Evidence) broker.Evidence {
 	if !p.conf.Address.Fixed() {
-		e.Narrow = engine.Unroutable
+		e.MaybeMessageFault = message.Unroutable
 	}
 	return e
 }
@@ -272,28 +274,28 @@ func (p *publisher) acked(reply *natsgo.Msg, now time.Time) {
 	if !ok {
 		return
 	}
-	if e.Cause == engine.Missing || e.Cause == engine.Unfit {
+	if e.Cause == broker.Missing || e.Cause == broker.Unfit {
 		p.view = nil
 	}
-	p.doubted = p.doubted || e.Cause == engine.Nacked // max_bytes may have been lowered
+	p.doubted = p.doubted || e.Cause == broker.Nacked // max_bytes may have been lowered
 	e.Took, e.Resent = now.Sub(sent.at), sent.resent
 	delete(p.pending, serial)
 	p.heard(serial, e, now)
-	if e.Outcome == engine.Confirmed && sent.reader != "" {
+	if e.Outcome == broker.Confirmed && sent.reader != "" {
 		p.unproved = append(p.unproved, unproved{sent, e})
 		return
 	}
-	if e.Cause == engine.Nacked && sent.target.conf.DiscardNewPerSubject && !p.conf.Address.Fixed() {
+	if e.Cause == broker.Nacked && sent.target.conf.DiscardNewPerSubject && !p.conf.Address.Fixed() {
 		p.refused = append(p.refused, unproved{sent, e})
 		return
 	}
-	p.results = append(p.results, engine.Result{Job: sent.job, Evidence: e})
+	p.results = append(p.results, broker.Result{Job: sent.job, Evidence: e})
 }
 
 // weigh reads the answer to a publish. It reports false for one that is not JetStream's, or decides nothing.
-func weigh(reply *natsgo.Msg, t *target) (engine.Evidence, bool) {
+func weigh(reply *natsgo.Msg, t *target) (broker.Evidence, bool) {
 	if len(reply.Data) == 0 && reply.Header.Get("Status") == "503" {
-		return engine.Declined(engine.Missing, fmt.Sprintf("stream %q does not answer", t.conf.Name)), true
+		return broker.Declined(broker.Missing, fmt.Sprintf("stream %q does not answer", t.conf.Name)), true
 	}
 	var ack struct {
 		Error *jetstream.APIError `json:"error"`
@@ -301,27 +303,27 @@ func weigh(reply *natsgo.Msg, t *target) (engine.Evidence, bool) {
 	}
 	switch err := json.Unmarshal(reply.Data, &ack); {
 	case err != nil, ack.Stream == "" && (ack.Error == nil || ack.Error.ErrorCode == 0):
-		return engine.Evidence{}, false
+		return broker.Evidence{}, false
 	case ack.Error != nil && ack.Error.ErrorCode == codeStillStoring, ack.Error == nil && ack.Sequence == 0:
-		return engine.Evidence{}, false // an earlier copy is on its way to the replicas
+		return broker.Evidence{}, false // an earlier copy is on its way to the replicas
 	case ack.Error != nil:
 		return declined(ack.Error), true
 	case ack.Stream != t.conf.Name:
-		return engine.Declined(engine.Unfit, fmt.Sprintf("stream %q answered in place of %q", ack.Stream, t.conf.Name)), true
+		return broker.Declined(broker.Unfit, fmt.Sprintf("stream %q answered in place of %q", ack.Stream, t.conf.Name)), true
 	}
 	return confirmed(&ack.PubAck, t.level), true
 }
 
-func confirmed(ack *jetstream.PubAck, level engine.Level) engine.Evidence {
-	return engine.Evidence{Outcome: engine.Confirmed, Sent: engine.WasSent, Level: level,
+func confirmed(ack *jetstream.PubAck, level config.Level) broker.Evidence {
+	return broker.Evidence{Outcome: broker.Confirmed, Sent: broker.WasSent, Level: level,
 		Stream: ack.Stream, Sequence: ack.Sequence, Duplicate: ack.Duplicate}
 }
 
-func declined(err *jetstream.APIError) engine.Evidence {
+func declined(err *jetstream.APIError) broker.Evidence {
 	if err.ErrorCode == codeMessageTooLarge || err.ErrorCode == codeHeadersTooLarge {
-		return engine.Declined(engine.Oversized, err.Description)
+		return broker.Declined(broker.Oversized, err.Description)
 	}
-	return engine.Declined(engine.Nacked, err.Description)
+	return broker.Declined(broker.Nacked, err.Description)
 }
 
 func (p *publisher) deny(subjects []string) {
@@ -329,7 +331,7 @@ func (p *publisher) deny(subjects []string) {
 	slices.Sort(subjects)
 	for _, subject := range slices.Compact(subjects) {
 		p.resolveIf(func(sent publish) bool { return sent.job.Address == subject },
-			p.narrow(engine.Declined(engine.Denied, fmt.Sprintf("NATS denies this user the subject %q", subject))))
+			p.narrow(broker.Declined(broker.Denied, fmt.Sprintf("NATS denies this user the subject %q", subject))))
 	}
 }
 
@@ -337,19 +339,19 @@ func (p *publisher) expire() {
 	p.readReplies()
 	oldest := time.Now().Add(-p.conf.Timeout)
 	if p.resolveIf(func(sent publish) bool { return sent.at.Before(oldest) },
-		engine.Unknown(engine.TimedOut, "no ack within "+p.conf.Timeout.String())) {
+		broker.Unknown(broker.TimedOut, "no ack within "+p.conf.Timeout.String())) {
 		p.view = nil
 	}
 }
 
 // resolveIf reports e for the pending publishes that match, and whether there were any.
-func (p *publisher) resolveIf(match func(publish) bool, e engine.Evidence) bool {
+func (p *publisher) resolveIf(match func(publish) bool, e broker.Evidence) bool {
 	before := len(p.pending)
 	for serial, sent := range p.pending {
 		if match(sent) {
 			e.Took, e.Resent = time.Since(sent.at), sent.resent
 			delete(p.pending, serial)
-			p.results = append(p.results, engine.Result{Job: sent.job, Evidence: e})
+			p.results = append(p.results, broker.Result{Job: sent.job, Evidence: e})
 		}
 	}
 	return len(p.pending) < before

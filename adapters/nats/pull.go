@@ -7,7 +7,7 @@ import (
 
 	natsgo "github.com/nats-io/nats.go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 )
 
 const (
@@ -72,8 +72,8 @@ func (s *session) status(msg *natsgo.Msg) {
 // the window is free, so that pulls are few; when idle any room will do.
 func (s *session) fetch(idle bool) {
 	p, now := &s.pull, time.Now()
-	room, roomBytes := s.limit-len(s.held), engine.WindowBytes-s.bytes
-	if s.conn == nil || p.open || room <= 0 || roomBytes <= 0 || !idle && room < s.limit/4 || now.Before(p.notBefore) {
+	room, roomBytes := s.demand.Limit-len(s.held), broker.WindowBytes-s.bytes
+	if s.conn == nil || p.open || room <= 0 || roomBytes <= 0 || !idle && room < s.demand.Limit/4 || now.Before(p.notBefore) {
 		return
 	}
 	life := pullLife

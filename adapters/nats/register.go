@@ -6,33 +6,29 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/store"
 )
 
 // codeWrongSequenceNow is a cluster's answer to a compare-and-set that meets another under way.
 const codeWrongSequenceNow jetstream.ErrorCode = 10164
 
-// The purposes of the store's buckets.
-const (
-	ControlBucket = "control"
-	JournalBucket = "journal"
-	StatusBucket  = "status"
-)
-
 // firstLookup bounds the first of two tries to open a bucket.
 const firstLookup = time.Second
 
-// Register implements parking.Register on a key-value bucket. It uses the bucket's
+// Register implements store.KV on a key-value bucket. It uses the bucket's
 // stream, made without direct gets, so that every read comes from the leader.
 // While JetStream is full, it writes to the bucket's overflow.
 type Register struct {
 	store  *Store
 	bucket ownStream
+	// overflowed is set from a Put that found no room until one that does.
+	overflowed atomic.Bool
 }
 
 // Register returns one of the store's buckets.
@@ -43,6 +39,9 @@ func (s *Store) Register(purpose string) *Register {
 		Name: "KV_" + name, Description: "The router's " + purpose, Subjects: []string{r.bucket.prefix + ">"},
 		MaxMsgsPerSubject: 1, Discard: jetstream.DiscardNew, AllowRollup: true, DenyDelete: true,
 		Storage: jetstream.FileStorage, Replicas: s.conf.Replicas,
+	}
+	if purpose == string(store.StatusBucket) {
+		r.bucket.conf.MaxAge = store.StatusLife
 	}
 	return r
 }
@@ -58,7 +57,7 @@ func (r *Register) with(ctx context.Context, create bool, fn func(ctx context.Co
 	return r.store.with(ctx, &r.bucket, create, fn)
 }
 
-// Get implements parking.Register. A key that someone deleted has a revision all the same.
+// Get implements store.KV. A key that someone deleted has a revision all the same.
 func (r *Register) Get(ctx context.Context, key string) (value []byte, revision uint64, err error) {
 	err = r.with(ctx, false, func(ctx context.Context, stream *openedStream) error {
 		if stream.conf.AllowDirect {
@@ -85,7 +84,7 @@ func (r *Register) Get(ctx context.Context, key string) (value []byte, revision 
 	return value, revision, err
 }
 
-// Swap implements parking.Register. Revisions are not ordered: those in the overflow are random.
+// Swap implements store.KV. Revisions are not ordered: those in the overflow are random.
 //
 // One writer may find room while another finds none. The second claims the key
 // in the overflow and then checks the bucket, and the first writes to the bucket
@@ -99,7 +98,7 @@ func (r *Register) Swap(ctx context.Context, key string, value []byte, revision 
 		case err != nil:
 			return err
 		case entry.State == inOverflow && entry.Revision != revision:
-			return parking.ErrConflict
+			return store.ErrConflict
 		case entry.State != inOverflow:
 			if written, err = r.publish(ctx, stream, key, value, revision); err == nil {
 				return confirmInBucket(ctx, o, entry)
@@ -118,7 +117,7 @@ func (r *Register) Swap(ctx context.Context, key string, value []byte, revision 
 		written = entry.Revision
 		return err
 	})
-	if errors.Is(err, parking.ErrNotFound) {
+	if errors.Is(err, store.ErrNotFound) {
 		err = fmt.Errorf("stream %q was deleted during a write", r.bucket.conf.Name)
 	}
 	if err != nil {
@@ -133,7 +132,7 @@ func (r *Register) publish(ctx context.Context, stream *openedStream, key string
 	ack, err := stream.conn.js.PublishMsg(ctx, &natsgo.Msg{Subject: r.bucket.prefix + key, Data: value},
 		jetstream.WithExpectLastSequencePerSubject(revision))
 	if hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence) || hasCode(err, codeWrongSequenceNow) {
-		return 0, parking.ErrConflict
+		return 0, store.ErrConflict
 	}
 	if err != nil {
 		return 0, err
@@ -157,14 +156,14 @@ func (r *Register) revisionInBucket(ctx context.Context, stream *openedStream, k
 func (r *Register) claim(ctx context.Context, o overflow, entry overflowEntry, revision uint64) (_ overflowEntry, err error) {
 	if entry.State != claimed {
 		if entry, err = o.writeAfter(ctx, entry, claimed, nil); errors.Is(err, errUndecided) {
-			return entry, parking.ErrConflict // a claim changes no value
+			return entry, store.ErrConflict // a claim changes no value
 		} else if err != nil {
 			return entry, err
 		}
 	}
 	now, err := r.revisionInBucket(ctx, o.bucket, entry.Key)
 	if err == nil && now != revision {
-		err = parking.ErrConflict
+		err = store.ErrConflict
 	}
 	return entry, err
 }
@@ -177,7 +176,7 @@ func confirmInBucket(ctx context.Context, o overflow, before overflowEntry) erro
 	case err != nil:
 		return err
 	case after.State == claimed && after.number <= before.number+1:
-		if _, err = o.writeAfter(ctx, after, inBucket, nil); errors.Is(err, parking.ErrConflict) {
+		if _, err = o.writeAfter(ctx, after, inBucket, nil); errors.Is(err, store.ErrConflict) {
 			return errUndecided
 		}
 		return err
@@ -230,7 +229,7 @@ func (r *Register) moveKeyBack(ctx context.Context, o overflow, key string) erro
 	return err
 }
 
-// Keys implements parking.Register.
+// Keys implements store.KV.
 func (r *Register) Keys(ctx context.Context, prefix string) (keys []string, err error) {
 	err = r.with(ctx, false, func(ctx context.Context, stream *openedStream) error {
 		// The overflow is first, so that a key that moves back meanwhile is found.
@@ -252,7 +251,7 @@ func (r *Register) Keys(ctx context.Context, prefix string) (keys []string, err 
 		}
 		return nil
 	})
-	if errors.Is(err, parking.ErrNotFound) {
+	if errors.Is(err, store.ErrNotFound) {
 		return nil, nil
 	}
 	slices.Sort(keys)

@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/store"
 )
 
 const (
@@ -23,32 +23,32 @@ const (
 	removalMark = "router.removing"
 )
 
-// Census implements parking.Shelf.
-func (s *Store) Census(ctx context.Context, kind parking.Kind) (groups []parking.Group, span parking.Span, err error) {
+// Count implements store.RecordLog.
+func (s *Store) Count(ctx context.Context, kind store.Kind) (groups []store.Group, span store.Span, err error) {
 	err = s.with(ctx, &s.parked, false, func(ctx context.Context, stream *openedStream) error {
 		info, err := stream.info(ctx, s.filter(kind))
 		if err != nil {
 			return err
 		}
-		span = parking.Span{Through: info.State.LastSeq, Created: info.Created}
+		span = store.Span{Through: info.State.LastSeq, Created: info.Created}
 		s.counted.CompareAndSwap(nil, new(span))
-		groups = make([]parking.Group, 0, len(info.State.Subjects))
+		groups = make([]store.Group, 0, len(info.State.Subjects))
 		var group errgroup.Group
 		group.SetLimit(requestsAtOnce)
 		for subject, count := range info.State.Subjects {
-			groups = append(groups, parking.Group{Kind: s.kind(subject), Count: count})
+			groups = append(groups, store.Group{Kind: s.kind(subject), Count: count})
 			g := &groups[len(groups)-1]
 			group.Go(func() error { return stream.date(ctx, subject, g) })
 		}
 		return group.Wait()
 	})
-	if errors.Is(err, parking.ErrNotFound) {
-		return nil, parking.Span{}, nil
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, store.Span{}, nil
 	}
 	return groups, span, err
 }
 
-func (o *openedStream) date(ctx context.Context, subject string, g *parking.Group) error {
+func (o *openedStream) date(ctx context.Context, subject string, g *store.Group) error {
 	first, err := o.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(subject))
 	if err == nil {
 		var last *jetstream.RawStreamMsg
@@ -63,10 +63,10 @@ func (o *openedStream) date(ctx context.Context, subject string, g *parking.Grou
 	return err
 }
 
-// Remove implements parking.Shelf. A record goes before its object, so that none is ever left without its body.
-func (s *Store) Remove(ctx context.Context, entries []parking.Entry) error {
-	byKind := map[parking.Kind][]parking.Entry{}
-	for _, entry := range slices.SortedFunc(slices.Values(entries), func(a, b parking.Entry) int { return cmp.Compare(a.ID, b.ID) }) {
+// Remove implements store.RecordLog. A record goes before its object, so that none is ever left without its body.
+func (s *Store) Remove(ctx context.Context, entries []store.Entry) error {
+	byKind := map[store.Kind][]store.Entry{}
+	for _, entry := range slices.SortedFunc(slices.Values(entries), func(a, b store.Entry) int { return cmp.Compare(a.ID, b.ID) }) {
 		byKind[entry.Kind] = append(byKind[entry.Kind], entry)
 	}
 	err := s.with(ctx, &s.parked, false, func(ctx context.Context, stream *openedStream) error {
@@ -75,7 +75,7 @@ func (s *Store) Remove(ctx context.Context, entries []parking.Entry) error {
 			return err
 		}
 		info := now.CachedInfo()
-		if counted := s.counted.Load(); counted != nil && !counted.SameStream(parking.Span{Created: info.Created}) {
+		if counted := s.counted.Load(); counted != nil && !counted.SameStream(store.Span{Created: info.Created}) {
 			return errors.New("the store has been recreated, and its ids mean other messages")
 		}
 		if info.Config.DenyPurge {
@@ -103,7 +103,7 @@ func (s *Store) Remove(ctx context.Context, entries []parking.Entry) error {
 
 // purgeOldest removes at one stroke those of a subject's sorted entries that have
 // no object and no other message of the subject before them. It returns the rest.
-func (o *openedStream) purgeOldest(ctx context.Context, subject string, entries []parking.Entry) ([]parking.Entry, error) {
+func (o *openedStream) purgeOldest(ctx context.Context, subject string, entries []store.Entry) ([]store.Entry, error) {
 	n := 0
 	for n < len(entries) && entries[n].Object == "" && (n == 0 || entries[n].Follows == entries[n-1].ID) {
 		n++
@@ -121,7 +121,7 @@ func (o *openedStream) purgeOldest(ctx context.Context, subject string, entries 
 	return entries[n:], purgeThrough(ctx, o, subject, entries[n-1].ID)
 }
 
-func (s *Store) remove(ctx context.Context, entry parking.Entry) error {
+func (s *Store) remove(ctx context.Context, entry store.Entry) error {
 	if entry.Object != "" {
 		err := s.withObjects(ctx, func(ctx context.Context, objects jetstream.ObjectStore) error {
 			return objects.UpdateMeta(ctx, entry.Object,
@@ -148,8 +148,8 @@ func objectGone(err error) bool {
 		errors.Is(err, jetstream.ErrBucketNotFound) || errors.Is(err, jetstream.ErrNoObjectsFound)
 }
 
-// Sweep implements parking.Shelf.
-func (s *Store) Sweep(ctx context.Context, age time.Duration) error {
+// DeleteOrphans implements store.RecordLog.
+func (s *Store) DeleteOrphans(ctx context.Context, age time.Duration) error {
 	var all []*jetstream.ObjectInfo
 	err := s.withObjects(ctx, func(ctx context.Context, objects jetstream.ObjectStore) (err error) {
 		all, err = objects.List(ctx)
@@ -163,7 +163,7 @@ func (s *Store) Sweep(ctx context.Context, age time.Duration) error {
 		if err != nil {
 			continue
 		}
-		if _, err = s.Get(ctx, id); errors.Is(err, parking.ErrNotFound) {
+		if _, err = s.Get(ctx, id); errors.Is(err, store.ErrNotFound) {
 			err = s.deleteObject(ctx, object.Name)
 		}
 		if err != nil && !objectGone(err) {

@@ -10,7 +10,7 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine"
+	"wasmrouter/internal/wait"
 )
 
 const (
@@ -36,7 +36,7 @@ func persevere(ctx context.Context, from uint64, read func() (reached uint64, er
 		if err == nil || errors.Is(err, errRecreated) || time.Now().After(giveUp) {
 			return err
 		}
-		if !engine.Sleep(ctx, 250*time.Millisecond) {
+		if !wait.Sleep(ctx, 250*time.Millisecond) {
 			return ctx.Err()
 		}
 	}

@@ -10,8 +10,7 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/adapters/handoff"
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 )
 
 // watchInterval is how often the consumer is looked at while all is well.
@@ -26,7 +25,7 @@ var errReplaced = errors.New("the consumer or its stream was replaced")
 // that serve, which owns the fields below the line, can always keep held
 // deliveries alive.
 type session struct {
-	*handoff.Desk
+	*broker.SessionQueue
 	source  *Source
 	bound   *snapshot
 	origin  origin
@@ -43,7 +42,9 @@ type session struct {
 	shaken bool
 	down   bool
 
-	limit int
+	demand broker.Demand
+	// batch is what received has yet to pass on.
+	batch []*broker.Delivery
 	pull  pull
 	*holdings
 	history
@@ -67,7 +68,7 @@ func startSession(source *Source, b *snapshot) *session {
 		finished = finishedUnder(b.filters(), safeFloor(b.consumer), saved, earlier)
 	}
 	s := &session{
-		Desk: handoff.NewDesk(), source: source, bound: b, origin: newOrigin(b.stream),
+		SessionQueue: broker.NewSessionQueue(), source: source, bound: b, origin: newOrigin(b.stream),
 		sighted: make(chan sighting), recheck: make(chan struct{}, 1),
 		consumer: b.consumer.Config, holdings: newHoldings(source.rules.InFlight), history: newHistory(b.consumer, finished), seen: b,
 	}
@@ -140,7 +141,7 @@ func (s *session) serve() error {
 		select {
 		case msg := <-s.messages:
 			err = s.received(msg)
-		case <-s.Orders():
+		case <-s.Commands():
 		case now := <-tick.C:
 			idle = true
 			s.keepAlive(s.conn, now, s.ackWait()/4)
@@ -168,8 +169,8 @@ func (s *session) serve() error {
 			s.rescue()
 		}
 		s.fetch(idle)
-		if s.limit == engine.Stop && !s.pull.open {
-			s.Exhausted()
+		if s.demand.Stop && !s.pull.open {
+			s.Report(broker.Exhausted{})
 		}
 	}
 }
@@ -184,14 +185,14 @@ func (s *session) ackWait() time.Duration {
 }
 
 func (s *session) obey() {
-	var settlements []engine.Settlement
-	s.limit, settlements = s.TakeOrders()
+	var settlements []broker.Settlement
+	s.demand, settlements = s.TakeCommands()
 	for _, settlement := range settlements {
-		if d := s.held[settlement.Tag].delivery; settlement.Disposal == engine.Later && d != nil && d.Left < 1 {
-			s.Hand(new(*d)) // the server would not bring it back, which the engine must know
+		if d := s.held[settlement.Tag].delivery; settlement.Action == broker.NakWithDelay && d != nil && d.DeliveriesLeft < 1 {
+			s.Deliver(new(*d)) // the server would not bring it back, which the engine must know
 			continue
 		}
-		if settlement.Disposal != engine.Ack {
+		if settlement.Action != broker.Ack {
 			s.noteRetry(settlement)
 		}
 		s.settle(s.conn, settlement)
@@ -199,7 +200,7 @@ func (s *session) obey() {
 }
 
 // noteRetry keeps a copy of a message that is given back, if its stream may remove it before it is due.
-func (s *session) noteRetry(settlement engine.Settlement) {
+func (s *session) noteRetry(settlement broker.Settlement) {
 	held, ok := s.held[settlement.Tag]
 	if !ok {
 		return
@@ -218,20 +219,20 @@ func (s *session) replacedBy(info *jetstream.ConsumerInfo) bool {
 
 func (s *session) interrupt(err error) {
 	s.down = true
-	s.Interrupt(err)
+	s.Report(broker.Interrupted{Err: err})
 }
 
 func (s *session) saw(seen sighting) error {
 	switch {
 	case errors.Is(seen.err, jetstream.ErrConsumerNotFound), errors.Is(seen.err, jetstream.ErrStreamNotFound):
-		return &engine.Outage{Cause: engine.Missing, Err: fmt.Errorf("consumer %q: %w", s.bound.consumer.Name, seen.err)}
+		return &broker.OutageError{Cause: broker.Missing, Err: fmt.Errorf("consumer %q: %w", s.bound.consumer.Name, seen.err)}
 	case seen.err != nil:
 		s.shaken = true
 		s.interrupt(seen.err)
 		return nil
 	case s.replacedBy(seen.info):
 		// Acks for the old consumer would settle the new one's messages.
-		return &engine.Outage{Cause: engine.Missing, Err: errReplaced}
+		return &broker.OutageError{Cause: broker.Missing, Err: errReplaced}
 	}
 	if !sameSet(filtersOf(&s.consumer), filtersOf(&seen.info.Config)) {
 		// The ranges say nothing about the subjects that are new.
@@ -254,10 +255,10 @@ func (s *session) saw(seen sighting) error {
 	}
 	switch {
 	case seen.info.Paused:
-		s.interrupt(&engine.Outage{Cause: engine.Blocked, Err: fmt.Errorf("consumer %q is paused on the server", seen.info.Name)})
+		s.interrupt(&broker.OutageError{Cause: broker.Blocked, Err: fmt.Errorf("consumer %q is paused on the server", seen.info.Name)})
 	case s.down:
 		s.down = false
-		s.Interrupt(nil)
+		s.Report(broker.Recovered{})
 	}
 	return nil
 }
@@ -283,25 +284,30 @@ func (s *session) detach() {
 // received takes in msg and whatever else has arrived.
 func (s *session) received(msg *natsgo.Msg) error {
 	now := time.Now()
-	var batch []*engine.Delivery
+	defer s.deliverBatch()
 	for more := len(s.messages); ; more-- {
 		d, err := s.delivery(msg, now)
 		if err != nil {
 			return err
 		}
 		if d != nil {
-			batch = append(batch, d)
+			s.batch = append(s.batch, d)
 		}
 		if more == 0 {
-			s.Hand(batch...)
 			return nil
 		}
 		msg = <-s.messages
 	}
 }
 
+func (s *session) deliverBatch() {
+	s.Deliver(s.batch...)
+	clear(s.batch)
+	s.batch = s.batch[:0]
+}
+
 // delivery returns nil for anything but a message that the engine has yet to see.
-func (s *session) delivery(msg *natsgo.Msg, now time.Time) (*engine.Delivery, error) {
+func (s *session) delivery(msg *natsgo.Msg, now time.Time) (*broker.Delivery, error) {
 	// Only the reply subject tells a status from a message: a stored message may have a Status header too.
 	if msg.Reply == "" {
 		s.status(msg)
@@ -331,14 +337,16 @@ func (s *session) delivery(msg *natsgo.Msg, now time.Time) (*engine.Delivery, er
 	}
 	left := s.consumer.MaxDeliver - int(meta.NumDelivered)
 	if !fresh {
-		held.delivery.Left, held.delivery.Redelivered = left, true
-		return &engine.Delivery{Tag: at.sequence, Limited: true, Left: left, Repeat: true}, nil
+		held.delivery.DeliveriesLeft, held.delivery.Redelivered = left, true
+		s.deliverBatch() // it may have the first delivery
+		s.Report(broker.DeliveredAgain{Tag: at.sequence, DeliveriesLeft: left})
+		return nil, nil
 	}
 	d := s.origin.delivery(msg, at)
-	d.LedgerKey, d.Redelivered = d.Identity, again
+	d.ProgressKey, d.Redelivered = d.Identity, again
 	d.Expires = expiry(s.seen.stream, s.seen.askedAt, meta.Timestamp, msg.Header)
 	if s.consumer.MaxDeliver > 0 {
-		d.Limited, d.Left = true, left
+		d.Limited, d.DeliveriesLeft = true, left
 	}
 	if d.Failure != nil {
 		err := s.origin.salvage(s.conn, d)

@@ -6,8 +6,8 @@ import (
 
 	natsgo "github.com/nats-io/nats.go"
 
-	"wasmrouter/adapters/contract"
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/test/contract"
 )
 
 func TestAnEmptyMessageWithAStatusHeaderIsAMessage(t *testing.T) {
@@ -41,16 +41,16 @@ func TestLaterBringsTheMessageBackAfterItsDelay(t *testing.T) {
 	first := r.Take(1)[0]
 	const delay = 400 * time.Millisecond
 	began := time.Now()
-	r.Settle([]engine.Settlement{{Tag: first.Tag, Disposal: engine.Later, Delay: delay}})
+	r.Settle([]broker.Settlement{{Tag: first.Tag, Action: broker.NakWithDelay, Delay: delay}})
 	again := r.Take(1)[0]
-	if waited := time.Since(began); waited < delay || !again.Redelivered || again.LedgerKey != first.Identity {
+	if waited := time.Since(began); waited < delay || !again.Redelivered || again.ProgressKey != first.Identity {
 		t.Errorf("after %s came %+v, want %+v again after %s", waited, again, first, delay)
 	}
 }
 
 func TestLargeBodiesStayWithinTheByteWindow(t *testing.T) {
 	t.Parallel()
-	contract.LargeBodies(t, newBed(t, contract.Options{}).Bed, engine.WindowBytes)
+	contract.LargeBodies(t, newBed(t, contract.Options{}).Bed, broker.WindowBytes)
 }
 
 func TestABodyOverMaxPayloadIsNotSent(t *testing.T) {
@@ -59,6 +59,6 @@ func TestABodyOverMaxPayloadIsNotSent(t *testing.T) {
 	jobs := contract.Jobs("m", 2, b.Address)
 	jobs[0].Message.Body = make([]byte, b.js.Conn().MaxPayload()) // the headers take it over
 	e := contract.Start(t, b.Output).Publish(jobs...)
-	contract.Expect(t, e[0], engine.Rejected, engine.NotSent, engine.Oversized)
+	contract.Expect(t, e[0], broker.Rejected, broker.NotSent, broker.Oversized)
 	contract.Confirmed(t, e[1])
 }

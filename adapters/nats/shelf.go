@@ -17,8 +17,10 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine"
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/store"
+	"wasmrouter/internal/wait"
 )
 
 const (
@@ -30,14 +32,14 @@ const (
 	objectTimeout = 2 * time.Minute
 )
 
-// Append implements parking.Shelf.
-func (s *Store) Append(ctx context.Context, record parking.Encoded) engine.Evidence {
+// Append implements store.RecordLog.
+func (s *Store) Append(ctx context.Context, record store.Encoded) broker.Evidence {
 	var opened *openedStream
 	if err := s.with(ctx, &s.parked, true, func(_ context.Context, stream *openedStream) error {
 		opened = stream
 		return checkKeeps(&stream.conf)
 	}); err != nil {
-		return engine.Unavailable(err)
+		return broker.Unavailable(err)
 	}
 	msg := &natsgo.Msg{Subject: s.parked.prefix + record.Route + "." + string(record.Reason), Data: record.Data, Header: natsgo.Header{}}
 	object := ""
@@ -58,7 +60,7 @@ func (s *Store) Append(ctx context.Context, record parking.Encoded) engine.Evide
 		return err
 	})
 	e := weighWrite(ack, level(&opened.conf), err)
-	if object != "" && (e.Duplicate || e.Outcome == engine.Rejected) {
+	if object != "" && (e.Duplicate || e.Outcome == broker.Rejected) {
 		_ = s.deleteObject(ctx, object) // else Sweep does
 	}
 	return e
@@ -89,31 +91,31 @@ func (o *openedStream) publishOnce(ctx context.Context, msg *natsgo.Msg, key str
 	}
 }
 
-// Get implements parking.Shelf.
-func (s *Store) Get(ctx context.Context, id uint64) (entry parking.Entry, err error) {
+// Get implements store.RecordLog.
+func (s *Store) Get(ctx context.Context, id uint64) (entry store.Entry, err error) {
 	err = s.with(ctx, &s.parked, false, func(ctx context.Context, stream *openedStream) error {
 		msg, err := stream.GetMsg(ctx, id)
 		if err == nil {
-			entry = parking.Entry{ID: id, Data: msg.Data, Object: msg.Header.Get(objectHeader)}
+			entry = store.Entry{ID: id, Data: msg.Data, Object: msg.Header.Get(objectHeader)}
 		}
 		return err
 	})
 	return entry, err
 }
 
-func (s *Store) filter(r parking.Kind) string {
+func (s *Store) filter(r store.Kind) string {
 	return s.parked.prefix + cmp.Or(r.Route, "*") + "." + cmp.Or(string(r.Reason), "*")
 }
 
-func (s *Store) kind(subject string) parking.Kind {
+func (s *Store) kind(subject string) store.Kind {
 	route, reason, _ := strings.Cut(strings.TrimPrefix(subject, s.parked.prefix), ".")
-	return parking.Kind{Route: route, Reason: engine.Reason(reason)}
+	return store.Kind{Route: route, Reason: message.Reason(reason)}
 }
 
-// Scan implements parking.Shelf.
-func (s *Store) Scan(ctx context.Context, r parking.Kind) iter.Seq2[parking.Entry, error] {
-	return func(yield func(parking.Entry, error) bool) {
-		var span parking.Span
+// Scan implements store.RecordLog.
+func (s *Store) Scan(ctx context.Context, r store.Kind) iter.Seq2[store.Entry, error] {
+	return func(yield func(store.Entry, error) bool) {
+		var span store.Span
 		latest := map[string]uint64{}
 		err := persevere(ctx, 0, func() (uint64, error) {
 			var opened *openedStream
@@ -125,11 +127,11 @@ func (s *Store) Scan(ctx context.Context, r parking.Kind) iter.Seq2[parking.Entr
 			}
 			if created := opened.CachedInfo().Created; span.After == 0 {
 				span.Created = created
-			} else if !span.SameStream(parking.Span{Created: created}) {
+			} else if !span.SameStream(store.Span{Created: created}) {
 				return span.After, fmt.Errorf("the store %w", errRecreated)
 			}
 			err := opened.scan(ctx, []string{s.filter(r)}, span.After+1, func(msg *natsgo.Msg, at position) bool {
-				entry := parking.Entry{
+				entry := store.Entry{
 					ID: at.sequence, Kind: s.kind(msg.Subject), Follows: latest[msg.Subject], Data: msg.Data, Object: msg.Header.Get(objectHeader),
 				}
 				span.After, latest[msg.Subject] = at.sequence, at.sequence
@@ -140,8 +142,8 @@ func (s *Store) Scan(ctx context.Context, r parking.Kind) iter.Seq2[parking.Entr
 			}
 			return span.After, err
 		})
-		if err != nil && (span.After > 0 || !errors.Is(err, parking.ErrNotFound)) {
-			yield(parking.Entry{}, fmt.Errorf("reading the store: %w", err))
+		if err != nil && (span.After > 0 || !errors.Is(err, store.ErrNotFound)) {
+			yield(store.Entry{}, fmt.Errorf("reading the store: %w", err))
 		}
 	}
 }
@@ -188,7 +190,7 @@ func (s *Store) withObjects(ctx context.Context, fn func(ctx context.Context, ob
 	})
 }
 
-// Object implements parking.Shelf. It outlasts a reconnection, as Scan does.
+// Object implements store.RecordLog. It outlasts a reconnection, as Scan does.
 func (s *Store) Object(ctx context.Context, name string) (data []byte, err error) {
 	for giveUp := time.Now().Add(scanPatience); ; {
 		err = s.withObjects(ctx, func(ctx context.Context, objects jetstream.ObjectStore) error {
@@ -200,9 +202,9 @@ func (s *Store) Object(ctx context.Context, name string) (data []byte, err error
 		}
 		err = fmt.Errorf("reading object %q of bucket %q: %w", name, s.bucket("bodies"), err)
 		if objectGone(err) || errors.Is(err, jetstream.ErrDigestMismatch) || errors.Is(err, jetstream.ErrBadObjectMeta) || s.lacksChunks(ctx, name) {
-			return nil, &parking.UnreadableError{Err: err}
+			return nil, &store.UnreadableError{Err: err}
 		}
-		if time.Now().After(giveUp) || !engine.Sleep(ctx, 250*time.Millisecond) {
+		if time.Now().After(giveUp) || !wait.Sleep(ctx, 250*time.Millisecond) {
 			return nil, err
 		}
 	}

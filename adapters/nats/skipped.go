@@ -11,7 +11,7 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 )
 
 // maxFilterPeriods bounds how many earlier filters a checkpoint remembers.
@@ -125,8 +125,8 @@ func tookAny(periods []filterPeriod, filters []string) bool {
 
 func (u *update) reportLostInterest(period filterPeriod, added []string) {
 	lost := upTo(period.Through - period.After)
-	u.incidents = append(u.incidents, engine.Incident{
-		Kind: engine.SourceDiscarded, Messages: lost.Count,
+	u.incidents = append(u.incidents, broker.Incident{
+		Kind: broker.SourceDiscarded, Messages: lost.Count,
 		Detail: fmt.Sprintf("stream %q has interest retention, and removed %s on %q while the route's filter left them out, from sequence %d through %d",
 			u.source.conf.Stream, lost, added, period.After+1, period.Through),
 	})
@@ -134,11 +134,11 @@ func (u *update) reportLostInterest(period filterPeriod, added []string) {
 
 func (u *update) reportSkipped(ctx context.Context, period filterPeriod, added []string, first uint64) {
 	s := u.source
-	incident := engine.Incident{Kind: engine.SourceSkipped}
+	incident := broker.Incident{Kind: broker.SourceSkipped}
 	from, through, what := first, period.Through, "messages"
 	if u.retention() == jetstream.WorkQueuePolicy {
 		// A work queue cannot be replayed, but a new consumer gets all that it still holds.
-		incident.Fix = fmt.Sprintf("nats consumer rm %s %s", engine.ShellWord(s.conf.Stream), engine.ShellWord(s.name()))
+		incident.Fix = fmt.Sprintf("nats consumer rm %s %s", broker.ShellWord(s.conf.Stream), broker.ShellWord(s.name()))
 	} else {
 		// Without a count, the whole range is reported.
 		if found, err := u.countSkipped(ctx, period, added, first); err == nil {
@@ -180,9 +180,9 @@ func (s *Source) replayCommand(from, through uint64, delivered, filters []string
 	if s.conf.DeadLettersOf != "" {
 		return "" // dead letters cannot be replayed
 	}
-	command := fmt.Sprintf("router replay %s --from-seq %d --to-seq %d", engine.ShellWord(s.rules.Name), from, through)
+	command := fmt.Sprintf("router replay %s --from-seq %d --to-seq %d", broker.ShellWord(s.rules.Name), from, through)
 	if s.routesFile != "routes.toml" {
-		command += " -c " + engine.ShellWord(s.routesFile)
+		command += " -c " + broker.ShellWord(s.routesFile)
 	}
 	var patterns []string
 	for _, filter := range delivered {
@@ -191,7 +191,7 @@ func (s *Source) replayCommand(from, through uint64, delivered, filters []string
 		}
 	}
 	if len(patterns) > 0 {
-		command += " --where " + engine.ShellWord("not (subject matches "+strconv.Quote("^("+strings.Join(patterns, "|")+")$")+")")
+		command += " --where " + broker.ShellWord("not (subject matches "+strconv.Quote("^("+strings.Join(patterns, "|")+")$")+")")
 	}
 	return command
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 )
 
@@ -29,7 +29,7 @@ type Source struct {
 	broker *Broker
 	store  *Store
 	conf   config.Source
-	rules  *engine.Rules
+	rules  *config.Rules
 	// claimed names the consumers that the file's routes use on this stream.
 	claimed []string
 	// upkeep, if set, runs with each of a session's looks at its consumer.
@@ -56,8 +56,18 @@ const (
 	bindRestore
 )
 
-// Source returns the source of one of the plan's routes.
-func (b *Broker) Source(route *config.Route, plan *config.Plan, store *Store) *Source {
+// Source implements broker.Broker. UsePlan must have been called.
+func (b *Broker) Source(route *config.Route) broker.Source {
+	if route.From.DeadLettersOf != "" {
+		return b.deadLetters(route, b.plan, b.store)
+	}
+	return b.source(route, b.plan, b.store)
+}
+
+// Retrier implements broker.Source. JetStream redelivers after a delay, so it needs no retry queues.
+func (s *Source) Retrier() broker.RetryQueues { return nil }
+
+func (b *Broker) source(route *config.Route, plan *config.Plan, store *Store) *Source {
 	s := &Source{broker: b, store: store, conf: route.From, rules: &route.Rules, routesFile: plan.Path, tracker: newTracker(store)}
 	for _, other := range plan.Routes {
 		if other.From.Stream == route.From.Stream {
@@ -67,7 +77,7 @@ func (b *Broker) Source(route *config.Route, plan *config.Plan, store *Store) *S
 	return s
 }
 
-func consumerName(from *config.Source, rules *engine.Rules) string {
+func consumerName(from *config.Source, rules *config.Rules) string {
 	if from.Consumer != "" {
 		return from.Consumer
 	}
@@ -76,14 +86,14 @@ func consumerName(from *config.Source, rules *engine.Rules) string {
 
 func (s *Source) name() string { return consumerName(&s.conf, s.rules) }
 
-// Prepare implements engine.Source.
+// Prepare implements broker.Source.
 func (s *Source) Prepare(ctx context.Context) error {
 	_, err := s.bind(ctx, bindPrepare)
 	return err
 }
 
-// Open implements engine.Source.
-func (s *Source) Open(ctx context.Context) (engine.Session, error) {
+// Open implements broker.Source.
+func (s *Source) Open(ctx context.Context) (broker.Session, error) {
 	b, err := s.bind(ctx, bindOpen)
 	if err != nil {
 		return nil, err
@@ -92,22 +102,22 @@ func (s *Source) Open(ctx context.Context) (engine.Session, error) {
 }
 
 // Inspect reports what the source is, and changes nothing.
-func (s *Source) Inspect(ctx context.Context) (engine.Finding, error) {
+func (s *Source) Inspect(ctx context.Context) (broker.Capabilities, error) {
 	b, err := s.bind(ctx, bindInspect)
 	if err != nil {
-		return engine.Finding{}, err
+		return broker.Capabilities{}, err
 	}
 	if b.stream == nil {
-		return engine.Finding{Summary: fmt.Sprintf("stream %q (to be created)", s.conf.Stream)}, nil
+		return broker.Capabilities{Summary: fmt.Sprintf("stream %q (to be created)", s.conf.Stream)}, nil
 	}
-	found := engine.Finding{
+	found := broker.Capabilities{
 		Summary: fmt.Sprintf("stream %q, consumer %q", s.conf.Stream, s.name()),
 		Risks:   streamRisks(&b.stream.Config),
 	}
 	if threshold := b.stream.Config.ConsumerLimits.InactiveThreshold; threshold > 0 && b.stream.Config.Retention == jetstream.InterestPolicy {
-		found.Risks = append(found.Risks, engine.Risk{
+		found.Risks = append(found.Risks, broker.Risk{
 			What: fmt.Sprintf("stream %q deletes the consumer, and the messages that wait for it, when no router has run for %s", s.conf.Stream, threshold),
-			Mend: "remove inactive_threshold from the stream's consumer_limits, or use limits or work-queue retention",
+			Fix:  "remove inactive_threshold from the stream's consumer_limits, or use limits or work-queue retention",
 		})
 	}
 	if b.consumer == nil {

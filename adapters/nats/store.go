@@ -10,9 +10,9 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/store"
 )
 
 // attemptsLife is how long the attempts of a message are kept after its last
@@ -27,7 +27,7 @@ type Store struct {
 	parked   ownStream
 	attempts ownStream
 	// counted is from the first census. It tells which stream the ids to be removed belong to.
-	counted atomic.Pointer[parking.Span]
+	counted atomic.Pointer[store.Span]
 	// refusedAt is when a write was last refused for lack of room.
 	refusedAt atomic.Pointer[time.Time]
 }
@@ -65,7 +65,7 @@ func (o *ownStream) define(store config.Store, purpose string, conf jetstream.St
 	o.conf = conf
 }
 
-// open returns parking.ErrNotFound if the stream is missing and is not to be created.
+// open returns store.ErrNotFound if the stream is missing and is not to be created.
 func (s *Store) open(ctx context.Context, o *ownStream, c *conn, create bool) (*openedStream, error) {
 	if opened := o.opened.Load(); opened != nil && opened.conn == c && !s.broker.storeStreams.replaced(opened.CachedInfo()) {
 		return opened, nil
@@ -73,7 +73,7 @@ func (s *Store) open(ctx context.Context, o *ownStream, c *conn, create bool) (*
 	stream, err := s.lookUp(ctx, c, o.conf.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		if !create {
-			return nil, parking.ErrNotFound
+			return nil, store.ErrNotFound
 		}
 		if stream, err = c.createStream(ctx, o.conf); err == nil {
 			s.noteStream(stream.CachedInfo())
@@ -108,10 +108,10 @@ func (s *Store) with(ctx context.Context, o *ownStream, create bool, fn func(ctx
 	switch {
 	case err == nil:
 	case errors.Is(err, jetstream.ErrMsgNotFound):
-		return parking.ErrNotFound
+		return store.ErrNotFound
 	case errors.Is(err, jetstream.ErrStreamNotFound):
 		o.opened.Store(nil)
-		return parking.ErrNotFound
+		return store.ErrNotFound
 	default:
 		o.opened.Store(nil)
 	}
@@ -124,13 +124,13 @@ func (s *Store) Prepare(ctx context.Context) error {
 }
 
 // Inspect reports what the store's confirms are worth, and changes nothing.
-func (s *Store) Inspect(ctx context.Context) (engine.Finding, error) {
-	found := engine.Finding{Summary: fmt.Sprintf("stream %q", s.parked.conf.Name), Level: engine.Stored}
+func (s *Store) Inspect(ctx context.Context) (broker.Capabilities, error) {
+	found := broker.Capabilities{Summary: fmt.Sprintf("stream %q", s.parked.conf.Name), Level: config.Stored}
 	err := s.with(ctx, &s.parked, false, func(_ context.Context, stream *openedStream) error {
 		found.Level = level(&stream.conf)
 		return checkKeeps(&stream.conf)
 	})
-	if errors.Is(err, parking.ErrNotFound) {
+	if errors.Is(err, store.ErrNotFound) {
 		found.Summary += " (to be created)"
 		return found, nil
 	}
@@ -139,7 +139,7 @@ func (s *Store) Inspect(ctx context.Context) (engine.Finding, error) {
 
 func checkKeeps(conf *jetstream.StreamConfig) error {
 	if risks := streamRisks(conf); len(risks) > 0 {
-		return refuse("store", "%s, but parked messages must stay: %s", risks[0].What, risks[0].Mend)
+		return refuse("store", "%s, but parked messages must stay: %s", risks[0].What, risks[0].Fix)
 	}
 	if conf.Retention != jetstream.LimitsPolicy {
 		return refuse("store.name", "stream %q has %s retention, but parked messages must stay: choose another name", conf.Name, conf.Retention)
@@ -153,15 +153,15 @@ func (o *openedStream) publish(ctx context.Context, msg *natsgo.Msg) (*jetstream
 }
 
 // weighWrite turns the end of a write to the store into evidence.
-func weighWrite(ack *jetstream.PubAck, level engine.Level, err error) engine.Evidence {
+func weighWrite(ack *jetstream.PubAck, level config.Level, err error) broker.Evidence {
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok && isFull(err) {
-		return engine.Declined(engine.Nacked, "the store is full: "+api.Description)
+		return broker.Declined(broker.Nacked, "the store is full: "+api.Description)
 	} else if ok {
-		return engine.Declined(engine.Nacked, api.Description)
+		return broker.Declined(broker.Nacked, api.Description)
 	}
 	if err != nil {
-		e := engine.Unavailable(err)
-		return engine.Unknown(e.Cause, e.Detail)
+		e := broker.Unavailable(err)
+		return broker.Unknown(e.Cause, e.Detail)
 	}
 	return confirmed(ack, level)
 }

@@ -9,8 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine"
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/store"
 )
 
 // seenStreams remembers the store's streams, so that the deletion of one is noticed and reported once.
@@ -34,7 +34,7 @@ func (s seenStream) reportedDeleted() bool { return s.misses >= missesForDeletio
 // sameAs reports whether info is of this stream, and not of another of its name.
 func (s seenStream) sameAs(info *jetstream.StreamInfo) bool {
 	if info.Cluster != nil && info.Cluster.Name != "" {
-		return parking.Span{Created: s.created}.SameStream(parking.Span{Created: info.Created})
+		return store.Span{Created: s.created}.SameStream(store.Span{Created: info.Created})
 	}
 	return s.created.Equal(info.Created)
 }
@@ -119,13 +119,13 @@ func (s *Store) reportDeleted(name string, old seenStream) {
 }
 
 // deletionIncidents says, by the name of each stream, what its deletion means. Reports in the status bucket are only written again.
-func (s *Store) deletionIncidents() map[string]engine.Incident {
-	incident := func(kind, name, consequence, fix string) engine.Incident {
-		return engine.Incident{Kind: engine.ResourceDeleted, Detail: fmt.Sprintf("%s %q was deleted: %s", kind, name, consequence), Fix: fix}
+func (s *Store) deletionIncidents() map[string]broker.Incident {
+	incident := func(kind, name, consequence, fix string) broker.Incident {
+		return broker.Incident{Kind: broker.ResourceDeleted, Detail: fmt.Sprintf("%s %q was deleted: %s", kind, name, consequence), Fix: fix}
 	}
 	parked, attempts := s.parked.conf.Name, s.attempts.conf.Name
-	control, journal := s.bucket(ControlBucket), s.bucket(JournalBucket)
-	return map[string]engine.Incident{
+	control, journal := s.bucket(string(store.ControlBucket)), s.bucket(string(store.JournalBucket))
+	return map[string]broker.Incident{
 		parked: incident("stream", parked, "the parked messages that it held are gone",
 			"restore the stream from a backup, or use router replay for messages that their source stream still has"),
 		s.bodiesStream(): incident("object store", s.bucket("bodies"), "parked messages that were too large for a NATS message have lost their bodies",

@@ -5,7 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/store"
+	"wasmrouter/internal/wait"
 )
 
 const (
@@ -18,19 +20,19 @@ const (
 // Maintain does the store's periodic work until ctx ends: it reports deleted
 // streams, moves values back from the overflow, and cleans up the attempts.
 // sources returns the source of each route that this replica has.
-func (s *Store) Maintain(ctx context.Context, sources func() []engine.Source) {
+func (s *Store) Maintain(ctx context.Context, sources func() []broker.Source) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	repeat := func(interval time.Duration, task func() error) {
 		group.Go(func() {
 			for ctx.Err() == nil {
 				_ = task() // the next round tries again, and the supervisor reports a store that is down
-				engine.Sleep(ctx, interval)
+				wait.Sleep(ctx, interval)
 			}
 		})
 	}
 	repeat(deletionCheckInterval, func() error { return s.checkForDeletions(ctx) })
-	for _, purpose := range []string{ControlBucket, JournalBucket} {
+	for _, purpose := range []string{string(store.ControlBucket), string(store.JournalBucket)} {
 		mover := &overflowMover{register: s.Register(purpose)}
 		repeat(cleanupInterval, func() error { return mover.moveBack(ctx) })
 	}

@@ -10,28 +10,32 @@ import (
 	"testing"
 	"time"
 
-	"wasmrouter/adapters/contract"
-	"wasmrouter/engine"
+	"wasmrouter/engine/attempts"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/delivery"
+	"wasmrouter/engine/message"
 	"wasmrouter/engine/parking"
+	"wasmrouter/engine/store"
+	"wasmrouter/test/contract"
 )
 
-func newLot(t *testing.T) (*bed, *parking.Lot) {
+func newLot(t *testing.T) (*bed, *parking.Store) {
 	b := newBed(t, contract.Options{})
-	return b, &parking.Lot{Shelf: b.store, Now: time.Now}
+	return b, &parking.Store{Log: b.store, Now: time.Now}
 }
 
-func undelivered(route, id string, reason engine.Reason, body []byte) *engine.Undelivered {
-	m := &engine.Envelope{ID: id, Subject: "注文.new", Body: body, Headers: engine.Headers{{Name: "n", Value: engine.Integer(int32(7))}}}
-	return &engine.Undelivered{
-		Route: route, Delivery: &engine.Delivery{Message: m, Sequence: 9}, Key: "key-" + id,
-		Failure:  engine.Failure{Reason: reason, Detail: "no queue", Output: "b"},
-		Progress: engine.Progress{Attempts: 3, Confirmed: []string{"a"}},
-		Evidence: map[string]engine.Evidence{"b": engine.Declined(engine.NoRoute, "returned")},
+func undelivered(route, id string, reason message.Reason, body []byte) *delivery.Undelivered {
+	m := &message.Message{ID: id, Subject: "注文.new", Body: body, Headers: message.Headers{{Name: "n", Value: message.Integer(int32(7))}}}
+	return &delivery.Undelivered{
+		Route: route, Delivery: &broker.Delivery{Message: m, Sequence: 9}, Key: "key-" + id,
+		Failure:  message.Failure{Reason: reason, Detail: "no queue", Output: "b"},
+		Progress: broker.Progress{Attempts: 3, Confirmed: []string{"a"}},
+		Evidence: map[string]broker.Evidence{"b": broker.Declined(broker.NoRoute, "returned")},
 	}
 }
 
 // park parks u, and checks that the confirm names a record that has all of it.
-func park(t *testing.T, lot *parking.Lot, u *engine.Undelivered) engine.Evidence {
+func park(t *testing.T, lot *parking.Store, u *delivery.Undelivered) broker.Evidence {
 	t.Helper()
 	e := lot.Park(t.Context(), u)
 	contract.Confirmed(t, e)
@@ -49,7 +53,7 @@ func park(t *testing.T, lot *parking.Lot, u *engine.Undelivered) engine.Evidence
 	return e
 }
 
-func listed(t *testing.T, lot *parking.Lot, r parking.Kind, want ...string) {
+func listed(t *testing.T, lot *parking.Store, r store.Kind, want ...string) {
 	t.Helper()
 	var got []string
 	for summary, err := range lot.Select(t.Context(), parking.Selection{Kind: r}, parking.SummaryOnly) {
@@ -64,14 +68,14 @@ func listed(t *testing.T, lot *parking.Lot, r parking.Kind, want ...string) {
 func TestParkedRecordsComeBackWhole(t *testing.T) {
 	t.Parallel()
 	_, lot := newLot(t)
-	listed(t, lot, parking.Kind{})
-	park(t, lot, undelivered("orders", "a", engine.Unroutable, []byte{0, 0xff, '\n'}))
-	park(t, lot, undelivered("платежи", "b", engine.Unroutable, nil))
-	park(t, lot, undelivered("orders", "c", engine.TooLarge, []byte("{}")))
-	listed(t, lot, parking.Kind{}, "a", "b", "c")
-	listed(t, lot, parking.Kind{Route: "платежи"}, "b")
-	listed(t, lot, parking.Kind{Route: "orders", Reason: engine.TooLarge}, "c")
-	if _, err := lot.Get(t.Context(), 4); !errors.Is(err, parking.ErrNotFound) {
+	listed(t, lot, store.Kind{})
+	park(t, lot, undelivered("orders", "a", message.Unroutable, []byte{0, 0xff, '\n'}))
+	park(t, lot, undelivered("платежи", "b", message.Unroutable, nil))
+	park(t, lot, undelivered("orders", "c", message.TooLarge, []byte("{}")))
+	listed(t, lot, store.Kind{}, "a", "b", "c")
+	listed(t, lot, store.Kind{Route: "платежи"}, "b")
+	listed(t, lot, store.Kind{Route: "orders", Reason: message.TooLarge}, "c")
+	if _, err := lot.Get(t.Context(), 4); !errors.Is(err, store.ErrNotFound) {
 		t.Errorf("getting a record that never was: %v", err)
 	}
 }
@@ -81,10 +85,10 @@ func TestABodyOverMaxPayloadIsParkedOnce(t *testing.T) {
 	b, lot := newLot(t)
 	body := make([]byte, 3*b.js.Conn().MaxPayload())
 	_, _ = rand.Read(body)
-	u := undelivered("orders", "large", engine.TooLarge, body)
+	u := undelivered("orders", "large", message.TooLarge, body)
 	park(t, lot, u)
 	park(t, lot, u)
-	listed(t, lot, parking.Kind{}, "large")
+	listed(t, lot, store.Kind{}, "large")
 	bucket, err := b.js.ObjectStore(t.Context(), "test_bodies")
 	contract.Must(t, err)
 	if objects, err := bucket.List(t.Context()); len(objects) != 1 {
@@ -95,13 +99,13 @@ func TestABodyOverMaxPayloadIsParkedOnce(t *testing.T) {
 func TestADuplicateAckForADeletedRecordIsNotBelieved(t *testing.T) {
 	t.Parallel()
 	b, lot := newLot(t)
-	u := undelivered("orders", "a", engine.Unroutable, []byte("body"))
+	u := undelivered("orders", "a", message.Unroutable, []byte("body"))
 	for range 3 {
 		first, again := park(t, lot, u), park(t, lot, u)
 		if first.Duplicate || !again.Duplicate || again.Sequence != first.Sequence {
 			t.Fatalf("parked as %+v and then as %+v, want a new record and its duplicate", first, again)
 		}
-		listed(t, lot, parking.Kind{}, "a")
+		listed(t, lot, store.Kind{}, "a")
 		stream, err := b.js.Stream(t.Context(), first.Stream)
 		contract.Must(t, err)
 		contract.Must(t, stream.DeleteMsg(t.Context(), first.Sequence))
@@ -113,32 +117,32 @@ func TestRemoveTakesOnlyWhatItIsGiven(t *testing.T) {
 	b, lot := newLot(t)
 	const each = 100
 	spared := map[string]int{"all": -1, "first": 0, "middle": 50, "last": each - 1}
-	park(t, lot, undelivered("older", "older", engine.Unroutable, nil))
+	park(t, lot, undelivered("older", "older", message.Unroutable, nil))
 	for i := range each {
 		for route := range spared {
-			contract.Confirmed(t, lot.Park(t.Context(), undelivered(route, route+strconv.Itoa(i), engine.Unroutable, nil)))
+			contract.Confirmed(t, lot.Park(t.Context(), undelivered(route, route+strconv.Itoa(i), message.Unroutable, nil)))
 		}
 	}
-	var entries []parking.Entry
+	var entries []store.Entry
 	seen := map[string]int{}
-	for entry, err := range b.store.Scan(t.Context(), parking.Kind{}) {
+	for entry, err := range b.store.Scan(t.Context(), store.Kind{}) {
 		contract.Must(t, err)
 		route := entry.Kind.Route
 		if seen[route]++; seen[route]-1 != spared[route] {
 			entries = append(entries, entry)
 		}
 	}
-	park(t, lot, undelivered("all", "later", engine.Unroutable, nil))
+	park(t, lot, undelivered("all", "later", message.Unroutable, nil))
 	for range 2 { // as after an answer that was lost
 		contract.Must(t, b.store.Remove(t.Context(), entries))
-		listed(t, lot, parking.Kind{}, "older", "first0", "middle50", "last99", "later")
+		listed(t, lot, store.Kind{}, "older", "first0", "middle50", "last99", "later")
 	}
 }
 
 func TestSweepTakesStrayObjectsOnlyWhenNoRecordCanNeedThem(t *testing.T) {
 	t.Parallel()
 	b, lot := newLot(t)
-	id := park(t, lot, undelivered("orders", "large", engine.TooLarge, make([]byte, 2*b.js.Conn().MaxPayload()))).Sequence
+	id := park(t, lot, undelivered("orders", "large", message.TooLarge, make([]byte, 2*b.js.Conn().MaxPayload()))).Sequence
 	_, err := b.js.Publish(t.Context(), "$O.test_bodies.C.cut-short", []byte("a chunk"))
 	contract.Must(t, err)
 	stored := func() uint64 {
@@ -149,7 +153,7 @@ func TestSweepTakesStrayObjectsOnlyWhenNoRecordCanNeedThem(t *testing.T) {
 	all := stored()
 	sweep := func(when string, age time.Duration, want uint64) {
 		t.Helper()
-		contract.Must(t, b.store.Sweep(t.Context(), age))
+		contract.Must(t, b.store.DeleteOrphans(t.Context(), age))
 		if got := stored(); got != want {
 			t.Fatalf("%s, a sweep left %d messages of the bucket's %d, want %d", when, got, all, want)
 		}
@@ -168,7 +172,7 @@ func TestSweepSparesAYoungObjectAtTheEndOfABlock(t *testing.T) {
 	const block = 8 << 20
 	b, lot := newLot(t)
 	for free := 4500; free < 6000; free += 250 {
-		id := park(t, lot, undelivered("orders", strconv.Itoa(free), engine.TooLarge, make([]byte, 2<<20))).Sequence
+		id := park(t, lot, undelivered("orders", strconv.Itoa(free), message.TooLarge, make([]byte, 2<<20))).Sequence
 		entry, err := b.store.Get(t.Context(), id)
 		contract.Must(t, err)
 		bodies, err := b.js.Stream(t.Context(), "OBJ_test_bodies")
@@ -177,8 +181,8 @@ func TestSweepSparesAYoungObjectAtTheEndOfABlock(t *testing.T) {
 		contract.Must(t, err)
 		_, err = objects.PutBytes(t.Context(), "young", make([]byte, block-int(bodies.CachedInfo().State.Bytes)-free))
 		contract.Must(t, err)
-		contract.Must(t, b.store.Remove(t.Context(), []parking.Entry{entry}))
-		contract.Must(t, b.store.Sweep(t.Context(), time.Hour))
+		contract.Must(t, b.store.Remove(t.Context(), []store.Entry{entry}))
+		contract.Must(t, b.store.DeleteOrphans(t.Context(), time.Hour))
 		_, err = objects.GetInfo(t.Context(), "young")
 		contract.Must(t, err)
 		contract.Must(t, b.js.DeleteObjectStore(t.Context(), "test_bodies"))
@@ -188,26 +192,26 @@ func TestSweepSparesAYoungObjectAtTheEndOfABlock(t *testing.T) {
 func TestTheLedgerKeepsTheLatestProgress(t *testing.T) {
 	t.Parallel()
 	b := newBed(t, contract.Options{})
-	ledger := parking.Ledger{Notes: b.store}
-	d := &engine.Delivery{Message: &engine.Envelope{ID: "a"}, Identity: engine.Identity{1}, LedgerKey: engine.Identity{1}}
-	has := func(route string, want engine.Progress) {
+	ledger := attempts.Store{Notes: b.store, Route: "orders"}
+	d := &broker.Delivery{Message: &message.Message{ID: "a"}, Identity: message.Identity{1}, ProgressKey: message.Identity{1}}
+	has := func(route string, want broker.Progress) {
 		t.Helper()
-		got, err := ledger.Load(t.Context(), route, d)
+		got, err := attempts.Store{Notes: b.store, Route: route}.Load(t.Context(), d)
 		if err != nil || got.Attempts != want.Attempts || !slices.Equal(got.Confirmed, want.Confirmed) {
 			t.Fatalf("route %s has %+v (%v), want %+v", route, got, err, want)
 		}
 	}
-	has("orders", engine.Progress{})
-	for _, p := range []engine.Progress{{Attempts: 1}, {Attempts: 2, Confirmed: []string{"a", "b"}}} {
-		contract.Confirmed(t, ledger.Save(t.Context(), "orders", d, p))
+	has("orders", broker.Progress{})
+	for _, p := range []broker.Progress{{Attempts: 1}, {Attempts: 2, Confirmed: []string{"a", "b"}}} {
+		contract.Confirmed(t, ledger.Schedule(t.Context(), d, p, 0))
 		has("orders", p)
 	}
-	has("payments", engine.Progress{})
-	contract.Must(t, ledger.Forget(t.Context(), "orders", d.LedgerKey))
-	has("orders", engine.Progress{})
+	has("payments", broker.Progress{})
+	contract.Must(t, ledger.Forget(t.Context(), d.ProgressKey))
+	has("orders", broker.Progress{})
 
 	b.Link.Cut()
-	if _, err := ledger.Load(t.Context(), "orders", d); err == nil {
+	if _, err := ledger.Load(t.Context(), d); err == nil {
 		t.Error("a store that is out of reach reads as no progress")
 	}
 }

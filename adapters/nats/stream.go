@@ -6,32 +6,34 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/message"
 )
 
 // volatile reports whether a stream loses what it acked when its server stops.
 func volatile(conf *jetstream.StreamConfig) bool { return conf.Storage == jetstream.MemoryStorage }
 
 // level rates a stream's ack.
-func level(conf *jetstream.StreamConfig) engine.Level {
+func level(conf *jetstream.StreamConfig) config.Level {
 	switch {
 	case volatile(conf):
-		return engine.Accepted
+		return config.Accepted
 	case conf.Replicas > 1:
-		return engine.Replicated
+		return config.Replicated
 	default:
-		return engine.Stored
+		return config.Stored
 	}
 }
 
 // streamRisks lists the settings by which a stream discards messages that nobody has read.
-func streamRisks(conf *jetstream.StreamConfig) []engine.Risk {
-	var risks []engine.Risk
+func streamRisks(conf *jetstream.StreamConfig) []broker.Risk {
+	var risks []broker.Risk
 	add := func(applies bool, flags, format string, args ...any) {
 		if applies {
-			risks = append(risks, engine.Risk{
+			risks = append(risks, broker.Risk{
 				What: fmt.Sprintf("stream %q ", conf.Name) + fmt.Sprintf(format, args...),
-				Mend: "nats stream edit " + engine.ShellWord(conf.Name) + " " + flags,
+				Fix:  "nats stream edit " + broker.ShellWord(conf.Name) + " " + flags,
 			})
 		}
 	}
@@ -42,9 +44,9 @@ func streamRisks(conf *jetstream.StreamConfig) []engine.Risk {
 		"--discard new --discard-per-subject", "keeps only the last %d messages of each subject", conf.MaxMsgsPerSubject)
 	add(conf.AllowRollup, "--no-allow-rollup", "lets a publisher erase it with a Nats-Rollup header")
 	if volatile(conf) {
-		risks = append(risks, engine.Risk{
+		risks = append(risks, broker.Risk{
 			What: fmt.Sprintf("stream %q is kept in memory", conf.Name),
-			Mend: "storage cannot be changed: drain it, run nats stream rm " + engine.ShellWord(conf.Name) + ", and add it again with --storage file",
+			Fix:  "storage cannot be changed: drain it, run nats stream rm " + broker.ShellWord(conf.Name) + ", and add it again with --storage file",
 		})
 	}
 	return risks
@@ -52,7 +54,7 @@ func streamRisks(conf *jetstream.StreamConfig) []engine.Risk {
 
 func anyCovers(filters []string, subject string) bool {
 	for _, filter := range filters {
-		if engine.SubjectCovers(filter, subject) {
+		if message.SubjectCovers(filter, subject) {
 			return true
 		}
 	}
@@ -60,7 +62,7 @@ func anyCovers(filters []string, subject string) bool {
 }
 
 func anyOverlaps(filters []string, pattern string) bool {
-	return slices.ContainsFunc(filters, func(filter string) bool { return engine.SubjectsOverlap(filter, pattern) })
+	return slices.ContainsFunc(filters, func(filter string) bool { return message.SubjectsOverlap(filter, pattern) })
 }
 
 // filtersOf returns a consumer's subjects. Nil means all of them.

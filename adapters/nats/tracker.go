@@ -11,8 +11,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine"
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/store"
 )
 
 const (
@@ -71,9 +71,9 @@ const (
 	finalCheck
 )
 
-func newTracker(store *Store) *tracker {
+func newTracker(positions *Store) *tracker {
 	return &tracker{
-		bucket: store.Register(ControlBucket), id: rand.Text()[:10], lock: make(chan struct{}, 1),
+		bucket: positions.Register(string(store.ControlBucket)), id: rand.Text()[:10], lock: make(chan struct{}, 1),
 		sessionLink: sessionLink{requests: make(chan sessionRequest), sessionEnded: make(chan struct{}, 1)},
 	}
 }
@@ -132,7 +132,7 @@ func (s *Source) save(ctx context.Context, next *checkpoint, kind checkKind) err
 func (s *Source) check(ctx context.Context, kind checkKind) error {
 	return s.tracker.locked(ctx, func() (err error) {
 		for range conflictTries {
-			if err = s.checkOnce(ctx, kind); !errors.Is(err, parking.ErrConflict) {
+			if err = s.checkOnce(ctx, kind); !errors.Is(err, store.ErrConflict) {
 				break
 			}
 		}
@@ -156,7 +156,7 @@ func (s *Source) checkOnce(ctx context.Context, kind checkKind) error {
 	if storeErr == nil {
 		storeErr = s.save(ctx, u.next, kind)
 	}
-	if errors.Is(storeErr, parking.ErrConflict) {
+	if errors.Is(storeErr, store.ErrConflict) {
 		return storeErr
 	}
 	t.current.Store(u.next)
@@ -182,7 +182,7 @@ type update struct {
 	sameConsumer bool
 
 	next      *checkpoint
-	incidents []engine.Incident
+	incidents []broker.Incident
 }
 
 func (u *update) compute(ctx context.Context, c *conn) (err error) {
@@ -218,7 +218,7 @@ func (u *update) compute(ctx context.Context, c *conn) (err error) {
 // reportDeleted says what was gone. If that was the stream, nothing in the checkpoint before still holds.
 func (u *update) reportDeleted() {
 	stream, consumer := u.source.conf.Stream, u.source.name()
-	incident := engine.Incident{Kind: engine.ResourceDeleted}
+	incident := broker.Incident{Kind: broker.ResourceDeleted}
 	goesOn := fmt.Sprintf("the route goes on from sequence %d", max(u.next.Start, u.now.removedThrough())+1)
 	switch threshold := u.now.consumer.Config.InactiveThreshold; {
 	case !u.before.isOfStream(u.now.stream):

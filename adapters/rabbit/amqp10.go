@@ -15,7 +15,7 @@ import (
 	amqp10 "github.com/Azure/go-amqp"
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/adapters/redial"
+	"wasmrouter/adapters/internal/redial"
 	"wasmrouter/engine/config"
 )
 

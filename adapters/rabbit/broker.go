@@ -9,8 +9,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/adapters/redial"
-	"wasmrouter/engine"
+	"wasmrouter/adapters/internal/redial"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 )
 
@@ -31,11 +31,11 @@ type Broker struct {
 	upkeepTurns chan struct{}
 	// management is nil without a management_url.
 	management *management
-	report     engine.IncidentReporter
+	report     broker.IncidentReporter
 }
 
 // NewBroker returns a Broker that connects when it is first used.
-func NewBroker(conf *config.Broker, report engine.IncidentReporter) *Broker {
+func NewBroker(conf *config.Broker, report broker.IncidentReporter) *Broker {
 	b := &Broker{
 		conf: conf, report: report, queues: &sharedQueues{byName: map[string]*sharedQueue{}},
 		replicas: &replicas{}, upkeepTurns: make(chan struct{}, upkeepTurns),
@@ -128,18 +128,18 @@ func isRefusal(err error) bool {
 func outage(err error) error {
 	switch code(err) {
 	case amqp.NotFound:
-		return &engine.Outage{Cause: engine.Missing, Err: err}
+		return &broker.OutageError{Cause: broker.Missing, Err: err}
 	case amqp.AccessRefused, amqp.NotAllowed:
-		return &engine.Outage{Cause: engine.Denied, Err: err}
+		return &broker.OutageError{Cause: broker.Denied, Err: err}
 	default:
 		return err
 	}
 }
 
 func missing(format string, args ...any) error {
-	return &engine.Outage{Cause: engine.Missing, Err: fmt.Errorf(format, args...)}
+	return &broker.OutageError{Cause: broker.Missing, Err: fmt.Errorf(format, args...)}
 }
 
 func refuse(key, format string, args ...any) error {
-	return &engine.Refusal{Key: key, Text: fmt.Sprintf(format, args...)}
+	return &broker.ConfigError{Key: key, Text: fmt.Sprintf(format, args...)}
 }

@@ -10,7 +10,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"wasmrouter/adapters/rabbit/amqpwire"
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/message"
 )
 
 // sweepInterval is how often publishes are checked for a timeout, an alarm, or
@@ -38,7 +39,7 @@ type channel[T any] struct {
 	returned map[string]struct{}
 	// spent is why the channel takes no more publishes. After a timeout it takes
 	// none, or those given up on and the new ones could overfill returns.
-	spent *engine.Evidence
+	spent *broker.Evidence
 	// closeCode is the reply code with which the broker closed the channel, or 0.
 	closeCode int
 }
@@ -78,38 +79,38 @@ func (p *channel[T]) finished() bool {
 }
 
 // encoder makes the publishing that has the given publish id.
-type encoder func(id string, frameMax int) (amqp.Publishing, *engine.Failure)
+type encoder func(id string, frameMax int) (amqp.Publishing, *message.Failure)
 
 // send publishes, or says why it did not. It never blocks.
-func (p *channel[T]) send(token T, exchange, key string, encode encoder, now time.Time) (refusal engine.Evidence, sent bool) {
+func (p *channel[T]) send(token T, exchange, key string, encode encoder, now time.Time) (refusal broker.Evidence, sent bool) {
 	if len(key) > maxKey {
-		return engine.Unsent(engine.Misdirected, fmt.Sprintf("the routing key is %d bytes long, and AMQP's limit is %d", len(key), maxKey)), false
+		return broker.Unsent(broker.InvalidAddress, fmt.Sprintf("the routing key is %d bytes long, and AMQP's limit is %d", len(key), maxKey)), false
 	}
 	p.serial++
 	id := strconv.FormatUint(p.serial, 36)
 	var msg amqp.Publishing
-	var failure *engine.Failure
-	if panicked := engine.CatchPanic(func() { msg, failure = encode(id, p.conn.Config.FrameSize) }); panicked != nil {
+	var failure *message.Failure
+	if panicked := message.CatchPanic(func() { msg, failure = encode(id, p.conn.Config.FrameSize) }); panicked != nil {
 		failure = panicked
 	}
 	if failure != nil {
-		return engine.Unsent(engine.Cause(failure.Reason), failure.Detail), false
+		return broker.Unsent(broker.Cause(failure.Reason), failure.Detail), false
 	}
 	if err := p.conn.blocked(); err != nil {
-		return engine.Unavailable(err), false
+		return broker.Unavailable(err), false
 	}
 	switch {
 	case p.spent != nil:
-		return engine.Unsent(p.spent.Cause, p.spent.Detail), false
+		return broker.Unsent(p.spent.Cause, p.spent.Detail), false
 	case p.ch.IsClosed():
-		return engine.Unsent(engine.Suspect, "the channel has closed"), false
+		return broker.Unsent(broker.ChannelClosed, "the channel has closed"), false
 	}
 	confirm, err := p.ch.PublishWithDeferredConfirm(exchange, key, true, false, msg)
 	if err != nil {
-		return engine.Unknown(engine.Suspect, err.Error()), false
+		return broker.Unknown(broker.ChannelClosed, err.Error()), false
 	}
 	p.pending = append(p.pending, unconfirmed[T]{token, id, confirm, now})
-	return engine.Evidence{}, true
+	return broker.Evidence{}, true
 }
 
 // answered yields when the oldest publish has its answer. It is nil if there is none.
@@ -121,7 +122,7 @@ func (p *channel[T]) answered() <-chan struct{} {
 }
 
 // collect reports the publishes that have ended. Without sweep it stops at the first that has not.
-func (p *channel[T]) collect(sweep bool, report func(T, engine.Evidence)) {
+func (p *channel[T]) collect(sweep bool, report func(T, broker.Evidence)) {
 	if p.ch.IsClosed() {
 		p.collectClosed(report)
 		return
@@ -134,7 +135,7 @@ func (p *channel[T]) collect(sweep bool, report func(T, engine.Evidence)) {
 		}
 		e, ended := p.weigh(u)
 		if !ended && sweep && p.overdue(u, now) {
-			e, ended = engine.Unknown(engine.TimedOut, "no confirm within "+p.timeout.String()), true
+			e, ended = broker.Unknown(broker.TimedOut, "no confirm within "+p.timeout.String()), true
 			p.spent = new(e)
 		}
 		if ended {
@@ -153,15 +154,15 @@ func (p *channel[T]) overdue(u unconfirmed[T], now time.Time) bool {
 }
 
 // weigh reports false while the broker has not answered.
-func (p *channel[T]) weigh(u unconfirmed[T]) (engine.Evidence, bool) {
+func (p *channel[T]) weigh(u unconfirmed[T]) (broker.Evidence, bool) {
 	select {
 	case <-u.confirm.Done():
 	default:
-		return engine.Evidence{}, false
+		return broker.Evidence{}, false
 	}
 	if !u.confirm.Acked() {
 		// The client also gives false when the channel closes, and marks it closed first.
-		return engine.Declined(engine.Nacked, "RabbitMQ refused the message: a queue is full or unavailable"), !p.ch.IsClosed()
+		return broker.Declined(broker.Nacked, "RabbitMQ refused the message: a queue is full or unavailable"), !p.ch.IsClosed()
 	}
 	// This must follow the look at the confirm: only then is the return sure to be here.
 	for range len(p.returns) {
@@ -171,14 +172,14 @@ func (p *channel[T]) weigh(u unconfirmed[T]) (engine.Evidence, bool) {
 	}
 	if _, ok := p.returned[u.id]; ok {
 		delete(p.returned, u.id)
-		return engine.Declined(engine.NoRoute, ""), true
+		return broker.Declined(broker.NoRoute, ""), true
 	}
-	return engine.Evidence{Outcome: engine.Confirmed, Sent: engine.WasSent}, true
+	return broker.Evidence{Outcome: broker.Confirmed, Sent: broker.WasSent}, true
 }
 
 // collectClosed reports everything. If a publish closed the channel and only one
 // is unconfirmed, that is the one. If more are, they are all suspects.
-func (p *channel[T]) collectClosed(report func(T, engine.Evidence)) {
+func (p *channel[T]) collectClosed(report func(T, broker.Evidence)) {
 	var open []unconfirmed[T]
 	for _, u := range p.pending {
 		if e, ended := p.weigh(u); ended {
@@ -192,7 +193,7 @@ func (p *channel[T]) collectClosed(report func(T, engine.Evidence)) {
 	if len(open) == 0 {
 		return
 	}
-	e := engine.Unknown(engine.Unreachable, errLost.Error())
+	e := broker.Unknown(broker.Unreachable, errLost.Error())
 	select {
 	case why := <-p.closes:
 		if why != nil && why.Server {
@@ -206,20 +207,20 @@ func (p *channel[T]) collectClosed(report func(T, engine.Evidence)) {
 	}
 }
 
-func closedBy(why *amqp.Error, alone bool) engine.Evidence {
+func closedBy(why *amqp.Error, alone bool) broker.Evidence {
 	switch {
 	case why.Code == amqp.NotFound:
-		return engine.Unknown(engine.Missing, why.Reason)
+		return broker.Unknown(broker.Missing, why.Reason)
 	case why.Code == amqp.InternalError && !alone:
-		return engine.Unknown(engine.Suspect, why.Reason) // as when a stream cannot convert a message
+		return broker.Unknown(broker.ChannelClosed, why.Reason) // as when a stream cannot convert a message
 	case why.Code != amqp.PreconditionFailed && why.Code != amqp.AccessRefused:
-		return engine.Unknown(engine.Unreachable, why.Reason)
+		return broker.Unknown(broker.Unreachable, why.Reason)
 	case !alone:
-		return engine.Unknown(engine.Suspect, why.Reason)
+		return broker.Unknown(broker.ChannelClosed, why.Reason)
 	case why.Code == amqp.PreconditionFailed:
 		// Encoding removes every other cause. The size limit is not announced.
-		return engine.Declined(engine.Oversized, why.Reason)
+		return broker.Declined(broker.Oversized, why.Reason)
 	default:
-		return engine.Declined(engine.Denied, why.Reason)
+		return broker.Declined(broker.Denied, why.Reason)
 	}
 }

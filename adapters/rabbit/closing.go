@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"wasmrouter/engine"
+	"wasmrouter/internal/wait"
 )
 
 const (
@@ -50,7 +50,7 @@ func (s *session) settleLast(ctx context.Context) error {
 	if err := s.flush(s.ch); err != nil {
 		return err
 	}
-	engine.Sleep(ctx, max(linger-time.Since(s.settledAt), floodLinger-time.Since(s.floodedAt)))
+	wait.Sleep(ctx, max(linger-time.Since(s.settledAt), floodLinger-time.Since(s.floodedAt)))
 	return nil
 }
 

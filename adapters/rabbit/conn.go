@@ -13,8 +13,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/adapters/redial"
-	"wasmrouter/engine"
+	"wasmrouter/adapters/internal/redial"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 )
 
@@ -151,7 +151,7 @@ func (c *conn) watchAlarms(blocks <-chan amqp.Blocking) {
 // blocked returns an error while an alarm lasts.
 func (c *conn) blocked() error {
 	if reason := c.alarm.Load(); reason != nil {
-		return &engine.Outage{Cause: engine.Blocked, Err: fmt.Errorf("RabbitMQ has blocked publishing: %s", *reason)}
+		return &broker.OutageError{Cause: broker.Blocked, Err: fmt.Errorf("RabbitMQ has blocked publishing: %s", *reason)}
 	}
 	return nil
 }

@@ -7,7 +7,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/internal/wait"
 )
 
 const (
@@ -52,7 +53,7 @@ func (s *Source) noteSize(size int) {
 
 // wanted is how many deliveries both windows allow.
 func (s *session) wanted() int {
-	return min(s.limit, max(1, engine.WindowBytes/int(max(s.source.typicalSize.Load(), 1))))
+	return min(s.demand.Limit, max(1, broker.WindowBytes/int(max(s.source.typicalSize.Load(), 1))))
 }
 
 // steer brings the consumer into line with the limit. While it is patient it
@@ -68,11 +69,11 @@ func (s *session) steer(patient bool) {
 		if s.misfit() {
 			s.cancel()
 		}
-	case s.limit == engine.Stop:
+	case s.demand.Stop:
 		s.due = nil
-		s.Exhausted()
+		s.Report(broker.Exhausted{})
 	case s.due != nil && s.waiting == nil:
-	case s.wanted() > len(s.held) && s.bytes < engine.WindowBytes && (len(s.held) == 0 || !patient):
+	case s.wanted() > len(s.held) && s.bytes < broker.WindowBytes && (len(s.held) == 0 || !patient):
 		s.consume(s.wanted() - len(s.held))
 	}
 }
@@ -82,8 +83,8 @@ func (s *session) misfit() bool {
 	switch {
 	case s.source.rules.Ordered:
 		// Its one held delivery stops the flow, and the next owner goes by the count of consumers.
-		return s.limit == engine.Stop
-	case s.prefetch > s.limit:
+		return s.demand.Stop
+	case s.prefetch > s.demand.Limit:
 		return true
 	case s.overrun():
 		return len(s.held) > 1
@@ -93,7 +94,7 @@ func (s *session) misfit() bool {
 	}
 }
 
-func (s *session) overrun() bool { return s.bytes > engine.WindowBytes+engine.WindowBytes/2 }
+func (s *session) overrun() bool { return s.bytes > broker.WindowBytes+broker.WindowBytes/2 }
 
 // spent reports whether the consumer has had all that its prefetch allows until the next ack.
 func (s *session) spent() bool { return s.owesAcks(s.prefetch, s.inherited) }
@@ -113,7 +114,7 @@ func (s *session) cancel() {
 	if s.hurry = hurry; s.spent() || s.overrun() {
 		hurry()
 	}
-	tag, last := s.consumerTag(), s.limit == engine.Stop
+	tag, last := s.consumerTag(), s.demand.Stop
 	s.call = s.conn.start(func() error {
 		defer hurry()
 		if last {
@@ -133,7 +134,7 @@ func (s *session) guardQueue(ctx context.Context) {
 
 // awaitGap returns once no delivery has come for a moment, or ctx ends.
 func (s *session) awaitGap(ctx context.Context) {
-	for before := s.arrivals.Load(); engine.Sleep(ctx, lullPoll); {
+	for before := s.arrivals.Load(); wait.Sleep(ctx, lullPoll); {
 		now := s.arrivals.Load()
 		if now == before {
 			return
@@ -152,7 +153,7 @@ func (s *Source) awaitEmpty(ctx context.Context) {
 		case err != nil:
 			<-ctx.Done() // the queue cannot be looked at, so only time will tell
 		}
-		engine.Sleep(ctx, lullPoll)
+		wait.Sleep(ctx, lullPoll)
 	}
 }
 

@@ -11,10 +11,10 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/adapters/contract"
 	"wasmrouter/adapters/rabbit"
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 	"wasmrouter/test/brokers"
+	"wasmrouter/test/contract"
 	"wasmrouter/test/links"
 )
 
@@ -43,7 +43,7 @@ to.work = { broker = "rabbit", exchange = "amq.direct", key = "{subject}", timeo
 type bed struct {
 	*contract.Bed
 	t      *testing.T
-	source *rabbit.Source
+	source broker.Source
 	// conn and ch are the test's own, and bypass the link.
 	conn *amqp.Connection
 	ch   *amqp.Channel
@@ -60,12 +60,12 @@ func newBed(t *testing.T, o contract.Options) *bed {
 	link := links.New(t, vhost.Rabbit.Addr())
 	plan := contract.Plan(t, fmt.Sprintf(routes,
 		vhost.URLFor(brokers.Admin, link.Addr()), vhost.ManagementURL(), contract.Window, cmp.Or(o.Timeout, 30*time.Second)))
-	broker := rabbit.NewBroker(plan.Routes[0].From.Broker, func(engine.Incident) {})
-	b := &bed{t: t, source: broker.Source(plan.Routes[0]), conn: conn, ch: ch}
+	adapter := rabbit.NewBroker(plan.Routes[0].From.Broker, func(broker.Incident) {})
+	b := &bed{t: t, source: adapter.Source(plan.Routes[0]), conn: conn, ch: ch}
 	b.Bed = &contract.Bed{
-		Source: b.source, Output: broker.Output(plan.Routes[1], plan.Routes[1].To[0], contract.Window), Link: link,
-		Address: "work", Unroutable: "nowhere", Illegal: strings.Repeat("k", 256), UnroutableSent: engine.WasSent,
-		Waiting: b.depth("work"), Close: sync.OnceFunc(broker.Close),
+		Source: b.source, Output: adapter.Output(plan.Routes[1], plan.Routes[1].To[0]), Link: link,
+		Address: "work", Unroutable: "nowhere", Illegal: strings.Repeat("k", 256), UnroutableSent: broker.WasSent,
+		Waiting: b.depth("work"), Close: sync.OnceFunc(adapter.Close),
 	}
 	t.Cleanup(b.Close)
 	b.declare("work", o.Capacity)

@@ -5,13 +5,14 @@ import (
 	"slices"
 	"strings"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/message"
 )
 
 const (
-	carriedDeaths = engine.OriginalPrefix + "x-death"
+	carriedDeaths = message.OriginalPrefix + "x-death"
 	// carriedRetryKey is the routing key of a message that died after another route's retry.
-	carriedRetryKey = engine.OriginalPrefix + "Router-Retry-Subject"
+	carriedRetryKey = message.OriginalPrefix + "Router-Retry-Subject"
 	// maxHistory is how many values a dead letter keeps of each header that RabbitMQ sets at a death.
 	maxHistory = 8
 )
@@ -19,13 +20,13 @@ const (
 // DeadLetters reads a queue into which other queues dead-letter.
 type DeadLetters struct{ *Source }
 
-// Open implements engine.Source.
-func (s DeadLetters) Open(ctx context.Context) (engine.Session, error) {
+// Open implements broker.Source.
+func (s DeadLetters) Open(ctx context.Context) (broker.Session, error) {
 	session, err := s.Source.Open(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return engine.Examined(session, func(_ context.Context, deliveries []*engine.Delivery) (int, error) {
+	return broker.Enrich(session, func(_ context.Context, deliveries []*broker.Delivery) (int, error) {
 		for _, d := range deliveries {
 			m := *d.Message
 			m.Headers = trimHistory(m.Headers)
@@ -49,17 +50,17 @@ type deathRecord struct {
 	retried bool
 }
 
-func deathOf(headers engine.Headers) *engine.Death {
+func deathOf(headers message.Headers) *message.Death {
 	death, ok := readDeath(headers)
 	if !ok {
-		return &engine.Death{Reason: "it has no x-death header"}
+		return &message.Death{Reason: "it has no x-death header"}
 	}
-	return &engine.Death{Queue: death.queue, Exchange: death.exchange, Key: death.keys[0], Reason: death.reason, Count: death.count}
+	return &message.Death{Queue: death.queue, Exchange: death.exchange, Key: death.keys[0], Reason: death.reason, Count: death.count}
 }
 
 // readDeath returns the latest death, with the exchange and keys that the
 // message had before the router returned it to that queue.
-func readDeath(headers engine.Headers) (deathRecord, bool) {
+func readDeath(headers message.Headers) (deathRecord, bool) {
 	death, ok := latestDeath(headers, carriedDeaths)
 	if !ok {
 		return death, false
@@ -69,7 +70,7 @@ func readDeath(headers engine.Headers) (deathRecord, bool) {
 		death.keys = slices.Insert(death.keys, 0, key.String())
 		return death, true
 	}
-	for name := engine.OriginalPrefix + carriedDeaths; ; name = engine.OriginalPrefix + name {
+	for name := message.OriginalPrefix + carriedDeaths; ; name = message.OriginalPrefix + name {
 		earlier, ok := latestDeath(headers, name)
 		if !ok || earlier.queue != death.queue || death.exchange != "" && !isHomeExchange(death.exchange) {
 			return death, true
@@ -81,7 +82,7 @@ func readDeath(headers engine.Headers) (deathRecord, bool) {
 	}
 }
 
-func latestDeath(headers engine.Headers, name string) (deathRecord, bool) {
+func latestDeath(headers message.Headers, name string) (deathRecord, bool) {
 	value, _ := headers.Get(name)
 	deaths, _ := value.Native().([]any)
 	if len(deaths) == 0 {
@@ -110,32 +111,32 @@ func latestDeath(headers engine.Headers, name string) (deathRecord, bool) {
 // trimHistory keeps the latest values and the first value of each carried header.
 // Every death adds a value under a longer name, so without a bound a message
 // that died some forty times would no longer fit a frame.
-func trimHistory(headers engine.Headers) engine.Headers {
-	last := strings.Repeat(engine.OriginalPrefix, maxHistory)
-	beyond := func(h engine.Header) bool {
-		name, ok := strings.CutPrefix(h.Name, last+engine.OriginalPrefix)
-		return ok && engine.Live(uncarried(name))
+func trimHistory(headers message.Headers) message.Headers {
+	last := strings.Repeat(message.OriginalPrefix, maxHistory)
+	beyond := func(h message.Header) bool {
+		name, ok := strings.CutPrefix(h.Name, last+message.OriginalPrefix)
+		return ok && message.IsActive(uncarried(name))
 	}
 	if !slices.ContainsFunc(headers, beyond) {
 		return headers
 	}
-	oldest := map[string]engine.Header{}
+	oldest := map[string]message.Header{}
 	for _, h := range headers {
 		if name := last + uncarried(h.Name); beyond(h) && len(h.Name) > len(oldest[name].Name) {
 			oldest[name] = h
 		}
 	}
-	var moved []engine.Header
+	var moved []message.Header
 	for name, h := range oldest {
-		moved = append(moved, engine.Header{Name: name, Value: h.Value})
+		moved = append(moved, message.Header{Name: name, Value: h.Value})
 	}
 	return slices.DeleteFunc(headers.With(moved...), beyond)
 }
 
-// uncarried returns a header's name without any engine.OriginalPrefix.
+// uncarried returns a header's name without any message.OriginalPrefix.
 func uncarried(name string) string {
-	for strings.HasPrefix(name, engine.OriginalPrefix) {
-		name = name[len(engine.OriginalPrefix):]
+	for strings.HasPrefix(name, message.OriginalPrefix) {
+		name = name[len(message.OriginalPrefix):]
 	}
 	return name
 }

@@ -9,7 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 )
 
 // A queue with no dead-letter routing key dead-letters a message with the keys
@@ -26,13 +26,13 @@ type homeExchanges struct {
 	output *Output
 	// bound has the queues that were bound, and failed those that could not be during this batch.
 	bound  map[string]bool
-	failed map[string]engine.Evidence
+	failed map[string]broker.Evidence
 	// resent has the jobs in flight that were returned once.
-	resent map[*engine.Job]bool
+	resent map[*broker.Job]bool
 }
 
 func newHomeExchanges(o *Output) *homeExchanges {
-	return &homeExchanges{output: o, bound: map[string]bool{}, failed: map[string]engine.Evidence{}, resent: map[*engine.Job]bool{}}
+	return &homeExchanges{output: o, bound: map[string]bool{}, failed: map[string]broker.Evidence{}, resent: map[*broker.Job]bool{}}
 }
 
 func (h *homeExchanges) exchange(queue string) string {
@@ -53,12 +53,12 @@ func isHomeExchange(name string) bool {
 }
 
 // bind makes sure that a queue is bound to its home exchange, or says why it is not.
-func (h *homeExchanges) bind(ctx context.Context, queue string) (refusal engine.Evidence, bound bool) {
+func (h *homeExchanges) bind(ctx context.Context, queue string) (refusal broker.Evidence, bound bool) {
 	if refusal, failed := h.failed[queue]; failed || h.bound[queue] {
 		return refusal, !failed
 	}
 	if len(queue) > maxKey {
-		return engine.Unsent(engine.Misdirected, fmt.Sprintf("the queue's name is %d bytes long, and AMQP's limit is %d", len(queue), maxKey)), false
+		return broker.Unsent(broker.InvalidAddress, fmt.Sprintf("the queue's name is %d bytes long, and AMQP's limit is %d", len(queue), maxKey)), false
 	}
 	if err := h.declare(ctx, queue); err != nil {
 		h.failed[queue] = h.bindFailure(queue, err)
@@ -68,12 +68,12 @@ func (h *homeExchanges) bind(ctx context.Context, queue string) (refusal engine.
 		clear(h.bound)
 	}
 	h.bound[queue] = true
-	return engine.Evidence{}, true
+	return broker.Evidence{}, true
 }
 
 // rebind reports whether to send a returned job once more. A queue that was
 // deleted and made again has lost its binding, and the next send restores it.
-func (h *homeExchanges) rebind(job *engine.Job) bool {
+func (h *homeExchanges) rebind(job *broker.Job) bool {
 	delete(h.bound, job.Address)
 	first := !h.resent[job]
 	h.resent[job] = true
@@ -104,23 +104,23 @@ func (b *Broker) bindFanout(ctx context.Context, exchange, queue string) error {
 
 // bindFailure is the evidence for a dead letter whose queue could not be bound. What
 // concerns that one queue fails the message, which is then parked, and holds up no other.
-func (h *homeExchanges) bindFailure(queue string, err error) engine.Evidence {
+func (h *homeExchanges) bindFailure(queue string, err error) broker.Evidence {
 	if _, connecting := errors.AsType[*connectError](err); connecting {
-		return engine.Unavailable(err)
+		return broker.Unavailable(err)
 	}
 	switch code(err) {
 	case amqp.NotFound:
-		cause := engine.NoRoute
+		cause := broker.NoRoute
 		if h.output.conf.Address.Fixed() {
-			cause = engine.Missing
+			cause = broker.Missing
 		}
-		return engine.Unsent(cause, fmt.Sprintf("queue %q does not exist", queue))
+		return broker.Unsent(cause, fmt.Sprintf("queue %q does not exist", queue))
 	case amqp.AccessRefused:
-		return engine.Unsent(engine.NoRoute, h.denied(queue, err.Error()))
+		return broker.Unsent(broker.NoRoute, h.denied(queue, err.Error()))
 	case amqp.ResourceLocked, amqp.PreconditionFailed:
-		return engine.Unsent(engine.NoRoute, fmt.Sprintf("queue %q cannot be bound to exchange %q, which returns its dead letters: %v", queue, h.exchange(queue), err))
+		return broker.Unsent(broker.NoRoute, fmt.Sprintf("queue %q cannot be bound to exchange %q, which returns its dead letters: %v", queue, h.exchange(queue), err))
 	default:
-		return engine.Unavailable(err)
+		return broker.Unavailable(err)
 	}
 }
 

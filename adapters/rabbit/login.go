@@ -7,7 +7,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/adapters/redial"
+	"wasmrouter/adapters/internal/redial"
 	"wasmrouter/engine/config"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 )
 
 // An ordered route has one consumer across all replicas: the one that holds an
@@ -26,7 +26,7 @@ func (s *Source) ownName(purpose string) string {
 	return name
 }
 
-var errStandby = &engine.Outage{Cause: engine.Standby, Err: errors.New("another replica runs this ordered route")}
+var errStandby = &broker.OutageError{Cause: broker.Standby, Err: errors.New("another replica runs this ordered route")}
 
 // orderLock is this process's ownership of an ordered route.
 type orderLock struct {
@@ -81,7 +81,7 @@ func (s *Source) takeLease() lease {
 		}
 		kept.release()
 	}
-	return s.broker.consuming.take(s.rules.Name, s.rules.Ordered || s.undecodable.Load())
+	return s.broker.consuming.take(s.rules.Name, s.rules.Ordered)
 }
 
 // releaseLease ends a session's use of its link. An ordered route keeps its lock while it has an idle

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 )
 
@@ -21,12 +21,12 @@ type Output struct {
 	lastSeen atomic.Pointer[reach]
 }
 
-// Output returns an output of a route, which has at most window publishes in flight.
-func (b *Broker) Output(route *config.Route, conf config.Output, window int) *Output {
-	return &Output{broker: b, route: route, conf: conf, window: window}
+// Output implements broker.Broker.
+func (b *Broker) Output(route *config.Route, conf config.Output) broker.Output {
+	return &Output{broker: b, route: route, conf: conf, window: route.Rules.InFlight}
 }
 
-// Prepare implements engine.Output.
+// Prepare implements broker.Output.
 func (o *Output) Prepare(ctx context.Context) error {
 	if _, err := o.look(ctx, true); err != nil {
 		return err
@@ -39,7 +39,7 @@ func (o *Output) Prepare(ctx context.Context) error {
 }
 
 // Inspect reports the output's real guarantee, and changes nothing.
-func (o *Output) Inspect(ctx context.Context) (engine.Finding, error) {
+func (o *Output) Inspect(ctx context.Context) (broker.Capabilities, error) {
 	found, err := o.look(ctx, false)
 	if err == nil {
 		found.Risks = append(found.Risks, o.furtherRisks(ctx)...)
@@ -47,8 +47,8 @@ func (o *Output) Inspect(ctx context.Context) (engine.Finding, error) {
 	return found, err
 }
 
-func (o *Output) look(ctx context.Context, create bool) (engine.Finding, error) {
-	found := engine.Finding{Summary: fmt.Sprintf("queue %q", o.conf.Address), Level: engine.Accepted}
+func (o *Output) look(ctx context.Context, create bool) (broker.Capabilities, error) {
+	found := broker.Capabilities{Summary: fmt.Sprintf("queue %q", o.conf.Address), Level: config.Accepted}
 	var is presence
 	var err error
 	switch {
@@ -62,7 +62,7 @@ func (o *Output) look(ctx context.Context, create bool) (engine.Finding, error) 
 	default:
 		_, err = o.broker.connect(ctx, o.broker.admin)
 	}
-	if err != nil && engine.Unavailable(err).Cause == engine.Missing {
+	if err != nil && broker.Unavailable(err).Cause == broker.Missing {
 		o.forget()
 	}
 	switch {
@@ -112,7 +112,7 @@ func (o *Output) reach(ctx context.Context) (*reach, error) {
 }
 
 // unverified lets an output that cannot be inspected run, unless more is required of it.
-func (o *Output) unverified(found engine.Finding, why error) (engine.Finding, error) {
+func (o *Output) unverified(found broker.Capabilities, why error) (broker.Capabilities, error) {
 	found.Unverified = true
 	found.Facts = append(found.Facts, "not inspected: "+why.Error())
 	switch {
@@ -126,7 +126,7 @@ func (o *Output) unverified(found engine.Finding, why error) (engine.Finding, er
 }
 
 // rate gives the output the level of its weakest queue.
-func (o *Output) rate(found engine.Finding, r *reach) (engine.Finding, error) {
+func (o *Output) rate(found broker.Capabilities, r *reach) (broker.Capabilities, error) {
 	for _, alternate := range r.alternates {
 		found.Facts = append(found.Facts, fmt.Sprintf("what no binding takes goes to alternate exchange %q, and is not parked", alternate))
 	}
@@ -138,7 +138,7 @@ func (o *Output) rate(found engine.Finding, r *reach) (engine.Finding, error) {
 		}
 		return found, nil
 	}
-	found.Level = engine.Replicated
+	found.Level = config.Replicated
 	for _, q := range r.queues {
 		switch level := q.level(); {
 		case o.conf.Require == "" && q.volatile():

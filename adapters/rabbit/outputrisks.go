@@ -10,7 +10,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 )
 
 // maxTemplatedQueues bounds the queues that are inspected for a templated output.
@@ -18,9 +18,9 @@ const maxTemplatedQueues = 50
 
 // furtherRisks lists the risks that take more requests than a publisher should
 // wait for. It is best effort: without the management API there are none to see.
-func (o *Output) furtherRisks(ctx context.Context) []engine.Risk {
+func (o *Output) furtherRisks(ctx context.Context) []broker.Risk {
 	var queues []*queueInfo
-	var risks []engine.Risk
+	var risks []broker.Risk
 	if seen := o.lastSeen.Load(); seen != nil {
 		queues = seen.queues
 	} else if o.conf.Exchange == "" && !o.conf.Address.Fixed() {
@@ -31,9 +31,9 @@ func (o *Output) furtherRisks(ctx context.Context) []engine.Risk {
 	}
 	for _, q := range queues {
 		if age, ok := q.text("max-age"); ok && q.Type == amqp.QueueTypeStream {
-			risks = append(risks, engine.Risk{
+			risks = append(risks, broker.Risk{
 				What: fmt.Sprintf("queue %q is a stream that discards messages older than %s, read or not", q.Name, age),
-				Mend: "remove max-age from its arguments and its policy, or keep its consumers within that age",
+				Fix:  "remove max-age from its arguments and its policy, or keep its consumers within that age",
 			})
 		}
 	}
@@ -86,7 +86,7 @@ func (o *Output) templatedQueues(ctx context.Context) []*queueInfo {
 }
 
 // deadLetterRisk finds a queue that would dead-letter this output's messages to where no queue takes them.
-func (o *Output) deadLetterRisk(ctx context.Context, q *queueInfo) (risk engine.Risk, found bool, err error) {
+func (o *Output) deadLetterRisk(ctx context.Context, q *queueInfo) (risk broker.Risk, found bool, err error) {
 	exchange, deadLetters := q.text("dead-letter-exchange")
 	if !deadLetters {
 		return risk, false, nil
@@ -105,9 +105,9 @@ func (o *Output) deadLetterRisk(ctx context.Context, q *queueInfo) (risk engine.
 		return risk, false, err
 	}
 	risk.What = fmt.Sprintf("queue %q dead-letters to exchange %q, where no queue takes this output's messages", q.Name, exchange)
-	risk.Mend = fmt.Sprintf("bind a queue to exchange %q", exchange)
+	risk.Fix = fmt.Sprintf("bind a queue to exchange %q", exchange)
 	if key != nil {
-		risk.Mend = fmt.Sprintf("have exchange %q route the key %q to a queue", exchange, *key)
+		risk.Fix = fmt.Sprintf("have exchange %q route the key %q to a queue", exchange, *key)
 	}
 	return risk, true, nil
 }

@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"sync"
 
-	"wasmrouter/adapters/redial"
+	"wasmrouter/adapters/internal/redial"
 )
 
 const (
@@ -14,9 +14,8 @@ const (
 	sharedLinks = 16
 )
 
-// pool hands out the connections that sources consume on. A delivery that
-// cannot be decoded ends its connection, and that costs every message held there
-// a delivery. So sources share only when there are many of them.
+// pool hands out the connections that sources consume on. The loss of one
+// costs every message held there a delivery. So sources share only when there are many of them.
 type pool struct {
 	newLink func(name string) *redial.Link[*conn]
 

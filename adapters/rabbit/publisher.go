@@ -9,33 +9,35 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"wasmrouter/adapters/internal/redial"
 	"wasmrouter/adapters/rabbit/amqpwire"
-	"wasmrouter/adapters/redial"
-	"wasmrouter/engine"
-	"wasmrouter/engine/mailbox"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/message"
+	"wasmrouter/internal/mailbox"
 )
 
 // publisher is one call of Output.Publish.
 type publisher struct {
 	*Output
-	channel *channel[*engine.Job]
+	channel *channel[*broker.Job]
 	// seen is nil when the destination must be looked at again, and seenOn is
 	// the connection for which it holds.
-	seen   *engine.Finding
+	seen   *broker.Capabilities
 	seenOn *conn
-	level  engine.Level
+	level  config.Level
 	// stalled means that the engine knows of the alarm.
 	stalled bool
 	// ownLink replaces the shared connection once a message may make the broker close it.
 	ownLink *redial.Link[*conn]
 	streams streamKnowledge
 	homes   *homeExchanges
-	queued  []*engine.Job
-	results []engine.Result
+	queued  []*broker.Job
+	results []broker.Result
 }
 
-// Publish implements engine.Output.
-func (o *Output) Publish(ctx context.Context, jobs *mailbox.Box[*engine.Job], report func(...engine.Result)) {
+// Publish implements broker.Output.
+func (o *Output) Publish(ctx context.Context, jobs *mailbox.Box[*broker.Job], to broker.Reporter) {
 	p := &publisher{Output: o, homes: newHomeExchanges(o)}
 	defer p.close()
 	var sweep <-chan time.Time
@@ -51,12 +53,12 @@ func (o *Output) Publish(ctx context.Context, jobs *mailbox.Box[*engine.Job], re
 			p.channel.collect(false, p.onAnswer)
 		case <-sweep:
 			sweep = nil
-			p.sweep(report)
+			p.sweep(to)
 		case <-ctx.Done():
 			return
 		}
 		p.send(ctx)
-		report(p.results...)
+		to.Results(p.results)
 		clear(p.results)
 		p.results = p.results[:0]
 	}
@@ -69,14 +71,14 @@ func (p *publisher) close() {
 	}
 }
 
-func (p *publisher) sweep(report func(...engine.Result)) {
+func (p *publisher) sweep(to broker.Reporter) {
 	if p.channel == nil {
 		return
 	}
 	p.channel.collect(true, p.onAnswer)
 	alarm := p.channel.conn.blocked()
 	if alarm != nil && !p.stalled {
-		report(engine.Result{Evidence: engine.Unavailable(alarm)})
+		to.Blocked(broker.Unavailable(alarm))
 	}
 	p.stalled = alarm != nil
 }
@@ -100,7 +102,7 @@ func (p *publisher) send(ctx context.Context) {
 	now := time.Now()
 	for _, job := range p.queued {
 		if err != nil {
-			p.record(job, engine.Unavailable(err))
+			p.record(job, broker.Unavailable(err))
 		} else if e, sent := p.publish(ctx, job, now); !sent {
 			p.record(job, e)
 		}
@@ -110,7 +112,7 @@ func (p *publisher) send(ctx context.Context) {
 }
 
 // publish sends one job, or says why it did not.
-func (p *publisher) publish(ctx context.Context, job *engine.Job, now time.Time) (refusal engine.Evidence, sent bool) {
+func (p *publisher) publish(ctx context.Context, job *broker.Job, now time.Time) (refusal broker.Evidence, sent bool) {
 	exchange, key := p.conf.Exchange, job.Address
 	var cc []any
 	if keys, returning := p.returnKeys(job); returning {
@@ -122,7 +124,7 @@ func (p *publisher) publish(ctx context.Context, job *engine.Job, now time.Time)
 			cc = append(cc, other)
 		}
 	}
-	encode := func(id string, frameMax int) (amqp.Publishing, *engine.Failure) {
+	encode := func(id string, frameMax int) (amqp.Publishing, *message.Failure) {
 		out, failure := p.streams.encode(job.Message, job.Address, id, frameMax)
 		if failure == nil && cc != nil {
 			out.Headers["CC"] = cc // a fanout exchange ignores these keys, and a dead-letter exchange uses them
@@ -134,7 +136,7 @@ func (p *publisher) publish(ctx context.Context, job *engine.Job, now time.Time)
 }
 
 // returnKeys returns the routing keys of a dead letter that goes through the home exchange of the queue that it died in.
-func (p *publisher) returnKeys(job *engine.Job) (keys []string, returning bool) {
+func (p *publisher) returnKeys(job *broker.Job) (keys []string, returning bool) {
 	if !p.route.From.DeadLetters || p.conf.Exchange != "" || job.Address != job.Message.Origin {
 		return nil, false
 	}
@@ -144,27 +146,27 @@ func (p *publisher) returnKeys(job *engine.Job) (keys []string, returning bool) 
 }
 
 // onAnswer takes in the broker's answer to a publish.
-func (p *publisher) onAnswer(job *engine.Job, e engine.Evidence) {
-	if e.Outcome == engine.Confirmed {
+func (p *publisher) onAnswer(job *broker.Job, e broker.Evidence) {
+	if e.Outcome == broker.Confirmed {
 		p.record(job, e)
 		return
 	}
-	if p.ownLink != nil && p.channel.closeCode == amqp.InternalError && e.Cause != engine.Suspect {
+	if p.ownLink != nil && p.channel.closeCode == amqp.InternalError && e.Cause != broker.ChannelClosed {
 		p.streams.noteInternalError(job)
 	}
 	_, returning := p.returnKeys(job)
 	switch {
-	case returning && e.Cause == engine.NoRoute && p.homes.rebind(job):
+	case returning && e.Cause == broker.NoRoute && p.homes.rebind(job):
 		p.queued = append(p.queued, job)
 		return
-	case returning && e.Cause == engine.Denied:
-		e.Cause, e.Detail = engine.NoRoute, p.homes.denied(job.Address, e.Detail)
-	case e.Cause == engine.NoRoute && p.conf.Exchange == "":
+	case returning && e.Cause == broker.Denied:
+		e.Cause, e.Detail = broker.NoRoute, p.homes.denied(job.Address, e.Detail)
+	case e.Cause == broker.NoRoute && p.conf.Exchange == "":
 		e.Detail = fmt.Sprintf("queue %q does not exist", job.Address)
 		if p.conf.Address.Fixed() {
-			e.Cause = engine.Missing
+			e.Cause = broker.Missing
 		}
-	case e.Cause == engine.NoRoute:
+	case e.Cause == broker.NoRoute:
 		e.Detail = fmt.Sprintf("exchange %q has no queue for routing key %q", p.conf.Exchange, job.Address)
 	}
 	p.record(job, e)
@@ -191,7 +193,7 @@ func (p *publisher) ready(ctx context.Context) error {
 		p.seen, p.seenOn, p.level = &found, c, found.Level
 	}
 	if p.channel == nil {
-		p.channel, err = openChannel[*engine.Job](ctx, c, p.window, p.conf.Timeout)
+		p.channel, err = openChannel[*broker.Job](ctx, c, p.window, p.conf.Timeout)
 	}
 	return err
 }
@@ -205,20 +207,20 @@ func (p *publisher) dropChannel() {
 }
 
 // record adds what the channel cannot know: what kind of destination this is.
-func (p *publisher) record(job *engine.Job, e engine.Evidence) {
+func (p *publisher) record(job *broker.Job, e broker.Evidence) {
 	delete(p.homes.resent, job)
 	toQueue := p.conf.Exchange == ""
 	switch {
-	case e.Outcome == engine.Confirmed:
+	case e.Outcome == broker.Confirmed:
 		e.Level = p.level
-	case e.Cause == engine.Denied && e.Sent == engine.WasSent && !toQueue && !p.conf.Address.Fixed():
-		e.Narrow = engine.Unroutable // topic permissions go by routing key
-	case e.Cause == engine.Nacked:
+	case e.Cause == broker.Denied && e.Sent == broker.WasSent && !toQueue && !p.conf.Address.Fixed():
+		e.MaybeMessageFault = message.Unroutable // topic permissions go by routing key
+	case e.Cause == broker.Nacked:
 		e.Partial = !toQueue
 	}
-	if e.Cause == engine.Missing {
+	if e.Cause == broker.Missing {
 		p.seen = nil
 		p.forget()
 	}
-	p.results = append(p.results, engine.Result{Job: job, Evidence: e})
+	p.results = append(p.results, broker.Result{Job: job, Evidence: e})
 }

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"wasmrouter/adapters/contract"
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/test/contract"
 )
 
 func TestReturnsAreMatchedToTheirOwnPublish(t *testing.T) {
@@ -22,7 +22,7 @@ func TestReturnsAreMatchedToTheirOwnPublish(t *testing.T) {
 			if jobs[i].Address == b.Address {
 				contract.Confirmed(t, e)
 			} else {
-				contract.Expect(t, e, engine.Rejected, engine.WasSent, engine.NoRoute)
+				contract.Expect(t, e, broker.Rejected, broker.WasSent, broker.NoRoute)
 			}
 		}
 	}
@@ -41,7 +41,7 @@ func TestEveryNackIsSeenBesideAHealthyQueue(t *testing.T) {
 			contract.Confirmed(t, e)
 			continue
 		}
-		contract.Expect(t, e, engine.Rejected, engine.WasSent, engine.Nacked)
+		contract.Expect(t, e, broker.Rejected, broker.WasSent, broker.Nacked)
 		if !e.Partial {
 			t.Fatal("a nack through an exchange is not marked partial")
 		}
@@ -60,11 +60,11 @@ func TestAnOversizedBodyIsBlamedOnlyWhenItIsAlone(t *testing.T) {
 	jobs := contract.Jobs("m", 3, b.Address)
 	jobs[0].Message.Body = make([]byte, limit+1)
 	for _, e := range p.Publish(jobs...) {
-		if e.Outcome == engine.Confirmed || e.Cause != engine.Suspect {
+		if e.Outcome == broker.Confirmed || e.Cause != broker.ChannelClosed {
 			t.Fatalf("in company: %+v, want a suspect", e)
 		}
 	}
-	contract.Expect(t, p.Publish(new(*jobs[0]))[0], engine.Rejected, engine.WasSent, engine.Oversized)
+	contract.Expect(t, p.Publish(new(*jobs[0]))[0], broker.Rejected, broker.WasSent, broker.Oversized)
 	contract.Confirmed(t, p.Publish(new(*jobs[1]), new(*jobs[2]))...)
 	contract.Count(t, "messages in the queue", b.Waiting, 2)
 }

@@ -11,7 +11,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
 )
 
 // defaultDeliveryLimit is RabbitMQ 4's, and is assumed wherever the real one cannot be seen.
@@ -96,14 +97,14 @@ func (q *queueInfo) deadLettersAtLeastOnce() bool {
 }
 
 // level rates a confirm from the queue.
-func (q *queueInfo) level() engine.Level {
+func (q *queueInfo) level() config.Level {
 	switch {
 	case q.volatile(), q.dropsHead():
-		return engine.Accepted
+		return config.Accepted
 	case len(q.Members) > 1:
-		return engine.Replicated
+		return config.Replicated
 	default:
-		return engine.Stored
+		return config.Stored
 	}
 }
 
@@ -128,11 +129,11 @@ func (q *queueInfo) consumerTimeout() (time.Duration, bool) {
 }
 
 // risks lists the settings by which the queue discards messages that nobody has read.
-func (q *queueInfo) risks() []engine.Risk {
-	var risks []engine.Risk
+func (q *queueInfo) risks() []broker.Risk {
+	var risks []broker.Risk
 	add := func(applies bool, mend, what string) {
 		if applies {
-			risks = append(risks, engine.Risk{What: fmt.Sprintf("queue %q %s", q.Name, what), Mend: mend})
+			risks = append(risks, broker.Risk{What: fmt.Sprintf("queue %q %s", q.Name, what), Fix: mend})
 		}
 	}
 	_, deadLetters := q.text("dead-letter-exchange")
@@ -169,11 +170,11 @@ func (q *queueInfo) mend(name, value string) string {
 		definition["overflow"] = json.RawMessage(`"reject-publish"`)
 	}
 	text, _ := json.Marshal(definition) // its values came from JSON
-	return fmt.Sprintf("rabbitmqctl set_policy -p %s --apply-to queues --priority 1000000 %s %s %s", engine.ShellWord(q.Vhost),
-		engine.ShellWord("keep-"+q.Name), engine.ShellWord("^"+regexp.QuoteMeta(q.Name)+"$"), engine.ShellWord(string(text)))
+	return fmt.Sprintf("rabbitmqctl set_policy -p %s --apply-to queues --priority 1000000 %s %s %s", broker.ShellWord(q.Vhost),
+		broker.ShellWord("keep-"+q.Name), broker.ShellWord("^"+regexp.QuoteMeta(q.Name)+"$"), broker.ShellWord(string(text)))
 }
 
 func (q *queueInfo) redeclare(how string) string {
 	return fmt.Sprintf("drain it, run rabbitmqctl delete_queue -p %s %s, and declare it again %s",
-		engine.ShellWord(q.Vhost), engine.ShellWord(q.Name), how)
+		broker.ShellWord(q.Vhost), broker.ShellWord(q.Name), how)
 }

@@ -13,9 +13,11 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"wasmrouter/adapters/rabbit/amqpwire"
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
-	"wasmrouter/engine/mailbox"
+	"wasmrouter/engine/delivery"
+	"wasmrouter/engine/message"
+	"wasmrouter/internal/mailbox"
 )
 
 const (
@@ -28,7 +30,7 @@ const (
 	stuckAfter = 10 * time.Second
 )
 
-// Delayer implements engine.Delayer with one queue for each delay, since
+// Retrier implements broker.Retrier with one queue for each delay, since
 // messages expire only at the head of a queue. Each is declared when it is first
 // needed, and returns its messages to the source queue alone.
 //
@@ -36,7 +38,7 @@ const (
 // of its own waits in a keyed queue, unless the broker refuses the bindings that this needs.
 //
 // It has no goroutine: callers take turns, and each publishes for all who wait.
-type Delayer struct {
+type Retrier struct {
 	source  *Source
 	waiting *mailbox.Box[*delayed]
 	turn    chan struct{}
@@ -58,15 +60,15 @@ type policyCheck struct {
 }
 
 type delayed struct {
-	message *engine.Envelope
+	message *message.Message
 	retry   amqpwire.Retry
 	queue   retryQueueID
-	done    chan engine.Evidence
+	done    chan broker.Evidence
 }
 
-// Delayer returns the retry queues of the source.
-func (s *Source) Delayer() *Delayer {
-	return &Delayer{
+// Retrier returns the retry queues of the source.
+func (s *Source) Retrier() broker.RetryQueues {
+	return &Retrier{
 		source: s, waiting: mailbox.New[*delayed](), turn: make(chan struct{}, 1), probeID: rand.Text()[:8],
 		checked: map[retryQueueID]policyCheck{}, fullSince: map[retryQueueID]time.Time{},
 	}
@@ -88,7 +90,7 @@ func outputMarks(route *config.Route) map[string]string {
 
 // toRetry and fromRetry name each confirmed output twice: with its route, as another
 // route may share the queue, and by its mark, as the route may be renamed.
-func (s *Source) toRetry(p engine.Progress) amqpwire.Retry {
+func (s *Source) toRetry(p broker.Progress) amqpwire.Retry {
 	retry := amqpwire.Retry{Attempts: p.Attempts}
 	for _, output := range p.Confirmed {
 		retry.Confirmed = append(retry.Confirmed, s.rules.Name+"."+output, s.outputMarks[output])
@@ -96,8 +98,8 @@ func (s *Source) toRetry(p engine.Progress) amqpwire.Retry {
 	return retry
 }
 
-func (s *Source) fromRetry(retry amqpwire.Retry) engine.Progress {
-	p := engine.Progress{Attempts: retry.Attempts}
+func (s *Source) fromRetry(retry amqpwire.Retry) broker.Progress {
+	p := broker.Progress{Attempts: retry.Attempts}
 	for _, name := range retry.Confirmed {
 		if output, ok := strings.CutPrefix(name, s.rules.Name+"."); ok {
 			p.Confirmed = append(p.Confirmed, output)
@@ -114,11 +116,11 @@ func (s *Source) fromRetry(retry amqpwire.Retry) engine.Progress {
 	return p
 }
 
-// Delay implements engine.Delayer.
-func (r *Delayer) Delay(ctx context.Context, d *engine.Delivery, p engine.Progress, delay time.Duration) engine.Evidence {
+// Schedule implements broker.Retrier.
+func (r *Retrier) Schedule(ctx context.Context, d *broker.Delivery, p broker.Progress, delay time.Duration) broker.Evidence {
 	key := d.Message.Subject
 	queue := retryQueueID{delay: delay, keyed: key != r.source.conf.Queue && len(key) <= maxKey}
-	request := &delayed{message: d.Message, retry: r.source.toRetry(p), queue: queue, done: make(chan engine.Evidence, 1)}
+	request := &delayed{message: d.Message, retry: r.source.toRetry(p), queue: queue, done: make(chan broker.Evidence, 1)}
 	r.waiting.Put(request)
 	select {
 	case e := <-request.done:
@@ -131,14 +133,14 @@ func (r *Delayer) Delay(ctx context.Context, d *engine.Delivery, p engine.Progre
 }
 
 // publish answers every request before it returns.
-func (r *Delayer) publish(ctx context.Context, requests []*delayed) {
+func (r *Retrier) publish(ctx context.Context, requests []*delayed) {
 	if len(requests) == 0 {
 		return
 	}
 	if err := r.ready(ctx, requests); err != nil {
-		e := engine.Unavailable(err)
-		if _, ok := errors.AsType[*connectError](err); ok || e.Cause == engine.Denied && r.tokenExpired(ctx) {
-			e.Cause = engine.Unreachable // a refused login is an outage, and Denied would have the message parked
+		e := broker.Unavailable(err)
+		if _, ok := errors.AsType[*connectError](err); ok || e.Cause == broker.Denied && r.tokenExpired(ctx) {
+			e.Cause = broker.Unreachable // a refused login is an outage, and Denied would have the message parked
 		}
 		for _, request := range requests {
 			request.done <- e
@@ -156,21 +158,21 @@ func (r *Delayer) publish(ctx context.Context, requests []*delayed) {
 		case <-time.After(sweepInterval):
 		case <-ctx.Done():
 			for _, u := range r.channel.pending {
-				u.token.done <- engine.Unknown(engine.Unreachable, ctx.Err().Error())
+				u.token.done <- broker.Unknown(broker.Unreachable, ctx.Err().Error())
 			}
 			r.Close()
 			return
 		}
-		r.channel.collect(true, func(request *delayed, e engine.Evidence) { r.answer(ctx, request, e) })
+		r.channel.collect(true, func(request *delayed, e broker.Evidence) { r.answer(ctx, request, e) })
 	}
 }
 
-func (r *Delayer) send(request *delayed) (refusal engine.Evidence, sent bool) {
+func (r *Retrier) send(request *delayed) (refusal broker.Evidence, sent bool) {
 	exchange, key := "", r.source.retryQueueName(request.queue)
 	if request.queue.keyed {
 		exchange, key = key, request.message.Subject
 	}
-	encode := func(id string, frameMax int) (amqp.Publishing, *engine.Failure) {
+	encode := func(id string, frameMax int) (amqp.Publishing, *message.Failure) {
 		out, failure := amqpwire.EncodeRetry(request.message, request.retry, r.source.retryOwner(), id, frameMax)
 		if failure != nil || !request.queue.keyed {
 			return out, failure
@@ -182,19 +184,19 @@ func (r *Delayer) send(request *delayed) (refusal engine.Evidence, sent bool) {
 	return r.channel.send(request, exchange, key, encode, time.Now())
 }
 
-func (r *Delayer) answer(ctx context.Context, request *delayed, e engine.Evidence) {
+func (r *Retrier) answer(ctx context.Context, request *delayed, e broker.Evidence) {
 	source, queue := r.source, request.queue
 	switch {
-	case e.Outcome == engine.Confirmed:
+	case e.Outcome == broker.Confirmed:
 		delete(r.fullSince, queue)
-	case e.Cause == engine.NoRoute:
-		e.Cause, e.Detail = engine.Missing, fmt.Sprintf("retry queue %q was deleted", source.retryQueueName(queue))
+	case e.Cause == broker.NoRoute:
+		e.Cause, e.Detail = broker.Missing, fmt.Sprintf("retry queue %q was deleted", source.retryQueueName(queue))
 		source.shared.retries.foundDeleted(source, queue)
 		delete(r.checked, queue)
-	case e.Cause == engine.Denied && r.tokenExpired(ctx):
-		e.Cause = engine.Unreachable
-	case e.Cause == engine.Nacked && r.stuck(ctx, queue):
-		e.Cause = engine.Unfit
+	case e.Cause == broker.Denied && r.tokenExpired(ctx):
+		e.Cause = broker.Unreachable
+	case e.Cause == broker.Nacked && r.stuck(ctx, queue):
+		e.Cause = broker.Unfit
 		e.Detail = fmt.Sprintf("retry queue %q is full, and stays so while the source queue has no room for its messages", source.retryQueueName(queue))
 	}
 	request.done <- e
@@ -202,7 +204,7 @@ func (r *Delayer) answer(ctx context.Context, request *delayed, e engine.Evidenc
 
 // tokenExpired tells an expired token from a missing permission. The broker denies
 // an open connection in the same way for both, but refuses a new login only for the first.
-func (r *Delayer) tokenExpired(ctx context.Context) bool {
+func (r *Retrier) tokenExpired(ctx context.Context) bool {
 	broker := r.source.broker
 	if broker.conf.TokenFile == "" {
 		return false
@@ -215,7 +217,7 @@ func (r *Delayer) tokenExpired(ctx context.Context) bool {
 
 // stuck takes in a refusal by a retry queue, and reports whether waiting will not end it. A full
 // source queue takes no message back, and gets no room while the route waits for the retry queue.
-func (r *Delayer) stuck(ctx context.Context, queue retryQueueID) bool {
+func (r *Retrier) stuck(ctx context.Context, queue retryQueueID) bool {
 	if _, full := r.fullSince[queue]; !full {
 		r.fullSince[queue] = time.Now()
 	}
@@ -226,7 +228,7 @@ func (r *Delayer) stuck(ctx context.Context, queue retryQueueID) bool {
 	return err == nil && backlog > 0
 }
 
-func (r *Delayer) ready(ctx context.Context, requests []*delayed) error {
+func (r *Retrier) ready(ctx context.Context, requests []*delayed) error {
 	broker := r.source.broker
 	if r.channel != nil && r.channel.finished() {
 		r.Close()
@@ -237,7 +239,7 @@ func (r *Delayer) ready(ctx context.Context, requests []*delayed) error {
 		if err != nil {
 			return err
 		}
-		if r.channel, err = openChannel[*delayed](ctx, c, engine.MaxErrands, retryTimeout); err != nil {
+		if r.channel, err = openChannel[*delayed](ctx, c, delivery.MaxTasks, retryTimeout); err != nil {
 			return err
 		}
 	}
@@ -261,7 +263,7 @@ func (r *Delayer) ready(ctx context.Context, requests []*delayed) error {
 }
 
 // prepare makes sure that a queue exists and keeps its messages.
-func (r *Delayer) prepare(ctx context.Context, queue retryQueueID) error {
+func (r *Retrier) prepare(ctx context.Context, queue retryQueueID) error {
 	check := r.checked[queue]
 	if time.Now().After(check.until) {
 		if err := r.declare(ctx, queue); err != nil {
@@ -276,7 +278,7 @@ func (r *Delayer) prepare(ctx context.Context, queue retryQueueID) error {
 	return check.unfit
 }
 
-func (r *Delayer) declare(ctx context.Context, queue retryQueueID) error {
+func (r *Retrier) declare(ctx context.Context, queue retryQueueID) error {
 	name, broker := r.source.retryQueueName(queue), r.source.broker
 	arguments := ownQueueArguments()
 	arguments[amqp.QueueMessageTTLArg] = queue.delay.Milliseconds()
@@ -306,7 +308,7 @@ func (r *Delayer) declare(ctx context.Context, queue retryQueueID) error {
 // checkPolicy finds out whether a policy overrides a retry queue's overflow. The queue would then
 // dead-letter at most once, and lose a message that the source queue does not take at that moment.
 // The router's arguments beat a policy's dead-letter exchange and strategy, and its other keys only bring a retry forward.
-func (r *Delayer) checkPolicy(ctx context.Context, queue retryQueueID) (policyCheck, error) {
+func (r *Retrier) checkPolicy(ctx context.Context, queue retryQueueID) (policyCheck, error) {
 	name := r.source.retryQueueName(queue)
 	if info, err := r.source.broker.management.queue(ctx, name); err == nil {
 		if info.deadLettersAtLeastOnce() {
@@ -327,7 +329,7 @@ func (r *Delayer) checkPolicy(ctx context.Context, queue retryQueueID) (policyCh
 }
 
 func unfitRetryQueue(why error) policyCheck {
-	return policyCheck{until: time.Now().Add(recheckInterval), unfit: &engine.Outage{Cause: engine.Unfit, Err: why}}
+	return policyCheck{until: time.Now().Add(recheckInterval), unfit: &broker.OutageError{Cause: broker.Unfit, Err: why}}
 }
 
 func dropsRetries(queue string) error {
@@ -335,7 +337,7 @@ func dropsRetries(queue string) error {
 }
 
 // Close releases the channel. No call of Delay may be under way elsewhere.
-func (r *Delayer) Close() {
+func (r *Retrier) Close() {
 	if r.channel != nil {
 		r.channel.close()
 		r.channel = nil

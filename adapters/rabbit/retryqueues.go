@@ -13,7 +13,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 )
 
 // retryQueueID identifies one of a source queue's retry queues.
@@ -105,8 +105,8 @@ func (q *retryQueues) foundDeleted(s *Source, id retryQueueID) {
 // deleted reports the end of a queue, once.
 func (q *retryQueue) deleted(s *Source, id retryQueueID) {
 	if q.existence == existing {
-		s.broker.report(engine.Incident{
-			Route: s.rules.Name, Kind: engine.ResourceDeleted,
+		s.broker.report(broker.Incident{
+			Route: s.rules.Name, Kind: broker.ResourceDeleted,
 			Detail: fmt.Sprintf("retry queue %q was deleted, with any messages that waited in it", s.retryQueueName(id)),
 			Fix:    "have the producers send those messages again; the router declares the queue when it next needs it",
 		})
@@ -215,26 +215,26 @@ func (s *Source) addListedDelays(ctx context.Context) error {
 }
 
 // retryRisks lists what the management API shows against the retry queues that exist.
-func (s *Source) retryRisks(ctx context.Context) []engine.Risk {
+func (s *Source) retryRisks(ctx context.Context) []broker.Risk {
 	s.addOwnDelays()
 	ids := s.shared.retries.possible(s.broker.replicas.alone())
 	slices.SortFunc(ids, func(a, b retryQueueID) int {
 		return cmp.Or(cmp.Compare(a.delay, b.delay), cmp.Compare(a.purpose(), b.purpose()))
 	})
-	var risks []engine.Risk
+	var risks []broker.Risk
 	for _, id := range ids {
 		q, err := s.broker.management.queue(ctx, s.retryQueueName(id))
 		if err != nil {
 			continue
 		}
 		if q.has("expires") {
-			risks = append(risks, engine.Risk{
-				What: fmt.Sprintf("retry queue %q is deleted, with its messages, when no router runs for a while", q.Name), Mend: q.mend("expires", ""),
+			risks = append(risks, broker.Risk{
+				What: fmt.Sprintf("retry queue %q is deleted, with its messages, when no router runs for a while", q.Name), Fix: q.mend("expires", ""),
 			})
 		}
 		if !q.deadLettersAtLeastOnce() {
-			risks = append(risks, engine.Risk{
-				What: fmt.Sprintf("retry queue %q may lose messages, so the router parks what it would retry", q.Name), Mend: q.mend("overflow", ""),
+			risks = append(risks, broker.Risk{
+				What: fmt.Sprintf("retry queue %q may lose messages, so the router parks what it would retry", q.Name), Fix: q.mend("overflow", ""),
 			})
 		}
 	}

@@ -10,15 +10,15 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/adapters/handoff"
 	"wasmrouter/adapters/rabbit/amqpwire"
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/message"
 )
 
 // session is one channel. A delivery tag means nothing on any other, so the
 // session ends when the channel does. One goroutine owns all its fields but the atomic ones.
 type session struct {
-	*handoff.Desk
+	*broker.SessionQueue
 	source *Source
 	terms  terms
 	conn   *conn
@@ -27,12 +27,12 @@ type session struct {
 	// shared is whether other sessions may be on conn, and left whether ch is being closed there.
 	shared, left bool
 
-	limit int
+	demand broker.Demand
 	*tags
 	consumer
 	// waiting is the delivery that an ordered route is to get again at due. With
 	// none, due is when to consume: an earlier session gave that delivery back.
-	waiting *engine.Delivery
+	waiting *broker.Delivery
 	due     <-chan time.Time
 	// arrivals counts deliveries, for the goroutine that cancels.
 	arrivals atomic.Uint64
@@ -61,7 +61,7 @@ func (s *Source) open(ctx context.Context, lease lease, t terms) (*session, erro
 			return nil, s.refuseStream()
 		}
 	}
-	session := &session{Desk: handoff.NewDesk(), source: s, terms: t, conn: c, shared: lease.shared, tags: newTags()}
+	session := &session{SessionQueue: broker.NewSessionQueue(), source: s, terms: t, conn: c, shared: lease.shared, tags: newTags()}
 	if session.ch, err = lastingChannel(ctx, c, func(ch *amqp.Channel) error {
 		session.closes = ch.NotifyClose(make(chan *amqp.Error, 1))
 		return nil
@@ -82,12 +82,9 @@ func (s *Source) open(ctx context.Context, lease lease, t terms) (*session, erro
 		err := session.serve()
 		s.shared.probed.Store(nil)
 		session.guardQueue(context.Background())
-		if errors.Is(err, engine.ErrUndecodable) {
-			s.undecodable.Store(true)
-		}
 		session.leave(context.Background())
 		if errors.Is(err, errLost) && atRisk && session.serial > 0 {
-			return &engine.CutShort{Limit: t.limit, Err: err}
+			return &broker.LostDeliveryError{Limit: t.limit, Err: err}
 		}
 		return err
 	})
@@ -105,13 +102,13 @@ func (s *session) serve() error {
 		select {
 		case d, ok := <-s.deliveries:
 			err = s.received(&d, ok)
-		case <-s.Orders():
+		case <-s.Commands():
 			err = s.obey()
 		case callErr := <-s.call:
 			err = s.called(callErr)
 		case <-s.due:
 			if s.waiting != nil {
-				s.Hand(s.waiting)
+				s.Deliver(s.waiting)
 			}
 			s.waiting, s.due = nil, nil
 			s.source.retryAt.Store(nil)
@@ -123,7 +120,7 @@ func (s *session) serve() error {
 			if ok && time.Since(oldest) > s.terms.holdFor {
 				// Give them back before the broker's consumer timeout takes them.
 				s.giveBack(context.Background())
-				return &engine.Outage{Cause: engine.TimedOut, Err: fmt.Errorf("deliveries were given back after being held for %s", s.terms.holdFor)}
+				return &broker.OutageError{Cause: broker.TimedOut, Err: fmt.Errorf("deliveries were given back after being held for %s", s.terms.holdFor)}
 			}
 		case why := <-s.closes:
 			return s.closedBy(why)
@@ -155,45 +152,38 @@ func (s *session) acksDue(patient bool) bool {
 	switch {
 	case s.call != nil && s.cancelled:
 		return false // the broker would use the room to send more
-	case s.limit == engine.Stop:
+	case s.demand.Stop:
 		return !patient || len(s.held) == 0 // few, so that none is kept back at the close
 	default:
 		return !patient || len(s.held) <= s.prefetch/8 || len(s.finished) >= s.prefetch/4
 	}
 }
 
-// closedBy explains the end of the channel. The client calls every read error a
-// frame error, so it is the socket that tells a bad delivery from a bad link.
+// closedBy explains the end of the channel.
 func (s *session) closedBy(why *amqp.Error) error {
-	switch {
-	case why == nil:
-		return errLost
-	case why.Server:
+	if why != nil && why.Server {
 		return outage(fmt.Errorf("RabbitMQ closed the consumer of queue %q: %w", s.source.conf.Queue, why))
-	case s.conn.socket.Broken():
-		return errLost
-	default:
-		return fmt.Errorf("%w: %s", engine.ErrUndecodable, why.Reason)
 	}
+	return errLost
 }
 
 func (s *session) obey() error {
-	var settlements []engine.Settlement
-	s.limit, settlements = s.TakeOrders()
-	if s.limit == engine.Stop {
+	var settlements []broker.Settlement
+	s.demand, settlements = s.TakeCommands()
+	if s.demand.Stop {
 		defer s.source.retryAt.Store(nil) // a resume tries again at once
 	}
 	for _, settlement := range settlements {
-		switch settlement.Disposal {
-		case engine.Ack:
+		switch settlement.Action {
+		case broker.Ack:
 			s.finish(settlement.Tag)
-		case engine.Reject:
+		case broker.Reject:
 			s.release(settlement.Tag)
 			s.settledAt = time.Now()
 			if err := s.ch.Reject(settlement.Tag, false); err != nil {
 				return err
 			}
-		case engine.Later:
+		case broker.NakWithDelay:
 			// Only an ordered route asks this, and it waits in place.
 			again := *s.held[settlement.Tag].delivery
 			again.Redelivered = true
@@ -239,7 +229,7 @@ func (s *session) received(d *amqp.Delivery, ok bool) error {
 	s.source.noteSize(size)
 	// Prefetch counts messages, so a run of large ones overruns the byte window
 	// before the cancel takes effect. Those that can afford it go back.
-	if s.cancelled && s.bytes > 2*engine.WindowBytes && (!delivery.Limited || delivery.Left > 2) {
+	if s.cancelled && s.bytes > 2*broker.WindowBytes && (!delivery.Limited || delivery.DeliveriesLeft > 2) {
 		return s.ch.Nack(d.DeliveryTag, false, true)
 	}
 	held := holding{size: size, since: time.Now()}
@@ -247,24 +237,24 @@ func (s *session) received(d *amqp.Delivery, ok bool) error {
 		held.delivery = new(*delivery)
 	}
 	s.hold(d.DeliveryTag, held)
-	s.Hand(delivery)
+	s.Deliver(delivery)
 	return nil
 }
 
-func (s *session) delivery(d *amqp.Delivery) *engine.Delivery {
+func (s *session) delivery(d *amqp.Delivery) *broker.Delivery {
 	source := s.source
 	m, retry, failure := amqpwire.Decode(d, source.conf.Queue, source.retryOwner())
-	out := &engine.Delivery{Message: m, Tag: d.DeliveryTag, Redelivered: d.Redelivered, Progress: source.fromRetry(retry), Failure: failure}
+	out := &broker.Delivery{Message: m, Tag: d.DeliveryTag, Redelivered: d.Redelivered, Progress: source.fromRetry(retry), Failure: failure}
 	if source.rules.Ordered {
 		// From before an id is generated, so that it is the same after a restart.
-		out.LedgerKey = engine.ContentIdentity(source.conf.Queue, m)
+		out.ProgressKey = message.ContentIdentity(source.conf.Queue, m)
 	}
 	if m.ID == "" {
 		m.ID = rand.Text() // a retry carries it; identical messages with no id stay distinct
 	}
-	out.Identity, out.IdentityIsContent = engine.ContentIdentity(source.conf.Queue, m), true
+	out.Identity, out.IdentityIsContent = message.ContentIdentity(source.conf.Queue, m), true
 	if s.terms.limited {
-		out.Limited, out.Left = true, s.terms.limit-deliveryCount(d)
+		out.Limited, out.DeliveriesLeft = true, s.terms.limit-deliveryCount(d)
 		out.LimitUnknown = s.terms.basis == "assumed" && deliveryCount(d) > 0
 	}
 	return out

@@ -6,8 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"wasmrouter/adapters/contract"
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/message"
+	"wasmrouter/test/contract"
 )
 
 func TestAMultipleAckNeverPassesAHeldDelivery(t *testing.T) {
@@ -39,7 +40,7 @@ func TestAFloodOfAcksOutlastsTheClose(t *testing.T) {
 			b := newBed(t, contract.Options{})
 			b.Seed(t, contract.Window)
 			r := contract.Open(t, b.Source, contract.Window)
-			var acked, left []*engine.Delivery
+			var acked, left []*broker.Delivery
 			for i, d := range r.Take(contract.Window) {
 				if held(i) {
 					left = append(left, d)
@@ -70,9 +71,9 @@ func TestARetryQueueReturnsTheMessageWithItsProgress(t *testing.T) {
 	contract.Must(t, b.ch.QueueBind("sibling", "orders.new", "amq.direct", false, nil))
 	contract.Must(t, b.ch.QueueBind("work", "orders.new", "amq.direct", false, nil))
 	job := contract.Jobs("m", 1, "orders.new")[0]
-	job.Message.Headers = engine.Headers{{Name: "tenant", Value: engine.Text("acme")}}
+	job.Message.Headers = message.Headers{{Name: "tenant", Value: message.Text("acme")}}
 	contract.Confirmed(t, contract.Start(t, b.Output).Publish(job)...)
-	delayer := b.source.Delayer()
+	delayer := b.source.Retrier()
 	defer delayer.Close()
 	r := contract.Open(t, b.Source, 1)
 	first := r.Take(1)[0]
@@ -80,9 +81,9 @@ func TestARetryQueueReturnsTheMessageWithItsProgress(t *testing.T) {
 	// The same delay twice, since a broker may take the second round for a cycle.
 	const delay = 400 * time.Millisecond
 	d := first
-	for _, progress := range []engine.Progress{{Attempts: 1, Confirmed: []string{"a"}}, {Attempts: 2, Confirmed: []string{"a", "b"}}} {
+	for _, progress := range []broker.Progress{{Attempts: 1, Confirmed: []string{"a"}}, {Attempts: 2, Confirmed: []string{"a", "b"}}} {
 		began := time.Now()
-		contract.Confirmed(t, delayer.Delay(t.Context(), d, progress, delay))
+		contract.Confirmed(t, delayer.Schedule(t.Context(), d, progress, delay))
 		r.Ack(d)
 		d = r.Take(1)[0]
 		if waited := time.Since(began); waited < delay {
@@ -97,5 +98,5 @@ func TestARetryQueueReturnsTheMessageWithItsProgress(t *testing.T) {
 
 func TestLargeBodiesStayNearTheByteWindow(t *testing.T) {
 	t.Parallel()
-	contract.LargeBodies(t, newBed(t, contract.Options{}).Bed, 2*engine.WindowBytes)
+	contract.LargeBodies(t, newBed(t, contract.Options{}).Bed, 2*broker.WindowBytes)
 }

@@ -11,7 +11,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 )
 
@@ -22,7 +22,7 @@ const longestHold = 10 * time.Minute
 type Source struct {
 	broker *Broker
 	conf   config.Source
-	rules  *engine.Rules
+	rules  *config.Rules
 	shared *sharedQueue
 	// outputMarks has the mark of each output by its name.
 	outputMarks map[string]string
@@ -32,12 +32,17 @@ type Source struct {
 	typicalSize atomic.Int64
 	// lastSeen is for when the management API fails: a limit that was seen is not forgotten.
 	lastSeen atomic.Pointer[queueInfo]
-	// undecodable is set once a delivery has ended a connection that the source was on.
-	undecodable atomic.Bool
 }
 
-// Source returns the source of a route.
-func (b *Broker) Source(route *config.Route) *Source {
+// Source implements broker.Broker.
+func (b *Broker) Source(route *config.Route) broker.Source {
+	if route.From.DeadLetters {
+		return DeadLetters{b.source(route)}
+	}
+	return b.source(route)
+}
+
+func (b *Broker) source(route *config.Route) *Source {
 	return &Source{broker: b, conf: route.From, rules: &route.Rules, shared: b.queues.get(route.From.Queue), outputMarks: outputMarks(route)}
 }
 
@@ -96,7 +101,7 @@ func (s *Source) refuseStream() error {
 	return refuse(s.conf.Key+".queue", "%q is a stream, which an ack does not advance: name a quorum or classic queue", s.conf.Queue)
 }
 
-// Prepare implements engine.Source.
+// Prepare implements broker.Source.
 func (s *Source) Prepare(ctx context.Context) error {
 	t, _, err := s.look(ctx, true)
 	if err != nil {
@@ -105,8 +110,8 @@ func (s *Source) Prepare(ctx context.Context) error {
 	return s.checkAlone(ctx, t)
 }
 
-// Open implements engine.Source.
-func (s *Source) Open(ctx context.Context) (engine.Session, error) {
+// Open implements broker.Source.
+func (s *Source) Open(ctx context.Context) (broker.Session, error) {
 	t, _, err := s.look(ctx, true)
 	if err != nil {
 		return nil, err
@@ -121,8 +126,8 @@ func (s *Source) Open(ctx context.Context) (engine.Session, error) {
 }
 
 // Inspect reports what the source is, and changes nothing.
-func (s *Source) Inspect(ctx context.Context) (engine.Finding, error) {
-	found := engine.Finding{Summary: fmt.Sprintf("queue %q", s.conf.Queue)}
+func (s *Source) Inspect(ctx context.Context) (broker.Capabilities, error) {
+	found := broker.Capabilities{Summary: fmt.Sprintf("queue %q", s.conf.Queue)}
 	t, is, err := s.look(ctx, false)
 	switch {
 	case err != nil:
@@ -136,8 +141,8 @@ func (s *Source) Inspect(ctx context.Context) (engine.Finding, error) {
 	case t.info != nil:
 		found.Risks = append(t.info.risks(), s.retryRisks(ctx)...)
 		if t.limited {
-			found.Risks = append(found.Risks, engine.Risk{
-				What: found.Summary + " " + limit, Mend: t.info.mend("delivery-limit", strconv.Itoa(noDeliveryLimit)),
+			found.Risks = append(found.Risks, broker.Risk{
+				What: found.Summary + " " + limit, Fix: t.info.mend("delivery-limit", strconv.Itoa(noDeliveryLimit)),
 			})
 		}
 	case t.limited:

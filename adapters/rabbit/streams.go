@@ -6,8 +6,9 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"wasmrouter/adapters/rabbit/amqpwire"
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
+	"wasmrouter/engine/message"
 )
 
 // maxStreamAddresses is how many addresses a publisher finds to lead to a stream before it assumes that all do.
@@ -45,7 +46,7 @@ func (k *streamKnowledge) destination(address string) amqpwire.Destination {
 	return k.expected
 }
 
-func (k *streamKnowledge) encode(m *engine.Envelope, address, publishID string, frameMax int) (amqp.Publishing, *engine.Failure) {
+func (k *streamKnowledge) encode(m *message.Message, address, publishID string, frameMax int) (amqp.Publishing, *message.Failure) {
 	out, failure := k.destination(address).Encode(m, publishID, frameMax)
 	if failure != nil && k.noneSeen {
 		return amqpwire.Encode(m, publishID, frameMax)
@@ -55,12 +56,12 @@ func (k *streamKnowledge) encode(m *engine.Envelope, address, publishID string, 
 
 // mayCloseConnection reports whether a job has something that a stream rejects, such as a decimal,
 // and may reach one. It is sent unchanged at first, since other queues' consumers expect that.
-func (k *streamKnowledge) mayCloseConnection(job *engine.Job) bool {
+func (k *streamKnowledge) mayCloseConnection(job *broker.Job) bool {
 	return !k.noneSeen && k.destination(job.Address) == amqpwire.MaybeStream && amqpwire.StreamRejects(job.Message)
 }
 
 // noteInternalError is for a job that was alone on its connection when the broker closed that with an internal error.
-func (k *streamKnowledge) noteInternalError(job *engine.Job) {
+func (k *streamKnowledge) noteInternalError(job *broker.Job) {
 	if k.mayCloseConnection(job) && len(k.found) < maxStreamAddresses {
 		k.found = append(k.found, job.Address)
 	}

@@ -7,7 +7,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 )
 
 // tags tracks a channel's deliveries, so that finished ones can be acked together.
@@ -26,7 +26,7 @@ type holding struct {
 	size  int
 	since time.Time
 	// delivery is kept on an ordered route, which may ask for it again.
-	delivery *engine.Delivery
+	delivery *broker.Delivery
 }
 
 func newTags() *tags { return &tags{held: map[uint64]holding{}, floor: 1} }

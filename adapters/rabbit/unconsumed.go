@@ -9,7 +9,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/internal/wait"
 )
 
 // guardTimeout bounds the wait for an idle consumer before a session's own consumer ends.
@@ -77,7 +78,7 @@ func (g *autoDeleteGuard) consumerEnding(ctx context.Context, s *session) {
 	defer cancel()
 	for g.idle.state() != idleAttached && !s.ch.IsClosed() {
 		// A refusal will not pass by waiting.
-		if err := g.replaceIdle(ctx, s.source); err == nil || code(err) != 0 || !engine.Sleep(ctx, sweepInterval) {
+		if err := g.replaceIdle(ctx, s.source); err == nil || code(err) != 0 || !wait.Sleep(ctx, sweepInterval) {
 			return
 		}
 	}
@@ -177,8 +178,8 @@ func (s *Source) noteMissing() {
 		return
 	}
 	s.shared.guard.release()
-	s.broker.report(engine.Incident{
-		Route: s.rules.Name, Kind: engine.ResourceDeleted,
+	s.broker.report(broker.Incident{
+		Route: s.rules.Name, Kind: broker.ResourceDeleted,
 		Detail: fmt.Sprintf("source queue %q was deleted with its bindings and messages, unless it is a classic queue whose node is down", s.conf.Queue),
 		Fix:    "make sure that the queue and its bindings are back, and have the producers send those messages again",
 	})

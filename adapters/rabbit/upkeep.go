@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"wasmrouter/engine"
+	"wasmrouter/internal/wait"
 )
 
 const (
@@ -81,7 +81,7 @@ func (s *Source) Maintain(ctx context.Context) {
 			<-s.broker.upkeepTurns
 		case <-ctx.Done():
 		}
-		if !engine.Sleep(ctx, upkeepInterval) {
+		if !wait.Sleep(ctx, upkeepInterval) {
 			return
 		}
 	}

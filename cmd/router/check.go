@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 )
 
@@ -26,7 +26,7 @@ type inspection struct {
 	Route  string `json:"route,omitempty"`
 	Part   string `json:"part"`
 	Broker string `json:"broker"`
-	engine.Finding
+	broker.Capabilities
 	Error string `json:"error,omitempty"`
 
 	of  inspector
@@ -95,8 +95,8 @@ func (d *deployment) inspect(ctx context.Context, routes []*config.Route) []*ins
 	group.SetLimit(preparing)
 	for _, one := range all {
 		group.Go(func() error {
-			if one.Finding, one.err = one.of.Inspect(ctx); one.err != nil {
-				one.Finding, one.Error = engine.Finding{}, one.err.Error()
+			if one.Capabilities, one.err = one.of.Inspect(ctx); one.err != nil {
+				one.Capabilities, one.Error = broker.Capabilities{}, one.err.Error()
 			}
 			return nil
 		})
@@ -128,14 +128,14 @@ func printInspections(all []*inspection) {
 		}
 		for _, risk := range one.Risks {
 			line("    ! %s", risk.What)
-			line("      mend: %s", risk.Mend)
+			line("      mend: %s", risk.Fix)
 		}
 	}
 }
 
 // guarantee sums up the route that all begins with: it is as strong as its weakest output.
 func guarantee(all []*inspection) string {
-	level, unverified, risks := engine.Replicated, false, map[engine.Risk]bool{}
+	level, unverified, risks := config.Replicated, false, map[broker.Risk]bool{}
 	for _, one := range all {
 		switch {
 		case one.Route != all[0].Route && len(risks) > 0:
@@ -155,7 +155,7 @@ func guarantee(all []*inspection) string {
 	return ""
 }
 
-func rating(level engine.Level, unverified bool) string {
+func rating(level config.Level, unverified bool) string {
 	if unverified {
 		return string(level) + " (unverified)"
 	}

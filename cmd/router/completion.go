@@ -7,8 +7,8 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"wasmrouter/engine"
 	"wasmrouter/engine/config"
+	"wasmrouter/engine/message"
 )
 
 // completeVerb is how the scripts ask for candidates, so they never go stale. Given none, they offer files.
@@ -150,7 +150,7 @@ func (t *typed) values(value *kong.Value) (words []string) {
 	case value.Enum != "":
 		return value.EnumSlice()
 	case value.Name == "reason":
-		return engine.ReasonNames()
+		return message.ReasonNames()
 	case value.Name == "route":
 		if plan, err := config.Load(t.routes); err == nil { // a prompt is no place for the file's mistakes
 			for _, route := range plan.Routes {

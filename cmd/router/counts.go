@@ -7,7 +7,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/parking"
+	"wasmrouter/engine/store"
 )
 
 const (
@@ -22,7 +24,7 @@ type counts struct {
 	// backlog and retrying lack a route whose broker did not answer.
 	backlog  map[string]uint64
 	retrying map[string]uint64
-	parked   []parking.Group
+	parked   []store.Group
 	storeErr error
 	// storeFull is set only by gauges.read.
 	storeFull bool
@@ -36,13 +38,13 @@ func (d *deployment) count(ctx context.Context) *counts {
 	// Each broker has its own turns, so that one that is silent hides no other's figures.
 	var group sync.WaitGroup
 	group.Go(func() { c.parked, _, c.storeErr = d.lot.Groups(ctx, parking.Selection{}, 0) })
-	for _, broker := range d.plan.Brokers {
+	for _, conf := range d.plan.Brokers {
 		group.Go(func() {
 			var turns errgroup.Group
 			turns.SetLimit(preparing)
-			countEach := func(into map[string]uint64, count func(source, context.Context) (uint64, error)) {
+			countEach := func(into map[string]uint64, count func(broker.Source, context.Context) (uint64, error)) {
 				for _, route := range d.plan.Routes {
-					if route.From.Broker != broker {
+					if route.From.Broker != conf {
 						continue
 					}
 					turns.Go(func() error {
@@ -56,8 +58,8 @@ func (d *deployment) count(ctx context.Context) *counts {
 				}
 			}
 			// Backlogs go first, because a count of retries takes more requests and may wait for the store.
-			countEach(c.backlog, source.Backlog)
-			countEach(c.retrying, source.Retrying)
+			countEach(c.backlog, broker.Source.Backlog)
+			countEach(c.retrying, broker.Source.Retrying)
 			_ = turns.Wait() // a count that failed is left out
 		})
 	}

@@ -12,11 +12,14 @@ import (
 
 	"wasmrouter/adapters/nats"
 	"wasmrouter/adapters/rabbit"
-	"wasmrouter/engine"
+	"wasmrouter/engine/attempts"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/cluster"
 	"wasmrouter/engine/config"
-	"wasmrouter/engine/fleet"
 	"wasmrouter/engine/parking"
+	"wasmrouter/engine/route"
 	"wasmrouter/engine/sandbox"
+	"wasmrouter/engine/store"
 )
 
 // deployment joins a plan to adapters and guests. Nothing connects before it is used.
@@ -27,7 +30,7 @@ type deployment struct {
 	rabbit map[*config.Broker]*rabbit.Broker
 	guests map[*config.Guest]*sandbox.Guest
 	store  *nats.Store
-	lot    *parking.Lot
+	lot    *parking.Store
 	// incidents outlasts a reload, as the brokers that report to it do.
 	incidents *incidents
 	// warnedOfPolicies names the brokers of which the log has said that their policies cannot be seen. It outlasts a reload.
@@ -37,22 +40,7 @@ type deployment struct {
 }
 
 // inspector is a source, an output or the store.
-type inspector interface {
-	Inspect(ctx context.Context) (engine.Finding, error)
-}
-
-type source interface {
-	engine.Source
-	inspector
-	Backlog(ctx context.Context) (uint64, error)
-	Retrying(ctx context.Context) (uint64, error)
-	Maintain(ctx context.Context)
-}
-
-type output interface {
-	engine.Output
-	inspector
-}
+type inspector = broker.Endpoint
 
 func (g *globals) open() (*deployment, error) {
 	plan, err := config.Load(g.Config)
@@ -92,7 +80,10 @@ func newDeployment(plan *config.Plan, log *slog.Logger, before *deployment) *dep
 		}
 	}
 	d.store = d.nats[plan.Store.Broker].Store(plan.Store)
-	d.lot = &parking.Lot{Shelf: d.store, Now: time.Now}
+	for _, adapter := range d.nats {
+		adapter.UsePlan(plan, d.store)
+	}
+	d.lot = &parking.Store{Log: d.store, Now: time.Now}
 	return d
 }
 
@@ -131,7 +122,7 @@ func (d *deployment) closeExcept(other *deployment) {
 
 // loadGuests loads every guest, and reports all that fail.
 func (d *deployment) loadGuests(ctx context.Context) error {
-	var mistakes config.Mistakes
+	var mistakes config.FileErrors
 	for _, g := range d.plan.Guests {
 		spec := specOf(g)
 		spec.Classify = slices.ContainsFunc(d.plan.Routes, func(r *config.Route) bool { return r.Classify == g })
@@ -142,7 +133,7 @@ func (d *deployment) loadGuests(ctx context.Context) error {
 		}
 		if err != nil {
 			key := "guests." + g.Name
-			mistakes = append(mistakes, config.Mistake{Path: d.plan.Path, Key: key, Text: strings.TrimPrefix(err.Error(), key+": ")})
+			mistakes = append(mistakes, config.FileError{Path: d.plan.Path, Key: key, Text: strings.TrimPrefix(err.Error(), key+": ")})
 			continue
 		}
 		d.guests[g] = guest
@@ -166,38 +157,30 @@ func (d *deployment) loadGuest(ctx context.Context, g *config.Guest, spec sandbo
 	return sandbox.Load(ctx, spec, d.log)
 }
 
-func (d *deployment) fleet() fleet.Fleet {
-	return fleet.Fleet{Register: d.store.Register("control"), Board: d.store.Board("status", fleet.ReportLife)}
+func (d *deployment) fleet() cluster.Cluster {
+	return cluster.Cluster{Register: d.store.Bucket(store.ControlBucket), Board: d.store.Bucket(store.StatusBucket)}
 }
 
-func (d *deployment) source(route *config.Route) source {
-	switch from := route.From; {
-	case from.DeadLettersOf != "":
-		return d.nats[from.Broker].DeadLetters(route, d.plan, d.store)
-	case from.Broker.Kind == config.NATS:
-		return d.nats[from.Broker].Source(route, d.plan, d.store)
-	case from.DeadLetters:
-		return rabbit.DeadLetters{Source: d.rabbit[from.Broker].Source(route)}
-	default:
-		return d.rabbit[from.Broker].Source(route)
+func (d *deployment) broker(conf *config.Broker) broker.Broker {
+	if adapter, ok := d.nats[conf]; ok {
+		return adapter
 	}
+	return d.rabbit[conf]
 }
 
-func (d *deployment) output(route *config.Route, to config.Output) output {
-	if broker, ok := d.nats[to.Broker]; ok {
-		return broker.Output(to, route.Rules.InFlight)
-	}
-	return d.rabbit[to.Broker].Output(route, to, route.Rules.InFlight)
+func (d *deployment) source(route *config.Route) broker.Source {
+	return d.broker(route.From.Broker).Source(route)
+}
+
+func (d *deployment) output(route *config.Route, to config.Output) broker.Output {
+	return d.broker(to.Broker).Output(route, to)
 }
 
 // route assembles a route. Its guests must be loaded.
-func (d *deployment) route(conf *config.Route) *engine.Route {
-	route := &engine.Route{
-		Rules: &conf.Rules, Source: d.source(conf), Parker: d.lot, Ledger: parking.Ledger{Notes: d.store},
+func (d *deployment) route(conf *config.Route) *route.Route {
+	route := &route.Route{
+		Rules: &conf.Rules, Source: d.source(conf), Parker: d.lot, Attempts: attempts.Store{Notes: d.store.Attempts(), Route: conf.Rules.Name},
 		Log: d.log.With("route", conf.Rules.Name),
-	}
-	if queue, ok := route.Source.(interface{ Delayer() *rabbit.Delayer }); ok {
-		route.Delayer = queue.Delayer()
 	}
 	for _, to := range conf.To {
 		route.Outputs = append(route.Outputs, d.output(conf, to))
@@ -213,12 +196,12 @@ func (d *deployment) route(conf *config.Route) *engine.Route {
 
 // refusals returns the mistakes among errs, each once, or nil if there are none.
 func (d *deployment) refusals(errs ...error) error {
-	var mistakes config.Mistakes
+	var mistakes config.FileErrors
 	for queue := slices.Clone(errs); len(queue) > 0; queue = queue[1:] {
 		if joined, ok := queue[0].(interface{ Unwrap() []error }); ok {
 			queue = append(queue, joined.Unwrap()...)
-		} else if refusal, ok := errors.AsType[*engine.Refusal](queue[0]); ok {
-			if mistake := (config.Mistake{Path: d.plan.Path, Key: refusal.Key, Text: refusal.Text}); !slices.Contains(mistakes, mistake) {
+		} else if refusal, ok := errors.AsType[*broker.ConfigError](queue[0]); ok {
+			if mistake := (config.FileError{Path: d.plan.Path, Key: refusal.Key, Text: refusal.Text}); !slices.Contains(mistakes, mistake) {
 				mistakes = append(mistakes, mistake)
 			}
 		}

@@ -10,8 +10,10 @@ import (
 	"os"
 	"slices"
 
-	"wasmrouter/engine"
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/operation"
+	"wasmrouter/engine/route"
+	"wasmrouter/engine/store"
 )
 
 // forecast is what would become of one message.
@@ -22,12 +24,12 @@ type forecast struct {
 	Fate  string `json:"fate"`
 	// To has the address at each output that would get it.
 	To     map[string]string `json:"to,omitempty"`
-	Reason engine.Reason     `json:"reason,omitempty"`
+	Reason message.Reason    `json:"reason,omitempty"`
 	Detail string            `json:"detail,omitempty"`
 }
 
-func newForecast(id uint64, route string, r *engine.Rehearsal) forecast {
-	f := forecast{ID: id, Route: route, Fate: r.Fate.String(), To: map[string]string{}}
+func newForecast(id uint64, route string, r *route.Simulation) forecast {
+	f := forecast{ID: id, Route: route, Fate: r.Disposition.String(), To: map[string]string{}}
 	for _, sent := range r.Sent {
 		f.To[sent.Output] = sent.Address
 	}
@@ -44,28 +46,28 @@ type forecastRow struct {
 }
 
 // rehearse is a dry run: real routes and guests, and no broker but for reading.
-func (o *operation) rehearse(ctx context.Context, items parking.Items) error {
+func (o *operationRun) rehearse(ctx context.Context, items operation.Items) error {
 	out := bufio.NewWriter(os.Stdout)
 	lines, rows := jsonLines(out), map[[2]string]forecastRow{}
 	var skipped skips
-	for _, route := range o.op.Routes {
-		for item, err := range items(ctx, route) {
-			if _, unreadable := errors.AsType[*parking.UnreadableError](err); unreadable {
+	for _, conf := range o.op.Routes {
+		for item, err := range items(ctx, conf) {
+			if _, unreadable := errors.AsType[*store.UnreadableError](err); unreadable {
 				skipped.add(err)
 				continue
 			}
-			var r engine.Rehearsal
+			var r route.Simulation
 			if err == nil {
-				r, err = o.routes[route].Rehearse(ctx, *item.Delivery, nil)
+				r, err = o.routes[conf].Simulate(ctx, *item.Delivery, nil)
 			}
-			f := newForecast(item.Entry.ID, route, &r)
+			f := newForecast(item.Entry.ID, conf, &r)
 			if err == nil && o.JSON {
 				err = lines.Encode(f)
 			}
 			if err != nil {
 				return errors.Join(err, out.Flush())
 			}
-			key := [2]string{route, cmp.Or(rehearsed(&r), "nowhere: its outputs have it already")}
+			key := [2]string{conf, cmp.Or(rehearsed(&r), "nowhere: its outputs have it already")}
 			row, seen := rows[key]
 			if row.count++; !seen {
 				row.example = f

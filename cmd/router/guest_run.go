@@ -16,8 +16,9 @@ import (
 
 	"github.com/BurntSushi/toml"
 
-	"wasmrouter/engine"
 	"wasmrouter/engine/config"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
 	"wasmrouter/engine/sandbox"
 )
 
@@ -54,11 +55,11 @@ type trialMessage struct {
 }
 
 type trialFailure struct {
-	Reason      *engine.Reason `enum:"unroutable,guest_failed,refused,too_large,bad_address,malformed,condition_failed,unmatched,loop" placeholder:"REASON" help:"Ask the policy, not the classifier, about this failure: ${enum}."`
-	Detail      string         `help:"The failure's detail."`
-	Output      string         `help:"The output that could not take the message."`
-	Attempts    uint16         `placeholder:"N" help:"The message's failures, this one included (default: 1)."`
-	MaxAttempts uint16         `placeholder:"N" help:"The route's retry.attempts (default: 5)."`
+	Reason      *message.Reason `enum:"unroutable,guest_failed,refused,too_large,bad_address,malformed,condition_failed,unmatched,loop" placeholder:"REASON" help:"Ask the policy, not the classifier, about this failure: ${enum}."`
+	Detail      string          `help:"The failure's detail."`
+	Output      string          `help:"The output that could not take the message."`
+	Attempts    uint16          `placeholder:"N" help:"The message's failures, this one included (default: 1)."`
+	MaxAttempts uint16          `placeholder:"N" help:"The route's retry.attempts (default: 5)."`
 }
 
 func (c guestRunCommand) Run(ctx context.Context, g *globals) error {
@@ -87,7 +88,7 @@ func (c guestRunCommand) Run(ctx context.Context, g *globals) error {
 }
 
 // try loads the guest as `router run` does, and makes one call.
-func (c guestRunCommand) try(ctx context.Context, t *trial, spec sandbox.Spec, m *engine.Envelope, log *slog.Logger) error {
+func (c guestRunCommand) try(ctx context.Context, t *trial, spec sandbox.Spec, m *message.Message, log *slog.Logger) error {
 	started := time.Now()
 	guest, err := sandbox.Load(ctx, spec, log)
 	if err != nil {
@@ -100,8 +101,8 @@ func (c guestRunCommand) try(ctx context.Context, t *trial, spec sandbox.Spec, m
 	t.Load, t.SHA256 = time.Since(started), guest.Digest()
 	defer func(started time.Time) { t.Call = time.Since(started) }(time.Now())
 	if f := c.Failure; f.Reason != nil {
-		ruling, err := guest.Rule(ctx, engine.Case{
-			Message: m, Failure: engine.Failure{Reason: *f.Reason, Detail: f.Detail, Output: f.Output},
+		ruling, err := guest.Decide(ctx, pipeline.FailedMessage{
+			Message: m, Failure: message.Failure{Reason: *f.Reason, Detail: f.Detail, Output: f.Output},
 			Attempts: cmp.Or(int(f.Attempts), 1), MaxAttempts: cmp.Or(int(f.MaxAttempts), config.DefaultAttempts),
 		})
 		if err == nil {
@@ -193,10 +194,10 @@ func guestConfig(text string) ([]byte, error) {
 // A name may have a bare colon, as in cloudEvents:type.
 var headerSeparator = regexp.MustCompile(`=|: `)
 
-func (t trialMessage) envelope(ctx context.Context, memory int64) (m *engine.Envelope, err error) {
-	m = &engine.Envelope{
+func (t trialMessage) envelope(ctx context.Context, memory int64) (m *message.Message, err error) {
+	m = &message.Message{
 		ID: t.ID, Subject: t.Subject, Origin: t.Origin, Route: t.Route, Hops: int(t.Hops), Body: []byte(t.Body),
-		Properties: engine.Properties{
+		Properties: message.Properties{
 			ContentType: t.ContentType, ContentEncoding: t.ContentEncoding, Type: t.Type, CorrelationID: t.CorrelationID,
 			ReplyTo: t.ReplyTo, AppID: t.AppID, Expiration: t.Expiration, Priority: t.Priority, Timestamp: t.Timestamp,
 		},
@@ -209,7 +210,7 @@ func (t trialMessage) envelope(ctx context.Context, memory int64) (m *engine.Env
 		if _, twice := m.Headers.Get(parts[0]); twice {
 			return nil, usagef("--header %q is given twice, but a guest sees each name once", parts[0])
 		}
-		m.Headers = m.Headers.With(engine.Header{Name: parts[0], Value: engine.Text(parts[1])})
+		m.Headers = m.Headers.With(message.Header{Name: parts[0], Value: message.Text(parts[1])})
 	}
 	if t.BodyFile != "" {
 		m.Body, err = readTrialBody(ctx, t.BodyFile, memory)

@@ -8,8 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"wasmrouter/engine"
 	"wasmrouter/engine/config"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
 )
 
 // trial is what one call to a guest gave.
@@ -30,7 +31,7 @@ type trial struct {
 	SHA256    string        `json:"sha256,omitempty"`
 
 	// set is Headers in the order of their names.
-	set engine.Headers
+	set message.Headers
 }
 
 type trialLog struct {
@@ -39,23 +40,23 @@ type trialLog struct {
 }
 
 // setVerdict fails a verdict that no route would accept.
-func (t *trial) setVerdict(v engine.Verdict) error {
-	t.Verdict = [...]string{engine.Send: "send", engine.Drop: "drop", engine.Refuse: "refuse"}[v.Choice]
+func (t *trial) setVerdict(v pipeline.Verdict) error {
+	t.Verdict = [...]string{pipeline.Send: "send", pipeline.Drop: "drop", pipeline.Refuse: "refuse"}[v.Choice]
 	t.Outputs, t.Reason, t.set, t.Headers = v.Outputs, v.Reason, t.set.With(v.Headers...), map[string]string{}
 	var err error
 	for _, h := range t.set {
 		t.Headers[h.Name] = h.Value.String()
-		if failure := engine.VetHeader(h.Name); failure != nil {
+		if failure := pipeline.CheckHeader(h.Name); failure != nil {
 			err = failure
 		}
 	}
 	return err
 }
 
-func (t *trial) setRuling(r engine.Ruling) {
-	t.Ruling = [...]string{engine.Park: "park", engine.Retry: "retry", engine.Divert: "divert", engine.Discard: "discard"}[r.Action]
+func (t *trial) setRuling(r pipeline.PolicyDecision) {
+	t.Ruling = [...]string{pipeline.Park: "park", pipeline.Retry: "retry", pipeline.Divert: "divert", pipeline.Discard: "discard"}[r.Action]
 	t.Delay = r.Delay
-	if r.Action == engine.Divert {
+	if r.Action == pipeline.Divert {
 		t.Outputs = []string{r.Output}
 	}
 }
@@ -63,7 +64,7 @@ func (t *trial) setRuling(r engine.Ruling) {
 func (t *trial) checkOutputs(routes []*config.Route) {
 	for _, route := range routes {
 		for _, name := range t.Outputs {
-			if !slices.ContainsFunc(route.Rules.Outputs, func(o engine.OutputRule) bool { return o.Name == name }) {
+			if !slices.ContainsFunc(route.Rules.Outputs, func(o config.OutputRule) bool { return o.Name == name }) {
 				t.Warnings = append(t.Warnings, fmt.Sprintf("route %q has no output %q, so it would not deliver this message", route.Rules.Name, name))
 			}
 		}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"wasmrouter/engine/fleet"
+	"wasmrouter/engine/cluster"
 )
 
 // serveHTTP starts the read-only endpoints.
@@ -62,12 +62,12 @@ func (s *supervisor) serveStatus(w http.ResponseWriter, r *http.Request) {
 	controls := s.controls
 	s.mu.Unlock()
 	if controls == nil {
-		controls = new(fleet.Controls)
+		controls = new(cluster.Controls)
 	}
 	w.Header().Set("Content-Type", "application/json")
 	_ = jsonLines(w).Encode(struct { // an error means that the client has gone
 		Replica     string        `json:"replica"`
 		ReloadError string        `json:"reload_error,omitempty"`
 		Routes      []routeStatus `json:"routes"`
-	}{report.Replica, report.ReloadError, d.merge([]fleet.Report{report}, controls, s.gauges.read(context.WithoutCancel(r.Context()), d))})
+	}{report.Replica, report.ReloadError, d.merge([]cluster.Report{report}, controls, s.gauges.read(context.WithoutCancel(r.Context()), d))})
 }

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"wasmrouter/engine"
-	"wasmrouter/engine/fleet"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/cluster"
 )
 
 // incidents logs what the adapters report, and keeps a summary of it for status and metrics.
@@ -19,20 +19,20 @@ type incidents struct {
 	storeAnswers func() bool
 
 	mu   sync.Mutex
-	seen map[incidentKey]fleet.IncidentSummary
+	seen map[incidentKey]cluster.IncidentSummary
 }
 
 type incidentKey struct {
 	route string
-	kind  engine.IncidentKind
+	kind  broker.IncidentKind
 }
 
 func newIncidents(log *slog.Logger) *incidents {
-	return &incidents{log: log, seen: map[incidentKey]fleet.IncidentSummary{}}
+	return &incidents{log: log, seen: map[incidentKey]cluster.IncidentSummary{}}
 }
 
-// report is an engine.IncidentReporter.
-func (i *incidents) report(incident engine.Incident) {
+// report is an broker.IncidentReporter.
+func (i *incidents) report(incident broker.Incident) {
 	i.keep(incident)
 	var attrs []slog.Attr
 	if incident.Route != "" {
@@ -53,8 +53,8 @@ func (i *incidents) report(incident engine.Incident) {
 
 // isExclusive reports whether no other replica reports the incident. While the store answers, replicas
 // agree through it on which of them reports the messages that a source discarded or skipped.
-func (i *incidents) isExclusive(incident engine.Incident) bool {
-	return (incident.Kind == engine.SourceDiscarded || incident.Kind == engine.SourceSkipped) && i.storeAnswers != nil && i.storeAnswers()
+func (i *incidents) isExclusive(incident broker.Incident) bool {
+	return (incident.Kind == broker.SourceDiscarded || incident.Kind == broker.SourceSkipped) && i.storeAnswers != nil && i.storeAnswers()
 }
 
 func (s *supervisor) storeAnswers() bool {
@@ -63,7 +63,7 @@ func (s *supervisor) storeAnswers() bool {
 	return s.storeErr == nil
 }
 
-func (i *incidents) keep(incident engine.Incident) {
+func (i *incidents) keep(incident broker.Incident) {
 	exclusive := i.isExclusive(incident) // before i.mu, which the supervisor takes after its own lock
 	i.mu.Lock()
 	defer i.mu.Unlock()
@@ -77,15 +77,15 @@ func (i *incidents) keep(incident engine.Incident) {
 	i.seen[key] = summary
 }
 
-func (i *incidents) summaries() []fleet.IncidentSummary {
+func (i *incidents) summaries() []cluster.IncidentSummary {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	return slices.SortedFunc(maps.Values(i.seen), fleet.CompareIncidents)
+	return slices.SortedFunc(maps.Values(i.seen), cluster.CompareIncidents)
 }
 
 // forget is for a route that a reload has removed.
 func (i *incidents) forget(route string) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	maps.DeleteFunc(i.seen, func(key incidentKey, _ fleet.IncidentSummary) bool { return key.route == route })
+	maps.DeleteFunc(i.seen, func(key incidentKey, _ cluster.IncidentSummary) bool { return key.route == route })
 }

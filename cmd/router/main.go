@@ -94,7 +94,7 @@ func report(err error) int {
 		return 0
 	}
 	status, prefix := exitFailed, "router: "
-	if _, ok := errors.AsType[config.Mistakes](err); ok {
+	if _, ok := errors.AsType[config.FileErrors](err); ok {
 		status, prefix = exitUsage, ""
 	} else if _, ok := errors.AsType[usageError](err); ok {
 		status = exitUsage

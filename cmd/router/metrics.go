@@ -7,9 +7,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/cluster"
 	"wasmrouter/engine/config"
-	"wasmrouter/engine/fleet"
+	"wasmrouter/engine/delivery"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
 )
 
 // metrics are the process's. Every label is a name from the routes file or one of a fixed set of words.
@@ -60,14 +63,14 @@ type routeMetrics struct {
 	confirms                                         []prometheus.Observer
 }
 
-func (m *metrics) of(rules *engine.Rules) *routeMetrics {
+func (m *metrics) of(rules *config.Rules) *routeMetrics {
 	name := rules.Name
 	r := &routeMetrics{
-		route: name, all: m, settled: make([]prometheus.Counter, len(engine.Tally{}.Settled)),
+		route: name, all: m, settled: make([]prometheus.Counter, len(delivery.Stats{}.Settled)),
 		returned: m.messages.WithLabelValues(name, "returned"), holds: m.holds.WithLabelValues(name), pastLimit: m.pastLimit.WithLabelValues(name),
 		suppressed: m.duplicate.WithLabelValues(name, "suppressed"), possible: m.duplicate.WithLabelValues(name, "possible"),
 	}
-	for fate := engine.Delivered; int(fate) < len(r.settled); fate++ {
+	for fate := broker.Delivered; int(fate) < len(r.settled); fate++ {
 		r.settled[fate] = m.messages.WithLabelValues(name, fate.String())
 	}
 	for _, out := range rules.Outputs {
@@ -77,7 +80,7 @@ func (m *metrics) of(rules *engine.Rules) *routeMetrics {
 }
 
 // count adds what has happened between two tallies.
-func (r *routeMetrics) count(old, now *engine.Tally) {
+func (r *routeMetrics) count(old, now *delivery.Stats) {
 	add := func(counter prometheus.Counter, old, now uint64) {
 		if now > old {
 			counter.Add(float64(now - old))
@@ -93,11 +96,11 @@ func (r *routeMetrics) count(old, now *engine.Tally) {
 	add(r.possible, old.MaybeDuplicated, now.MaybeDuplicated)
 }
 
-func (r *routeMetrics) Parked(reason engine.Reason) {
+func (r *routeMetrics) Parked(reason message.Reason) {
 	r.all.parked.WithLabelValues(r.route, string(reason)).Inc()
 }
 
-func (r *routeMetrics) Consulted(role engine.Role, took time.Duration) {
+func (r *routeMetrics) GuestCalled(role pipeline.Role, took time.Duration) {
 	r.all.guests.WithLabelValues(r.route, string(role)).Observe(took.Seconds())
 }
 
@@ -132,7 +135,7 @@ func (c gaugeCollector) Collect(out chan<- prometheus.Metric) {
 	flag := map[bool]float64{true: 1}
 	report, d := c.report(), c.current()
 	counts := c.gauges.read(context.Background(), d)
-	risks := map[fleet.Part]float64{}
+	risks := map[cluster.Part]float64{}
 	for _, risk := range report.Risks {
 		for _, part := range risk.Parts {
 			risks[part]++
@@ -147,7 +150,7 @@ func (c gaugeCollector) Collect(out chan<- prometheus.Metric) {
 	gauge(storeDesc, flag[counts.storeErr == nil])
 	gauge(fullDesc, flag[counts.storeFull])
 	for _, route := range report.Routes {
-		for _, state := range fleet.States() {
+		for _, state := range cluster.States() {
 			gauge(stateDesc, flag[route.State == state], route.Route, string(state))
 		}
 		gauge(inFlightDesc, float64(route.InFlight), route.Route)
@@ -162,7 +165,7 @@ func (c gaugeCollector) Collect(out chan<- prometheus.Metric) {
 			keys = append(keys, outputKey(out.Output))
 		}
 		for _, key := range keys {
-			gauge(risksDesc, risks[fleet.Part{Route: route.Route, Key: key}], route.Route, key)
+			gauge(risksDesc, risks[cluster.Part{Route: route.Route, Key: key}], route.Route, key)
 		}
 	}
 	for _, g := range counts.parked {
@@ -189,10 +192,10 @@ func (incidentCollector) Describe(out chan<- *prometheus.Desc) {
 
 func (c incidentCollector) Collect(out chan<- prometheus.Metric) {
 	d := c.current()
-	series := map[incidentKey]fleet.IncidentSummary{{kind: engine.ResourceDeleted}: {}}
+	series := map[incidentKey]cluster.IncidentSummary{{kind: broker.ResourceDeleted}: {}}
 	for _, route := range d.plan.Routes {
-		for _, kind := range []engine.IncidentKind{engine.SourceDiscarded, engine.SourceSkipped, engine.ResourceDeleted} {
-			series[incidentKey{route.Rules.Name, kind}] = fleet.IncidentSummary{}
+		for _, kind := range []broker.IncidentKind{broker.SourceDiscarded, broker.SourceSkipped, broker.ResourceDeleted} {
+			series[incidentKey{route.Rules.Name, kind}] = cluster.IncidentSummary{}
 		}
 	}
 	for _, s := range d.incidents.summaries() {

@@ -6,8 +6,11 @@ import (
 	"sync"
 	"time"
 
-	"wasmrouter/engine"
-	"wasmrouter/engine/fleet"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/cluster"
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/delivery"
+	"wasmrouter/engine/message"
 )
 
 // These keep a report within a NATS message, with many routes holding or many mistakes in a file.
@@ -16,54 +19,54 @@ const (
 	maxReportedReload = 4000
 )
 
-// monitor keeps what one route is doing, for status and metrics. It implements engine.Observer.
+// monitor keeps what one route is doing, for status and metrics. It implements route.Observer.
 type monitor struct {
 	name string
 	*routeMetrics
 
 	mu      sync.Mutex
-	status  engine.Status
+	status  delivery.Status
 	resumes uint64
-	ratings []fleet.Rating
+	ratings []cluster.Rating
 	// confirmedLevels has the level of each output's latest confirm.
-	confirmedLevels []engine.Level
+	confirmedLevels []config.Level
 	// foundRisks is replaced and never changed, so it can be shared.
-	foundRisks []fleet.RiskReport
+	foundRisks []cluster.RiskReport
 	// perSecond is over the last second or more. finished counts since sampled.
 	perSecond float64
 	finished  uint64
 	sampled   time.Time
 }
 
-func newMonitor(rules *engine.Rules, all *metrics) *monitor {
-	m := &monitor{name: rules.Name, routeMetrics: all.of(rules), status: engine.Status{State: engine.Starting}, sampled: time.Now()}
+func newMonitor(rules *config.Rules, all *metrics) *monitor {
+	m := &monitor{name: rules.Name, routeMetrics: all.of(rules), status: delivery.Status{State: delivery.Starting}, sampled: time.Now()}
 	for _, out := range rules.Outputs {
-		m.ratings = append(m.ratings, fleet.Rating{Output: out.Name})
+		m.ratings = append(m.ratings, cluster.Rating{Output: out.Name})
 	}
-	m.confirmedLevels = make([]engine.Level, len(rules.Outputs))
+	m.confirmedLevels = make([]config.Level, len(rules.Outputs))
 	return m
 }
 
-func (m *monitor) Stepped(s *engine.Status) {
+func (m *monitor) StatusChanged(s *delivery.Status) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.count(&m.status.Tally, &s.Tally)
-	m.finished += countFinished(&s.Tally) - countFinished(&m.status.Tally)
+	m.count(&m.status.Stats, &s.Stats)
+	m.finished += countFinished(&s.Stats) - countFinished(&m.status.Stats)
 	m.status = *s
-	if s.Hold != nil && s.Hold.Cause == engine.Standby && s.State == engine.Holding {
-		m.status.State, m.status.Hold = fleet.Standby, nil
+	if s.Hold != nil && s.Hold.Cause == broker.Standby && s.State == delivery.Holding {
+		m.status.State, m.status.Hold = cluster.Standby, nil
 	}
 }
 
 // countFinished counts for the rate. A message that is retried will come again, and an echo was counted by the route that sent it.
-func countFinished(tally *engine.Tally) (n uint64) {
+func countFinished(tally *delivery.Stats) (n uint64) {
 	for _, settled := range tally.Settled {
 		n += settled
 	}
-	return n - tally.Settled[engine.Retried] - tally.Settled[engine.Requeued] - tally.Settled[engine.Ignored]
+	return n - tally.Settled[broker.Retried] - tally.Settled[broker.Requeued] - tally.Settled[broker.Ignored]
 }
 
-func (m *monitor) Confirmed(output int, e *engine.Evidence) {
+func (m *monitor) Confirmed(output int, e *broker.Evidence) {
 	m.confirms[output].Observe(e.Took.Seconds())
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -74,36 +77,36 @@ func (m *monitor) Confirmed(output int, e *engine.Evidence) {
 	}
 	m.confirmedLevels[output] = e.Level
 	if rating := &m.ratings[output]; rating.Level != e.Level && (rating.Level == "" || rating.Unverified || rating.Level.AtLeast(e.Level)) {
-		rating.Level, rating.Unverified = e.Level, e.Level == engine.Accepted && rating.Level == ""
+		rating.Level, rating.Unverified = e.Level, e.Level == config.Accepted && rating.Level == ""
 	}
 }
 
-func (m *monitor) risks() []fleet.RiskReport {
+func (m *monitor) risks() []cluster.RiskReport {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.foundRisks
 }
 
-func (m *monitor) setRisks(risks []fleet.RiskReport) {
+func (m *monitor) setRisks(risks []cluster.RiskReport) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.foundRisks = risks
 }
 
-func (m *monitor) rated(output int, level engine.Level, unverified bool) {
+func (m *monitor) rated(output int, level config.Level, unverified bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.ratings[output].Level, m.ratings[output].Unverified = level, unverified
 }
 
 // enter sets a state of a route that is not running, and reports whether that is news.
-func (m *monitor) enter(state engine.State, hold *engine.Hold) bool {
+func (m *monitor) enter(state delivery.State, hold *delivery.Hold) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if old := m.status; old.State == state && (hold == nil || old.Hold.Cause == hold.Cause) {
 		return false
 	}
-	m.status = engine.Status{State: state, Hold: hold}
+	m.status = delivery.Status{State: state, Hold: hold}
 	return true
 }
 
@@ -111,7 +114,7 @@ func (m *monitor) enter(state engine.State, hold *engine.Hold) bool {
 func (m *monitor) stopped() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.status = engine.Status{State: engine.Draining}
+	m.status = delivery.Status{State: delivery.Draining}
 }
 
 func (m *monitor) resumed(resumes uint64) {
@@ -120,24 +123,24 @@ func (m *monitor) resumed(resumes uint64) {
 	m.resumes = resumes
 }
 
-func (m *monitor) state() engine.State {
+func (m *monitor) state() delivery.State {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.status.State
 }
 
-func (m *monitor) report(now time.Time) fleet.RouteReport {
+func (m *monitor) report(now time.Time) cluster.RouteReport {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if elapsed := now.Sub(m.sampled); elapsed >= time.Second {
 		m.perSecond, m.finished, m.sampled = math.Round(10*float64(m.finished)/elapsed.Seconds())/10, 0, now
 	}
-	report := fleet.RouteReport{
+	report := cluster.RouteReport{
 		Route: m.name, State: m.status.State, Resumes: m.resumes, Rate: m.perSecond, InFlight: m.status.InFlight, Outputs: slices.Clone(m.ratings),
 	}
 	if m.status.Hold != nil {
 		report.Hold = new(*m.status.Hold)
-		report.Hold.Detail = engine.Clip(report.Hold.Detail, maxReportedDetail)
+		report.Hold.Detail = message.Clip(report.Hold.Detail, maxReportedDetail)
 	}
 	return report
 }

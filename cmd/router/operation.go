@@ -16,8 +16,9 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/time/rate"
 
-	"wasmrouter/engine"
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/operation"
+	"wasmrouter/engine/route"
+	"wasmrouter/engine/store"
 )
 
 type operationFlags struct {
@@ -28,13 +29,13 @@ type operationFlags struct {
 	JSON   bool     `help:"Print the summary, or with --dry-run each message, as JSON."`
 }
 
-// operation is a redrive, replay or purge on its way from the command line to its end.
-type operation struct {
+// operationRun is a redrive, replay or purge on its way from the command line to its end.
+type operationRun struct {
 	*deployment
 	operationFlags
-	verb   parking.Verb
-	op     parking.Operation
-	routes map[string]*engine.Route
+	verb   operation.Verb
+	op     operation.Operation
+	routes map[string]*route.Route
 }
 
 var operationID = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
@@ -48,7 +49,7 @@ func checkOperationID(id string) error {
 
 // find takes the operation from the journal if --op names one, and else has plan
 // fix its selection. It reports false if there is nothing to run.
-func (o *operation) find(ctx context.Context, selected arguments, selectors string, plan func() error) (bool, error) {
+func (o *operationRun) find(ctx context.Context, selected arguments, selectors string, plan func() error) (bool, error) {
 	if !(o.Rate >= 0) {
 		return false, usagef("--rate is messages a second, above zero")
 	}
@@ -65,7 +66,7 @@ func (o *operation) find(ctx context.Context, selected arguments, selectors stri
 	if len(selected) == 0 {
 		return false, usagef("say which messages to %s: %s", o.verb, selectors)
 	}
-	o.op = parking.Operation{ID: cmp.Or(o.Op, string(o.verb)+"-"+strings.ToLower(rand.Text()[:8])), Verb: o.verb, Arguments: typed.String()}
+	o.op = operation.Operation{ID: cmp.Or(o.Op, string(o.verb)+"-"+strings.ToLower(rand.Text()[:8])), Verb: o.verb, Arguments: typed.String()}
 	if err := plan(); err != nil {
 		return false, err
 	}
@@ -76,27 +77,27 @@ func (o *operation) find(ctx context.Context, selected arguments, selectors stri
 }
 
 // prose is where text for people goes.
-func (o *operation) prose() io.Writer {
+func (o *operationRun) prose() io.Writer {
 	if o.JSON {
 		return os.Stderr
 	}
 	return os.Stdout
 }
 
-func (o *operation) resume(ctx context.Context, typed arguments) (found bool, err error) {
+func (o *operationRun) resume(ctx context.Context, typed arguments) (found bool, err error) {
 	if err := checkOperationID(o.Op); err != nil {
 		return false, err
 	}
 	o.op, err = o.journal().Get(ctx, o.Op)
 	switch {
-	case errors.Is(err, parking.ErrNotFound):
+	case errors.Is(err, store.ErrNotFound):
 		return false, nil
 	case err != nil:
 		return false, err
 	case o.op.Verb != o.verb || len(typed) > 0 && typed.String() != o.op.Arguments:
-		return true, usageError{&parking.MismatchError{Operation: o.op}}
-	case o.op.State == parking.Cancelled:
-		return true, &parking.FinishedError{Operation: o.op}
+		return true, usageError{&operation.MismatchError{Operation: o.op}}
+	case o.op.State == operation.Cancelled:
+		return true, &operation.FinishedError{Operation: o.op}
 	case len(o.op.Routes) == 0 || o.op.Selection.Span == nil:
 		return true, fmt.Errorf("operation %s is damaged: it has no selection", o.Op)
 	}
@@ -104,25 +105,25 @@ func (o *operation) resume(ctx context.Context, typed arguments) (found bool, er
 }
 
 // reportFinished makes a command that is run again after its success a success too.
-func (o *operation) reportFinished() bool {
-	if o.op.State == parking.Completed {
-		fmt.Fprintln(o.prose(), harmless((&parking.FinishedError{Operation: o.op}).Error()))
+func (o *operationRun) reportFinished() bool {
+	if o.op.State == operation.Completed {
+		fmt.Fprintln(o.prose(), harmless((&operation.FinishedError{Operation: o.op}).Error()))
 	}
-	return o.op.State == parking.Completed
+	return o.op.State == operation.Completed
 }
 
 // assemble builds the operation's routes, and unless it is a dry run checks their outputs.
-func (o *operation) assemble(ctx context.Context) error {
+func (o *operationRun) assemble(ctx context.Context) error {
 	if err := o.loadGuests(ctx); err != nil {
 		return err
 	}
-	o.routes = map[string]*engine.Route{}
+	o.routes = map[string]*route.Route{}
 	for _, name := range o.op.Routes {
 		conf, err := o.findRoute(name)
 		if err != nil {
 			return usagef("%w, but messages of that route are selected: choose others with --route, or put it back", err)
 		}
-		o.routes[name] = parking.Once(o.route(conf))
+		o.routes[name] = operation.Once(o.route(conf))
 		o.routes[name].Log = o.routes[name].Log.With("op", o.op.ID)
 		if o.DryRun {
 			continue
@@ -136,12 +137,12 @@ func (o *operation) assemble(ctx context.Context) error {
 	return nil
 }
 
-func (o *operation) run(ctx context.Context, items func(*parking.Operation) parking.Items) error {
+func (o *operationRun) run(ctx context.Context, items func(*operation.Operation) operation.Items) error {
 	if o.DryRun {
 		return o.rehearse(ctx, items(&o.op))
 	}
 	lease, err := o.journal().Begin(ctx, o.op)
-	if _, mismatch := errors.AsType[*parking.MismatchError](err); mismatch {
+	if _, mismatch := errors.AsType[*operation.MismatchError](err); mismatch {
 		return usageError{err}
 	}
 	if err != nil {
@@ -152,22 +153,22 @@ func (o *operation) run(ctx context.Context, items func(*parking.Operation) park
 	fmt.Fprintf(os.Stderr, "%s of %s, as operation %s\n", op.Verb, plural(op.Total-min(op.Total, op.Progress.Done), "message"), op.ID)
 	bar := newBar(&op)
 	var skipped skips
-	job := &parking.Job{
-		Lease: lease, Shelf: o.store, Items: items(&op), Pace: rate.NewLimiter(rate.Inf, 1), Skipped: skipped.add,
-		Progressed: func(p parking.Progress) { _ = bar.Set64(int64(min(p.Done, op.Total))) },
+	job := &operation.Job{
+		Lease: lease, Log: o.store, Items: items(&op), Pace: rate.NewLimiter(rate.Inf, 1), Skipped: skipped.add,
+		Progressed: func(p operation.Progress) { _ = bar.Set64(int64(min(p.Done, op.Total))) },
 	}
 	if o.Rate > 0 {
 		job.Pace = rate.NewLimiter(rate.Limit(o.Rate), int(min(1+o.Rate/100, 1e6)))
 	}
 	if o.routes != nil {
-		job.Route = func(name string) *engine.Route { return o.routes[name] }
+		job.Route = func(name string) *route.Route { return o.routes[name] }
 	}
 	err = job.Run(ctx)
 	_ = bar.Clear()
 	return errors.Join(o.summarise(lease.Operation(), time.Since(began), err), skipped.err())
 }
 
-func newBar(op *parking.Operation) *progressbar.ProgressBar {
+func newBar(op *operation.Operation) *progressbar.ProgressBar {
 	bar := progressbar.NewOptions64(int64(op.Total), progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(isTerminal(os.Stderr)),
 		progressbar.OptionShowCount(), progressbar.OptionShowIts(), progressbar.OptionSetItsString("msg"),
 		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
@@ -176,18 +177,18 @@ func newBar(op *parking.Operation) *progressbar.ProgressBar {
 }
 
 // summarise prints how the operation ended, and returns an error unless all went well.
-func (o *operation) summarise(op parking.Operation, took time.Duration, err error) error {
+func (o *operationRun) summarise(op operation.Operation, took time.Duration, err error) error {
 	if o.JSON {
 		err = errors.Join(err, jsonLines(os.Stdout).Encode(op))
 	} else {
 		state := op.State
-		if state == parking.Started {
+		if state == operation.Started {
 			state = "stopped"
 		}
 		fmt.Printf("%s %s after %s: %s\n", op.ID, state, took.Round(10*time.Millisecond), outcomes(&op))
 	}
 	switch {
-	case op.State == parking.Cancelled:
+	case op.State == operation.Cancelled:
 		return fmt.Errorf("cancelled by %s", op.CancelledBy)
 	case err != nil:
 		return fmt.Errorf("%w\nto resume: %s", err, o.resumeCommand(&op))
@@ -197,14 +198,14 @@ func (o *operation) summarise(op parking.Operation, took time.Duration, err erro
 	return nil
 }
 
-func (o *operation) resumeCommand(op *parking.Operation) string {
+func (o *operationRun) resumeCommand(op *operation.Operation) string {
 	a := arguments{"router", string(op.Verb)}
 	switch op.Verb {
-	case parking.Purge:
+	case operation.Purge:
 		a = arguments{"router", "parked", "purge"}
-	case parking.Replay:
+	case operation.Replay:
 		a = append(a, op.Routes[0])
-	case parking.Redrive:
+	case operation.Redrive:
 	}
 	a.add("--op", op.ID)
 	if o.Rate > 0 {
@@ -216,9 +217,9 @@ func (o *operation) resumeCommand(op *parking.Operation) string {
 	return a.String()
 }
 
-func outcomes(op *parking.Operation) string {
+func outcomes(op *operation.Operation) string {
 	p := op.Progress
-	if op.Verb == parking.Purge {
+	if op.Verb == operation.Purge {
 		return fmt.Sprintf("%d of %d deleted", p.Done, op.Total)
 	}
 	return fmt.Sprintf("%d of %d done: %d delivered, %d parked, %d dropped", p.Done, op.Total, p.Done-p.Parked-p.Dropped, p.Parked, p.Dropped)

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"wasmrouter/adapters/nats"
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/operation"
+	"wasmrouter/engine/store"
 )
 
 type opsCommand struct {
@@ -28,11 +28,11 @@ func whoAmI() string {
 	return fmt.Sprintf("%s@%s (pid %d)", name, host, os.Getpid())
 }
 
-func (d *deployment) journal() *parking.Journal {
+func (d *deployment) journal() *operation.Journal {
 	var once sync.Once
-	return &parking.Journal{
-		Register: d.store.Register(nats.JournalBucket), Clock: parking.Clock{Now: time.Now, After: time.After}, Who: whoAmI(),
-		Waiting: func(op parking.Operation, most time.Duration) {
+	return &operation.Journal{
+		Register: d.store.Bucket(store.JournalBucket), Clock: operation.Clock{Now: time.Now, After: time.After}, Who: whoAmI(),
+		Waiting: func(op operation.Operation, most time.Duration) {
 			once.Do(func() {
 				fmt.Fprintln(os.Stderr, harmless(fmt.Sprintf("%s holds the lease of operation %s; watching for up to %s whether it is alive", op.Owner, op.ID, most)))
 			})
@@ -65,11 +65,11 @@ func (c opsListCommand) Run(ctx context.Context, g *globals) error {
 	for _, op := range all {
 		state := string(op.State)
 		switch op.State {
-		case parking.Started:
+		case operation.Started:
 			state += fmt.Sprintf(", %s heard from %s", op.Owner, age(op.UpdatedAt))
-		case parking.Cancelled:
+		case operation.Cancelled:
 			state += " by " + op.CancelledBy
-		case parking.Interrupted, parking.Completed:
+		case operation.Interrupted, operation.Completed:
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%.80s\t%s\t%s\n", harmless(op.ID), op.StartedAt.Local().Format(time.DateTime), harmless(op.StartedBy),
 			harmless(string(op.Verb)+" "+op.Arguments), harmless(state), outcomes(&op))
@@ -91,7 +91,7 @@ func (c opsCancelCommand) Run(ctx context.Context, g *globals) error {
 	}
 	defer d.close()
 	op, err := d.journal().Cancel(ctx, c.ID)
-	if errors.Is(err, parking.ErrNotFound) {
+	if errors.Is(err, store.ErrNotFound) {
 		return usagef("there is no operation %s: see router ops", c.ID)
 	}
 	if err == nil {

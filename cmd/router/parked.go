@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"wasmrouter/engine/parking"
+	"wasmrouter/engine/store"
 )
 
 // firstPage is how many records a table shows unless --limit says otherwise.
@@ -70,7 +71,7 @@ func printJSON[T any](all []T) error {
 	return nil
 }
 
-func printGroups(groups []parking.Group) error {
+func printGroups(groups []store.Group) error {
 	table := newTable()
 	fmt.Fprintln(table, "ROUTE\tREASON\tCOUNT\tOLDEST\tNEWEST")
 	for _, g := range groups {
@@ -100,7 +101,7 @@ func (d *deployment) each(ctx context.Context, s parking.Selection, depth parkin
 	var skipped skips
 	var n uint64
 	for record, err := range d.lot.Select(ctx, s, depth) {
-		if _, unreadable := errors.AsType[*parking.UnreadableError](err); unreadable {
+		if _, unreadable := errors.AsType[*store.UnreadableError](err); unreadable {
 			skipped.add(err)
 			continue
 		}

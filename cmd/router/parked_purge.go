@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 
+	"wasmrouter/engine/operation"
 	"wasmrouter/engine/parking"
 )
 
@@ -24,7 +25,7 @@ func (c *parkedPurgeCommand) Run(ctx context.Context, g *globals) error {
 		return err
 	}
 	defer d.close()
-	o := &operation{deployment: d, operationFlags: operationFlags{Op: c.Op, Limit: c.Limit}, verb: parking.Purge}
+	o := &operationRun{deployment: d, operationFlags: operationFlags{Op: c.Op, Limit: c.Limit}, verb: operation.Purge}
 	if ok, err := o.ofParked(ctx, &c.selectors); !ok {
 		return err
 	}
@@ -33,7 +34,9 @@ func (c *parkedPurgeCommand) Run(ctx context.Context, g *globals) error {
 			return err
 		}
 	}
-	return o.run(ctx, func(op *parking.Operation) parking.Items { return d.lot.Items(op.Selection, parking.SummaryOnly) })
+	return o.run(ctx, func(op *operation.Operation) operation.Items {
+		return operation.ParkedItems(d.lot, op.Selection, parking.SummaryOnly)
+	})
 }
 
 func confirm(ctx context.Context, question string) error {

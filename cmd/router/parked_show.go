@@ -14,8 +14,10 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/message"
 	"wasmrouter/engine/parking"
+	"wasmrouter/engine/store"
 )
 
 // shownBody is how much of a body is shown without --body or --json.
@@ -46,7 +48,7 @@ func (c parkedShowCommand) Run(ctx context.Context, g *globals) error {
 	defer d.close()
 	record, err := d.lot.Get(ctx, c.ID)
 	switch {
-	case errors.Is(err, parking.ErrNotFound), c.ID == 0:
+	case errors.Is(err, store.ErrNotFound), c.ID == 0:
 		return fmt.Errorf("no message is parked with id %d: see router parked list", c.ID)
 	case err != nil:
 	case c.JSON:
@@ -97,7 +99,7 @@ func printRecord(r *parking.Record) {
 	for _, name := range slices.Sorted(maps.Keys(r.Evidence)) {
 		field("to."+name, describe(r.Evidence[name]))
 	}
-	if properties, err := json.Marshal(m.Properties); err == nil && m.Properties != (engine.Properties{}) {
+	if properties, err := json.Marshal(m.Properties); err == nil && m.Properties != (message.Properties{}) {
 		field("properties", string(properties))
 	}
 	if len(m.Headers) > 0 {
@@ -109,7 +111,7 @@ func printRecord(r *parking.Record) {
 	printBody(m.Body)
 }
 
-func describe(e engine.Evidence) string {
+func describe(e broker.Evidence) string {
 	text := fmt.Sprintf("%s, sent: %s", e.Outcome, e.Sent)
 	if e.Level != "" {
 		text += ", " + string(e.Level)

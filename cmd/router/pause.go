@@ -9,8 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"wasmrouter/engine"
-	"wasmrouter/engine/fleet"
+	"wasmrouter/engine/cluster"
+	"wasmrouter/engine/delivery"
+	"wasmrouter/internal/wait"
 )
 
 type pauseCommand struct {
@@ -22,17 +23,17 @@ type resumeCommand struct {
 }
 
 func (c pauseCommand) Run(ctx context.Context, g *globals) error {
-	return steer(ctx, g, c.Route, "paused", func(r *fleet.RouteReport, _ fleet.Order) bool { return r.State == fleet.Paused })
+	return steer(ctx, g, c.Route, "paused", func(r *cluster.RouteReport, _ cluster.Order) bool { return r.State == cluster.Paused })
 }
 
 func (c resumeCommand) Run(ctx context.Context, g *globals) error {
-	return steer(ctx, g, c.Route, "resumed", func(r *fleet.RouteReport, order fleet.Order) bool {
-		return r.Resumes >= order.Resumes && r.State != fleet.Paused && r.State != engine.Halted
+	return steer(ctx, g, c.Route, "resumed", func(r *cluster.RouteReport, order cluster.Order) bool {
+		return r.Resumes >= order.Resumes && r.State != cluster.Paused && r.State != delivery.Halted
 	})
 }
 
 // steer stores an order, and waits until each live replica has carried it out.
-func steer(ctx context.Context, g *globals, name, verb string, done func(*fleet.RouteReport, fleet.Order) bool) error {
+func steer(ctx context.Context, g *globals, name, verb string, done func(*cluster.RouteReport, cluster.Order) bool) error {
 	d, err := g.open()
 	if err != nil {
 		return err
@@ -49,7 +50,7 @@ func steer(ctx context.Context, g *globals, name, verb string, done func(*fleet.
 	}
 	d.warnIfStoreFull(ctx)
 	// Long enough for a drain, or to give up on a replica that is dead.
-	ctx, cancel := context.WithTimeout(ctx, route.Rules.DrainTimeout+2*fleet.ReportLife)
+	ctx, cancel := context.WithTimeout(ctx, route.Rules.DrainTimeout+2*cluster.ReportLife)
 	defer cancel()
 	var why string
 	for watching := time.Now(); ctx.Err() == nil; {
@@ -60,7 +61,7 @@ func steer(ctx context.Context, g *globals, name, verb string, done func(*fleet.
 		}
 		var roll rollCall
 		if err == nil {
-			roll, err = callRoll(ctx, f, func(r *fleet.Report) bool {
+			roll, err = callRoll(ctx, f, func(r *cluster.Report) bool {
 				return (r.Obeys == revision || r.Obeys == controls.Revision) && (r.Route(name) == nil || done(r.Route(name), order))
 			})
 		}
@@ -69,7 +70,7 @@ func steer(ctx context.Context, g *globals, name, verb string, done func(*fleet.
 		case err != nil:
 			// Silence means nothing while the store is down.
 			watching, why = time.Now(), err.Error()
-		case len(roll.pending) > 0, len(roll.silent) > 0 && time.Since(watching) < fleet.ReportLife:
+		case len(roll.pending) > 0, len(roll.silent) > 0 && time.Since(watching) < cluster.ReportLife:
 			why = "waiting for " + roll.awaited()
 		default:
 			roll.giveUpOnSilent(ctx, f)
@@ -80,7 +81,7 @@ func steer(ctx context.Context, g *globals, name, verb string, done func(*fleet.
 			fmt.Printf("route %s is %s, on %s\n", name, verb, plural(roll.obeyed, "replica"))
 			return nil
 		}
-		engine.Sleep(ctx, pollInterval/2)
+		wait.Sleep(ctx, pollInterval/2)
 	}
 	return fmt.Errorf("the order is stored, but route %s is not yet seen to be %s: %s\nsee router status", name, verb, cmp.Or(why, "no answer from the store"))
 }
@@ -88,22 +89,22 @@ func steer(ctx context.Context, g *globals, name, verb string, done func(*fleet.
 // rollCall is how the replicas stand to an order. The silent are on the roster and have no report.
 type rollCall struct {
 	obeyed          int
-	pending, silent []fleet.Member
+	pending, silent []cluster.Member
 }
 
-func callRoll(ctx context.Context, f fleet.Fleet, obeys func(*fleet.Report) bool) (roll rollCall, err error) {
+func callRoll(ctx context.Context, f cluster.Cluster, obeys func(*cluster.Report) bool) (roll rollCall, err error) {
 	if roll.silent, _, err = f.Members(ctx); err != nil {
 		return roll, err
 	}
 	reports, err := f.Reports(ctx)
 	for _, r := range reports {
-		roll.silent = slices.DeleteFunc(roll.silent, func(m fleet.Member) bool { return m.ID == r.ID })
+		roll.silent = slices.DeleteFunc(roll.silent, func(m cluster.Member) bool { return m.ID == r.ID })
 		switch {
 		case r.Stopped:
 		case obeys(&r):
 			roll.obeyed++
 		default:
-			roll.pending = append(roll.pending, fleet.Member{ID: r.ID, Replica: r.Replica})
+			roll.pending = append(roll.pending, cluster.Member{ID: r.ID, Replica: r.Replica})
 		}
 	}
 	return roll, err
@@ -117,10 +118,10 @@ func (c rollCall) awaited() string {
 	return strings.Join(names, ", ")
 }
 
-func (c rollCall) giveUpOnSilent(ctx context.Context, f fleet.Fleet) {
+func (c rollCall) giveUpOnSilent(ctx context.Context, f cluster.Cluster) {
 	for _, m := range c.silent {
 		fmt.Fprintln(os.Stderr, harmless(fmt.Sprintf(
-			"replica %s has been silent for %s. If it is alive, it obeys when it reaches the store again.", m.Replica, fleet.ReportLife)))
+			"replica %s has been silent for %s. If it is alive, it obeys when it reaches the store again.", m.Replica, cluster.ReportLife)))
 	}
 	_ = f.Strike(ctx, c.silent...) // else the next order waits for them again
 }

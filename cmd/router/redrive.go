@@ -4,7 +4,9 @@ import (
 	"context"
 	"slices"
 
+	"wasmrouter/engine/operation"
 	"wasmrouter/engine/parking"
+	"wasmrouter/engine/store"
 )
 
 type redriveCommand struct {
@@ -26,18 +28,20 @@ func (c *redriveCommand) Run(ctx context.Context, g *globals) error {
 		return err
 	}
 	defer d.close()
-	o := &operation{deployment: d, operationFlags: c.operationFlags, verb: parking.Redrive}
+	o := &operationRun{deployment: d, operationFlags: c.operationFlags, verb: operation.Redrive}
 	if ok, err := o.ofParked(ctx, &c.selectors); !ok {
 		return err
 	}
 	if err := o.assemble(ctx); err != nil {
 		return err
 	}
-	return o.run(ctx, func(op *parking.Operation) parking.Items { return d.lot.Items(op.Selection, parking.Whole) })
+	return o.run(ctx, func(op *operation.Operation) operation.Items {
+		return operation.ParkedItems(d.lot, op.Selection, parking.Whole)
+	})
 }
 
 // ofParked finds or plans an operation on parked messages. It reports false if there is nothing to run.
-func (o *operation) ofParked(ctx context.Context, s *selectors) (bool, error) {
+func (o *operationRun) ofParked(ctx context.Context, s *selectors) (bool, error) {
 	ok, err := o.find(ctx, s.arguments(), "--route NAME, --reason REASON, --id ID, --since TIME, --until TIME, --where EXPR or --all", func() error {
 		selection, err := s.selection(ctx, o.deployment)
 		if err != nil {
@@ -57,7 +61,7 @@ func (o *operation) ofParked(ctx context.Context, s *selectors) (bool, error) {
 	if !ok {
 		return false, err
 	}
-	_, now, err := o.store.Census(ctx, parking.Kind{Route: o.op.Routes[0]})
+	_, now, err := o.store.Count(ctx, store.Kind{Route: o.op.Routes[0]})
 	if err == nil && !now.SameStream(*o.op.Selection.Span) {
 		err = usagef("the store has been recreated since operation %s began, and its ids mean other messages: start another", o.op.ID)
 	}

@@ -52,7 +52,7 @@ func (s *supervisor) validate(ctx context.Context, old *deployment) (*deployment
 		return nil, err
 	}
 	if key := needsRestart(old.plan, plan); key != "" {
-		return nil, config.Mistakes{{Path: plan.Path, Key: key, Text: "has changed, which a reload cannot apply: restart the router, or change it back"}}
+		return nil, config.FileErrors{{Path: plan.Path, Key: key, Text: "has changed, which a reload cannot apply: restart the router, or change it back"}}
 	}
 	next := newDeployment(plan, s.log, old)
 	if err := next.loadGuests(ctx); err != nil {

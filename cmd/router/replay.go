@@ -6,8 +6,9 @@ import (
 	"math"
 
 	"wasmrouter/adapters/nats"
-	"wasmrouter/engine"
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/expr"
+	"wasmrouter/engine/operation"
+	"wasmrouter/engine/store"
 )
 
 type replayCommand struct {
@@ -57,14 +58,14 @@ func (c *replayCommand) Run(ctx context.Context, g *globals) error {
 	if !ok {
 		return usagef("route %q reads a queue or dead letters, which cannot be replayed: for parked messages use router redrive --route %s", c.Route, c.Route)
 	}
-	o := &operation{deployment: d, operationFlags: c.operationFlags, verb: parking.Replay}
+	o := &operationRun{deployment: d, operationFlags: c.operationFlags, verb: operation.Replay}
 	if ok, err := o.find(ctx, c.arguments(), "--from-seq N, --to-seq N, --since TIME, --until TIME, --where EXPR or --all", func() error {
 		return c.plan(ctx, source, &o.op)
 	}); !ok {
 		return err
 	}
 	if o.op.Routes[0] != c.Route {
-		return usageError{&parking.MismatchError{Operation: o.op}}
+		return usageError{&operation.MismatchError{Operation: o.op}}
 	}
 	replay, err := newReplay(source, o.op.Selection.Where)
 	if err != nil {
@@ -73,25 +74,25 @@ func (c *replayCommand) Run(ctx context.Context, g *globals) error {
 	if err := o.assemble(ctx); err != nil {
 		return err
 	}
-	return o.run(ctx, func(op *parking.Operation) parking.Items { return parking.Replayed(replay, op) })
+	return o.run(ctx, func(op *operation.Operation) operation.Items { return operation.Replayed(replay, op) })
 }
 
 func newReplay(source *nats.Source, where string) (replay nats.Replay, err error) {
 	replay.Source = source
 	if where != "" {
-		if replay.Where, err = engine.CompileCondition(where); err != nil {
+		if replay.Where, err = expr.CompileCondition(where); err != nil {
 			return replay, usagef("--where: %w", err)
 		}
 	}
 	return replay, nil
 }
 
-func (c *replayCommand) plan(ctx context.Context, source *nats.Source, op *parking.Operation) error {
+func (c *replayCommand) plan(ctx context.Context, source *nats.Source, op *operation.Operation) error {
 	since, until, err := c.times()
 	if err != nil {
 		return err
 	}
-	span := parking.Span{After: max(uint64(c.FromSeq), 1) - 1, Through: cmp.Or(uint64(c.ToSeq), math.MaxUint64)}
+	span := store.Span{After: max(uint64(c.FromSeq), 1) - 1, Through: cmp.Or(uint64(c.ToSeq), math.MaxUint64)}
 	if span.After >= span.Through {
 		return usagef("--from-seq is after --to-seq, so nothing could be selected")
 	}

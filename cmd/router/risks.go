@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/cluster"
 	"wasmrouter/engine/config"
-	"wasmrouter/engine/fleet"
 )
 
 const (
@@ -27,22 +27,22 @@ type inspectedPart struct {
 	key       string
 	inspector inspector
 	// verified is from the last inspection that could see all the broker's settings.
-	verified []engine.Risk
-	current  []engine.Risk
+	verified []broker.Risk
+	current  []broker.Risk
 }
 
 // inspect updates the risks. One that can no longer be seen is assumed to be still there.
-func (p *inspectedPart) inspect(ctx context.Context) (engine.Finding, error) {
+func (p *inspectedPart) inspect(ctx context.Context) (broker.Capabilities, error) {
 	ctx, cancel := context.WithTimeout(ctx, inspectionTimeout)
 	defer cancel()
 	found, err := p.inspector.Inspect(ctx)
-	refusal, refused := errors.AsType[*engine.Refusal](err)
-	_, outage := errors.AsType[*engine.Outage](err)
+	refusal, refused := errors.AsType[*broker.ConfigError](err)
+	_, outage := errors.AsType[*broker.OutageError](err)
 	switch {
 	case refused && !outage:
 		// A route that is running may not notice the change before it next connects.
-		risk := engine.Risk{What: "a new start would be refused: " + refusal.Error(), Mend: "make that change, and confirm it with router check --live"}
-		found = engine.Finding{Level: engine.Accepted, Unverified: true, Risks: []engine.Risk{risk}}
+		risk := broker.Risk{What: "a new start would be refused: " + refusal.Error(), Fix: "make that change, and confirm it with router check --live"}
+		found = broker.Capabilities{Level: config.Accepted, Unverified: true, Risks: []broker.Risk{risk}}
 	case err != nil:
 		return found, err
 	case !found.Unverified:
@@ -97,23 +97,23 @@ func (r *runner) inspectOnce(ctx context.Context, source *inspectedPart, outputs
 		}
 	}
 	_, _ = source.inspect(ctx) // a source has no level
-	var risks []fleet.RiskReport
+	var risks []cluster.RiskReport
 	for _, part := range all {
 		for _, risk := range part.current {
-			risks = append(risks, fleet.RiskReport{Risk: risk, Parts: []fleet.Part{{Route: r.name, Key: part.key}}})
+			risks = append(risks, cluster.RiskReport{Risk: risk, Parts: []cluster.Part{{Route: r.name, Key: part.key}}})
 		}
 	}
 	before := r.risks()
 	r.setRisks(risks)
 	for _, risk := range risksNotIn(before, risks) {
-		r.route.Log.Warn("risk found", "part", risk.Parts[0].Key, "detail", risk.What, "fix", risk.Mend)
+		r.route.Log.Warn("risk found", "part", risk.Parts[0].Key, "detail", risk.What, "fix", risk.Fix)
 	}
 	for _, risk := range risksNotIn(risks, before) {
 		r.route.Log.Info("risk gone", "part", risk.Parts[0].Key, "detail", risk.What)
 	}
 }
 
-func risksOf(runners []*runner) (all []fleet.RiskReport) {
+func risksOf(runners []*runner) (all []cluster.RiskReport) {
 	for _, r := range runners {
 		all = append(all, r.risks()...)
 	}
@@ -121,9 +121,9 @@ func risksOf(runners []*runner) (all []fleet.RiskReport) {
 }
 
 // risksNotIn returns those of risks that known lacks. Each has one part. A risk whose fix has changed is the same risk.
-func risksNotIn(known, risks []fleet.RiskReport) []fleet.RiskReport {
-	return slices.DeleteFunc(slices.Clone(risks), func(risk fleet.RiskReport) bool {
-		return slices.ContainsFunc(known, func(k fleet.RiskReport) bool { return k.What == risk.What && k.Parts[0] == risk.Parts[0] })
+func risksNotIn(known, risks []cluster.RiskReport) []cluster.RiskReport {
+	return slices.DeleteFunc(slices.Clone(risks), func(risk cluster.RiskReport) bool {
+		return slices.ContainsFunc(known, func(k cluster.RiskReport) bool { return k.What == risk.What && k.Parts[0] == risk.Parts[0] })
 	})
 }
 

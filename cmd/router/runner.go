@@ -7,9 +7,12 @@ import (
 	"sync"
 	"time"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/cluster"
 	"wasmrouter/engine/config"
-	"wasmrouter/engine/fleet"
+	"wasmrouter/engine/delivery"
+	"wasmrouter/engine/route"
+	"wasmrouter/internal/wait"
 )
 
 // prepareWait is the pause between tries at a broker that is down.
@@ -22,7 +25,7 @@ type runner struct {
 	supervisor *supervisor
 	deployment *deployment
 	conf       *config.Route
-	route      *engine.Route
+	route      *route.Route
 	// refusable means that the route has yet to start for the first time, so a Refusal ends the process.
 	refusable bool
 	// prepared means that the first look at the route succeeded, and that it has not run or been kept waiting since.
@@ -62,7 +65,7 @@ func (r *runner) start(ctx context.Context, after []*runner) {
 		// Upkeep begins before the predecessors have drained, and ends after this runner has, so that a reload leaves no gap.
 		upkeep, stopUpkeep := context.WithCancel(context.WithoutCancel(ctx))
 		var maintainer sync.WaitGroup
-		maintainer.Go(func() { r.route.Source.(source).Maintain(upkeep) })
+		maintainer.Go(func() { r.route.Source.(broker.Source).Maintain(upkeep) })
 		defer maintainer.Wait()
 		defer stopUpkeep()
 		for _, predecessor := range after {
@@ -89,7 +92,7 @@ func (r *runner) follow(ctx context.Context, orders standing) error {
 	case orders.Paused:
 		r.prepared = false
 		r.refusable = false // a resume, perhaps days later, must not end the other routes
-		if r.enter(fleet.Paused, nil) {
+		if r.enter(cluster.Paused, nil) {
 			r.route.Log.Info("route paused", "by", orders.By)
 			r.requestInspection()
 		}
@@ -108,7 +111,7 @@ func (r *runner) flow(ctx context.Context, orders standing) error {
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	defer stop()
-	r.enter(engine.Starting, nil)
+	r.enter(delivery.Starting, nil)
 	// Until that line the route read as paused, which a newer pause may have taken for its answer.
 	select {
 	case <-orders.changed:
@@ -127,9 +130,6 @@ func (r *runner) flow(ctx context.Context, orders standing) error {
 	r.requestInspection()
 	logTally(r.route.Log, r.route.Run(ctx))
 	r.stopped()
-	if delayer, ok := r.route.Delayer.(interface{ Close() }); ok {
-		delayer.Close()
-	}
 	return nil
 }
 
@@ -142,7 +142,7 @@ func (r *runner) awaitCountermand(ctx context.Context, orders standing) {
 			return
 		}
 		resumes := orders.Resumes
-		if orders = r.supervisor.orders(r.name); orders.Paused || orders.Resumes != resumes && r.state() == engine.Halted {
+		if orders = r.supervisor.orders(r.name); orders.Paused || orders.Resumes != resumes && r.state() == delivery.Halted {
 			return
 		}
 		r.resumed(orders.Resumes)
@@ -164,7 +164,7 @@ func (r *runner) prepare(ctx context.Context) error {
 			return refused
 		}
 		r.waitFor(err)
-		engine.Sleep(ctx, prepareWait)
+		wait.Sleep(ctx, prepareWait)
 	}
 }
 
@@ -183,13 +183,13 @@ func (r *runner) inTurn(ctx context.Context, fn func() error) error {
 }
 
 func (r *runner) waitFor(err error) {
-	e := engine.Unavailable(err)
-	if r.enter(fleet.Waiting, &engine.Hold{On: "start", Cause: e.Cause, Detail: e.Detail, Since: time.Now()}) {
+	e := broker.Unavailable(err)
+	if r.enter(cluster.Waiting, &delivery.Hold{On: "start", Cause: e.Cause, Detail: e.Detail, Since: time.Now()}) {
 		r.route.Log.Warn("route waiting", "cause", e.Cause, "detail", e.Detail)
 	}
 }
 
-func logTally(log *slog.Logger, tally engine.Tally) {
+func logTally(log *slog.Logger, tally delivery.Stats) {
 	var attrs []slog.Attr
 	add := func(name string, n uint64) {
 		if n > 0 {
@@ -197,7 +197,7 @@ func logTally(log *slog.Logger, tally engine.Tally) {
 		}
 	}
 	for fate, n := range tally.Settled {
-		add(engine.Fate(fate).String(), n)
+		add(broker.Disposition(fate).String(), n)
 	}
 	add("returned", tally.Returned)
 	add("past_limit", tally.PastLimit)

@@ -9,9 +9,12 @@ import (
 	"strings"
 	"time"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
+	"wasmrouter/engine/expr"
+	"wasmrouter/engine/message"
 	"wasmrouter/engine/parking"
+	"wasmrouter/engine/store"
 )
 
 // period is the two flags that select by time.
@@ -85,7 +88,7 @@ type arguments []string
 
 func (a *arguments) add(flag, value string) {
 	if value != "" {
-		*a = append(*a, flag, engine.ShellWord(value))
+		*a = append(*a, flag, broker.ShellWord(value))
 	}
 }
 
@@ -112,21 +115,21 @@ func (s *selectors) arguments() arguments {
 
 // selection checks the selectors against the file and the store.
 func (s *selectors) selection(ctx context.Context, d *deployment) (parking.Selection, error) {
-	sel := parking.Selection{Kind: parking.Kind{Route: s.Route, Reason: engine.Reason(s.Reason)}, IDs: s.ids(), Where: s.Where}
+	sel := parking.Selection{Kind: store.Kind{Route: s.Route, Reason: message.Reason(s.Reason)}, IDs: s.ids(), Where: s.Where}
 	var err error
 	if sel.Since, sel.Until, err = s.times(); err != nil {
 		return sel, err
 	}
-	if s.Reason != "" && !slices.Contains(engine.ReasonNames(), s.Reason) {
-		return sel, usagef("there is no reason %q: use one of %s", s.Reason, strings.Join(engine.ReasonNames(), ", "))
+	if s.Reason != "" && !slices.Contains(message.ReasonNames(), s.Reason) {
+		return sel, usagef("there is no reason %q: use one of %s", s.Reason, strings.Join(message.ReasonNames(), ", "))
 	}
 	if s.Where != "" {
-		if _, err := engine.CompileCondition(s.Where); err != nil {
+		if _, err := expr.CompileCondition(s.Where); err != nil {
 			return sel, usagef("--where: %w", err)
 		}
 	}
 	for _, id := range sel.IDs {
-		if _, err := d.store.Get(ctx, id); errors.Is(err, parking.ErrNotFound) || id == 0 {
+		if _, err := d.store.Get(ctx, id); errors.Is(err, store.ErrNotFound) || id == 0 {
 			return sel, usagef("no message is parked with id %d: see router parked list", id)
 		} else if err != nil {
 			return sel, err
@@ -140,8 +143,8 @@ func (s *selectors) selection(ctx context.Context, d *deployment) (parking.Selec
 	if unknown == nil {
 		return sel, nil
 	}
-	groups, _, err := d.store.Census(ctx, parking.Kind{})
-	if err != nil || slices.ContainsFunc(groups, func(g parking.Group) bool { return g.Route == s.Route }) {
+	groups, _, err := d.store.Count(ctx, store.Kind{})
+	if err != nil || slices.ContainsFunc(groups, func(g store.Group) bool { return g.Route == s.Route }) {
 		return sel, err
 	}
 	return sel, unknown

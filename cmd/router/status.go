@@ -12,12 +12,14 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"wasmrouter/engine"
-	"wasmrouter/engine/fleet"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/cluster"
+	"wasmrouter/engine/delivery"
+	"wasmrouter/internal/wait"
 )
 
 // notRunning is a route of the file that no live replica has.
-const notRunning engine.State = "stopped"
+const notRunning delivery.State = "stopped"
 
 // graphWidth is how many seconds of rates --watch draws.
 const graphWidth = 20
@@ -31,23 +33,23 @@ type statusCommand struct {
 type routeStatus struct {
 	Route string `json:"route"`
 	// State and Hold are from the replica that most needs attention.
-	State    engine.State `json:"state"`
-	Hold     *engine.Hold `json:"hold,omitempty"`
-	PausedBy string       `json:"paused_by,omitempty"`
-	Replicas int          `json:"replicas"`
-	Rate     float64      `json:"rate"`
-	InFlight int          `json:"in_flight"`
+	State    delivery.State `json:"state"`
+	Hold     *delivery.Hold `json:"hold,omitempty"`
+	PausedBy string         `json:"paused_by,omitempty"`
+	Replicas int            `json:"replicas"`
+	Rate     float64        `json:"rate"`
+	InFlight int            `json:"in_flight"`
 	// Backlog, Retrying and Parked are nil if the broker did not answer.
-	Backlog  *uint64        `json:"backlog"`
-	Retrying *uint64        `json:"retrying"`
-	Parked   *uint64        `json:"parked"`
-	Outputs  []fleet.Rating `json:"outputs"`
+	Backlog  *uint64          `json:"backlog"`
+	Retrying *uint64          `json:"retrying"`
+	Parked   *uint64          `json:"parked"`
+	Outputs  []cluster.Rating `json:"outputs"`
 	// ReloadError is from a replica that runs this route and refused its last reload.
-	ReloadError string                  `json:"reload_error,omitempty"`
-	Incidents   []fleet.IncidentSummary `json:"incidents,omitempty"`
+	ReloadError string                    `json:"reload_error,omitempty"`
+	Incidents   []cluster.IncidentSummary `json:"incidents,omitempty"`
 	// StoreIncidents are the same for every route.
-	StoreIncidents []fleet.IncidentSummary `json:"store_incidents,omitempty"`
-	Risks          []routeRisk             `json:"risks,omitempty"`
+	StoreIncidents []cluster.IncidentSummary `json:"store_incidents,omitempty"`
+	Risks          []routeRisk               `json:"risks,omitempty"`
 	// OmittedRisks counts the risks, of any route, for which the report of a replica that runs this route had no room.
 	OmittedRisks int `json:"omitted_risks,omitempty"`
 	// PoliciesUnseen names the route's RabbitMQ brokers that have no management_url.
@@ -57,18 +59,18 @@ type routeStatus struct {
 // routeRisk is a risk to a route's source or to one of its outputs.
 type routeRisk struct {
 	Part string `json:"part"`
-	engine.Risk
+	broker.Risk
 }
 
 // merge lists the file's routes, and after them any others that a replica runs.
-func (d *deployment) merge(reports []fleet.Report, controls *fleet.Controls, c *counts) []routeStatus {
+func (d *deployment) merge(reports []cluster.Report, controls *cluster.Controls, c *counts) []routeStatus {
 	var all []routeStatus
 	index := map[string]int{}
 	row := func(name string) *routeStatus {
 		if _, ok := index[name]; !ok {
-			s := routeStatus{Route: name, State: notRunning, Outputs: []fleet.Rating{}}
+			s := routeStatus{Route: name, State: notRunning, Outputs: []cluster.Rating{}}
 			if order := controls.Routes[name]; order.Paused {
-				s.State, s.PausedBy = fleet.Paused, order.By
+				s.State, s.PausedBy = cluster.Paused, order.By
 			}
 			if backlog, ok := c.backlog[name]; ok {
 				s.Backlog = &backlog
@@ -86,7 +88,7 @@ func (d *deployment) merge(reports []fleet.Report, controls *fleet.Controls, c *
 	for _, route := range d.plan.Routes {
 		row(route.Rules.Name).PoliciesUnseen = brokersWithUnseenPolicies(route)
 	}
-	urgency := fleet.States()
+	urgency := cluster.States()
 	for _, report := range reports {
 		for _, route := range report.Routes {
 			s := row(route.Route)
@@ -106,8 +108,8 @@ func (d *deployment) merge(reports []fleet.Report, controls *fleet.Controls, c *
 			s.Risks = append(s.Risks, routeRisk{Part: part.Key, Risk: risk.Risk})
 		}
 	}
-	var ofStore []fleet.IncidentSummary
-	for _, incident := range fleet.MergeIncidents(reports) {
+	var ofStore []cluster.IncidentSummary
+	for _, incident := range cluster.MergeIncidents(reports) {
 		if incident.Route == "" {
 			ofStore = append(ofStore, incident)
 		} else {
@@ -148,14 +150,14 @@ func (c statusCommand) Run(ctx context.Context, g *globals) error {
 		if _, err := frame.WriteTo(os.Stdout); err != nil {
 			return err
 		}
-		if !engine.Sleep(ctx, time.Second) {
+		if !wait.Sleep(ctx, time.Second) {
 			return nil
 		}
 	}
 }
 
 // show prints the status once. history is nil unless rates are to be drawn.
-func (c statusCommand) show(ctx context.Context, w io.Writer, d *deployment, f fleet.Fleet, history map[string][]float64) error {
+func (c statusCommand) show(ctx context.Context, w io.Writer, d *deployment, f cluster.Cluster, history map[string][]float64) error {
 	controls, err := f.Controls(ctx)
 	if err != nil {
 		return err
@@ -164,7 +166,7 @@ func (c statusCommand) show(ctx context.Context, w io.Writer, d *deployment, f f
 	if err != nil {
 		return err
 	}
-	reports = slices.DeleteFunc(reports, func(r fleet.Report) bool { return r.Stopped })
+	reports = slices.DeleteFunc(reports, func(r cluster.Report) bool { return r.Stopped })
 	routes := d.merge(reports, &controls, d.count(ctx))
 	if c.JSON {
 		d.warnIfStoreFull(ctx)
@@ -192,18 +194,18 @@ func (c statusCommand) show(ctx context.Context, w io.Writer, d *deployment, f f
 	if notice := d.storeFullNotice(ctx); notice != "" {
 		fmt.Fprintln(w, notice)
 	}
-	printIncidents(w, fleet.MergeIncidents(reports))
+	printIncidents(w, cluster.MergeIncidents(reports))
 	printRisks(w, routes, mergeRisks(reports))
 	return err
 }
 
-func printRemarks(w io.Writer, routes []routeStatus, reports []fleet.Report) {
+func printRemarks(w io.Writer, routes []routeStatus, reports []cluster.Report) {
 	fmt.Fprintln(w)
 	for _, r := range routes {
 		if r.Hold != nil {
 			printLine(w, "%s is %s on %s since %s: %s: %s", r.Route, r.State, r.Hold.On, age(r.Hold.Since), r.Hold.Cause, r.Hold.Detail)
 		}
-		if r.State == engine.Halted {
+		if r.State == delivery.Halted {
 			printLine(w, "  once the cause is gone: router resume %s", r.Route)
 		}
 		if r.PausedBy != "" {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"wasmrouter/engine"
-	"wasmrouter/engine/fleet"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/cluster"
 )
 
 // These keep the text of status short enough to read. Its JSON has the rest.
@@ -20,7 +20,7 @@ func printLine(w io.Writer, format string, args ...any) {
 	fmt.Fprintln(w, harmless(fmt.Sprintf(format, args...)))
 }
 
-func printIncidents(w io.Writer, all []fleet.IncidentSummary) {
+func printIncidents(w io.Writer, all []cluster.IncidentSummary) {
 	if len(all) > 0 {
 		fmt.Fprintln(w, "\nIncidents:")
 	}
@@ -42,7 +42,7 @@ func printIncidents(w io.Writer, all []fleet.IncidentSummary) {
 	}
 }
 
-func describeIncident(s fleet.IncidentSummary) string {
+func describeIncident(s cluster.IncidentSummary) string {
 	where, messages := "route "+s.Route, "messages"
 	if s.Route == "" {
 		where = "the store"
@@ -52,11 +52,11 @@ func describeIncident(s fleet.IncidentSummary) string {
 	}
 	what := string(s.Kind) // a newer replica may report other kinds
 	switch s.Kind {
-	case engine.SourceDiscarded:
+	case broker.SourceDiscarded:
 		return fmt.Sprintf("%s: the source discarded %s", where, messages)
-	case engine.SourceSkipped:
+	case broker.SourceSkipped:
 		return fmt.Sprintf("%s: the consumer skipped %s", where, messages)
-	case engine.ResourceDeleted:
+	case broker.ResourceDeleted:
 		what = "something that it uses was deleted"
 	}
 	if s.Messages > 0 {
@@ -66,15 +66,15 @@ func describeIncident(s fleet.IncidentSummary) string {
 }
 
 // mergeRisks returns each risk once, however many routes and replicas have it.
-func mergeRisks(reports []fleet.Report) []fleet.RiskReport {
-	var all []fleet.RiskReport
+func mergeRisks(reports []cluster.Report) []cluster.RiskReport {
+	var all []cluster.RiskReport
 	for _, report := range reports {
 		all = append(all, report.Risks...)
 	}
-	return fleet.GroupRisks(all)
+	return cluster.GroupRisks(all)
 }
 
-func printRisks(w io.Writer, routes []routeStatus, risks []fleet.RiskReport) {
+func printRisks(w io.Writer, routes []routeStatus, risks []cluster.RiskReport) {
 	var unseen []string
 	omitted := 0
 	for _, r := range routes {
@@ -86,8 +86,8 @@ func printRisks(w io.Writer, routes []routeStatus, risks []fleet.RiskReport) {
 	printed := risks[:min(len(risks), maxPrintedRisks)]
 	for i, risk := range printed {
 		printLine(w, "  %s: %s", listParts(risk.Parts), risk.What)
-		if risk.Mend != "" && (i+1 == len(printed) || printed[i+1].Mend != risk.Mend) {
-			printLine(w, "    fix: %s", risk.Mend)
+		if risk.Fix != "" && (i+1 == len(printed) || printed[i+1].Fix != risk.Fix) {
+			printLine(w, "    fix: %s", risk.Fix)
 		}
 	}
 	if more := len(risks) - len(printed) + omitted; more > 0 {
@@ -99,7 +99,7 @@ func printRisks(w io.Writer, routes []routeStatus, risks []fleet.RiskReport) {
 	}
 }
 
-func listParts(parts []fleet.Part) string {
+func listParts(parts []cluster.Part) string {
 	var names []string
 	for _, part := range parts[:min(len(parts), maxPrintedParts)] {
 		names = append(names, part.Route+"."+part.Key)

@@ -11,8 +11,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"wasmrouter/engine"
-	"wasmrouter/engine/fleet"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/cluster"
+	"wasmrouter/engine/message"
+	"wasmrouter/internal/wait"
 )
 
 const (
@@ -28,7 +30,7 @@ const (
 // supervisor runs the routes of `router run`, through pauses and reloads.
 type supervisor struct {
 	log     *slog.Logger
-	fleet   fleet.Fleet
+	fleet   cluster.Cluster
 	id      string
 	name    string
 	metrics *metrics
@@ -43,7 +45,7 @@ type supervisor struct {
 	runners, leaving []*runner
 	reloadErr        error
 	// controls is nil until the store has been read. changed is closed and replaced when it changes.
-	controls *fleet.Controls
+	controls *cluster.Controls
 	changed  chan struct{}
 	storeErr error
 }
@@ -112,11 +114,11 @@ func (s *supervisor) run(ctx context.Context, reloads <-chan os.Signal) error {
 }
 
 // sources returns the source of each current route.
-func (s *supervisor) sources() (all []engine.Source) {
+func (s *supervisor) sources() (all []broker.Source) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, r := range s.runners {
-		all = append(all, r.route.Source)
+		all = append(all, r.route.Source.(broker.Source))
 	}
 	return all
 }
@@ -147,7 +149,7 @@ func lookAtAll(ctx context.Context, d *deployment, runners []*runner) []error {
 // pause either sees this replica, or was written before the replica reads.
 // While the store is down, the last orders stand.
 func (s *supervisor) liaise(ctx context.Context) {
-	h := herald{fleet: s.fleet, self: fleet.Member{ID: s.id, Replica: s.name}}
+	h := herald{fleet: s.fleet, self: cluster.Member{ID: s.id, Replica: s.name}}
 	// unseen counts the rounds in a row in which the store answered, yet took no report.
 	for unseen := 0; ctx.Err() == nil; {
 		announceErr := h.announce(ctx, s.report())
@@ -162,23 +164,23 @@ func (s *supervisor) liaise(ctx context.Context) {
 		if ctx.Err() == nil && unseen != 1 {
 			s.obey(&controls, err)
 		}
-		engine.Sleep(ctx, pollInterval)
+		wait.Sleep(ctx, pollInterval)
 	}
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	_ = s.fleet.Post(last, fleet.Report{ID: s.id, Replica: s.name, Stopped: true}) // else the report expires
-	_ = s.fleet.Strike(last, h.self)                                               // else the next order does it
+	_ = s.fleet.Post(last, cluster.Report{ID: s.id, Replica: s.name, Stopped: true}) // else the report expires
+	_ = s.fleet.Strike(last, h.self)                                                 // else the next order does it
 }
 
 // herald keeps a replica on the roster, and its report fresh.
 type herald struct {
-	fleet                fleet.Fleet
-	self                 fleet.Member
-	posted               fleet.Report
+	fleet                cluster.Cluster
+	self                 cluster.Member
+	posted               cluster.Report
 	postedAt, enrolledAt time.Time
 }
 
-func (h *herald) announce(ctx context.Context, report fleet.Report) error {
+func (h *herald) announce(ctx context.Context, report cluster.Report) error {
 	if time.Since(h.postedAt) >= reportInterval || isNews(&h.posted, &report) {
 		if err := h.fleet.Post(ctx, report); err != nil {
 			return err
@@ -186,7 +188,7 @@ func (h *herald) announce(ctx context.Context, report fleet.Report) error {
 		h.posted, h.postedAt = report, time.Now()
 	}
 	// A replica that was silent for this long may have been struck off.
-	if time.Since(h.enrolledAt) >= fleet.ReportLife {
+	if time.Since(h.enrolledAt) >= cluster.ReportLife {
 		if err := h.fleet.Enrol(ctx, h.self); err != nil {
 			return err
 		}
@@ -195,12 +197,12 @@ func (h *herald) announce(ctx context.Context, report fleet.Report) error {
 	return nil
 }
 
-func isNews(old, now *fleet.Report) bool {
+func isNews(old, now *cluster.Report) bool {
 	return old.Obeys != now.Obeys || old.ReloadError != now.ReloadError ||
-		!slices.EqualFunc(old.Routes, now.Routes, func(a, b fleet.RouteReport) bool { return a.State == b.State && a.Resumes == b.Resumes })
+		!slices.EqualFunc(old.Routes, now.Routes, func(a, b cluster.RouteReport) bool { return a.State == b.State && a.Resumes == b.Resumes })
 }
 
-func (s *supervisor) obey(controls *fleet.Controls, err error) {
+func (s *supervisor) obey(controls *cluster.Controls, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	hadErr := s.storeErr != nil
@@ -217,7 +219,7 @@ func (s *supervisor) obey(controls *fleet.Controls, err error) {
 
 // standing is a route's orders.
 type standing struct {
-	fleet.Order
+	cluster.Order
 	// known is false until the store has been read, and err is why it could not be.
 	known   bool
 	err     error
@@ -234,15 +236,15 @@ func (s *supervisor) orders(route string) standing {
 }
 
 // report says what this replica is doing. A route that a reload replaces is the old one until that has drained.
-func (s *supervisor) report() fleet.Report {
+func (s *supervisor) report() cluster.Report {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	report := fleet.Report{ID: s.id, Replica: s.name, Routes: []fleet.RouteReport{}}
+	report := cluster.Report{ID: s.id, Replica: s.name, Routes: []cluster.RouteReport{}}
 	if s.controls != nil {
 		report.Obeys = s.controls.Revision
 	}
 	if s.reloadErr != nil {
-		report.ReloadError = engine.Clip(s.reloadErr.Error(), maxReportedReload)
+		report.ReloadError = message.Clip(s.reloadErr.Error(), maxReportedReload)
 	}
 	seen := map[string]bool{}
 	for _, r := range slices.Concat(s.leaving, s.runners) {

@@ -7,8 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/route"
 )
 
 type testCommand struct {
@@ -33,7 +35,7 @@ func (c testCommand) Run(ctx context.Context, g *globals) error {
 	}
 	failed := 0
 	for _, one := range cases {
-		got, err := d.route(one.Route).Rehearse(ctx, engine.Delivery{Message: &one.Message, Death: deathIn(&one)}, one.Unroutable)
+		got, err := d.route(one.Route).Simulate(ctx, broker.Delivery{Message: &one.Message, Death: deathIn(&one)}, one.Unroutable)
 		if err != nil {
 			return err
 		}
@@ -56,13 +58,13 @@ func (c testCommand) Run(ctx context.Context, g *globals) error {
 }
 
 // deathIn makes a case for a route of dead letters one. On RabbitMQ it died in the queue that its subject names.
-func deathIn(c *config.Case) *engine.Death {
+func deathIn(c *config.Case) *message.Death {
 	switch from := c.Route.From; {
 	case from.DeadLettersOf != "":
-		return &engine.Death{Consumer: from.DeadLettersOf, Reason: "max_deliveries", Count: 1}
+		return &message.Death{Consumer: from.DeadLettersOf, Reason: "max_deliveries", Count: 1}
 	case from.DeadLetters:
 		c.Message.Origin = c.Message.Subject
-		return &engine.Death{Queue: c.Message.Subject, Key: c.Message.Subject, Reason: "rejected", Count: 1}
+		return &message.Death{Queue: c.Message.Subject, Key: c.Message.Subject, Reason: "rejected", Count: 1}
 	}
 	return nil
 }
@@ -70,7 +72,7 @@ func deathIn(c *config.Case) *engine.Death {
 type difference struct{ what, want, got string }
 
 // outcome says where a message went, in the same words for what was expected and what happened.
-func outcome(to []string, parked engine.Reason, dropped bool) string {
+func outcome(to []string, parked message.Reason, dropped bool) string {
 	var parts []string
 	if len(to) > 0 {
 		parts = append(parts, "to "+strings.Join(slices.Compact(slices.Sorted(slices.Values(to))), ", "))
@@ -84,24 +86,24 @@ func outcome(to []string, parked engine.Reason, dropped bool) string {
 	return strings.Join(parts, ", and ")
 }
 
-func rehearsed(r *engine.Rehearsal) string {
+func rehearsed(r *route.Simulation) string {
 	var to []string
 	for _, sent := range r.Sent {
 		to = append(to, sent.Output)
 	}
-	switch r.Fate {
-	case engine.Delivered:
+	switch r.Disposition {
+	case broker.Delivered:
 		return outcome(to, "", false)
-	case engine.Parked, engine.DeadLettered:
+	case broker.Parked, broker.DeadLettered:
 		return outcome(to, r.Failure.Reason, false)
-	case engine.Retried:
+	case broker.Retried:
 		return "still being retried after " + plural(r.Attempts, "attempt")
 	default:
 		return outcome(to, "", true)
 	}
 }
 
-func differences(c *config.Case, r *engine.Rehearsal) []difference {
+func differences(c *config.Case, r *route.Simulation) []difference {
 	if want, got := outcome(c.To, c.Parked, c.Dropped), rehearsed(r); want != got {
 		if r.Failure != nil {
 			got += ": " + r.Failure.Detail

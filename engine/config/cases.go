@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 )
 
 // maxBodyFile is the most that either broker can be set to take.
@@ -25,7 +25,7 @@ var testFileKeys = []key{{name: "cases", holds: named, required: true, keys: []k
 		{name: "to", holds: texts},
 		{name: "addresses", holds: freeform},
 		{name: "headers", holds: freeform},
-		{name: "parked", holds: text, oneOf: engine.ReasonNames()},
+		{name: "parked", holds: text, oneOf: message.ReasonNames()},
 		{name: "detail", holds: text},
 		{name: "attempts", holds: count, most: 1_000_000},
 		{name: "dropped", holds: flag},
@@ -37,16 +37,16 @@ type Case struct {
 	Name    string
 	Line    int
 	Route   *Route
-	Message engine.Envelope
+	Message message.Message
 	// Unroutable names the outputs that return the message.
 	Unroutable []string
 
 	// To names every output that should get the message.
 	To []string
 	// Addresses, by output, and Headers are checked only as far as they are given.
-	Addresses, Headers engine.Headers
+	Addresses, Headers message.Headers
 	// Parked is the reason, and Detail a part of the detail.
-	Parked   engine.Reason
+	Parked   message.Reason
 	Detail   string
 	Attempts int
 	Dropped  bool
@@ -78,12 +78,12 @@ func (l *loader) testCase(t *table, route *Route) Case {
 	expect := t.section("expect")
 	c := Case{
 		Name: t.name(), Line: t.doc.line(t.path), Route: route, Unroutable: t.texts("unroutable"),
-		Message: engine.Envelope{
+		Message: message.Message{
 			ID: cmp.Or(t.text("id"), t.name()), Subject: cmp.Or(t.text("subject"), route.From.Queue),
 			Origin: cmp.Or(route.From.Stream, route.From.Queue), Headers: scalars(t, "headers"), Body: l.body(t),
 		},
 		To: expect.texts("to"), Addresses: scalars(expect, "addresses"), Headers: scalars(expect, "headers"),
-		Parked: engine.Reason(expect.text("parked")), Detail: expect.text("detail"),
+		Parked: message.Reason(expect.text("parked")), Detail: expect.text("detail"),
 		Attempts: get(expect, "attempts", 0), Dropped: expect.flag("dropped"),
 	}
 	if route.From.Broker.Kind == NATS {
@@ -116,11 +116,11 @@ func checkNATSCase(t *table, c *Case) {
 	switch {
 	case !t.has("subject"):
 		t.refuse("", `"subject" is missing: add it, as the route reads from NATS`)
-	case len(filters) > 0 && !slices.ContainsFunc(filters, func(f string) bool { return engine.SubjectCovers(f, c.Message.Subject) }):
+	case len(filters) > 0 && !slices.ContainsFunc(filters, func(f string) bool { return message.SubjectCovers(f, c.Message.Subject) }):
 		t.refuse("subject", "the route reads only %q: use a subject that it would get", filters)
 	}
 	for i, h := range c.Message.Headers {
-		c.Message.Headers[i].Value = engine.Text(h.Value.String()) // a NATS producer's headers are text
+		c.Message.Headers[i].Value = message.Text(h.Value.String()) // a NATS producer's headers are text
 	}
 }
 
@@ -154,29 +154,29 @@ func (l *loader) body(t *table) []byte {
 }
 
 // scalars reads a table of strings, numbers and booleans.
-func scalars(t *table, name string) engine.Headers {
+func scalars(t *table, name string) message.Headers {
 	var fields map[string]any
 	decoder := json.NewDecoder(bytes.NewReader(get(t, name, []byte("{}"))))
 	decoder.UseNumber()
 	_ = decoder.Decode(&fields) // it was just written from a table
-	var headers []engine.Header
+	var headers []message.Header
 	for field, raw := range fields {
-		var value engine.Value
+		var value message.Value
 		switch raw := raw.(type) {
 		case string:
-			value = engine.Text(raw)
+			value = message.Text(raw)
 		case bool:
-			value = engine.Bool(raw)
+			value = message.Bool(raw)
 		case json.Number:
 			if n, err := raw.Int64(); err == nil {
-				value = engine.Integer(n)
+				value = message.Integer(n)
 			} else if f, err := raw.Float64(); err == nil {
-				value = engine.Float64(f)
+				value = message.Float64(f)
 			}
 		default:
 			t.refuse(name, "%.80q must be a string, a number or a boolean (a name with a dot needs quotes)", field)
 		}
-		headers = append(headers, engine.Header{Name: field, Value: value})
+		headers = append(headers, message.Header{Name: field, Value: value})
 	}
-	return engine.Sorted(headers)
+	return message.Sorted(headers)
 }

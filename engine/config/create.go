@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 )
 
 func (b *Broker) wantExchange(key, name string) {
@@ -90,11 +90,11 @@ func streamSubjects(creator *table, mentions []streamMention) []string {
 // merge adds a pattern to patterns that do not overlap, and keeps them so.
 func merge(subjects []string, pattern string) []string {
 	for {
-		i := slices.IndexFunc(subjects, func(s string) bool { return engine.SubjectsOverlap(s, pattern) })
+		i := slices.IndexFunc(subjects, func(s string) bool { return message.SubjectsOverlap(s, pattern) })
 		if i < 0 {
 			return append(subjects, pattern)
 		}
-		if engine.SubjectCovers(subjects[i], pattern) {
+		if message.SubjectCovers(subjects[i], pattern) {
 			return subjects
 		}
 		pattern = widen(subjects[i], pattern)
@@ -120,7 +120,7 @@ func checkDisjoint(creator *table, stream Stream, others []Stream) {
 	for _, other := range others {
 		for _, theirs := range other.Subjects {
 			for _, ours := range stream.Subjects {
-				if engine.SubjectsOverlap(ours, theirs) {
+				if message.SubjectsOverlap(ours, theirs) {
 					creator.refuse("create", "stream %q on %q would overlap stream %q on %q (%s), which NATS forbids: use one stream, or subjects that differ",
 						stream.Name, ours, other.Name, theirs, other.Key)
 					return

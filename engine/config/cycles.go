@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 )
 
 // A cycle is proved by a witness: a made-up message that is followed through
@@ -145,17 +145,17 @@ func (s *cycleSearch) onward(at arrival) []arrival {
 	if route.Classify != nil {
 		return nil
 	}
-	contested := slices.ContainsFunc(route.Rules.Outputs, func(r engine.OutputRule) bool {
-		return !r.Otherwise && (r.When == nil || !r.When.Never())
+	contested := slices.ContainsFunc(route.Rules.Outputs, func(r OutputRule) bool {
+		return !r.Otherwise && (r.When == nil || !r.When.IsFalse())
 	})
 	var next []arrival
 	for i, out := range route.To {
 		if rule := route.Rules.Outputs[i]; out.Broker == nil || rule.When != nil || rule.Otherwise && contested {
 			continue
 		}
-		witness := &engine.Envelope{Subject: at.subject, Origin: route.From.Stream + route.From.Queue}
+		witness := &message.Message{Subject: at.subject, Origin: route.From.Stream + route.From.Queue}
 		for _, name := range out.Address.Headers() {
-			witness.Headers = witness.Headers.With(engine.Header{Name: name, Value: engine.Text(anyToken)})
+			witness.Headers = witness.Headers.With(message.Header{Name: name, Value: message.Text(anyToken)})
 		}
 		address, err := out.Address.Render(witness)
 		if err != nil {
@@ -196,14 +196,14 @@ func (s *cycleSearch) receives(reader *Route, out Output, address string) bool {
 		return false
 	}
 	return out.Stream != "" && readsWholeStream(reader.From) ||
-		slices.ContainsFunc(s.takes[reader], func(filter string) bool { return engine.SubjectCovers(filter, address) })
+		slices.ContainsFunc(s.takes[reader], func(filter string) bool { return message.SubjectCovers(filter, address) })
 }
 
 // topicCovers reports whether a topic binding is sure to match a key. It
 // understands # only as the last word.
 func topicCovers(binding, key string) bool {
 	if stem, open := strings.CutSuffix(binding, ".#"); open {
-		return engine.SubjectCovers(stem, key) || engine.SubjectCovers(stem+".>", key)
+		return message.SubjectCovers(stem, key) || message.SubjectCovers(stem+".>", key)
 	}
-	return binding == "#" || engine.SubjectCovers(binding, key)
+	return binding == "#" || message.SubjectCovers(binding, key)
 }

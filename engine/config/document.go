@@ -32,7 +32,7 @@ type document struct {
 	meta     toml.MetaData
 	root     toml.Primitive
 	order    map[string]int
-	mistakes Mistakes
+	mistakes FileErrors
 	unlisted int
 	// members holds the tables that line has opened, by key path.
 	members map[string]map[string]toml.Primitive
@@ -44,13 +44,13 @@ func readDocument(path string) (*document, map[string]any, error) {
 		err = pathErr.Err
 	}
 	if err != nil {
-		return nil, nil, Mistakes{{Path: path, Text: "cannot read the file: " + err.Error()}}
+		return nil, nil, FileErrors{{Path: path, Text: "cannot read the file: " + err.Error()}}
 	}
 	if len(data) > maxFileSize {
-		return nil, nil, Mistakes{{Path: path, Text: "the file is larger than 1 MiB, which is the limit"}}
+		return nil, nil, FileErrors{{Path: path, Text: "the file is larger than 1 MiB, which is the limit"}}
 	}
 	if line := tooDeep(data); line > 0 {
-		return nil, nil, Mistakes{{Path: path, Line: line, Text: fmt.Sprintf("keys, tables and lists nest more than %d deep: flatten them", maxNesting)}}
+		return nil, nil, FileErrors{{Path: path, Line: line, Text: fmt.Sprintf("keys, tables and lists nest more than %d deep: flatten them", maxNesting)}}
 	}
 	d := &document{path: path, order: map[string]int{}, members: map[string]map[string]toml.Primitive{}}
 	var values map[string]any
@@ -58,7 +58,7 @@ func readDocument(path string) (*document, map[string]any, error) {
 		err = d.meta.PrimitiveDecode(d.root, &values)
 	}
 	if err != nil {
-		return nil, nil, Mistakes{syntaxMistake(path, err)}
+		return nil, nil, FileErrors{syntaxMistake(path, err)}
 	}
 	for i, key := range slices.Backward(d.meta.Keys()) {
 		for depth := range min(len(key), namedDepth) {
@@ -115,7 +115,7 @@ var excerpt = regexp.MustCompile(`'[.=,\]}"]'|"'+"|'"+'|"(?:[^"\\]|\\.)*"|'(?:[^
 var telling = regexp.MustCompile(`^(['".=,\]}“”‘’]+|'(\\[nrt]|\\u[0-9a-f]{4}|0x[01][0-9a-f])'|UTF-\d+\W?)$`)
 
 // syntaxMistake leaves out the text that the parser quotes, which may be a secret.
-func syntaxMistake(path string, err error) Mistake {
+func syntaxMistake(path string, err error) FileError {
 	parseErr, _ := errors.AsType[toml.ParseError](err)
 	message := parseErr.Message
 	if !strings.HasPrefix(message, "Key '") { // those quote only a key that is defined twice
@@ -126,7 +126,7 @@ func syntaxMistake(path string, err error) Mistake {
 			return "…"
 		})
 	}
-	return Mistake{Path: path, Line: parseErr.Position.Line, Text: fmt.Sprintf(
+	return FileError{Path: path, Line: parseErr.Position.Line, Text: fmt.Sprintf(
 		`not valid TOML at column %d: %s (text goes in straight "quotes", or in 'single' ones if it has a backslash)`,
 		parseErr.Position.Col, message)}
 }
@@ -150,7 +150,7 @@ func (d *document) report(key, at toml.Key, text string) {
 		d.unlisted++
 		return
 	}
-	d.mistakes = append(d.mistakes, Mistake{Path: d.path, Key: key.String(), Line: d.line(at), Text: text})
+	d.mistakes = append(d.mistakes, FileError{Path: d.path, Key: key.String(), Line: d.line(at), Text: text})
 }
 
 // lineProbe refuses any value, because the parser tells a key's line only in an error.
@@ -182,9 +182,9 @@ func (d *document) err() error {
 	if len(d.mistakes) == 0 {
 		return nil
 	}
-	slices.SortStableFunc(d.mistakes, func(a, b Mistake) int { return a.Line - b.Line })
+	slices.SortStableFunc(d.mistakes, func(a, b FileError) int { return a.Line - b.Line })
 	if d.unlisted > 0 {
-		return append(d.mistakes, Mistake{Path: d.path, Text: fmt.Sprintf("and %d more mistakes", d.unlisted)})
+		return append(d.mistakes, FileError{Path: d.path, Text: fmt.Sprintf("and %d more mistakes", d.unlisted)})
 	}
 	return d.mistakes
 }

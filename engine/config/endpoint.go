@@ -6,7 +6,8 @@ import (
 	"time"
 	"unicode"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/expr"
+	"wasmrouter/engine/message"
 )
 
 // maxShortString is AMQP's limit on a name or key, and JetStream's on a name.
@@ -50,7 +51,7 @@ func filters(t *table) []string {
 		tokens := strings.Split(subject, ".")
 		if slices.Contains(tokens, "") || slices.Contains(tokens[:len(tokens)-1], ">") || strings.ContainsFunc(subject, isBlank) {
 			t.refuse("subjects", "%.80q is not a subject: join tokens with single dots, with no white space, and put > only last", subject)
-		} else if j := slices.IndexFunc(subjects[:i], func(s string) bool { return engine.SubjectsOverlap(s, subject) }); j >= 0 {
+		} else if j := slices.IndexFunc(subjects[:i], func(s string) bool { return message.SubjectsOverlap(s, subject) }); j >= 0 {
 			t.refuse("subjects", "%.80q and %.80q overlap, which a consumer's filters may not: keep one that covers both", subjects[j], subject)
 		} else {
 			continue
@@ -128,7 +129,7 @@ func exchangeName(t *table) string {
 }
 
 func checkFixed(t *table, key string) {
-	if template, err := engine.ParseTemplate(t.text(key), engine.KeySyntax); err == nil && !template.Fixed() {
+	if template, err := expr.ParseTemplate(t.text(key), expr.KeySyntax); err == nil && !template.Fixed() {
 		t.refuse(key, "cannot have a placeholder: name one %s, and add an output for each other", key)
 	}
 }
@@ -137,7 +138,7 @@ func (l *loader) output(t *table, from *Source) Output {
 	out := Output{
 		Key:     t.path.String(),
 		Broker:  l.brokerOf(t),
-		Require: engine.Level(t.text("require")),
+		Require: Level(t.text("require")),
 		Timeout: get(t, "timeout", 10*time.Second),
 	}
 	if out.Broker == nil {
@@ -153,11 +154,11 @@ func (l *loader) output(t *table, from *Source) Output {
 }
 
 // address reads a template that defaults to {subject}. It is the zero Template after a mistake.
-func address(t *table, key string, syntax engine.Syntax) engine.Template {
+func address(t *table, key string, syntax expr.Syntax) expr.Template {
 	if t.refused(key) {
-		return engine.Template{}
+		return expr.Template{}
 	}
-	template, err := engine.ParseTemplate(get(t, key, "{subject}"), syntax)
+	template, err := expr.ParseTemplate(get(t, key, "{subject}"), syntax)
 	if err != nil {
 		t.refuse(key, "%v", err)
 		t.values[key] = nil
@@ -166,12 +167,12 @@ func address(t *table, key string, syntax engine.Syntax) engine.Template {
 }
 
 func (l *loader) natsOutput(t *table, out *Output, from *Source) {
-	out.Address, out.Stream = address(t, "subject", engine.SubjectSyntax), jetStreamName(t, "stream")
+	out.Address, out.Stream = address(t, "subject", expr.SubjectSyntax), jetStreamName(t, "stream")
 	checkFixed(t, "stream")
 	if t.flag("create") && !t.has("stream") {
 		t.refuse("create", `needs the name of the stream to create: add stream = "NAME"`)
 	}
-	if out.Require == engine.Replicated && out.Broker.Embedded != nil {
+	if out.Require == Replicated && out.Broker.Embedded != nil {
 		t.refuse("require", `broker %q is a single embedded server, which cannot replicate: use "stored", or a NATS cluster`, out.Broker.Name)
 	}
 	var patterns []string
@@ -190,7 +191,7 @@ func (l *loader) rabbitOutput(t *table, out *Output) {
 	case t.has("queue") && t.has("exchange"):
 		t.refuse("", "has both queue and exchange: keep queue to publish straight to it, or exchange to let RabbitMQ route")
 	case t.has("exchange"):
-		out.Exchange, out.Address = exchangeName(t), address(t, "key", engine.KeySyntax)
+		out.Exchange, out.Address = exchangeName(t), address(t, "key", expr.KeySyntax)
 		if out.Address.Fixed() {
 			checkShort(t, "key", out.Address.String())
 		}
@@ -202,13 +203,13 @@ func (l *loader) rabbitOutput(t *table, out *Output) {
 	default:
 		t.refuse("", "has no destination: add queue or exchange, as broker %q is RabbitMQ", out.Broker.Name)
 	}
-	if out.Require != "" && out.Require != engine.Accepted && !l.managed(out.Broker) {
+	if out.Require != "" && out.Require != Accepted && !l.managed(out.Broker) {
 		t.refuse("require", "%q cannot be proved without the management API: add management_url to broker %q, or remove require", out.Require, out.Broker.Name)
 	}
 }
 
 func (l *loader) queueOutput(t *table, out *Output) {
-	out.Address = address(t, "queue", engine.QueueSyntax)
+	out.Address = address(t, "queue", expr.QueueSyntax)
 	if t.has("key") {
 		t.refuse("key", "has no effect with queue, whose name is the routing key: remove it, or publish to an exchange")
 	}

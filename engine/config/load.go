@@ -31,7 +31,7 @@ func Load(path string) (*Plan, error) {
 	}
 	dir, err := filepath.Abs(filepath.Dir(path))
 	if err != nil {
-		return nil, Mistakes{{Path: path, Text: err.Error()}}
+		return nil, FileErrors{{Path: path, Text: err.Error()}}
 	}
 	l := &loader{plan: &Plan{Path: path}, root: doc.table(nil, fileKeys, raw), dir: dir, tables: map[*Route]*table{}}
 	for _, t := range l.root.entries("brokers") {

@@ -115,7 +115,7 @@ to.a = { broker = "r", queue = "other" }
 	equal(t, "management", rabbit.ManagementURL+" "+rabbit.ManagementUser+" "+rabbit.ManagementPassword.Reveal(), "http://localhost:15672 admin pw")
 	equal(t, "rules", fmt.Sprintln(rules.Deployment, rules.Name, rules.InFlight, rules.DropUnmatched, rules.NativeDeadLetter, rules.Attempts, rules.Delays),
 		"किताब 注文 1 true true 2 [5ms]\n")
-	equal(t, "outputs", fmt.Sprintln(rules.Outputs[0].Name, rules.Outputs[0].When.Never(), route.To[0].Require, rules.Outputs[1].Otherwise, route.To[1].Address),
+	equal(t, "outputs", fmt.Sprintln(rules.Outputs[0].Name, rules.Outputs[0].When.IsFalse(), route.To[0].Require, rules.Outputs[1].Otherwise, route.To[1].Address),
 		"z true stored true {subject}\n")
 	equal(t, "exchanges", rabbit.Exchanges, []Exchange{{`routes."注文".from`, "x"}})
 	equal(t, "bindings", rabbit.Queues[0].Bindings, []Binding{{"x", "a.#"}})

@@ -7,8 +7,8 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// Mistake is one thing wrong with a routes file.
-type Mistake struct {
+// FileError is one thing wrong with a routes file.
+type FileError struct {
 	// Path is the file. Key is the key path, or empty for the file as a whole.
 	Path, Key string
 	// Line is 0 where it is not known.
@@ -17,7 +17,7 @@ type Mistake struct {
 	Text string
 }
 
-func (m Mistake) String() string {
+func (m FileError) String() string {
 	place := m.Path
 	if m.Line > 0 {
 		place += fmt.Sprintf(":%d", m.Line)
@@ -28,10 +28,10 @@ func (m Mistake) String() string {
 	return place + ": " + m.Text
 }
 
-// Mistakes is the error for a routes file that is refused. It prints one a line.
-type Mistakes []Mistake
+// FileErrors is the error for a routes file that is refused. It prints one a line.
+type FileErrors []FileError
 
-func (ms Mistakes) Error() string {
+func (ms FileErrors) Error() string {
 	lines := make([]string, len(ms))
 	for i, m := range ms {
 		lines[i] = m.String()

@@ -14,10 +14,10 @@ const (
 	plainRoute = fromQueue + toQueue
 )
 
-func refusal(t *testing.T, content string) Mistakes {
+func refusal(t *testing.T, content string) FileErrors {
 	t.Helper()
 	_, err := Load(write(t, content))
-	mistakes, ok := errors.AsType[Mistakes](err)
+	mistakes, ok := errors.AsType[FileErrors](err)
 	if !ok {
 		t.Fatalf("got %v, want mistakes for:\n%.2000s", err, content)
 	}
@@ -169,7 +169,7 @@ func TestLongReportIsCutShort(t *testing.T) {
 		keys += fmt.Sprintf("x%d = 1\n", i)
 	}
 	got := refusal(t, withRoute(keys))
-	equal(t, "last line", got[maxMistakes:], Mistakes{{Path: got[0].Path, Text: "and 5 more mistakes"}})
+	equal(t, "last line", got[maxMistakes:], FileErrors{{Path: got[0].Path, Text: "and 5 more mistakes"}})
 }
 
 func TestPunctuationInTextIsNotNesting(t *testing.T) {

@@ -4,7 +4,7 @@ package config
 import (
 	"time"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/expr"
 )
 
 // Plan is a routes file with every default filled in, every path made absolute
@@ -123,7 +123,7 @@ type Guest struct {
 
 // Route is one source and its outputs.
 type Route struct {
-	Rules engine.Rules
+	Rules Rules
 	From  Source
 	// To runs parallel to Rules.Outputs.
 	To []Output
@@ -172,11 +172,11 @@ type Output struct {
 	Broker *Broker
 	// Address is the subject on NATS. On RabbitMQ it is the routing key, or the
 	// queue where Exchange is empty.
-	Address engine.Template
+	Address expr.Template
 	// Stream pins a NATS output, if set.
 	Stream   string
 	Exchange string
 	// Require is empty if the file does not set it.
-	Require engine.Level
+	Require Level
 	Timeout time.Duration
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/expr"
 )
 
 // maxDelay is under the 32 bits of milliseconds that a RabbitMQ queue's TTL holds.
@@ -14,7 +14,7 @@ const maxDelay = 30 * 24 * time.Hour
 func (l *loader) route(t *table) *Route {
 	retry := t.section("retry")
 	route := &Route{
-		Rules: engine.Rules{
+		Rules: Rules{
 			Deployment:       l.plan.Store.Name,
 			Name:             t.name(),
 			DropUnmatched:    t.text("unmatched") == "drop",
@@ -45,7 +45,7 @@ func (l *loader) route(t *table) *Route {
 	for _, to := range t.entries("to") {
 		output := l.output(to, &route.From)
 		route.To = append(route.To, output)
-		route.Rules.Outputs = append(route.Rules.Outputs, engine.OutputRule{
+		route.Rules.Outputs = append(route.Rules.Outputs, OutputRule{
 			Name: to.name(), When: condition(to), Otherwise: to.flag("otherwise"), Address: output.Address,
 		})
 	}
@@ -57,7 +57,7 @@ func (l *loader) route(t *table) *Route {
 }
 
 // condition returns nil for an output that takes everything.
-func condition(t *table) *engine.Condition {
+func condition(t *table) *expr.Condition {
 	source := t.text("when")
 	if source == "" {
 		return nil
@@ -68,7 +68,7 @@ func condition(t *table) *engine.Condition {
 	if strings.TrimSpace(source) == "true" {
 		return nil
 	}
-	when, err := engine.CompileCondition(source)
+	when, err := expr.CompileCondition(source)
 	if err != nil {
 		t.refuse("when", "%v", err)
 		t.values["when"] = nil
@@ -76,7 +76,7 @@ func condition(t *table) *engine.Condition {
 	return when
 }
 
-func checkReachable(route *table, rules []engine.OutputRule) {
+func checkReachable(route *table, rules []OutputRule) {
 	tables := route.entries("to")
 	takesAll := ""
 	for i, rule := range rules {
@@ -86,7 +86,7 @@ func checkReachable(route *table, rules []engine.OutputRule) {
 	}
 	for i, rule := range rules {
 		switch {
-		case rule.When != nil && rule.When.Never() && !route.has("dead_letter_policy"):
+		case rule.When != nil && rule.When.IsFalse() && !route.has("dead_letter_policy"):
 			tables[i].refuse("when", "is false, so only a divert can reach this output: give the route a dead_letter_policy, or remove the output")
 		case rule.Otherwise && takesAll != "" && !route.has("classify"):
 			tables[i].refuse("otherwise", "is never reached, because output %q takes every message: give that one a `when`, or remove otherwise", takesAll)

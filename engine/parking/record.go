@@ -6,16 +6,15 @@ import (
 	"bytes"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/delivery"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/store"
 )
-
-// formatVersion is the version of everything that this package stores.
-const formatVersion = 1
 
 // maxSummaryText bounds the subject and id in a summary. The message has them whole.
 const maxSummaryText = 1024
@@ -24,48 +23,48 @@ const maxSummaryText = 1024
 type Summary struct {
 	Version int `json:"version"`
 	// ID is the record's sequence in the store. It is not stored.
-	ID        uint64        `json:"id,omitempty"`
-	Route     string        `json:"route"`
-	Reason    engine.Reason `json:"reason"`
-	Detail    string        `json:"detail"`
-	Output    string        `json:"output,omitempty"`
-	Subject   string        `json:"subject"`
-	MessageID string        `json:"message_id"`
-	Attempts  int           `json:"attempts"`
-	ParkedAt  time.Time     `json:"parked_at"`
-	BodySize  int           `json:"body_size"`
+	ID        uint64         `json:"id,omitempty"`
+	Route     string         `json:"route"`
+	Reason    message.Reason `json:"reason"`
+	Detail    string         `json:"detail"`
+	Output    string         `json:"output,omitempty"`
+	Subject   string         `json:"subject"`
+	MessageID string         `json:"message_id"`
+	Attempts  int            `json:"attempts"`
+	ParkedAt  time.Time      `json:"parked_at"`
+	BodySize  int            `json:"body_size"`
 }
 
-// Particulars are the rest of a record, less the body.
-type Particulars struct {
+// Details are the rest of a record, less the body.
+type Details struct {
 	// Sequence is the message's place in its source stream, if it had one.
 	Sequence uint64 `json:"sequence,omitempty"`
 	Identity string `json:"identity"`
 	// Confirmed names the outputs that have the message already.
 	Confirmed []string                   `json:"confirmed,omitempty"`
-	Evidence  map[string]engine.Evidence `json:"evidence,omitempty"`
+	Evidence  map[string]broker.Evidence `json:"evidence,omitempty"`
 	Guests    map[string]string          `json:"guests,omitempty"`
-	Death     *engine.Death              `json:"death,omitempty"`
-	Message   *engine.Envelope           `json:"message"`
+	Death     *message.Death             `json:"death,omitempty"`
+	Message   *message.Message           `json:"message"`
 }
 
 // Record is one parked message.
 type Record struct {
 	Summary
-	Particulars
-	// entry is where the record lies, less its Data.
-	entry Entry
+	Details
+	// Entry is where the record lies, less its Data.
+	Entry store.Entry
 }
 
-func newRecord(u *engine.Undelivered, now time.Time) *Record {
+func newRecord(u *delivery.Undelivered, now time.Time) *Record {
 	m := u.Delivery.Message
 	short := func(s string) string { return strings.ToValidUTF8(s[:min(len(s), maxSummaryText)], "\ufffd") }
 	return &Record{
 		Summary: Summary{
-			Version: formatVersion, Route: u.Route, Reason: u.Failure.Reason, Detail: u.Failure.Detail, Output: u.Failure.Output,
+			Version: store.FormatVersion, Route: u.Route, Reason: u.Failure.Reason, Detail: u.Failure.Detail, Output: u.Failure.Output,
 			Subject: short(m.Subject), MessageID: short(m.ID), Attempts: u.Progress.Attempts, ParkedAt: now.UTC(), BodySize: len(m.Body),
 		},
-		Particulars: Particulars{
+		Details: Details{
 			Sequence: u.Delivery.Sequence, Identity: hex.EncodeToString(u.Delivery.Identity[:]),
 			Confirmed: u.Progress.Confirmed, Evidence: u.Evidence, Guests: u.Guests, Death: u.Delivery.Death, Message: m,
 		},
@@ -81,61 +80,16 @@ func (r *Record) encode() (data []byte, head int, err error) {
 		return nil, 0, err
 	}
 	head = buf.Len()
-	if err := lines.Encode(r.Particulars); err != nil {
+	if err := lines.Encode(r.Details); err != nil {
 		return nil, 0, err
 	}
 	buf.Write(r.Message.Body)
 	return buf.Bytes(), head, nil
 }
 
-// NewerError is for something that a later release stored.
-type NewerError struct {
-	What    string
-	Version int
-}
-
-func (e *NewerError) Error() string {
-	return fmt.Sprintf("%s has format version %d, and this router reads up to version %d: use a newer router", e.What, e.Version, formatVersion)
-}
-
-func isNewer(err error) bool {
-	_, newer := errors.AsType[*NewerError](err)
-	return newer
-}
-
-// currentMark is how everything that this release writes begins. It spares a redrive parsing each record twice.
-var currentMark = fmt.Appendf(nil, `{"version":%d,`, formatVersion)
-
-// DecodeVersioned reads the version first, since nothing else need mean the same in another.
-func DecodeVersioned[T any](what string, data []byte) (T, error) {
-	var value T
-	marked := struct {
-		Version int `json:"version"`
-	}{}
-	var err error
-	if bytes.HasPrefix(data, currentMark) {
-		marked.Version = formatVersion
-	} else {
-		err = json.Unmarshal(data, &marked)
-	}
-	switch {
-	case err != nil:
-	case marked.Version > formatVersion:
-		return value, &NewerError{What: what, Version: marked.Version}
-	case marked.Version < 1:
-		return value, fmt.Errorf("%s has no format version", what)
-	default:
-		err = json.Unmarshal(data, &value)
-	}
-	if err != nil {
-		return value, fmt.Errorf("%s is damaged: %w", what, err)
-	}
-	return value, nil
-}
-
 func decodeSummary(id uint64, data []byte) (summary Summary, rest []byte, err error) {
 	line, rest, _ := bytes.Cut(data, []byte{'\n'})
-	summary, err = DecodeVersioned[Summary](fmt.Sprintf("parked record %d", id), line)
+	summary, err = store.DecodeVersioned[Summary](fmt.Sprintf("parked record %d", id), line)
 	summary.ID = id
 	return summary, rest, err
 }
@@ -147,7 +101,7 @@ func decodeRecord(id uint64, data []byte) (*Record, error) {
 	}
 	r := &Record{Summary: summary}
 	line, body, _ := bytes.Cut(rest, []byte{'\n'})
-	if err := json.Unmarshal(line, &r.Particulars); err != nil {
+	if err := json.Unmarshal(line, &r.Details); err != nil {
 		return nil, fmt.Errorf("parked record %d is damaged: %w", id, err)
 	}
 	if r.Message == nil || len(body) != r.BodySize {

@@ -9,12 +9,14 @@ import (
 	"slices"
 	"time"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/expr"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/store"
 )
 
 // Selection picks parked messages. Each part that is set narrows it.
 type Selection struct {
-	Kind
+	store.Kind
 	// Since is inclusive and Until is not.
 	Since time.Time `json:"since,omitzero"`
 	Until time.Time `json:"until,omitzero"`
@@ -23,7 +25,7 @@ type Selection struct {
 	// Where is a condition, as in `when`. A message for which it fails is not selected.
 	Where string `json:"where,omitempty"`
 	// Span, if set, leaves out what was parked later.
-	Span *Span `json:"span,omitempty"`
+	Span *store.Span `json:"span,omitempty"`
 }
 
 func (s *Selection) byKindAlone() bool {
@@ -36,12 +38,12 @@ func (s *Selection) takes(r *Summary) bool {
 }
 
 // Select yields records, oldest first. It goes on after an *UnreadableError and ends at any other.
-func (l *Lot) Select(ctx context.Context, s Selection, depth Depth) iter.Seq2[*Record, error] {
+func (l *Store) Select(ctx context.Context, s Selection, depth Depth) iter.Seq2[*Record, error] {
 	return func(yield func(*Record, error) bool) {
-		var where *engine.Condition
+		var where *expr.Condition
 		if s.Where != "" {
 			var err error
-			if where, err = engine.CompileCondition(s.Where); err != nil {
+			if where, err = expr.CompileCondition(s.Where); err != nil {
 				yield(nil, err)
 				return
 			}
@@ -56,7 +58,7 @@ func (l *Lot) Select(ctx context.Context, s Selection, depth Depth) iter.Seq2[*R
 				return
 			}
 			r, err := l.read(ctx, entry, depth)
-			_, unreadable := errors.AsType[*UnreadableError](err)
+			_, unreadable := errors.AsType[*store.UnreadableError](err)
 			switch {
 			case ctx.Err() != nil, err != nil && !unreadable:
 				yield(nil, cmp.Or(ctx.Err(), err))
@@ -72,18 +74,18 @@ func (l *Lot) Select(ctx context.Context, s Selection, depth Depth) iter.Seq2[*R
 	}
 }
 
-func holds(c *engine.Condition, m *engine.Envelope) bool {
-	ok, err := c.Holds(engine.NewFacts(m))
+func holds(c *expr.Condition, m *message.Message) bool {
+	ok, err := c.Matches(expr.NewInput(m))
 	return ok && err == nil
 }
 
-func (l *Lot) entries(ctx context.Context, s *Selection) iter.Seq2[Entry, error] {
+func (l *Store) entries(ctx context.Context, s *Selection) iter.Seq2[store.Entry, error] {
 	if len(s.IDs) == 0 {
-		return l.Shelf.Scan(ctx, s.Kind)
+		return l.Log.Scan(ctx, s.Kind)
 	}
-	return func(yield func(Entry, error) bool) {
+	return func(yield func(store.Entry, error) bool) {
 		for _, id := range s.IDs {
-			if entry, err := l.Shelf.Get(ctx, id); !errors.Is(err, ErrNotFound) && !yield(entry, err) {
+			if entry, err := l.Log.Get(ctx, id); !errors.Is(err, store.ErrNotFound) && !yield(entry, err) {
 				return
 			}
 		}
@@ -93,31 +95,33 @@ func (l *Lot) entries(ctx context.Context, s *Selection) iter.Seq2[Entry, error]
 // Groups counts a selection by route and reason, or with a limit its oldest so
 // many. A limit that is reached ends the Span. A selection by kind alone
 // takes no longer for a million records than for a thousand.
-func (l *Lot) Groups(ctx context.Context, s Selection, limit uint64) ([]Group, Span, error) {
-	groups, span, err := l.Shelf.Census(ctx, s.Kind)
+func (l *Store) Groups(ctx context.Context, s Selection, limit uint64) ([]store.Group, store.Span, error) {
+	groups, span, err := l.Log.Count(ctx, s.Kind)
 	if err == nil && (!s.byKindAlone() || limit > 0) {
 		s.Span = &span
 		groups, span.Through, err = l.countByReading(ctx, s, limit)
 	}
-	groups = slices.DeleteFunc(groups, func(g Group) bool { return g.Count == 0 })
-	slices.SortFunc(groups, func(a, b Group) int { return cmp.Or(cmp.Compare(a.Route, b.Route), cmp.Compare(a.Reason, b.Reason)) })
+	groups = slices.DeleteFunc(groups, func(g store.Group) bool { return g.Count == 0 })
+	slices.SortFunc(groups, func(a, b store.Group) int {
+		return cmp.Or(cmp.Compare(a.Route, b.Route), cmp.Compare(a.Reason, b.Reason))
+	})
 	return groups, span, err
 }
 
-func (l *Lot) countByReading(ctx context.Context, s Selection, limit uint64) (groups []Group, last uint64, err error) {
-	found, last := map[Kind]Group{}, s.Span.Through
+func (l *Store) countByReading(ctx context.Context, s Selection, limit uint64) (groups []store.Group, last uint64, err error) {
+	found, last := map[store.Kind]store.Group{}, s.Span.Through
 	var total uint64
 	var skipped error
 	for r, err := range l.Select(ctx, s, SummaryOnly) {
-		if _, unreadable := errors.AsType[*UnreadableError](err); unreadable && len(s.IDs) == 0 {
+		if _, unreadable := errors.AsType[*store.UnreadableError](err); unreadable && len(s.IDs) == 0 {
 			skipped = cmp.Or(skipped, err)
 			continue
 		}
 		if err != nil {
 			return nil, 0, err
 		}
-		kind := Kind{r.Route, r.Reason}
-		found[kind] = Group{Kind: kind, Count: found[kind].Count + 1, Oldest: cmp.Or(found[kind].Oldest, r.ParkedAt), Newest: r.ParkedAt}
+		kind := store.Kind{Route: r.Route, Reason: r.Reason}
+		found[kind] = store.Group{Kind: kind, Count: found[kind].Count + 1, Oldest: cmp.Or(found[kind].Oldest, r.ParkedAt), Newest: r.ParkedAt}
 		if total++; total == limit {
 			last = r.ID
 			break

@@ -7,7 +7,8 @@ import (
 	"fmt"
 	"time"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
 )
 
 const (
@@ -79,7 +80,7 @@ func (r *reader) list(item func()) {
 	}
 }
 
-func decodeVerdict(answer string) (v engine.Verdict, err error) {
+func decodeVerdict(answer string) (v pipeline.Verdict, err error) {
 	if answer == "" {
 		return v, errEmpty
 	}
@@ -87,20 +88,20 @@ func decodeVerdict(answer string) (v engine.Verdict, err error) {
 	switch tag := r.u32(); {
 	case r.err != nil:
 	case tag == tagSend:
-		v.Choice = engine.Send
+		v.Choice = pipeline.Send
 		r.list(func() { v.Outputs = append(v.Outputs, r.text()) })
-		r.list(func() { v.Headers = append(v.Headers, engine.Header{Name: r.text(), Value: engine.Text(r.text())}) })
+		r.list(func() { v.Headers = append(v.Headers, message.Header{Name: r.text(), Value: message.Text(r.text())}) })
 	case tag == tagDrop:
-		v.Choice = engine.Drop
+		v.Choice = pipeline.Drop
 	case tag == tagRefuse:
-		v.Choice, v.Reason = engine.Refuse, r.text()
+		v.Choice, v.Reason = pipeline.Refuse, r.text()
 	default:
 		return v, fmt.Errorf("the answer's tag is %d, not send (1), drop (2) or refuse (3)", tag)
 	}
 	return v, r.err
 }
 
-func decodeRuling(answer string) (ruling engine.Ruling, err error) {
+func decodeRuling(answer string) (ruling pipeline.PolicyDecision, err error) {
 	if answer == "" {
 		return ruling, errEmpty
 	}
@@ -108,13 +109,13 @@ func decodeRuling(answer string) (ruling engine.Ruling, err error) {
 	switch tag := r.u32(); {
 	case r.err != nil:
 	case tag == tagPark:
-		ruling.Action = engine.Park
+		ruling.Action = pipeline.Park
 	case tag == tagRetry:
-		ruling.Action, ruling.Delay = engine.Retry, time.Duration(r.u32())*time.Millisecond
+		ruling.Action, ruling.Delay = pipeline.Retry, time.Duration(r.u32())*time.Millisecond
 	case tag == tagDivert:
-		ruling.Action, ruling.Output = engine.Divert, r.text()
+		ruling.Action, ruling.Output = pipeline.Divert, r.text()
 	case tag == tagDiscard:
-		ruling.Action = engine.Discard
+		ruling.Action = pipeline.Discard
 	default:
 		return ruling, fmt.Errorf("the answer's tag is %d, not park (1), retry (2), divert (3) or discard (4)", tag)
 	}

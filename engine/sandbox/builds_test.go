@@ -13,7 +13,8 @@ import (
 	"github.com/tetratelabs/wazero/api"
 	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
 	"wasmrouter/test/guests/tiny"
 	"wasmrouter/test/toolchains"
 )
@@ -70,17 +71,17 @@ func (p *plain) call(ctx context.Context, input []byte) []byte {
 }
 
 // order is a message that every example has to work through.
-func order(fields, n int) *engine.Envelope {
-	m := &engine.Envelope{Subject: "orders.new", Body: fmt.Appendf(nil, `{%s"specversion":"1.0","type":%q,"amount":%d}`,
+func order(fields, n int) *message.Message {
+	m := &message.Message{Subject: "orders.new", Body: fmt.Appendf(nil, `{%s"specversion":"1.0","type":%q,"amount":%d}`,
 		strings.Repeat(`"item":{"sku":"é-1","n":[1,2.5]},`, fields), []string{"order.new", "other"}[n%2], 37*n)}
 	for i := range 8 {
-		m.Headers = append(m.Headers, engine.Header{Name: fmt.Sprint("Header-", i), Value: engine.Text("value")})
+		m.Headers = append(m.Headers, message.Header{Name: fmt.Sprint("Header-", i), Value: message.Text("value")})
 	}
-	m.Headers = append(m.Headers, engine.Header{Name: "Priority", Value: engine.Text([]string{"high", "low", "?"}[n%3])})
+	m.Headers = append(m.Headers, message.Header{Name: "Priority", Value: message.Text([]string{"high", "low", "?"}[n%3])})
 	return m
 }
 
-func frameOf(m *engine.Envelope) []byte { return encode(func(f frame) frame { return f.message(m) }) }
+func frameOf(m *message.Message) []byte { return encode(func(f frame) frame { return f.message(m) }) }
 
 func TestMeteringKeepsTheAnswersOfRealBuilds(t *testing.T) {
 	for _, e := range examples {
@@ -108,7 +109,7 @@ func TestMeteringKeepsTheAnswersOfRealBuilds(t *testing.T) {
 			if len(seen) < 3 {
 				t.Errorf("the messages drew only %v", seen)
 			}
-			_, err := g.Classify(t.Context(), &engine.Envelope{Body: make([]byte, spec.Memory-1024)})
+			_, err := g.Classify(t.Context(), &message.Message{Body: make([]byte, spec.Memory-1024)})
 			wantTooLarge(t, err)
 		})
 	}
@@ -130,14 +131,14 @@ func TestAssemblyScriptAbortIsQuoted(t *testing.T) {
 func fullMemo() memo {
 	m := memo{}
 	for i := range memoEntries {
-		m[fmt.Sprint(i)] = engine.Verdict{}
+		m[fmt.Sprint(i)] = pipeline.Verdict{}
 	}
 	return m
 }
 
 func TestCallAllocatesTwice(t *testing.T) {
 	g := mustLoad(t, save(t, tiny.Rogues()[0].Bytes(), 1<<20), quiet)
-	m := &engine.Envelope{Subject: strings.Repeat("x", 1024)}
+	m := &message.Message{Subject: strings.Repeat("x", 1024)}
 	g.pool.hot.Load().verdicts = fullMemo()
 	allocations := testing.AllocsPerRun(100, func() {
 		if v, err := g.Classify(t.Context(), m); err != nil || len(v.Outputs) != 1 {
@@ -171,7 +172,7 @@ func race(b *testing.B, batch int, contenders ...func()) []float64 {
 	return medians
 }
 
-func classifying(b *testing.B, g *Guest, m *engine.Envelope) func() {
+func classifying(b *testing.B, g *Guest, m *message.Message) func() {
 	ctx := b.Context()
 	return func() {
 		if _, err := g.Classify(ctx, m); err != nil {
@@ -210,7 +211,7 @@ func BenchmarkMetering(b *testing.B) {
 func BenchmarkHost(b *testing.B) {
 	idle := module(marker, buffer, classifier(tiny.Answer(0, 19)))
 	idle.Data = encode(func(f frame) frame { return f.u32(tagSend).u32(7).text("out").u32(0) })
-	m, ctx := &engine.Envelope{Subject: "orders.new", Body: make([]byte, 1024)}, b.Context()
+	m, ctx := &message.Message{Subject: "orders.new", Body: make([]byte, 1024)}, b.Context()
 	bare := loadPlain(b, wazero.NewRuntimeConfig(), idle.Bytes(), "")
 	host := classifying(b, mustLoad(b, save(b, idle.Bytes(), 1<<20), quiet), m)
 	// With its memo full, the host decodes every answer.

@@ -6,7 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
 )
 
 // The examples in docs/guests.md. They pin the ABI against a change that the
@@ -18,10 +19,10 @@ const (
 		"\x0a\x00\x00\x00" + "\x01\x00\x00\x00k" + "\x01\x00\x00\x00v"
 )
 
-var exampleHeaders = []engine.Header{{Name: "k", Value: engine.Text("v")}}
+var exampleHeaders = []message.Header{{Name: "k", Value: message.Text("v")}}
 
 func TestMessageLayout(t *testing.T) {
-	m := &engine.Envelope{Body: []byte("{}"), Subject: "a.b", ID: "7", Origin: "S", Headers: exampleHeaders}
+	m := &message.Message{Body: []byte("{}"), Subject: "a.b", ID: "7", Origin: "S", Headers: exampleHeaders}
 	got := make([]byte, frame{}.message(m).size)
 	if n := testing.AllocsPerRun(10, func() { frame{to: got}.message(m) }); n != 0 {
 		t.Errorf("encoding allocates %v times", n)
@@ -32,7 +33,7 @@ func TestMessageLayout(t *testing.T) {
 }
 
 func TestVerdictLayout(t *testing.T) {
-	want := engine.Verdict{Outputs: []string{"big"}, Headers: exampleHeaders}
+	want := pipeline.Verdict{Outputs: []string{"big"}, Headers: exampleHeaders}
 	for _, answer := range []string{exampleVerdict, exampleVerdict + "a later field"} {
 		if got, err := decodeVerdict(answer); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%q: got %+v, %v", answer, got, err)
@@ -72,9 +73,9 @@ func FuzzVerdict(f *testing.F) {
 		}
 		wantPrefix(t, answer, func(f frame) frame {
 			switch v.Choice {
-			case engine.Drop:
+			case pipeline.Drop:
 				return f.u32(tagDrop)
-			case engine.Refuse:
+			case pipeline.Refuse:
 				return f.u32(tagRefuse).text(v.Reason)
 			default:
 				f = f.u32(tagSend)
@@ -99,11 +100,11 @@ func FuzzRuling(f *testing.F) {
 		}
 		wantPrefix(t, answer, func(f frame) frame {
 			switch r.Action {
-			case engine.Retry:
+			case pipeline.Retry:
 				return f.u32(tagRetry).u32(uint32(r.Delay.Milliseconds()))
-			case engine.Divert:
+			case pipeline.Divert:
 				return f.u32(tagDivert).text(r.Output)
-			case engine.Discard:
+			case pipeline.Discard:
 				return f.u32(tagDiscard)
 			default:
 				return f.u32(tagPark)

@@ -11,7 +11,9 @@ import (
 	"github.com/tetratelabs/wazero"
 	"golang.org/x/sync/semaphore"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
 )
 
 // Spec says which module to load, and within what limits.
@@ -51,41 +53,41 @@ type Guest struct {
 }
 
 var (
-	_ engine.Classifier = (*Guest)(nil)
-	_ engine.Policy     = (*Guest)(nil)
+	_ pipeline.Classifier = (*Guest)(nil)
+	_ pipeline.Policy     = (*Guest)(nil)
 )
 
 // Digest is the module's SHA-256, in hexadecimal.
 func (g *Guest) Digest() string { return g.digest }
 
 // Classify asks the guest where m goes. The verdict's slices are read-only.
-func (g *Guest) Classify(ctx context.Context, m *engine.Envelope) (engine.Verdict, error) {
+func (g *Guest) Classify(ctx context.Context, m *message.Message) (pipeline.Verdict, error) {
 	in, answer, err := g.ask(ctx, classifyHandler, func(f frame) frame { return f.message(m) })
 	if err != nil {
-		return engine.Verdict{}, g.blame(ctx, classifyHandler, err)
+		return pipeline.Verdict{}, g.blame(ctx, classifyHandler, err)
 	}
 	v, err := in.verdicts.decode(answer)
 	g.pool.put(in)
 	if err != nil {
-		return engine.Verdict{}, g.blame(ctx, classifyHandler, err)
+		return pipeline.Verdict{}, g.blame(ctx, classifyHandler, err)
 	}
 	return v, nil
 }
 
-// Rule asks the guest what to do about a failure.
-func (g *Guest) Rule(ctx context.Context, c engine.Case) (engine.Ruling, error) {
+// Decide asks the guest what to do about a failure.
+func (g *Guest) Decide(ctx context.Context, c pipeline.FailedMessage) (pipeline.PolicyDecision, error) {
 	if err := g.rulings.Acquire(ctx, 1); err != nil {
-		return engine.Ruling{}, err
+		return pipeline.PolicyDecision{}, err
 	}
 	defer g.rulings.Release(1)
 	in, answer, err := g.ask(ctx, deadLetterHandler, func(f frame) frame { return f.failure(c) })
 	if err != nil {
-		return engine.Ruling{}, g.blame(ctx, deadLetterHandler, err)
+		return pipeline.PolicyDecision{}, g.blame(ctx, deadLetterHandler, err)
 	}
 	ruling, err := decodeRuling(string(answer))
 	g.pool.put(in)
 	if err != nil {
-		return engine.Ruling{}, g.blame(ctx, deadLetterHandler, err)
+		return pipeline.PolicyDecision{}, g.blame(ctx, deadLetterHandler, err)
 	}
 	return ruling, nil
 }
@@ -136,7 +138,7 @@ func (g *Guest) unavailable(err error) error {
 	if errors.Is(err, errClosed) {
 		return err
 	}
-	return &engine.Outage{Cause: engine.Unreachable, Err: fmt.Errorf("guest %q cannot start an instance: %w", g.spec.Name, err)}
+	return &broker.OutageError{Cause: broker.Unreachable, Err: fmt.Errorf("guest %q cannot start an instance: %w", g.spec.Name, err)}
 }
 
 // blame charges err to the message, unless the router is shutting down or the guest is unavailable.
@@ -144,14 +146,14 @@ func (g *Guest) blame(ctx context.Context, h handler, err error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if _, ok := errors.AsType[*engine.Outage](err); ok || errors.Is(err, errClosed) {
+	if _, ok := errors.AsType[*broker.OutageError](err); ok || errors.Is(err, errClosed) {
 		return err
 	}
-	reason, prefix := engine.GuestFailed, fmt.Sprintf("guest %q: %s: ", g.spec.Name, handlerExports[h])
+	reason, prefix := message.GuestFailed, fmt.Sprintf("guest %q: %s: ", g.spec.Name, handlerExports[h])
 	if errors.Is(err, errTooLarge) {
-		reason, prefix = engine.TooLarge, fmt.Sprintf("guest %q: ", g.spec.Name)
+		reason, prefix = message.TooLarge, fmt.Sprintf("guest %q: ", g.spec.Name)
 	}
-	failure := engine.Fail(reason, prefix+err.Error())
+	failure := message.NewFailure(reason, prefix+err.Error())
 	// Of the errors of a call, only a trap's holds text of the guest's.
 	failure.Summary = failure.Detail
 	if trap, ok := errors.AsType[*trapError](err); ok {

@@ -10,7 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
 	"wasmrouter/test/guests/tiny"
 )
 
@@ -39,7 +40,7 @@ func wantError(t *testing.T, err error, text string) {
 
 func wantFailure(t *testing.T, err error, text string) {
 	t.Helper()
-	if f, ok := errors.AsType[*engine.Failure](err); !ok || f.Reason != engine.GuestFailed {
+	if f, ok := errors.AsType[*message.Failure](err); !ok || f.Reason != message.GuestFailed {
 		t.Errorf("got %v, want guest_failed", err)
 	}
 	wantError(t, err, text)
@@ -47,7 +48,7 @@ func wantFailure(t *testing.T, err error, text string) {
 
 func wantTooLarge(t *testing.T, err error) {
 	t.Helper()
-	if f, ok := errors.AsType[*engine.Failure](err); !ok || f.Reason != engine.TooLarge {
+	if f, ok := errors.AsType[*message.Failure](err); !ok || f.Reason != message.TooLarge {
 		t.Errorf("got %v, want too_large", err)
 	}
 	wantError(t, err, "raise `memory`")
@@ -102,7 +103,7 @@ func TestMisbehaviourFailsTheCall(t *testing.T) {
 		"offered":             {{exportBuffer, tiny.Buffer, tiny.I32(-8)}, classifier(answerDrop)},
 	} {
 		g := mustLoad(t, assemble(t, append(functions, marker)...), quiet)
-		_, err := g.Classify(t.Context(), &engine.Envelope{})
+		_, err := g.Classify(t.Context(), &message.Message{})
 		wantFailure(t, err, want)
 	}
 }
@@ -111,9 +112,9 @@ func TestLimits(t *testing.T) {
 	spec := assemble(t, marker, buffer, classifier(spin))
 	spec.Timeout = 20 * time.Millisecond
 	g := mustLoad(t, spec, quiet)
-	_, err := g.Classify(t.Context(), &engine.Envelope{})
+	_, err := g.Classify(t.Context(), &message.Message{})
 	wantFailure(t, err, "timeout of 20ms")
-	_, err = g.Classify(t.Context(), &engine.Envelope{Body: make([]byte, spec.Memory)})
+	_, err = g.Classify(t.Context(), &message.Message{Body: make([]byte, spec.Memory)})
 	wantTooLarge(t, err)
 }
 
@@ -126,9 +127,9 @@ func TestTrappedInstanceIsReplaced(t *testing.T) {
 	for range 3 * maxInstances {
 		callers.Go(func() {
 			for range 10 {
-				_, err := g.Classify(t.Context(), &engine.Envelope{Body: []byte("x")})
+				_, err := g.Classify(t.Context(), &message.Message{Body: []byte("x")})
 				wantFailure(t, err, "trapped")
-				if v, err := g.Classify(t.Context(), &engine.Envelope{}); err != nil || v.Choice != engine.Drop {
+				if v, err := g.Classify(t.Context(), &message.Message{}); err != nil || v.Choice != pipeline.Drop {
 					t.Errorf("after a trap: %+v, %v", v, err)
 				}
 			}
@@ -141,13 +142,13 @@ func TestShutdownIsNotTheMessagesFault(t *testing.T) {
 	g := mustLoad(t, assemble(t, marker, buffer, classifier(spin)), quiet)
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
-	if _, err := g.Classify(ctx, &engine.Envelope{}); !errors.Is(err, context.DeadlineExceeded) {
+	if _, err := g.Classify(ctx, &message.Message{}); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("during a call: %v", err)
 	}
 	if err := g.Close(ctx); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := g.Classify(t.Context(), &engine.Envelope{}); !errors.Is(err, context.Canceled) {
+	if _, err := g.Classify(t.Context(), &message.Message{}); !errors.Is(err, context.Canceled) {
 		t.Errorf("after Close: %v", err)
 	}
 }
@@ -165,7 +166,7 @@ func TestWaitingForAnInstanceIsNotCharged(t *testing.T) {
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 10*spec.Timeout)
 	defer cancel()
-	if _, err := g.Classify(ctx, &engine.Envelope{}); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() == nil {
+	if _, err := g.Classify(ctx, &message.Message{}); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() == nil {
 		t.Errorf("got %v, want to wait until the caller gave up", err)
 	}
 	wantError(t, g.Close(ctx), "closing guest")
@@ -175,7 +176,7 @@ func TestFailedAllocationIsNotWrittenTo(t *testing.T) {
 	// Written at address 0, a body's length of 2 would read as a drop.
 	m := module(marker, function{exportBuffer, tiny.Buffer, tiny.I32(0)}, classifier(tiny.Answer(0, 8)))
 	m.Data = []byte{tagRefuse, 0, 0, 0}
-	v, err := mustLoad(t, save(t, m.Bytes(), 1<<20), quiet).Classify(t.Context(), &engine.Envelope{Body: []byte("{}")})
+	v, err := mustLoad(t, save(t, m.Bytes(), 1<<20), quiet).Classify(t.Context(), &message.Message{Body: []byte("{}")})
 	if err == nil {
 		t.Fatalf("got %+v from a guest that had no room", v)
 	}

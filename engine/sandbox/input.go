@@ -3,7 +3,8 @@ package sandbox
 import (
 	"encoding/binary"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
 )
 
 // encoder lays out one input. It runs twice: first to measure, then to write
@@ -48,7 +49,7 @@ func (f frame) prefix(start frame) frame {
 	return f
 }
 
-func (f frame) headers(headers engine.Headers) frame {
+func (f frame) headers(headers message.Headers) frame {
 	list := f.u32(0)
 	for _, h := range headers {
 		list = list.text(h.Name).text(h.Value.String())
@@ -57,7 +58,7 @@ func (f frame) headers(headers engine.Headers) frame {
 }
 
 // message puts first what most guests want, so that they can stop reading early.
-func (f frame) message(m *engine.Envelope) frame {
+func (f frame) message(m *message.Message) frame {
 	p := &m.Properties
 	const texts, numbers = 11, 16
 	if f.to == nil {
@@ -88,7 +89,7 @@ func appendText(b []byte, s string) []byte {
 }
 
 // failure nests the message, so that either frame can gain fields.
-func (f frame) failure(c engine.Case) frame {
+func (f frame) failure(c pipeline.FailedMessage) frame {
 	return f.u32(0).message(c.Message).prefix(f).
 		text(string(c.Failure.Reason)).text(c.Failure.Detail).text(c.Failure.Output).
 		u32(uint32(c.Attempts)).u32(uint32(c.MaxAttempts))

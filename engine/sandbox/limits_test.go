@@ -12,11 +12,12 @@ import (
 	"testing"
 	"time"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
 	"wasmrouter/test/guests/tiny"
 )
 
-var provoking = &engine.Envelope{Body: []byte("x")}
+var provoking = &message.Message{Body: []byte("x")}
 
 // Processor time is judged, since the machine's load does not change it.
 func TestRoguesAreStopped(t *testing.T) {
@@ -41,7 +42,7 @@ func TestRoguesAreStopped(t *testing.T) {
 		if n := after.TotalAlloc - before.TotalAlloc; n > 48<<20 {
 			t.Errorf("%s made the host allocate %d MiB", rogue.Name, n>>20)
 		}
-		wantVerdict(t, g, &engine.Envelope{}, engine.Verdict{Outputs: []string{"out"}})
+		wantVerdict(t, g, &message.Message{}, pipeline.Verdict{Outputs: []string{"out"}})
 	}
 }
 
@@ -96,9 +97,9 @@ func TestTooLargeIsJudgedOnANewInstance(t *testing.T) {
 	leak := slices.Concat([]byte{0x20, 0}, tiny.I32(16), []byte{0x76}, tiny.I32(1), []byte{0x6a, 0x40, 0}, tiny.I32(16), []byte{0x74})
 	g := mustLoad(t, assemble(t, marker, function{exportBuffer, tiny.Buffer, leak}, classifier(answerDrop)), quiet)
 	for range 3 {
-		wantVerdict(t, g, &engine.Envelope{Body: make([]byte, 600<<10)}, engine.Verdict{Choice: engine.Drop})
+		wantVerdict(t, g, &message.Message{Body: make([]byte, 600<<10)}, pipeline.Verdict{Choice: pipeline.Drop})
 	}
-	_, err := g.Classify(t.Context(), &engine.Envelope{Body: make([]byte, 1000<<10)})
+	_, err := g.Classify(t.Context(), &message.Message{Body: make([]byte, 1000<<10)})
 	wantTooLarge(t, err)
 }
 
@@ -128,7 +129,7 @@ func TestPoliciesLeaveInstancesForClassifiers(t *testing.T) {
 	ended := make(chan error)
 	for range 2 * maxInstances {
 		go func() {
-			_, err := g.Rule(ctx, engine.Case{Message: provoking})
+			_, err := g.Decide(ctx, pipeline.FailedMessage{Message: provoking})
 			ended <- err
 		}()
 	}
@@ -159,7 +160,7 @@ func TestCache(t *testing.T) {
 	base, _ := os.UserCacheDir()
 	spec := assemble(t, marker, buffer, classifier(answerDrop))
 	load := func() []string {
-		wantVerdict(t, mustLoad(t, spec, quiet), provoking, engine.Verdict{Choice: engine.Drop})
+		wantVerdict(t, mustLoad(t, spec, quiet), provoking, pipeline.Verdict{Choice: pipeline.Drop})
 		files, _ := filepath.Glob(filepath.Join(base, "router", "guests", "*", "*", "*"))
 		return files
 	}

@@ -1,6 +1,6 @@
 package sandbox
 
-import "wasmrouter/engine"
+import "wasmrouter/engine/pipeline"
 
 const (
 	memoEntries = 64
@@ -9,9 +9,9 @@ const (
 
 // memo holds an instance's first short verdicts by their frames, since most
 // guests give the same few again and again.
-type memo map[string]engine.Verdict
+type memo map[string]pipeline.Verdict
 
-func (m memo) decode(answer []byte) (engine.Verdict, error) {
+func (m memo) decode(answer []byte) (pipeline.Verdict, error) {
 	if v, ok := m[string(answer)]; ok {
 		return v, nil
 	}

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"testing"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
 	"wasmrouter/test/guests/tiny"
 )
 
@@ -16,22 +18,22 @@ func TestInstanceThatCannotStartIsAnOutage(t *testing.T) {
 	g := mustLoad(t, spec, quiet)
 	wantOutage := func(what string, err error) {
 		t.Helper()
-		_, isOutage := errors.AsType[*engine.Outage](err)
-		if _, isFailure := errors.AsType[*engine.Failure](err); !isOutage || isFailure {
+		_, isOutage := errors.AsType[*broker.OutageError](err)
+		if _, isFailure := errors.AsType[*message.Failure](err); !isOutage || isFailure {
 			t.Errorf("%s: got %T (%[2]v), want an outage", what, err)
 		}
 	}
-	wantVerdict(t, g, &engine.Envelope{}, engine.Verdict{Choice: engine.Drop})
+	wantVerdict(t, g, &message.Message{}, pipeline.Verdict{Choice: pipeline.Drop})
 
 	config := g.spec.Config
 	g.spec.Config = []byte("null")
-	_, err := g.Classify(t.Context(), &engine.Envelope{Body: make([]byte, spec.Memory)})
+	_, err := g.Classify(t.Context(), &message.Message{Body: make([]byte, spec.Memory)})
 	wantOutage("replacing an instance that had no room", err)
-	_, err = g.Classify(t.Context(), &engine.Envelope{})
+	_, err = g.Classify(t.Context(), &message.Message{})
 	wantOutage("Classify", err)
-	_, err = g.Rule(t.Context(), engine.Case{Message: &engine.Envelope{}})
+	_, err = g.Decide(t.Context(), pipeline.FailedMessage{Message: &message.Message{}})
 	wantOutage("Rule", err)
 
 	g.spec.Config = config
-	wantVerdict(t, g, &engine.Envelope{}, engine.Verdict{Choice: engine.Drop})
+	wantVerdict(t, g, &message.Message{}, pipeline.Verdict{Choice: pipeline.Drop})
 }

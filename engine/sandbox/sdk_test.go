@@ -9,7 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
 	guest "wasmrouter/guests/sdk/go"
 	"wasmrouter/test/toolchains"
 )
@@ -20,7 +21,7 @@ func build(t *testing.T, dir string) Spec {
 	return save(t, toolchains.Go(t, dir), 64<<20)
 }
 
-func wantVerdict(t *testing.T, g *Guest, m *engine.Envelope, want engine.Verdict) {
+func wantVerdict(t *testing.T, g *Guest, m *message.Message, want pipeline.Verdict) {
 	t.Helper()
 	if got, err := g.Classify(t.Context(), m); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)
@@ -33,14 +34,14 @@ func TestTriage(t *testing.T) {
 	g := mustLoad(t, spec, quiet)
 
 	large := fmt.Appendf(nil, `{"note":"%s","amount":1}`, strings.Repeat("x", 2<<20))
-	wantVerdict(t, g, &engine.Envelope{Body: large}, engine.Verdict{Outputs: []string{"normal"}})
-	wantVerdict(t, g, &engine.Envelope{Body: []byte(`{"amount":1001}`)}, engine.Verdict{
+	wantVerdict(t, g, &message.Message{Body: large}, pipeline.Verdict{Outputs: []string{"normal"}})
+	wantVerdict(t, g, &message.Message{Body: []byte(`{"amount":1001}`)}, pipeline.Verdict{
 		Outputs: []string{"review"},
-		Headers: []engine.Header{{Name: "Triage-Reason", Value: engine.Text("amount 1001 is above 1000")}},
+		Headers: []message.Header{{Name: "Triage-Reason", Value: message.Text("amount 1001 is above 1000")}},
 	})
-	wantVerdict(t, g, &engine.Envelope{}, engine.Verdict{Choice: engine.Refuse, Reason: "the body is empty, not JSON"})
+	wantVerdict(t, g, &message.Message{}, pipeline.Verdict{Choice: pipeline.Refuse, Reason: "the body is empty, not JSON"})
 
-	_, err := g.Classify(t.Context(), &engine.Envelope{Body: make([]byte, spec.Memory-pageSize)})
+	_, err := g.Classify(t.Context(), &message.Message{Body: make([]byte, spec.Memory-pageSize)})
 	wantTooLarge(t, err)
 
 	// Starting an instance is the step of Load that sees these.
@@ -65,7 +66,7 @@ func TestGoSDK(t *testing.T) {
 	t.Run("every field arrives", func(t *testing.T) { testFields(t, g) })
 	t.Run("rulings", func(t *testing.T) { testRulings(t, g) })
 	t.Run("no environment, arguments or files", func(t *testing.T) {
-		wantVerdict(t, g, &engine.Envelope{Subject: "world"}, engine.Verdict{Choice: engine.Refuse, Reason: "0 0 true"})
+		wantVerdict(t, g, &message.Message{Subject: "world"}, pipeline.Verdict{Choice: pipeline.Refuse, Reason: "0 0 true"})
 	})
 	for _, c := range []struct{ subject, want, logged string }{
 		{"panic", "it said: panic: probe gave up", "probe gave up"},
@@ -74,22 +75,22 @@ func TestGoSDK(t *testing.T) {
 	} {
 		t.Run(c.subject, func(t *testing.T) {
 			g.console.limiter = newConsole(quiet).limiter
-			_, err := g.Classify(t.Context(), &engine.Envelope{Subject: c.subject})
+			_, err := g.Classify(t.Context(), &message.Message{Subject: c.subject})
 			wantFailure(t, err, c.want)
 			if !strings.Contains(log.String(), c.logged) {
 				t.Errorf("the log lacks %q:\n%s", c.logged, &log)
 			}
-			wantVerdict(t, g, &engine.Envelope{Subject: "drop"}, engine.Verdict{Choice: engine.Drop})
+			wantVerdict(t, g, &message.Message{Subject: "drop"}, pipeline.Verdict{Choice: pipeline.Drop})
 		})
 	}
 }
 
 func testFields(t *testing.T, g *Guest) {
 	at := time.Unix(1<<33, 0).UTC()
-	m := &engine.Envelope{
+	m := &message.Message{
 		ID: "id", Subject: "заказ.новый", Origin: "origin", Route: "route", Hops: 3, Body: []byte{0, 0xff},
-		Headers: engine.Headers{{Name: "a", Value: engine.Text("")}, {Name: "b", Value: engine.Text("値")}},
-		Properties: engine.Properties{
+		Headers: message.Headers{{Name: "a", Value: message.Text("")}, {Name: "b", Value: message.Text("値")}},
+		Properties: message.Properties{
 			ContentType: "ct", ContentEncoding: "ce", CorrelationID: "ci", ReplyTo: "rt",
 			Expiration: "ex", Type: "ty", AppID: "ap", Priority: 7, Timestamp: at,
 		},
@@ -100,25 +101,25 @@ func testFields(t *testing.T, g *Guest) {
 		ContentType: "ct", ContentEncoding: "ce", CorrelationID: "ci", ReplyTo: "rt",
 		Expiration: "ex", Type: "ty", AppID: "ap", Priority: 7, Timestamp: at,
 	}
-	wantVerdict(t, g, m, engine.Verdict{Choice: engine.Refuse, Reason: fmt.Sprintf("%+v", seen)})
-	wantVerdict(t, g, &engine.Envelope{}, engine.Verdict{Choice: engine.Refuse, Reason: fmt.Sprintf("%+v", guest.Message{})})
+	wantVerdict(t, g, m, pipeline.Verdict{Choice: pipeline.Refuse, Reason: fmt.Sprintf("%+v", seen)})
+	wantVerdict(t, g, &message.Message{}, pipeline.Verdict{Choice: pipeline.Refuse, Reason: fmt.Sprintf("%+v", guest.Message{})})
 	m.Subject = "header"
-	wantVerdict(t, g, m, engine.Verdict{
+	wantVerdict(t, g, m, pipeline.Verdict{
 		Outputs: []string{"x", "выход"},
-		Headers: []engine.Header{{Name: "one", Value: engine.Text("値")}, {Name: "two", Value: engine.Text("")}},
+		Headers: []message.Header{{Name: "one", Value: message.Text("値")}, {Name: "two", Value: message.Text("")}},
 	})
 }
 
 func testRulings(t *testing.T, g *Guest) {
-	for reason, want := range map[engine.Reason]engine.Ruling{
-		engine.Unroutable: {Action: engine.Retry, Delay: 2 * time.Millisecond},
-		engine.Refused:    {Action: engine.Discard},
-		engine.TooLarge:   {Action: engine.Divert, Output: "body|detail|out|2/5"},
-		engine.Loop:       {Action: engine.Park},
+	for reason, want := range map[message.Reason]pipeline.PolicyDecision{
+		message.Unroutable: {Action: pipeline.Retry, Delay: 2 * time.Millisecond},
+		message.Refused:    {Action: pipeline.Discard},
+		message.TooLarge:   {Action: pipeline.Divert, Output: "body|detail|out|2/5"},
+		message.Loop:       {Action: pipeline.Park},
 	} {
-		got, err := g.Rule(t.Context(), engine.Case{
-			Message:  &engine.Envelope{Body: []byte("body")},
-			Failure:  engine.Failure{Reason: reason, Detail: "detail", Output: "out"},
+		got, err := g.Decide(t.Context(), pipeline.FailedMessage{
+			Message:  &message.Message{Body: []byte("body")},
+			Failure:  message.Failure{Reason: reason, Detail: "detail", Output: "out"},
 			Attempts: 2, MaxAttempts: 5,
 		})
 		if err != nil || got != want {

@@ -104,7 +104,7 @@ func TestStoredSamplesOpenAndADeadReplicaIsWaitedForOnce(t *testing.T) {
 	r := newRig(t, route("main", queue("in"), queue("out"))+route("other", queue("in2"), queue("out")))
 	r.Output("resume", "main") // makes the bucket
 	for _, key := range []string{"routes", "replicas"} {
-		sample, err := os.ReadFile("../../engine/fleet/testdata/v1/" + key + ".json")
+		sample, err := os.ReadFile("../../engine/cluster/testdata/v1/" + key + ".json")
 		rig.Must(t, err)
 		_, err = r.JetStream().Publish(t.Context(), "$KV.router_control."+key, sample)
 		rig.Must(t, err)

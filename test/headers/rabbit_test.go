@@ -10,7 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"wasmrouter/adapters/rabbit/amqpwire"
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 	"wasmrouter/test/brokers"
 )
 
@@ -33,7 +33,7 @@ func TestRabbitTakesMessagesAtEveryLimit(t *testing.T) {
 	must(t, err)
 	arrivals, err := ch.Consume(work, "", true, false, false, false, nil)
 	must(t, err)
-	cross := func(to string, p amqp.Publishing) *engine.Envelope {
+	cross := func(to string, p amqp.Publishing) *message.Message {
 		must(t, ch.Publish("", to, false, false, p))
 		select {
 		case d, open := <-arrivals:
@@ -58,32 +58,32 @@ func TestRabbitTakesMessagesAtEveryLimit(t *testing.T) {
 	}
 }
 
-func messagesAtLimits(frameMax int) []*engine.Envelope {
-	with := func(name string, v engine.Value) *engine.Envelope {
-		return &engine.Envelope{Headers: engine.Headers{{Name: name, Value: v}}}
+func messagesAtLimits(frameMax int) []*message.Message {
+	with := func(name string, v message.Value) *message.Message {
+		return &message.Message{Headers: message.Headers{{Name: name, Value: v}}}
 	}
-	deep := engine.Null()
+	deep := message.Null()
 	for range 32 {
-		deep = engine.Array(deep)
+		deep = message.Array(deep)
 	}
 	// The largest message that a retry takes, with a subject as long as the test's.
-	var largest *engine.Envelope
+	var largest *message.Message
 	for size := frameMax; ; size-- {
-		largest = with("big", engine.Text(strings.Repeat("x", size)))
+		largest = with("big", message.Text(strings.Repeat("x", size)))
 		largest.Subject = strings.Repeat("s", 200)
 		if _, failure := amqpwire.EncodeRetry(largest, amqpwire.Retry{}, owner, "1", frameMax); failure == nil {
 			break
 		}
 	}
-	return []*engine.Envelope{
-		largest, with("deep", deep), with("deeper", engine.Array(deep)), with("", engine.Array()), with("\xff", engine.Text("\xff")),
-		with("wide", engine.Array(make([]engine.Value, 8192)...)), with("wider", engine.Array(make([]engine.Value, 8193)...)),
-		with("scalars", engine.Array(
-			engine.Integer(int8(-1)), engine.Integer(uint8(255)), engine.Integer(uint16(65535)), engine.Integer(uint32(math.MaxUint32)),
-			engine.Decimal(-5, 255), engine.Timestamp(-1), engine.Float32(0.1), engine.Float64(math.Copysign(0, -1)), engine.Bytes(nil),
+	return []*message.Message{
+		largest, with("deep", deep), with("deeper", message.Array(deep)), with("", message.Array()), with("\xff", message.Text("\xff")),
+		with("wide", message.Array(make([]message.Value, 8192)...)), with("wider", message.Array(make([]message.Value, 8193)...)),
+		with("scalars", message.Array(
+			message.Integer(int8(-1)), message.Integer(uint8(255)), message.Integer(uint16(65535)), message.Integer(uint32(math.MaxUint32)),
+			message.Decimal(-5, 255), message.Timestamp(-1), message.Float32(0.1), message.Float64(math.Copysign(0, -1)), message.Bytes(nil),
 		)),
-		with("encoded", engine.Encoded([]byte("A\x00\x00\x00\x01?"))), with("nan", engine.Float64(math.NaN())),
-		{ID: "\xff", Properties: engine.Properties{
+		with("encoded", message.Encoded([]byte("A\x00\x00\x00\x01?"))), with("nan", message.Float64(math.NaN())),
+		{ID: "\xff", Properties: message.Properties{
 			Expiration: "315360000000", Priority: 255, CorrelationID: "\xff", Timestamp: time.Unix(-1, 0).UTC(),
 		}},
 		{ID: strings.Repeat("i", 256), Route: "in", Hops: 2},

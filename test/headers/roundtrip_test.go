@@ -14,7 +14,7 @@ import (
 
 	"wasmrouter/adapters/nats/natswire"
 	"wasmrouter/adapters/rabbit/amqpwire"
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 )
 
 func TestRabbitToNATSToRabbitRestoresTheMessage(t *testing.T) {
@@ -43,7 +43,7 @@ func TestNATSToRabbitToNATSRestoresTheMessage(t *testing.T) {
 }
 
 // envelopes are what either decoder can make of any input.
-var envelopes = rapid.Custom(func(t *rapid.T) *engine.Envelope {
+var envelopes = rapid.Custom(func(t *rapid.T) *message.Message {
 	if rapid.Bool().Draw(t, "from RabbitMQ") {
 		return fromAMQP(t, anyDeliveries.Draw(t, "delivery"))
 	}
@@ -114,7 +114,7 @@ func TestJSONRestoresTheEnvelope(t *testing.T) {
 		want.Subject, want.Origin = texts.Draw(t, "subject"), texts.Draw(t, "origin")
 		data, err := json.Marshal(want)
 		must(t, err)
-		got := &engine.Envelope{Body: want.Body}
+		got := &message.Message{Body: want.Body}
 		must(t, json.Unmarshal(data, got))
 		same(t, got, want)
 	})
@@ -126,9 +126,9 @@ func TestIdentitySurvivesRedelivery(t *testing.T) {
 		if rapid.Bool().Draw(t, "counted on an earlier hop") {
 			d.Headers["Router-Original-x-delivery-count"] = int64(7)
 		}
-		first := engine.ContentIdentity(queue, fromAMQP(t, d))
+		first := message.ContentIdentity(queue, fromAMQP(t, d))
 		d.Headers["x-delivery-count"], d.Headers["x-acquired-count"] = int64(1), int64(2)
-		equal(t, engine.ContentIdentity(queue, fromAMQP(t, d)), first)
+		equal(t, message.ContentIdentity(queue, fromAMQP(t, d)), first)
 	})
 }
 
@@ -142,7 +142,7 @@ func TestOneChangedHeaderChangesTheIdentity(t *testing.T) {
 		a := fromAMQP(t, d)
 		d.Headers[name] = anyFields.Draw(t, "after")
 		b := fromAMQP(t, d)
-		equal(t, engine.ContentIdentity(queue, a) == engine.ContentIdentity(queue, b), reflect.DeepEqual(a, b))
+		equal(t, message.ContentIdentity(queue, a) == message.ContentIdentity(queue, b), reflect.DeepEqual(a, b))
 	})
 }
 
@@ -182,10 +182,10 @@ func TestAMentionOfTheKeyHeaderDoesNotDefeatDeduplication(t *testing.T) {
 func TestAStreamTakesTheLargestHeadersThatEncode(t *testing.T) {
 	js := connect(t).stream(t)
 	for size := 64 << 10; size > 63<<10; size-- {
-		m := &engine.Envelope{ID: "a1", Headers: engine.Headers{{Name: "big", Value: engine.Text(strings.Repeat("x", size))}}}
+		m := &message.Message{ID: "a1", Headers: message.Headers{{Name: "big", Value: message.Text(strings.Repeat("x", size))}}}
 		h, failure := natswire.Encode(m, key)
 		if failure != nil {
-			equal(t, failure.Reason, engine.TooLarge)
+			equal(t, failure.Reason, message.TooLarge)
 			continue
 		}
 		h.Set("Nats-Expected-Stream", "STORED")
@@ -197,6 +197,6 @@ func TestAStreamTakesTheLargestHeadersThatEncode(t *testing.T) {
 }
 
 func TestAnEncodedHeaderCrossesNATS(t *testing.T) {
-	m := &engine.Envelope{ID: "a1", Headers: engine.Headers{{Name: "h", Value: engine.Encoded([]byte("A\x00\x00\x00\x01?"))}}}
+	m := &message.Message{ID: "a1", Headers: message.Headers{{Name: "h", Value: message.Encoded([]byte("A\x00\x00\x00\x01?"))}}}
 	same(t, connect(t).cross(t, m), m)
 }

@@ -15,7 +15,7 @@ import (
 
 	"wasmrouter/adapters/nats/natswire"
 	"wasmrouter/adapters/rabbit/amqpwire"
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 )
 
 const (
@@ -63,7 +63,7 @@ func connect(t *testing.T) link {
 }
 
 // send returns the headers that a subscriber gets for m.
-func (l link) send(t failer, m *engine.Envelope) nats.Header {
+func (l link) send(t failer, m *message.Message) nats.Header {
 	t.Helper()
 	h, failure := natswire.Encode(m, key)
 	if failure != nil {
@@ -75,7 +75,7 @@ func (l link) send(t failer, m *engine.Envelope) nats.Header {
 	return got.Header
 }
 
-func (l link) cross(t failer, m *engine.Envelope) *engine.Envelope {
+func (l link) cross(t failer, m *message.Message) *message.Message {
 	t.Helper()
 	got := natswire.Decode(m.Subject, l.send(t, m), m.Body)
 	got.Origin = m.Origin
@@ -92,7 +92,7 @@ func (l link) stream(t *testing.T) jetstream.JetStream {
 	return js
 }
 
-func deliver(t failer, p amqp.Publishing, failure *engine.Failure, routingKey string) amqp.Delivery {
+func deliver(t failer, p amqp.Publishing, failure *message.Failure, routingKey string) amqp.Delivery {
 	t.Helper()
 	if failure != nil {
 		t.Fatalf("encoding for AMQP: %v", failure)
@@ -105,13 +105,13 @@ func deliver(t failer, p amqp.Publishing, failure *engine.Failure, routingKey st
 	}
 }
 
-func toAMQP(t failer, m *engine.Envelope) amqp.Delivery {
+func toAMQP(t failer, m *message.Message) amqp.Delivery {
 	t.Helper()
 	p, failure := amqpwire.Encode(m, "1", 0)
 	return deliver(t, p, failure, m.Subject)
 }
 
-func fromAMQP(t failer, d amqp.Delivery) *engine.Envelope {
+func fromAMQP(t failer, d amqp.Delivery) *message.Message {
 	t.Helper()
 	m, _, failure := amqpwire.Decode(&d, queue, owner)
 	if failure != nil {
@@ -120,7 +120,7 @@ func fromAMQP(t failer, d amqp.Delivery) *engine.Envelope {
 	return m
 }
 
-func same(t failer, got, want *engine.Envelope) {
+func same(t failer, got, want *message.Message) {
 	t.Helper()
 	if !reflect.DeepEqual(got, want) {
 		g, _ := got.MarshalJSON()

@@ -15,38 +15,72 @@ import (
 
 const module = "wasmrouter/"
 
-func under(pkg string, trees ...string) bool {
-	return slices.ContainsFunc(trees, func(tree string) bool { return pkg == tree || strings.HasPrefix(pkg, tree+"/") })
+// layers has, for each tree of packages, the packages of engine/ that it may import. Its package comment says the same.
+var layers = map[string]string{
+	"internal":           "",
+	"engine/message":     "",
+	"engine/expr":        "message",
+	"engine/config":      "message expr",
+	"engine/broker":      "message config",
+	"engine/store":       "message broker",
+	"engine/pipeline":    "message expr config broker",
+	"engine/delivery":    "message config broker pipeline",
+	"engine/route":       "message expr config broker pipeline delivery",
+	"engine/sandbox":     "message broker pipeline",
+	"engine/attempts":    "message broker store",
+	"engine/parking":     "message expr broker store delivery",
+	"engine/operation":   "message expr config broker store delivery route parking",
+	"engine/cluster":     "message config broker store delivery",
+	"engine/deployment":  "message config broker store pipeline route sandbox attempts parking cluster",
+	"engine/admin":       "message expr config broker store pipeline delivery route sandbox parking operation cluster deployment",
+	"engine/supervisor":  "message config broker store pipeline delivery route parking cluster deployment",
+	"adapters/internal":  "message config broker store",
+	"adapters/nats":      "message config broker store",
+	"adapters/rabbit":    "message config broker store",
+	"adapters/telemetry": "message config broker store pipeline delivery route cluster deployment admin supervisor",
+	"adapters/httpapi":   "message config broker delivery cluster deployment admin supervisor",
 }
 
-// breach says which rule forbids pkg to import dep, or "" if none does. Only
-// direct imports are judged, so the rules also close each indirect path.
-func breach(pkg, dep string) string {
-	own, inModule := strings.CutPrefix(dep, module)
-	switch {
-	case under(pkg, "engine") && under(dep, "github.com/nats-io", "github.com/rabbitmq"):
-		return "the engine imports no broker client"
-	case under(pkg, "engine") && inModule && !under(own, "engine"):
-		return "the engine imports nothing else of this module"
-	case under(dep, "github.com/tetratelabs/wazero") && !under(pkg, "engine/sandbox"):
-		return "only engine/sandbox imports wazero"
-	case !inModule:
-		return ""
-	case under(own, "engine/sandbox") && !under(pkg, "engine/sandbox", "cmd"):
-		return "only the command imports engine/sandbox, which brings wazero"
-	case under(pkg, "adapters/contract"):
-		return ""
-	case under(own, "test", "adapters/contract"):
-		return "production code imports no test code"
-	case under(pkg, "adapters") && under(own, "adapters") && !under(own, "adapters/redial", "adapters/handoff") && adapter(pkg) != adapter(own):
-		return "adapters share code only through adapters/redial and adapters/handoff"
+// libraries has the only tree that may import each of these.
+var libraries = map[string]string{
+	"github.com/nats-io": "adapters/nats", "github.com/rabbitmq": "adapters/rabbit", "github.com/Azure/go-amqp": "adapters/rabbit",
+	"github.com/tetratelabs/wazero": "engine/sandbox", "github.com/prometheus": "adapters/telemetry",
+}
+
+func under(pkg, tree string) bool { return pkg == tree || strings.HasPrefix(pkg, tree+"/") }
+
+func layerOf(pkg string) string {
+	for layer := range layers {
+		if under(pkg, layer) {
+			return layer
+		}
 	}
 	return ""
 }
 
-func adapter(pkg string) string {
-	name, _, _ := strings.Cut(strings.TrimPrefix(pkg, "adapters/"), "/")
-	return name
+// violation says which rule forbids pkg to import dep, or "" if none does. Only
+// direct imports are judged, so the rules also close each indirect path.
+func violation(pkg, dep string) string {
+	for library, user := range libraries {
+		if under(dep, library) && !under(pkg, user) {
+			return "only " + user + " imports " + library
+		}
+	}
+	own, inModule := strings.CutPrefix(dep, module)
+	layer := layerOf(pkg)
+	switch {
+	case inModule && under(own, "test"):
+		return "the product imports no test code"
+	case under(pkg, "cmd"):
+		return ""
+	case layer == "":
+		return "this package has no entry in layers"
+	case !inModule, under(own, layer), under(own, "internal"), under(pkg, "adapters") && under(own, "adapters/internal"):
+		return ""
+	case !slices.Contains(strings.Fields(layers[layer]), strings.TrimPrefix(layerOf(own), "engine/")):
+		return layer + " may import only these of engine/: " + layers[layer]
+	}
+	return ""
 }
 
 func TestRules(t *testing.T) {
@@ -54,31 +88,32 @@ func TestRules(t *testing.T) {
 		pkg, dep string
 		allowed  bool
 	}{
-		{"engine", "github.com/nats-io/nats.go/jetstream", false},
-		{"engine/parking", "github.com/rabbitmq/amqp091-go", false},
-		{"engine/config", module + "adapters/redial", false},
-		{"engine", "github.com/tetratelabs/wazero/api", false},
-		{"engine", module + "engine/sandbox", false},
-		{"adapters/nats/headers", module + "adapters/rabbit", false},
-		{"adapters/redial", module + "adapters/nats", false},
-		{"cmd/router", module + "adapters/contract", false},
-		{"adapters/rabbit", module + "test/brokers", false},
+		{"engine/route", "github.com/nats-io/nats.go/jetstream", false},
+		{"engine/route", "github.com/tetratelabs/wazero/api", false},
+		{"engine/delivery", module + "engine/route", false},
+		{"engine/config", module + "adapters/internal/redial", false},
+		{"engine/admin", module + "adapters/nats", false},
+		{"engine/new", "fmt", false},
+		{"adapters/nats/natswire", module + "adapters/rabbit", false},
+		{"adapters/nats", module + "engine/parking", false},
+		{"cmd/router", module + "test/contract", false},
 		{"engine/sandbox/meter", "github.com/tetratelabs/wazero", true},
-		{"adapters/nats", module + "adapters/nats/headers", true},
-		{"adapters/rabbit", module + "adapters/redial", true},
-		{"adapters/contract", module + "test/brokers", true},
-		{"cmd/router", module + "engine/sandbox", true},
+		{"adapters/nats", module + "adapters/nats/natswire", true},
+		{"adapters/rabbit", module + "adapters/internal/redial", true},
+		{"engine/route", module + "engine/delivery", true},
+		{"cmd/router", module + "adapters/nats", true},
 	} {
-		if rule := breach(c.pkg, c.dep); (rule == "") != c.allowed {
-			t.Errorf("%s importing %s: breach is %q, want allowed = %t", c.pkg, c.dep, rule, c.allowed)
+		if rule := violation(c.pkg, c.dep); (rule == "") != c.allowed {
+			t.Errorf("%s importing %s: the violation is %q, want allowed = %t", c.pkg, c.dep, rule, c.allowed)
 		}
 	}
 }
 
 // The files are parsed, not loaded, so build constraints hide none of them.
-func TestImportsPointInward(t *testing.T) {
+func TestImportsPointInwardAndEveryPackageSaysSo(t *testing.T) {
 	root := os.DirFS("../..")
-	for _, tree := range []string{"engine", "adapters", "cmd"} {
+	comments := map[string]string{}
+	for _, tree := range []string{"engine", "adapters", "cmd", "internal"} {
 		err := fs.WalkDir(root, tree, func(name string, entry fs.DirEntry, err error) error {
 			switch {
 			case err != nil:
@@ -88,13 +123,14 @@ func TestImportsPointInward(t *testing.T) {
 			case path.Ext(name) != ".go" || strings.HasSuffix(name, "_test.go"):
 				return nil
 			}
-			file, err := parser.ParseFile(token.NewFileSet(), path.Join("../..", name), nil, parser.ImportsOnly)
+			file, err := parser.ParseFile(token.NewFileSet(), path.Join("../..", name), nil, parser.ImportsOnly|parser.ParseComments)
 			if err != nil {
 				return err
 			}
+			comments[path.Dir(name)] += file.Doc.Text()
 			for _, spec := range file.Imports {
 				dep, _ := strconv.Unquote(spec.Path.Value) // The parser has checked it.
-				if rule := breach(path.Dir(name), dep); rule != "" {
+				if rule := violation(path.Dir(name), dep); rule != "" {
 					t.Errorf("%s imports %s: %s", name, dep, rule)
 				}
 			}
@@ -102,6 +138,11 @@ func TestImportsPointInward(t *testing.T) {
 		})
 		if err != nil {
 			t.Error(err)
+		}
+	}
+	for pkg, comment := range comments {
+		if !strings.Contains(comment, "import") {
+			t.Errorf("%s needs a package comment that says what it is for and what it may import", pkg)
 		}
 	}
 }

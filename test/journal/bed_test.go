@@ -11,12 +11,12 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/adapters/contract"
 	"wasmrouter/adapters/nats"
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/operation"
 	"wasmrouter/test/brokers"
+	"wasmrouter/test/contract"
 )
 
 const leaseTime = 15 * time.Second
@@ -43,7 +43,7 @@ func newBed(t *testing.T) *bed {
 
 // store has a connection of its own.
 func (b *bed) store() *nats.Store {
-	broker := nats.NewBroker(&config.Broker{Name: "nats", URLs: []string{b.url}}, func(engine.Incident) {})
+	broker := nats.NewBroker(&config.Broker{Name: "nats", URLs: []string{b.url}}, func(broker.Incident) {})
 	b.Cleanup(broker.Close)
 	return broker.Store(config.Store{Name: "test"})
 }
@@ -56,7 +56,7 @@ func (b *bed) bucket() jetstream.KeyValue {
 
 // process is one command. Its clock moves only when it sleeps, and then at once.
 type process struct {
-	*parking.Journal
+	*operation.Journal
 	b       *bed
 	epoch   time.Time
 	elapsed atomic.Int64
@@ -66,9 +66,9 @@ type process struct {
 
 func (b *bed) process(who string) *process {
 	p := &process{b: b, epoch: time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)}
-	p.Journal = &parking.Journal{
-		Register: b.store().Register("journal"), Who: who, Waiting: func(parking.Operation, time.Duration) {},
-		Clock: parking.Clock{Now: func() time.Time { return p.epoch.Add(p.slept()) }, After: p.after},
+	p.Journal = &operation.Journal{
+		Register: b.store().Register("journal"), Who: who, Waiting: func(operation.Operation, time.Duration) {},
+		Clock: operation.Clock{Now: func() time.Time { return p.epoch.Add(p.slept()) }, After: p.after},
 	}
 	return p
 }
@@ -85,13 +85,13 @@ func (p *process) after(d time.Duration) <-chan time.Time {
 	return over
 }
 
-func redrive(id string, routes ...string) parking.Operation {
-	return parking.Operation{ID: id, Verb: parking.Redrive, Arguments: "--all", Routes: routes, Total: 100}
+func redrive(id string, routes ...string) operation.Operation {
+	return operation.Operation{ID: id, Verb: operation.Redrive, Arguments: "--all", Routes: routes, Total: 100}
 }
 
-func done(n uint64) parking.Progress { return parking.Progress{Done: n} }
+func done(n uint64) operation.Progress { return operation.Progress{Done: n} }
 
-func (p *process) begin(id string, routes ...string) *parking.Lease {
+func (p *process) begin(id string, routes ...string) *operation.Lease {
 	p.b.Helper()
 	lease, err := p.Begin(p.b.Context(), redrive(id, routes...))
 	must(p.b.T, err)
@@ -104,7 +104,7 @@ func (p *process) try(id string, routes ...string) error {
 	return err
 }
 
-func (p *process) reads(id string, state parking.State, count uint64, owner string) parking.Operation {
+func (p *process) reads(id string, state operation.State, count uint64, owner string) operation.Operation {
 	p.b.Helper()
 	op, err := p.Get(p.b.Context(), id)
 	must(p.b.T, err)
@@ -114,9 +114,9 @@ func (p *process) reads(id string, state parking.State, count uint64, owner stri
 	return op
 }
 
-func (b *bed) lost(lease *parking.Lease, err error) {
+func (b *bed) lost(lease *operation.Lease, err error) {
 	b.Helper()
-	if !errors.Is(err, parking.ErrLeaseLost) || lease.Held() {
+	if !errors.Is(err, operation.ErrLeaseLost) || lease.Held() {
 		b.Fatalf("the write returned %v and held is %t, want a lost lease", err, lease.Held())
 	}
 }

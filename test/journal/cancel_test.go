@@ -6,15 +6,16 @@ import (
 	"testing"
 	"time"
 
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/operation"
+	"wasmrouter/engine/store"
 )
 
 func (p *process) cancels(id string, count uint64) {
 	p.b.Helper()
 	_, err := p.Cancel(p.b.Context(), id)
 	must(p.b.T, err)
-	same(p.b, "who cancelled", p.reads(id, parking.Cancelled, count, "ann").CancelledBy, p.Who)
-	_ = refused[*parking.FinishedError](p.b, p.try(id, "orders"))
+	same(p.b, "who cancelled", p.reads(id, operation.Cancelled, count, "ann").CancelledBy, p.Who)
+	_ = refused[*operation.FinishedError](p.b, p.try(id, "orders"))
 }
 
 func TestCancelWaitsForALiveOwner(t *testing.T) {
@@ -30,7 +31,7 @@ func TestCancelWaitsForALiveOwner(t *testing.T) {
 		defer stop()
 		must(t, lease.Keep(ctx, stop))
 		same(b, "how the owner was stopped", ctx.Err(), context.Canceled)
-		must(t, lease.End(t.Context(), parking.Interrupted, done(12)))
+		must(t, lease.End(t.Context(), operation.Interrupted, done(12)))
 	}
 	bob.cancels("op", 12)
 }
@@ -40,17 +41,17 @@ func TestCancelFencesADeadOwner(t *testing.T) {
 	lease, bob := b.process("ann").begin("op", "orders"), b.process("bob")
 	bob.cancels("op", 0)
 	same(b, "the wait", bob.slept(), leaseTime)
-	b.lost(lease, lease.End(t.Context(), parking.Completed, done(100)))
-	bob.reads("op", parking.Cancelled, 0, "ann")
+	b.lost(lease, lease.End(t.Context(), operation.Completed, done(100)))
+	bob.reads("op", operation.Cancelled, 0, "ann")
 }
 
 func TestCancelOfAnInterruptedOperationIsImmediate(t *testing.T) {
 	b := newBed(t)
 	lease, bob := b.process("ann").begin("op", "orders"), b.process("bob")
-	must(t, lease.End(t.Context(), parking.Interrupted, done(3)))
+	must(t, lease.End(t.Context(), operation.Interrupted, done(3)))
 	bob.cancels("op", 3)
 	same(b, "the wait", bob.slept(), 0)
-	if _, err := bob.Cancel(t.Context(), "unknown"); !errors.Is(err, parking.ErrNotFound) {
+	if _, err := bob.Cancel(t.Context(), "unknown"); !errors.Is(err, store.ErrNotFound) {
 		t.Errorf("cancelling an unknown id: %v", err)
 	}
 }
@@ -66,8 +67,8 @@ func TestACancelOutlivesBothTheOwnerAndTheCanceller(t *testing.T) {
 			t.Fatalf("the interrupted cancel returned %v", err)
 		}
 	}
-	_ = refused[*parking.FinishedError](b, cat.try("resumed", "resumed"))
+	_ = refused[*operation.FinishedError](b, cat.try("resumed", "resumed"))
 	cat.begin("other", "evicted")
-	cat.reads("resumed", parking.Cancelled, 0, "ann")
-	cat.reads("evicted", parking.Cancelled, 0, "ann")
+	cat.reads("resumed", operation.Cancelled, 0, "ann")
+	cat.reads("evicted", operation.Cancelled, 0, "ann")
 }

@@ -12,27 +12,27 @@ import (
 
 	"github.com/anishathalye/porcupine"
 
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/operation"
 )
 
 // view is what the model knows of an operation.
 type view struct {
 	token, done uint64
-	state       parking.State
+	state       operation.State
 }
 
 // step is a call with its answer: whether it could happen in a view, and the view after it.
 type step func(view) (bool, view)
 
 var model = porcupine.Model{
-	Init: func() any { return view{token: 1, state: parking.Started} },
+	Init: func() any { return view{token: 1, state: operation.Started} },
 	Step: func(state, call, _ any) (bool, any) { return call.(step)(state.(view)) },
 }
 
 // contender reads, begins and writes at random. It keeps writing with a lease that it has lost.
 type contender struct {
 	*process
-	lease           *parking.Lease
+	lease           *operation.Lease
 	written, fenced int
 }
 
@@ -44,19 +44,19 @@ func (c *contender) act(ctx context.Context, dice *rand.Rand, count uint64) (ste
 		op, err := c.Get(ctx, "op")
 		return func(v view) (bool, view) { return v == view{op.Token, op.Progress.Done, op.State}, v }, err
 	case roll < 9:
-		return c.wrote(parking.Started, count, c.lease.Record(ctx, done(count)))
+		return c.wrote(operation.Started, count, c.lease.Record(ctx, done(count)))
 	default:
-		return c.wrote(parking.Interrupted, count, c.lease.End(ctx, parking.Interrupted, done(count)))
+		return c.wrote(operation.Interrupted, count, c.lease.End(ctx, operation.Interrupted, done(count)))
 	}
 }
 
 func (c *contender) takeOver(ctx context.Context) (step, error) {
 	lease, err := c.Begin(ctx, redrive("op"))
-	if held, ok := errors.AsType[*parking.HeldError](err); ok {
-		return func(v view) (bool, view) { return v.state == parking.Started && v.token == held.Operation.Token, v }, nil
+	if held, ok := errors.AsType[*operation.HeldError](err); ok {
+		return func(v view) (bool, view) { return v.state == operation.Started && v.token == held.Operation.Token, v }, nil
 	}
-	if errors.Is(err, parking.ErrLeaseLost) { // it had the lease, and lost it before Begin returned
-		return func(v view) (bool, view) { return true, view{v.token + 1, v.done, parking.Started} }, nil
+	if errors.Is(err, operation.ErrLeaseLost) { // it had the lease, and lost it before Begin returned
+		return func(v view) (bool, view) { return true, view{v.token + 1, v.done, operation.Started} }, nil
 	}
 	if err != nil {
 		return nil, err
@@ -64,14 +64,14 @@ func (c *contender) takeOver(ctx context.Context) (step, error) {
 	c.lease = lease
 	op := lease.Operation()
 	return func(v view) (bool, view) {
-		return op.Token == v.token+1 && op.Progress.Done == v.done, view{op.Token, v.done, parking.Started}
+		return op.Token == v.token+1 && op.Progress.Done == v.done, view{op.Token, v.done, operation.Started}
 	}, nil
 }
 
-func (c *contender) wrote(state parking.State, count uint64, err error) (step, error) {
+func (c *contender) wrote(state operation.State, count uint64, err error) (step, error) {
 	token := c.lease.Operation().Token
-	owns := func(v view) bool { return v.token == token && v.state == parking.Started }
-	if errors.Is(err, parking.ErrLeaseLost) {
+	owns := func(v view) bool { return v.token == token && v.state == operation.Started }
+	if errors.Is(err, operation.ErrLeaseLost) {
 		c.fenced++
 		return func(v view) (bool, view) { return !owns(v), v }, nil
 	}

@@ -10,13 +10,13 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/operation"
 )
 
 // race begins two operations at once. Whoever gets a lease keeps renewing it.
-func race(b *bed, racers [2]*process, ops [2]parking.Operation) *parking.HeldError {
+func race(b *bed, racers [2]*process, ops [2]operation.Operation) *operation.HeldError {
 	b.Helper()
-	var leases [2]*parking.Lease
+	var leases [2]*operation.Lease
 	var errs [2]error
 	var group sync.WaitGroup
 	returned := [2]chan struct{}{make(chan struct{}), make(chan struct{})}
@@ -44,11 +44,11 @@ func race(b *bed, racers [2]*process, ops [2]parking.Operation) *parking.HeldErr
 	if errs[0] != nil {
 		winner = 1
 	}
-	held := refused[*parking.HeldError](b, errs[1-winner])
+	held := refused[*operation.HeldError](b, errs[1-winner])
 	if who := racers[winner].Who; held.Operation.Owner != who || !strings.Contains(held.Error(), who) {
 		b.Fatalf("the loser was told %q, but %s won", held, who)
 	}
-	must(b.T, leases[winner].End(b.Context(), parking.Completed, done(100)))
+	must(b.T, leases[winner].End(b.Context(), operation.Completed, done(100)))
 	return held
 }
 
@@ -57,7 +57,7 @@ func TestOfTwoRacersOneGetsTheLease(t *testing.T) {
 	racers := [2]*process{b.process("ann"), b.process("bob")}
 	for round := range 20 {
 		op := redrive(fmt.Sprint("same-", round), "orders")
-		_ = race(b, racers, [2]parking.Operation{op, op})
+		_ = race(b, racers, [2]operation.Operation{op, op})
 	}
 }
 
@@ -68,7 +68,7 @@ func TestOfTwoRacersOneGetsTheRoute(t *testing.T) {
 		{"注文", "注文", "注文"}, {"a b", "b c", "b"}, {"a b c", "c b a", "a"},
 	} {
 		for round := range 10 {
-			held := race(b, racers, [2]parking.Operation{
+			held := race(b, racers, [2]operation.Operation{
 				redrive(fmt.Sprint("ann-", i, "-", round), strings.Fields(c.ann)...),
 				redrive(fmt.Sprint("bob-", i, "-", round), strings.Fields(c.bob)...),
 			})
@@ -82,17 +82,17 @@ func TestARouteHasOneLiveOperation(t *testing.T) {
 	ann, bob := b.process("ann"), b.process("bob")
 	first := ann.begin("first", "b", "c")
 	bob.meanwhile = func() { must(t, first.Record(t.Context(), done(5))) }
-	same(b, "the holder", refused[*parking.HeldError](b, bob.try("second", "a", "c")).Operation.ID, "first")
-	bob.reads("second", parking.Interrupted, 0, "bob")
+	same(b, "the holder", refused[*operation.HeldError](b, bob.try("second", "a", "c")).Operation.ID, "first")
+	bob.reads("second", operation.Interrupted, 0, "bob")
 	ann.begin("third", "a")
 	same(b, "the wait for a refused operation's route", ann.slept(), 0)
 
 	bob.meanwhile = nil
 	fourth := bob.begin("fourth", "c")
 	b.lost(first, first.Record(t.Context(), done(6)))
-	bob.reads("first", parking.Interrupted, 5, "ann")
+	bob.reads("first", operation.Interrupted, 5, "ann")
 	ann.meanwhile = func() { must(t, fourth.Record(t.Context(), done(1))) }
-	same(b, "the holder", refused[*parking.HeldError](b, ann.try("first", "b", "c")).Operation.ID, "fourth")
+	same(b, "the holder", refused[*operation.HeldError](b, ann.try("first", "b", "c")).Operation.ID, "fourth")
 }
 
 func TestATakeoverNeedsAWholeQuietLease(t *testing.T) {
@@ -106,14 +106,14 @@ func TestATakeoverNeedsAWholeQuietLease(t *testing.T) {
 				must(t, old.Record(t.Context(), done(7)))
 			}
 		}
-		_ = refused[*parking.HeldError](b, bob.try(id, id))
+		_ = refused[*operation.HeldError](b, bob.try(id, id))
 
 		before := bob.slept()
 		bob.meanwhile = nil
 		next := bob.begin(id, id)
 		same(b, "the wait", bob.slept()-before, leaseTime)
 		same(b, "the token", next.Operation().Token, old.Operation().Token+1)
-		same(b, "who started it", bob.reads(id, parking.Started, 7, "bob").StartedBy, "ann")
+		same(b, "who started it", bob.reads(id, operation.Started, 7, "bob").StartedBy, "ann")
 	}
 }
 
@@ -135,9 +135,9 @@ func TestAnOwnerThatLostItsLeaseCannotWrite(t *testing.T) {
 	old := ann.begin("op", "orders")
 	must(t, old.Record(t.Context(), done(20)))
 	must(t, successor.begin("op", "orders").Record(t.Context(), done(45)))
-	b.lost(old, old.End(t.Context(), parking.Completed, done(30)))
+	b.lost(old, old.End(t.Context(), operation.Completed, done(30)))
 	b.lost(old, old.Record(t.Context(), done(60)))
-	ann.reads("op", parking.Started, 45, "ann")
+	ann.reads("op", operation.Started, 45, "ann")
 }
 
 func TestDeletingAnEntryEndsItsLease(t *testing.T) {
@@ -148,8 +148,8 @@ func TestDeletingAnEntryEndsItsLease(t *testing.T) {
 	must(t, b.bucket().Purge(t.Context(), "op.replaced"))
 	b.lost(gone, gone.Record(t.Context(), done(1)))
 	bob.begin("replaced", "b")
-	b.lost(replaced, replaced.End(t.Context(), parking.Completed, done(30)))
-	bob.reads("replaced", parking.Started, 0, "bob")
+	b.lost(replaced, replaced.End(t.Context(), operation.Completed, done(30)))
+	bob.reads("replaced", operation.Started, 0, "bob")
 	all, err := bob.List(t.Context())
 	must(t, err)
 	same(b, "operations listed", len(all), 1)
@@ -158,10 +158,10 @@ func TestDeletingAnEntryEndsItsLease(t *testing.T) {
 func TestALowerCountLowersNothing(t *testing.T) {
 	b := newBed(t)
 	ann := b.process("ann")
-	lease, high := ann.begin("op", "orders"), parking.Progress{Done: 45, Parked: 4, Dropped: 3, Cursor: 90}
+	lease, high := ann.begin("op", "orders"), operation.Progress{Done: 45, Parked: 4, Dropped: 3, Cursor: 90}
 	must(t, lease.Record(t.Context(), high))
-	must(t, lease.Record(t.Context(), parking.Progress{Done: 30, Parked: 1, Dropped: 1, Cursor: 60}))
-	must(t, lease.End(t.Context(), parking.Interrupted, done(2)))
+	must(t, lease.Record(t.Context(), operation.Progress{Done: 30, Parked: 1, Dropped: 1, Cursor: 60}))
+	must(t, lease.End(t.Context(), operation.Interrupted, done(2)))
 	same(b, "held after its end", lease.Held(), false)
 	same(b, "the progress on resuming", ann.begin("op", "orders").Operation().Progress, high)
 	same(b, "the wait", ann.slept(), 0)
@@ -171,19 +171,19 @@ func TestFinishedAndMismatchedIDsAreRefused(t *testing.T) {
 	b := newBed(t)
 	ann, bob := b.process("ann"), b.process("bob")
 	lease := ann.begin("op", "orders")
-	for _, other := range []parking.Operation{
-		{ID: "op", Verb: parking.Purge, Arguments: "--all"}, {ID: "op", Verb: parking.Redrive, Arguments: "--route orders"},
+	for _, other := range []operation.Operation{
+		{ID: "op", Verb: operation.Purge, Arguments: "--all"}, {ID: "op", Verb: operation.Redrive, Arguments: "--route orders"},
 	} {
 		_, err := bob.Begin(t.Context(), other)
-		same(b, "the recorded arguments", refused[*parking.MismatchError](b, err).Operation.Arguments, "--all")
+		same(b, "the recorded arguments", refused[*operation.MismatchError](b, err).Operation.Arguments, "--all")
 	}
-	bob.meanwhile = func() { must(t, lease.End(t.Context(), parking.Completed, done(100))) }
-	_ = refused[*parking.FinishedError](b, bob.try("op", "orders")) // it ends while bob watches
-	_ = refused[*parking.FinishedError](b, bob.try("op", "orders"))
+	bob.meanwhile = func() { must(t, lease.End(t.Context(), operation.Completed, done(100))) }
+	_ = refused[*operation.FinishedError](b, bob.try("op", "orders")) // it ends while bob watches
+	_ = refused[*operation.FinishedError](b, bob.try("op", "orders"))
 	_, err := bob.Cancel(t.Context(), "op")
-	_ = refused[*parking.FinishedError](b, err)
+	_ = refused[*operation.FinishedError](b, err)
 	b.lost(lease, lease.Record(t.Context(), done(101)))
-	bob.reads("op", parking.Completed, 100, "ann")
+	bob.reads("op", operation.Completed, 100, "ann")
 }
 
 func TestTheBucketOpensWithAnOrdinaryClient(t *testing.T) {
@@ -194,7 +194,7 @@ func TestTheBucketOpensWithAnOrdinaryClient(t *testing.T) {
 	same(b, "the keys", keys, []string{"op.op", "route.6162"})
 	entry, err := b.bucket().Get(t.Context(), "op.op")
 	must(t, err)
-	var op parking.Operation
+	var op operation.Operation
 	must(t, json.Unmarshal(entry.Value(), &op))
 	same(b, "the entry", op, lease.Operation())
 }

@@ -7,8 +7,11 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/operation"
 	"wasmrouter/engine/parking"
+	"wasmrouter/engine/store"
 )
 
 // newer has fields of other types, which must not make it look damaged.
@@ -16,7 +19,7 @@ var newer = []byte(`{"version":2,"id":[],"route":{},"attempts":"many","operation
 
 func (b *bed) namesVersion2(err error, what string) {
 	b.Helper()
-	same(b, "the refusal", *refused[*parking.NewerError](b, err), parking.NewerError{What: what, Version: 2})
+	same(b, "the refusal", *refused[*store.NewerError](b, err), store.NewerError{What: what, Version: 2})
 }
 
 func TestANewerOperationIsLeftUntouched(t *testing.T) {
@@ -28,7 +31,7 @@ func TestANewerOperationIsLeftUntouched(t *testing.T) {
 	_, listErr := ann.List(t.Context())
 	recordErr := recording.Record(t.Context(), done(1))
 	for _, err := range []error{
-		cancelErr, listErr, recordErr, ending.End(t.Context(), parking.Completed, done(1)), ann.try("op", "orders"), ann.try("rival", "orders"),
+		cancelErr, listErr, recordErr, ending.End(t.Context(), operation.Completed, done(1)), ann.try("op", "orders"), ann.try("rival", "orders"),
 	} {
 		b.namesVersion2(err, "operation op")
 	}
@@ -57,15 +60,15 @@ func TestANewerEntryOfAttemptsIsLeftUntouched(t *testing.T) {
 	b := newBed(t)
 	ledger, subject := b.ledger()
 	defer b.plant(subject, newer)()
-	_, err := ledger.Load(t.Context(), "orders", delivery)
-	saved := ledger.Save(t.Context(), "orders", delivery, engine.Progress{Attempts: 1})
-	same(b, "the save", saved.Outcome, engine.Rejected)
-	for _, detail := range []string{refused[*engine.Failure](b, err).Detail, saved.Detail} {
+	_, err := ledger.Load(t.Context(), d)
+	saved := ledger.Schedule(t.Context(), d, broker.Progress{Attempts: 1}, 0)
+	same(b, "the save", saved.Outcome, broker.Rejected)
+	for _, detail := range []string{refused[*message.Failure](b, err).Detail, saved.Detail} {
 		if !strings.Contains(detail, "format version 2") {
 			t.Errorf("%q does not name the version", detail)
 		}
 	}
-	must(t, ledger.Forget(t.Context(), "orders", delivery.LedgerKey))
+	must(t, ledger.Forget(t.Context(), d.ProgressKey))
 }
 
 func TestANewerRecordIsNeitherSentNorPurged(t *testing.T) {
@@ -75,13 +78,13 @@ func TestANewerRecordIsNeitherSentNorPurged(t *testing.T) {
 	defer b.plant(parkedSubject, newer)()
 	ann.Clock.After = time.After
 	var skipped []error
-	job := parking.Job{
-		Lease: ann.begin("op", "orders"), Shelf: lot.Shelf, Items: lot.Items(parking.Selection{}, parking.SummaryOnly),
-		Pace: rate.NewLimiter(rate.Inf, 1), Progressed: func(parking.Progress) {}, Skipped: func(err error) { skipped = append(skipped, err) },
+	job := operation.Job{
+		Lease: ann.begin("op", "orders"), Log: lot.Log, Items: operation.ParkedItems(lot, parking.Selection{}, parking.SummaryOnly),
+		Pace: rate.NewLimiter(rate.Inf, 1), Progressed: func(operation.Progress) {}, Skipped: func(err error) { skipped = append(skipped, err) },
 	}
 	must(t, job.Run(t.Context()))
 	same(b, "records purged", job.Lease.Operation().Progress.Done, 1)
-	for _, err := range lot.Items(parking.Selection{}, parking.Whole)(t.Context(), "orders") {
+	for _, err := range operation.ParkedItems(lot, parking.Selection{}, parking.Whole)(t.Context(), "orders") {
 		skipped = append(skipped, err)
 	}
 	same(b, "refusals", len(skipped), 2)

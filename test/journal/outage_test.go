@@ -5,35 +5,38 @@ import (
 	"errors"
 	"testing"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/delivery"
+	"wasmrouter/engine/message"
 	"wasmrouter/engine/parking"
+	"wasmrouter/engine/store"
 )
 
 // shelfWithoutObjects is a store that goes down between a record and its object.
-type shelfWithoutObjects struct{ parking.Shelf }
+type shelfWithoutObjects struct{ store.RecordLog }
 
 func (shelfWithoutObjects) Object(context.Context, string) ([]byte, error) {
-	return nil, &engine.Outage{Cause: engine.Unreachable, Err: errors.New("the store is down")}
+	return nil, &broker.OutageError{Cause: broker.Unreachable, Err: errors.New("the store is down")}
 }
 
 func TestAnOutageIsNotADamagedRecord(t *testing.T) {
 	b := newBed(t)
 	lot := b.lot()
-	parked := lot.Park(t.Context(), &engine.Undelivered{
-		Route: "orders", Key: "large", Failure: *engine.Fail(engine.Unroutable, ""),
-		Delivery: &engine.Delivery{Message: &engine.Envelope{Body: make([]byte, 2<<20)}},
+	parked := lot.Park(t.Context(), &delivery.Undelivered{
+		Route: "orders", Key: "large", Failure: *message.NewFailure(message.Unroutable, ""),
+		Delivery: &broker.Delivery{Message: &message.Message{Body: make([]byte, 2<<20)}},
 	})
-	same(b, "parking", parked.Outcome, engine.Confirmed)
-	unreadable := func(lot *parking.Lot) (found bool) {
+	same(b, "parking", parked.Outcome, broker.Confirmed)
+	unreadable := func(lot *parking.Store) (found bool) {
 		for _, err := range lot.Select(t.Context(), parking.Selection{}, parking.Whole) {
 			if err == nil {
 				t.Fatal("the record was read")
 			}
-			_, found = errors.AsType[*parking.UnreadableError](err)
+			_, found = errors.AsType[*store.UnreadableError](err)
 		}
 		return found
 	}
-	same(b, "unreadable in an outage", unreadable(&parking.Lot{Shelf: shelfWithoutObjects{lot.Shelf}}), false)
+	same(b, "unreadable in an outage", unreadable(&parking.Store{Log: shelfWithoutObjects{lot.Log}}), false)
 	must(t, b.js.DeleteObjectStore(t.Context(), "test_bodies"))
 	same(b, "unreadable without its object", unreadable(lot), true)
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/operation"
 	"wasmrouter/test/rig"
 )
 
@@ -81,7 +81,7 @@ func lines[T any](t *testing.T, text string) (all []T) {
 	return all
 }
 
-func operations(t *testing.T, r *rig.Rig) []parking.Operation {
+func operations(t *testing.T, r *rig.Rig) []operation.Operation {
 	t.Helper()
-	return lines[parking.Operation](t, r.Output("ops", "--json"))
+	return lines[operation.Operation](t, r.Output("ops", "--json"))
 }

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"testing"
 
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/store"
 	"wasmrouter/test/rig"
 )
 
@@ -17,7 +17,7 @@ func TestLooking(t *testing.T) {
 	before := stream(t, r, storeName).CachedInfo().State
 
 	counts := map[string]uint64{}
-	for _, g := range lines[parking.Group](t, run(t, r, "parked --json", 0)) {
+	for _, g := range lines[store.Group](t, run(t, r, "parked --json", 0)) {
 		counts[g.Route+" "+string(g.Reason)] = g.Count
 	}
 	rig.Equal(t, "groups", len(counts), 2)

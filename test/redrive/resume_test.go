@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/operation"
 	"wasmrouter/test/links"
 	"wasmrouter/test/rig"
 )
@@ -79,7 +79,7 @@ func TestCancelIsForGood(t *testing.T) {
 		rig.Equal(t, "status", command.Wait(), 1)
 		run(t, r, verb+" --op it", 1, "already cancelled")
 		op := operations(t, r)[0]
-		rig.Equal(t, "state", op.State, parking.Cancelled)
+		rig.Equal(t, "state", op.State, operation.Cancelled)
 		rig.Equal(t, "sent", length(t, r, "OUT"), int(op.Progress.Done))
 		if verb == "redrive" {
 			run(t, r, "redrive --all", 0)

@@ -8,47 +8,47 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 )
 
 // Decode reads a message. A header that looks like the router's but is not as
-// the router writes it is carried under engine.OriginalPrefix.
-func Decode(subject string, h nats.Header, body []byte) *engine.Envelope {
-	m := &engine.Envelope{Subject: subject, Body: body}
+// the router writes it is carried under message.OriginalPrefix.
+func Decode(subject string, h nats.Header, body []byte) *message.Message {
+	m := &message.Message{Subject: subject, Body: body}
 	if len(h) == 0 {
 		return m
 	}
 	r := reader{m: m, types: make(map[string]string)}
 	r.readTypes(h[typesHeader])
 	r.readID(h)
-	var headers []engine.Header
+	var headers []message.Header
 	left := len(h)
 	for name, values := range h {
 		if name != typesHeader {
 			if v := r.value(name, values); !r.absorb(name, v) {
 				if headers == nil {
-					headers = make([]engine.Header, 0, left)
+					headers = make([]message.Header, 0, left)
 				}
-				headers = append(headers, engine.Header{Name: envelopeName(name, h), Value: v})
+				headers = append(headers, message.Header{Name: envelopeName(name, h), Value: v})
 			}
 		}
 		left--
 	}
 	headers = r.readContentType(h[contentType], headers)
 	if values, ok := h[typesHeader]; ok && (r.damaged || len(r.types) > 0) {
-		headers = append(headers, engine.Header{Name: typesHeader, Value: untyped(values)})
+		headers = append(headers, message.Header{Name: typesHeader, Value: untyped(values)})
 	}
 	if r.routed && m.HasCopiedMark() {
 		// The id was copied with the mark. A consumer would take this message for a repeat of the other.
-		headers = append(headers, engine.Header{Name: idHeader, Value: engine.Text(m.ID)})
+		headers = append(headers, message.Header{Name: idHeader, Value: message.Text(m.ID)})
 		m.ID = ""
 	}
-	m.Headers = disarm(engine.Sorted(headers), body)
+	m.Headers = disarm(message.Sorted(headers), body)
 	return m
 }
 
 type reader struct {
-	m *engine.Envelope
+	m *message.Message
 	// types holds the entries of Router-Types that have not been applied.
 	types   map[string]string
 	damaged bool
@@ -78,7 +78,7 @@ func (r *reader) readID(h nats.Header) {
 		r.m.ID = key
 		return
 	}
-	if v, _ := r.typed(idHeader, h[idHeader]); v.Kind() == engine.KindText && v.String() != "" {
+	if v, _ := r.typed(idHeader, h[idHeader]); v.Kind() == message.KindText && v.String() != "" {
 		r.m.ID, r.routed, r.keyed = v.String(), true, key != ""
 	}
 }
@@ -92,7 +92,7 @@ func routerKey(key string) bool {
 }
 
 // typed returns a header's value, and whether an entry of Router-Types applied.
-func (r *reader) typed(name string, values []string) (engine.Value, bool) {
+func (r *reader) typed(name string, values []string) (message.Value, bool) {
 	if typ, ok := r.types[name]; ok && len(values) == 1 {
 		if v, ok := parse(values[0], typ); ok {
 			return v, true
@@ -102,7 +102,7 @@ func (r *reader) typed(name string, values []string) (engine.Value, bool) {
 }
 
 // value is typed, and uses up the entry. Content-Type keeps its entry for readContentType.
-func (r *reader) value(name string, values []string) engine.Value {
+func (r *reader) value(name string, values []string) message.Value {
 	v, applied := r.typed(name, values)
 	if applied && name != contentType {
 		delete(r.types, name)
@@ -110,20 +110,20 @@ func (r *reader) value(name string, values []string) engine.Value {
 	return v
 }
 
-func untyped(values []string) engine.Value {
+func untyped(values []string) message.Value {
 	if len(values) == 1 {
-		return engine.Text(values[0])
+		return message.Text(values[0])
 	}
-	items := make([]engine.Value, len(values))
+	items := make([]message.Value, len(values))
 	for i, s := range values {
-		items[i] = engine.Text(s)
+		items[i] = message.Text(s)
 	}
-	return engine.Array(items...)
+	return message.Array(items...)
 }
 
 // absorb moves a header into its field of the envelope, if it has one.
-func (r *reader) absorb(name string, v engine.Value) bool {
-	if v.Kind() != engine.KindText || v.String() == "" {
+func (r *reader) absorb(name string, v message.Value) bool {
+	if v.Kind() != message.KindText || v.String() == "" {
 		return false
 	}
 	m, text := r.m, v.String()
@@ -134,13 +134,13 @@ func (r *reader) absorb(name string, v engine.Value) bool {
 		return r.keyed
 	case idHeader:
 		return r.routed
-	case engine.RouteHeader:
+	case message.RouteHeader:
 		m.Route = text
 		return true
-	case engine.MarkHeader:
+	case message.MarkHeader:
 		m.Mark = text
 		return true
-	case engine.HopsHeader:
+	case message.HopsHeader:
 		if n, ok := v.Count(); ok {
 			m.Hops = n
 		}
@@ -151,7 +151,7 @@ func (r *reader) absorb(name string, v engine.Value) bool {
 		}
 		return m.Properties.Priority > 0
 	case timestampHeader:
-		if t, ok := engine.ParseValue(engine.KindTime.String(), text); ok {
+		if t, ok := message.ParseValue(message.KindTime.String(), text); ok {
 			m.Properties.Timestamp = time.Unix(t.Int(), 0).UTC()
 		}
 		return !m.Properties.Timestamp.IsZero()
@@ -164,7 +164,7 @@ func (r *reader) absorb(name string, v engine.Value) bool {
 }
 
 // readContentType runs last, because Router-Content-Type has the first claim on the property.
-func (r *reader) readContentType(values []string, headers []engine.Header) []engine.Header {
+func (r *reader) readContentType(values []string, headers []message.Header) []message.Header {
 	if len(values) != 1 {
 		return headers
 	}
@@ -177,7 +177,7 @@ func (r *reader) readContentType(values []string, headers []engine.Header) []eng
 	case typ == propertyOnly && free && values[0] != "":
 		delete(r.types, contentType)
 		p.ContentType = values[0]
-		return slices.DeleteFunc(headers, func(h engine.Header) bool { return h.Name == contentType })
+		return slices.DeleteFunc(headers, func(h message.Header) bool { return h.Name == contentType })
 	case free:
 		p.ContentType = values[0]
 	}

@@ -8,26 +8,26 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 )
 
 // maxHeaderBytes is a stream's cap, less room for a pin to the longest stream name.
 const maxHeaderBytes = math.MaxUint16 - len(pinHeader+": \r\n") - 255
 
 // Encode returns the headers to publish m with. The key is its Nats-Msg-Id.
-func Encode(m *engine.Envelope, key string) (nats.Header, *engine.Failure) {
+func Encode(m *message.Message, key string) (nats.Header, *message.Failure) {
 	headers := disarm(m.Headers, m.Body)
 	room := len(headers) + 5
-	if m.Properties != (engine.Properties{}) {
+	if m.Properties != (message.Properties{}) {
 		room += 4
 	}
 	w := writer{header: make(nats.Header, room), values: make([]string, 0, room), size: len("NATS/1.0\r\n\r\n")}
 	w.text(keyHeader, key)
 	w.text(idHeader, m.ID)
-	w.text(engine.RouteHeader, m.Route)
-	w.text(engine.MarkHeader, m.Mark)
+	w.text(message.RouteHeader, m.Route)
+	w.text(message.MarkHeader, m.Mark)
 	if m.Hops > 0 {
-		w.line(engine.HopsHeader, strconv.Itoa(m.Hops))
+		w.line(message.HopsHeader, strconv.Itoa(m.Hops))
 	}
 	w.properties(m.Properties, headers)
 	for _, h := range headers {
@@ -37,7 +37,7 @@ func Encode(m *engine.Envelope, key string) (nats.Header, *engine.Failure) {
 		w.line(typesHeader, string(w.types[1:]))
 	}
 	if w.size > maxHeaderBytes {
-		return nil, engine.Fail(engine.TooLarge, fmt.Sprintf(
+		return nil, message.NewFailure(message.TooLarge, fmt.Sprintf(
 			"the headers take %d bytes and a stream's 64 KiB limit leaves %d; the largest is %.100q",
 			w.size, maxHeaderBytes, w.largest))
 	}
@@ -46,14 +46,14 @@ func Encode(m *engine.Envelope, key string) (nats.Header, *engine.Failure) {
 
 // disarm also moves Status where the body is empty, because clients take such a
 // message for one of the server's own.
-func disarm(h engine.Headers, body []byte) engine.Headers {
+func disarm(h message.Headers, body []byte) message.Headers {
 	if len(body) == 0 {
 		if status, ok := h.Get(statusHeader); ok {
-			rest := slices.DeleteFunc(slices.Clone(h), func(e engine.Header) bool { return e.Name == statusHeader })
-			return rest.Disarmed(engine.Header{Name: statusHeader, Value: status})
+			rest := slices.DeleteFunc(slices.Clone(h), func(e message.Header) bool { return e.Name == statusHeader })
+			return rest.WithActiveRenamed(message.Header{Name: statusHeader, Value: status})
 		}
 	}
-	return h.Disarmed()
+	return h.WithActiveRenamed()
 }
 
 type writer struct {
@@ -68,7 +68,7 @@ type writer struct {
 	largestSize int
 }
 
-func (w *writer) properties(p engine.Properties, headers engine.Headers) {
+func (w *writer) properties(p message.Properties, headers message.Headers) {
 	header, present := headers.Get(contentType)
 	switch {
 	case !present && p.ContentType != "" && plainValue(p.ContentType):
@@ -87,7 +87,7 @@ func (w *writer) properties(p engine.Properties, headers engine.Headers) {
 		w.line(priorityHeader, strconv.Itoa(int(p.Priority)))
 	}
 	if !p.Timestamp.IsZero() {
-		w.line(timestampHeader, engine.Timestamp(p.Timestamp.Unix()).Literal())
+		w.line(timestampHeader, message.Timestamp(p.Timestamp.Unix()).Literal())
 	}
 }
 
@@ -98,11 +98,11 @@ func (w *writer) text(name, s string) {
 	case plainValue(s):
 		w.line(name, s)
 	default:
-		w.value(name, engine.Text(s))
+		w.value(name, message.Text(s))
 	}
 }
 
-func (w *writer) value(name string, v engine.Value) {
+func (w *writer) value(name string, v message.Value) {
 	if repeats(v) {
 		start := len(w.values)
 		for _, item := range v.Members() {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 )
 
 const testKey = "router-0123456789abcdefghij-_"
@@ -51,12 +51,12 @@ func TestDecode(t *testing.T) {
 }
 
 func TestEncode(t *testing.T) {
-	got, failure := Encode(&engine.Envelope{
-		ID: "a1", Route: "in", Hops: 1, Properties: engine.Properties{ContentType: "text/plain", CorrelationID: "c"},
-		Headers: engine.Headers{
-			{Name: "n", Value: engine.Integer(int32(5))},
-			{Name: "tags", Value: engine.Array(engine.Text("a"), engine.Text("b"))},
-			{Name: "é", Value: engine.Text(" x\n")},
+	got, failure := Encode(&message.Message{
+		ID: "a1", Route: "in", Hops: 1, Properties: message.Properties{ContentType: "text/plain", CorrelationID: "c"},
+		Headers: message.Headers{
+			{Name: "n", Value: message.Integer(int32(5))},
+			{Name: "tags", Value: message.Array(message.Text("a"), message.Text("b"))},
+			{Name: "é", Value: message.Text(" x\n")},
 		},
 	}, testKey)
 	want := nats.Header{

@@ -10,7 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 )
 
 const (
@@ -27,7 +27,7 @@ const (
 	escapedPrefix = "Router-Escaped-"
 )
 
-// propertyHeaders are in the order of engine.Properties.Texts.
+// propertyHeaders are in the order of message.Properties.Texts.
 var propertyHeaders = [...]string{
 	"Router-Content-Type", "Router-Content-Encoding", "Router-Correlation-Id", "Router-Reply-To",
 	"Router-Expiration", "Router-Message-Type", "Router-App-Id",
@@ -87,31 +87,31 @@ func wireName(name string) string {
 // write, or that would become another of the message's names.
 func envelopeName(wire string, h nats.Header) string {
 	if escaped, ok := strings.CutPrefix(wire, escapedPrefix); ok {
-		if name, ok := unescape(escaped); ok && !plainName(name) && !engine.Live(name) && h[name] == nil {
+		if name, ok := unescape(escaped); ok && !plainName(name) && !message.IsActive(name) && h[name] == nil {
 			return name
 		}
 	}
 	return wire
 }
 
-func plainText(v engine.Value) bool { return v.Kind() == engine.KindText && plainValue(v.String()) }
+func plainText(v message.Value) bool { return v.Kind() == message.KindText && plainValue(v.String()) }
 
 // repeats reports whether v is what a repeated NATS header reads as.
-func repeats(v engine.Value) bool {
-	return v.Kind() == engine.KindArray && len(v.Members()) > 1 &&
-		!slices.ContainsFunc(v.Members(), func(item engine.Header) bool { return !plainText(item.Value) })
+func repeats(v message.Value) bool {
+	return v.Kind() == message.KindArray && len(v.Members()) > 1 &&
+		!slices.ContainsFunc(v.Members(), func(item message.Header) bool { return !plainText(item.Value) })
 }
 
 // format returns v as one header value, and its entry in Router-Types if it needs one.
-func format(v engine.Value) (text, typ string) {
+func format(v message.Value) (text, typ string) {
 	text = v.Literal()
 	switch v.Kind() {
-	case engine.KindText:
+	case message.KindText:
 		if plainValue(text) {
 			return text, ""
 		}
 		return escape(text), escapedType
-	case engine.KindArray, engine.KindTable:
+	case message.KindArray, message.KindTable:
 		text = strings.ReplaceAll(text, keyHeader, jsonKeyHeader)
 	}
 	return text, v.Kind().String()
@@ -121,15 +121,15 @@ func format(v engine.Value) (text, typ string) {
 const jsonKeyHeader = `Nats-Msg\u002dId`
 
 // parse undoes format.
-func parse(text, typ string) (engine.Value, bool) {
+func parse(text, typ string) (message.Value, bool) {
 	switch typ {
 	case escapedType:
 		plain, ok := unescape(text)
-		return engine.Text(plain), ok && !plainValue(plain)
-	case engine.KindText.String():
-		return engine.Value{}, false
-	case engine.KindArray.String(), engine.KindTable.String():
+		return message.Text(plain), ok && !plainValue(plain)
+	case message.KindText.String():
+		return message.Value{}, false
+	case message.KindArray.String(), message.KindTable.String():
 		text = strings.ReplaceAll(text, jsonKeyHeader, keyHeader)
 	}
-	return engine.ParseValue(typ, text)
+	return message.ParseValue(typ, text)
 }

@@ -6,28 +6,28 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 )
 
 // Decode reads a delivery from queue. It returns the envelope even with a
 // failure, so that the message can be parked. Retry headers count only if
-// retryOwner wrote them; any other route's are carried under engine.OriginalPrefix.
-func Decode(d *amqp.Delivery, queue, retryOwner string) (m *engine.Envelope, retry Retry, failure *engine.Failure) {
-	if panicked := engine.CatchPanic(func() { m, retry, failure = decode(d, queue, retryOwner) }); panicked != nil {
+// retryOwner wrote them; any other route's are carried under message.OriginalPrefix.
+func Decode(d *amqp.Delivery, queue, retryOwner string) (m *message.Message, retry Retry, failure *message.Failure) {
+	if panicked := message.CatchPanic(func() { m, retry, failure = decode(d, queue, retryOwner) }); panicked != nil {
 		rest := *d
 		rest.Body, rest.Acknowledger = nil, nil
-		m = engine.Undecoded(d.RoutingKey, fmt.Sprintf("%#v", rest), d.Body)
+		m = message.Undecoded(d.RoutingKey, fmt.Sprintf("%#v", rest), d.Body)
 		m.ID, m.Origin = d.MessageId, queue
 		return m, Retry{}, panicked
 	}
 	return m, retry, failure
 }
 
-func decode(d *amqp.Delivery, queue, retryOwner string) (*engine.Envelope, Retry, *engine.Failure) {
+func decode(d *amqp.Delivery, queue, retryOwner string) (*message.Message, Retry, *message.Failure) {
 	d = withMovedHeaders(d)
-	m := &engine.Envelope{
+	m := &message.Message{
 		ID: d.MessageId, Subject: cmp.Or(d.RoutingKey, queue), Origin: queue, Body: d.Body,
-		Properties: engine.Properties{
+		Properties: message.Properties{
 			ContentType: d.ContentType, ContentEncoding: d.ContentEncoding, CorrelationID: d.CorrelationId,
 			ReplyTo: d.ReplyTo, Expiration: d.Expiration, Type: d.Type, AppID: d.AppId,
 			Priority: d.Priority, Timestamp: d.Timestamp.UTC(),
@@ -38,29 +38,29 @@ func decode(d *amqp.Delivery, queue, retryOwner string) (*engine.Envelope, Retry
 	overflow, overflowed := overflowText(d.Headers)
 
 	var retry Retry
-	var headers []engine.Header
+	var headers []message.Header
 	left := len(d.Headers)
 	for name, field := range d.Headers {
 		v := fromField(field)
 		own := absorb(m, name, v) || (retried && retry.absorb(m, name, v)) || (overflowed && name == overflowHeader)
 		if !own {
 			if headers == nil {
-				headers = make([]engine.Header, 0, left)
+				headers = make([]message.Header, 0, left)
 			}
-			headers = append(headers, engine.Header{Name: name, Value: v})
+			headers = append(headers, message.Header{Name: name, Value: v})
 		}
 		left--
 	}
-	m.Headers = engine.Sorted(headers)
+	m.Headers = message.Sorted(headers)
 
-	var carried []engine.Header
+	var carried []message.Header
 	if overflowed && !restoreOverflow(m, overflow) {
-		carried = append(carried, engine.Header{Name: overflowHeader, Value: engine.Text(overflow)})
+		carried = append(carried, message.Header{Name: overflowHeader, Value: message.Text(overflow)})
 	}
 	if d.UserId != "" {
-		carried = append(carried, engine.Header{Name: userIDName, Value: engine.Text(d.UserId)})
+		carried = append(carried, message.Header{Name: userIDName, Value: message.Text(d.UserId)})
 	}
-	m.Headers = m.Headers.Disarmed(takeDirectReply(&m.Properties, carried)...)
+	m.Headers = m.Headers.WithActiveRenamed(takeDirectReply(&m.Properties, carried)...)
 	if retried {
 		return m, retry, checkAttempts(d.Headers)
 	}
@@ -68,15 +68,15 @@ func decode(d *amqp.Delivery, queue, retryOwner string) (*engine.Envelope, Retry
 }
 
 // absorb takes in a header that the router puts on every message.
-func absorb(m *engine.Envelope, name string, v engine.Value) bool {
+func absorb(m *message.Message, name string, v message.Value) bool {
 	switch name {
 	case PublishID:
-		return v.Kind() == engine.KindText
-	case engine.RouteHeader:
+		return v.Kind() == message.KindText
+	case message.RouteHeader:
 		return setText(&m.Route, v)
-	case engine.MarkHeader:
+	case message.MarkHeader:
 		return setText(&m.Mark, v)
-	case engine.HopsHeader:
+	case message.HopsHeader:
 		if n, ok := v.Count(); ok {
 			m.Hops = n
 		}
@@ -87,8 +87,8 @@ func absorb(m *engine.Envelope, name string, v engine.Value) bool {
 }
 
 // setText stores v if it is text and not empty.
-func setText(field *string, v engine.Value) bool {
-	ok := v.Kind() == engine.KindText && v.String() != ""
+func setText(field *string, v message.Value) bool {
+	ok := v.Kind() == message.KindText && v.String() != ""
 	if ok {
 		*field = v.String()
 	}

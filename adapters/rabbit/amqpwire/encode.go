@@ -7,13 +7,13 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 )
 
 // PublishID names the header that matches a returned message to its publish.
 const PublishID = "Router-Publish-Id"
 
-// The names under which properties are carried, after engine.OriginalPrefix.
+// The names under which properties are carried, after message.OriginalPrefix.
 const (
 	userIDName     = "user_id"
 	replyToName    = "reply_to"
@@ -34,15 +34,15 @@ const (
 
 // Encode returns m as a persistent message. A frameMax of zero means that the
 // connection has no limit, and RabbitMQ's default then applies.
-func Encode(m *engine.Envelope, publishID string, frameMax int) (amqp.Publishing, *engine.Failure) {
+func Encode(m *message.Message, publishID string, frameMax int) (amqp.Publishing, *message.Failure) {
 	return placements{}.encode(m, publishID, frameMax)
 }
 
-func (layout placements) encode(m *engine.Envelope, publishID string, frameMax int) (amqp.Publishing, *engine.Failure) {
+func (layout placements) encode(m *message.Message, publishID string, frameMax int) (amqp.Publishing, *message.Failure) {
 	p := m.Properties
-	var carried []engine.Header
+	var carried []message.Header
 	if p.Expiration != "" && !validExpiration(p.Expiration) {
-		carried = append(carried, engine.Header{Name: expirationName, Value: engine.Text(p.Expiration)})
+		carried = append(carried, message.Header{Name: expirationName, Value: message.Text(p.Expiration)})
 		p.Expiration = ""
 	}
 	out := layout.build(m, p, carried, publishID, false)
@@ -56,9 +56,9 @@ func validExpiration(s string) bool {
 }
 
 // takeDirectReply moves a direct reply-to address, which is good on one channel only.
-func takeDirectReply(p *engine.Properties, carried []engine.Header) []engine.Header {
+func takeDirectReply(p *message.Properties, carried []message.Header) []message.Header {
 	if strings.HasPrefix(p.ReplyTo, directReplyTo) {
-		carried = append(carried, engine.Header{Name: replyToName, Value: engine.Text(p.ReplyTo)})
+		carried = append(carried, message.Header{Name: replyToName, Value: message.Text(p.ReplyTo)})
 		p.ReplyTo = ""
 	}
 	return carried
@@ -73,10 +73,10 @@ func (layout placements) ofText(s string, effect streamEffect) placement {
 }
 
 // build writes m with p as its properties. For a retry it leaves savedExpiration free.
-func (layout placements) build(m *engine.Envelope, p engine.Properties, carried []engine.Header, publishID string, retry bool) amqp.Publishing {
-	headers := m.Headers.Disarmed(takeDirectReply(&p, carried)...)
+func (layout placements) build(m *message.Message, p message.Properties, carried []message.Header, publishID string, retry bool) amqp.Publishing {
+	headers := m.Headers.WithActiveRenamed(takeDirectReply(&p, carried)...)
 	table := make(amqp.Table, len(headers)+3)
-	var overflow engine.Envelope
+	var overflow message.Message
 	for _, h := range headers {
 		place := inOverflow
 		if fits(h, 1) && len(table) < maxMembers-spareMembers && (!retry || h.Name != savedExpiration) {
@@ -104,18 +104,18 @@ func (layout placements) build(m *engine.Envelope, p engine.Properties, carried 
 			*overflow.Properties.Texts()[i] = *s
 		}
 	}
-	if overflow.ID != "" || overflow.Headers != nil || overflow.Properties != (engine.Properties{}) {
+	if overflow.ID != "" || overflow.Headers != nil || overflow.Properties != (message.Properties{}) {
 		table[overflowHeader] = formatOverflow(&overflow)
 	}
 	table[PublishID] = publishID
 	if m.Route != "" {
-		table[engine.RouteHeader] = m.Route
+		table[message.RouteHeader] = m.Route
 	}
 	if m.Mark != "" {
-		table[engine.MarkHeader] = m.Mark
+		table[message.MarkHeader] = m.Mark
 	}
 	if m.Hops > 0 {
-		table[engine.HopsHeader] = int32(m.Hops)
+		table[message.HopsHeader] = int32(m.Hops)
 	}
 	return amqp.Publishing{
 		Headers: table, DeliveryMode: amqp.Persistent, MessageId: id, Body: m.Body,
@@ -127,7 +127,7 @@ func (layout placements) build(m *engine.Envelope, p engine.Properties, carried 
 
 // CheckSize refuses a message whose header frame would, now or on delivery, pass frameMax.
 // Before that it tries with the overflow compressed.
-func CheckSize(p *amqp.Publishing, frameMax int) (amqp.Publishing, *engine.Failure) {
+func CheckSize(p *amqp.Publishing, frameMax int) (amqp.Publishing, *message.Failure) {
 	if frameMax <= 0 {
 		frameMax = defaultFrameMax
 	}
@@ -149,7 +149,7 @@ func CheckSize(p *amqp.Publishing, frameMax int) (amqp.Publishing, *engine.Failu
 			largest, most = name, n
 		}
 	}
-	return amqp.Publishing{}, engine.Fail(engine.TooLarge, fmt.Sprintf(
+	return amqp.Publishing{}, message.NewFailure(message.TooLarge, fmt.Sprintf(
 		"the headers and properties take %d bytes and frame_max %d leaves %d; the largest header is %.100q",
 		size, frameMax, frameMax-brokerBytes, largest))
 }

@@ -9,7 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 )
 
 const (
@@ -19,87 +19,87 @@ const (
 	maxDepth   = 32
 )
 
-func fromField(field any) engine.Value {
+func fromField(field any) message.Value {
 	switch f := field.(type) {
 	case string:
-		return engine.Text(f)
-	case engine.Value: // from decodeHeaders
+		return message.Text(f)
+	case message.Value: // from decodeHeaders
 		return f
 	case nil:
-		return engine.Null()
+		return message.Null()
 	case []byte:
-		return engine.Bytes(f)
+		return message.Bytes(f)
 	case bool:
-		return engine.Bool(f)
+		return message.Bool(f)
 	case int8:
-		return engine.Integer(f)
+		return message.Integer(f)
 	case int16:
-		return engine.Integer(f)
+		return message.Integer(f)
 	case int32:
-		return engine.Integer(f)
+		return message.Integer(f)
 	case int64:
-		return engine.Integer(f)
+		return message.Integer(f)
 	case uint8:
-		return engine.Integer(f)
+		return message.Integer(f)
 	case uint16:
-		return engine.Integer(f)
+		return message.Integer(f)
 	case uint32:
-		return engine.Integer(f)
+		return message.Integer(f)
 	case float32:
-		return engine.Float32(f)
+		return message.Float32(f)
 	case float64:
-		return engine.Float64(f)
+		return message.Float64(f)
 	case amqp.Decimal:
-		return engine.Decimal(f.Value, f.Scale)
+		return message.Decimal(f.Value, f.Scale)
 	case time.Time:
-		return engine.Timestamp(f.Unix())
+		return message.Timestamp(f.Unix())
 	case []any:
-		items := make([]engine.Value, len(f))
+		items := make([]message.Value, len(f))
 		for i, item := range f {
 			items[i] = fromField(item)
 		}
-		return engine.Array(items...)
+		return message.Array(items...)
 	case amqp.Table:
-		fields := make([]engine.Header, 0, len(f))
+		fields := make([]message.Header, 0, len(f))
 		for name, member := range f {
-			fields = append(fields, engine.Header{Name: name, Value: fromField(member)})
+			fields = append(fields, message.Header{Name: name, Value: fromField(member)})
 		}
-		return engine.Table(fields...)
+		return message.Table(fields...)
 	default:
 		// The client reads no other type today.
-		return engine.Text(fmt.Sprint(f))
+		return message.Text(fmt.Sprint(f))
 	}
 }
 
-func toField(v engine.Value) any {
+func toField(v message.Value) any {
 	switch v.Kind() {
-	case engine.KindBytes:
+	case message.KindBytes:
 		return []byte(v.String())
-	case engine.KindInt8:
+	case message.KindInt8:
 		return int8(v.Int())
-	case engine.KindInt16:
+	case message.KindInt16:
 		return int16(v.Int())
-	case engine.KindInt32:
+	case message.KindInt32:
 		return int32(v.Int())
-	case engine.KindUint8:
+	case message.KindUint8:
 		return uint8(v.Int())
-	case engine.KindUint16:
+	case message.KindUint16:
 		return uint16(v.Int())
-	case engine.KindUint32:
+	case message.KindUint32:
 		return uint32(v.Int())
-	case engine.KindFloat32:
+	case message.KindFloat32:
 		return v.Float32()
-	case engine.KindDecimal:
+	case message.KindDecimal:
 		return amqp.Decimal{Scale: v.Scale(), Value: int32(v.Int())}
-	case engine.KindTime:
+	case message.KindTime:
 		return time.Unix(v.Int(), 0)
-	case engine.KindArray:
+	case message.KindArray:
 		items := make([]any, len(v.Members()))
 		for i, item := range v.Members() {
 			items[i] = toField(item.Value)
 		}
 		return items
-	case engine.KindTable:
+	case message.KindTable:
 		table := make(amqp.Table, len(v.Members()))
 		for _, field := range v.Members() {
 			table[field.Name] = toField(field.Value)
@@ -110,16 +110,16 @@ func toField(v engine.Value) any {
 	}
 }
 
-func isContainer(v engine.Value) bool {
-	return v.Kind() == engine.KindArray || v.Kind() == engine.KindTable
+func isContainer(v message.Value) bool {
+	return v.Kind() == message.KindArray || v.Kind() == message.KindTable
 }
 
 // fits reports whether the broker and its consumers can read h as a field. The
 // depth of a message's own headers is 1.
-func fits(h engine.Header, depth int) bool {
+func fits(h message.Header, depth int) bool {
 	v := h.Value
 	// Erlang has no such floats, so not every RabbitMQ can parse them.
-	if f := v.Float(); math.IsNaN(f) || math.IsInf(f, 0) || len(h.Name) > maxShortString || v.Kind() == engine.KindEncoded {
+	if f := v.Float(); math.IsNaN(f) || math.IsInf(f, 0) || len(h.Name) > maxShortString || v.Kind() == message.KindEncoded {
 		return false
 	}
 	if !isContainer(v) {

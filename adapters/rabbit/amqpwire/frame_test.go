@@ -10,7 +10,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 )
 
 func sized(typ byte, content []byte) []byte {
@@ -75,16 +75,16 @@ func TestRewrittenFramesDecodeToTheWholeMessage(t *testing.T) {
 	long, unknown := strings.Repeat("x", frameMax), []byte{'?', 1, 2}
 	for name, c := range map[string]struct {
 		table []byte
-		want  *engine.Envelope
+		want  *message.Message
 	}{
 		"33 deep":     {member("h", nestedArrays(33)), withHeader("h", nested(33))},
 		"100 deep":    {member("h", nestedArrays(100)), withHeader("h", nested(100))},
-		"101 deep":    {member("h", nestedArrays(101)), withHeader("h", engine.Encoded(nestedArrays(101)))},
-		"too large":   {member("h", sized('S', []byte(long))), withHeader("h", engine.Text(long))},
-		"type L":      {member("h", []byte{'L', 0, 0, 0, 0, 0, 0, 0, 9}), withHeader("h", engine.Integer(int64(9)))},
-		"inner type":  {member("h", sized('A', unknown)), withHeader("h", engine.Encoded(sized('A', unknown)))},
-		"outer type":  {member("h", unknown), withHeader(unreadName, engine.Encoded(sized('F', member("h", unknown))))},
-		"false claim": {member(movedHeader, []byte{'l', 0, 0, 0, 0, 0, 0, 0, 2}), withHeader(engine.OriginalPrefix+movedHeader, engine.Integer(int64(2)))},
+		"101 deep":    {member("h", nestedArrays(101)), withHeader("h", message.Encoded(nestedArrays(101)))},
+		"too large":   {member("h", sized('S', []byte(long))), withHeader("h", message.Text(long))},
+		"type L":      {member("h", []byte{'L', 0, 0, 0, 0, 0, 0, 0, 9}), withHeader("h", message.Integer(int64(9)))},
+		"inner type":  {member("h", sized('A', unknown)), withHeader("h", message.Encoded(sized('A', unknown)))},
+		"outer type":  {member("h", unknown), withHeader(unreadName, message.Encoded(sized('F', member("h", unknown))))},
+		"false claim": {member(movedHeader, []byte{'l', 0, 0, 0, 0, 0, 0, 0, 2}), withHeader(message.OriginalPrefix+movedHeader, message.Integer(int64(2)))},
 	} {
 		d := receive(t, RewriteHeaderFrame(headerFrame(append(member(PublishID, sized('S', []byte("7"))), c.table...)), frameMax))
 		if d.Headers[PublishID] != "7" {
@@ -102,7 +102,7 @@ func TestEveryScalarDecodesAsInTheClient(t *testing.T) {
 		"t\x01": true, "b\xff": int8(-1), "B\xff": uint8(255), "s\xff\xfe": int16(-2), "u\xff\xfe": uint16(65534),
 		"I\xff\xff\xff\xfd": int32(-3), "i\x00\x00\x01\x00": uint32(256), "l\xff\xff\xff\xff\xff\xff\xff\xfc": int64(-4),
 		"f\x3f\xc0\x00\x00": float32(1.5), "d\x3f\xf8\x00\x00\x00\x00\x00\x00": 1.5, "D\x02\x00\x00\x00\x05": amqp.Decimal{Scale: 2, Value: 5},
-		"T\x00\x00\x00\x00\x00\x00\x00\x09": engine.Timestamp(9), "x\x00\x00\x00\x01a": []byte("a"), "S\x00\x00\x00\x01a": "a", "V": nil,
+		"T\x00\x00\x00\x00\x00\x00\x00\x09": message.Timestamp(9), "x\x00\x00\x00\x01a": []byte("a"), "S\x00\x00\x00\x01a": "a", "V": nil,
 	} {
 		if got := fromField(decodeHeaders(member("h", []byte(field)))["h"]); !reflect.DeepEqual(got, fromField(want)) {
 			t.Errorf("%q: got %s %v", field, got.Kind(), got)
@@ -121,7 +121,7 @@ func FuzzRewriteHeaderFrame(f *testing.F) {
 		}
 		m, _, _ := Decode(receive(t, frames), "", "me")
 		stored, err := m.MarshalJSON()
-		back := &engine.Envelope{Body: []byte("body")}
+		back := &message.Message{Body: []byte("body")}
 		if err != nil || back.UnmarshalJSON(stored) != nil || !reflect.DeepEqual(back.Headers, m.Headers) || string(m.Body) != "body" {
 			t.Fatalf("the message cannot be parked whole: %s", stored)
 		}

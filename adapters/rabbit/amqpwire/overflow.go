@@ -12,7 +12,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 )
 
 const (
@@ -25,9 +25,9 @@ const (
 	maxCompressedJSON = 1 << 20
 )
 
-func formatOverflow(o *engine.Envelope) string {
+func formatOverflow(o *message.Message) string {
 	// An envelope always marshals.
-	text, _ := engine.Envelope{ID: o.ID, Headers: o.Headers, Properties: o.Properties}.MarshalJSON()
+	text, _ := message.Message{ID: o.ID, Headers: o.Headers, Properties: o.Properties}.MarshalJSON()
 	return string(text)
 }
 
@@ -59,7 +59,7 @@ func overflowText(headers amqp.Table) (string, bool) {
 }
 
 // parseOverflow fails unless text is as the router writes it.
-func parseOverflow(text string) (o engine.Envelope, ok bool) {
+func parseOverflow(text string) (o message.Message, ok bool) {
 	if encoded, compressed := strings.CutPrefix(text, compressedPrefix); compressed {
 		r, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(encoded)))
 		if err != nil {
@@ -85,7 +85,7 @@ func shortID(id string) string {
 
 // restoreOverflow merges text into m. It changes nothing, and reports false, unless text
 // is as the router writes it and replaces nothing in m but what a stream has changed.
-func restoreOverflow(m *engine.Envelope, text string) bool {
+func restoreOverflow(m *message.Message, text string) bool {
 	o, ok := parseOverflow(text)
 	if !ok || o.ID != "" && shortID(o.ID) != m.ID && !isCopiedID(o.ID, m.ID) {
 		return false
@@ -115,12 +115,12 @@ func restoreOverflow(m *engine.Envelope, text string) bool {
 // mergeHeaders adds the headers of an overflow to those of its message. Where the
 // message has one of which the overflow holds a copy, the message's value counts,
 // since an application may have set it. The copy only undoes a stream's change.
-func mergeHeaders(own, overflow engine.Headers) (engine.Headers, bool) {
-	var added, replaced []engine.Header
+func mergeHeaders(own, overflow message.Headers) (message.Headers, bool) {
+	var added, replaced []message.Header
 	for _, h := range overflow {
 		value, taken := own.Get(h.Name)
 		switch effect := headerEffect(h); {
-		case engine.Live(h.Name), taken && effect != changed && effect != dropped:
+		case message.IsActive(h.Name), taken && effect != changed && effect != dropped:
 			return nil, false
 		case !taken:
 			added = append(added, h)
@@ -128,5 +128,5 @@ func mergeHeaders(own, overflow engine.Headers) (engine.Headers, bool) {
 			replaced = append(replaced, h)
 		}
 	}
-	return engine.Sorted(append(own.With(replaced...), added...)), true
+	return message.Sorted(append(own.With(replaced...), added...)), true
 }

@@ -6,7 +6,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 )
 
 const (
@@ -14,7 +14,7 @@ const (
 	attemptsHeader  = "Router-Retry-Attempts"
 	confirmedHeader = "Router-Retry-Confirmed"
 	subjectHeader   = "Router-Retry-Subject"
-	savedExpiration = engine.OriginalPrefix + expirationName
+	savedExpiration = message.OriginalPrefix + expirationName
 )
 
 // Retry is what a route remembers about a message while it waits in a retry queue.
@@ -27,7 +27,7 @@ type Retry struct {
 
 // EncodeRetry returns m as a message for a retry queue. When the broker has
 // dead-lettered it back, Decode with the same retryOwner returns m and r.
-func EncodeRetry(m *engine.Envelope, r Retry, retryOwner, publishID string, frameMax int) (amqp.Publishing, *engine.Failure) {
+func EncodeRetry(m *message.Message, r Retry, retryOwner, publishID string, frameMax int) (amqp.Publishing, *message.Failure) {
 	// A live expiration would shorten the delay, and the broker would then erase it.
 	p := m.Properties
 	p.Expiration = ""
@@ -50,7 +50,7 @@ func EncodeRetry(m *engine.Envelope, r Retry, retryOwner, publishID string, fram
 
 // absorb takes in a header that EncodeRetry or the trip through the retry queue
 // added. The message's earlier traces were carried, so all live ones are the trip's.
-func (r *Retry) absorb(m *engine.Envelope, name string, v engine.Value) bool {
+func (r *Retry) absorb(m *message.Message, name string, v message.Value) bool {
 	switch name {
 	case ownerHeader, "CC", "x-death", "x-delivery-count", "x-acquired-count":
 		return true
@@ -67,25 +67,25 @@ func (r *Retry) absorb(m *engine.Envelope, name string, v engine.Value) bool {
 	case confirmedHeader:
 		var names []string
 		for _, item := range v.Members() {
-			if item.Value.Kind() != engine.KindText {
+			if item.Value.Kind() != message.KindText {
 				return false
 			}
 			names = append(names, item.Value.String())
 		}
-		if v.Kind() == engine.KindArray {
+		if v.Kind() == message.KindArray {
 			r.Confirmed = names
 		}
-		return v.Kind() == engine.KindArray
+		return v.Kind() == message.KindArray
 	default:
 		return strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-")
 	}
 }
 
 // checkAttempts fails a retry with no sound counter. Counting from zero again could retry for ever.
-func checkAttempts(headers amqp.Table) *engine.Failure {
+func checkAttempts(headers amqp.Table) *message.Failure {
 	v := fromField(headers[attemptsHeader])
 	if _, ok := v.Count(); ok {
 		return nil
 	}
-	return engine.Fail(engine.Malformed, fmt.Sprintf("header %s is %.100q, which is not a count of attempts", attemptsHeader, v))
+	return message.NewFailure(message.Malformed, fmt.Sprintf("header %s is %.100q, which is not a count of attempts", attemptsHeader, v))
 }

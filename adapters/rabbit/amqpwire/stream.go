@@ -8,7 +8,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 )
 
 // Destination is what is known about the queues that will get a message. A stream
@@ -57,7 +57,7 @@ var layouts = map[Destination][]placements{
 
 // Encode is the package's Encode, and also puts in Router-Overflow what a stream
 // would not keep. What a stream rejects stays in place unless d is Stream.
-func (d Destination) Encode(m *engine.Envelope, publishID string, frameMax int) (out amqp.Publishing, failure *engine.Failure) {
+func (d Destination) Encode(m *message.Message, publishID string, frameMax int) (out amqp.Publishing, failure *message.Failure) {
 	if d == NoStream {
 		return Encode(m, publishID, frameMax)
 	}
@@ -67,14 +67,14 @@ func (d Destination) Encode(m *engine.Envelope, publishID string, frameMax int) 
 		}
 	}
 	if _, plain := Encode(m, publishID, frameMax); plain == nil {
-		failure = engine.Fail(failure.Reason, failure.Detail+". They fit without the copy of their arrays and tables that a stream needs, "+
+		failure = message.NewFailure(failure.Reason, failure.Detail+". They fit without the copy of their arrays and tables that a stream needs, "+
 			"which the router leaves out if management_url shows that no stream gets the message")
 	}
 	return out, failure
 }
 
 // StreamRejects reports whether RabbitMQ would close the connection if m reached a stream unchanged.
-func StreamRejects(m *engine.Envelope) bool {
+func StreamRejects(m *message.Message) bool {
 	for _, h := range m.Headers {
 		if headerEffect(h) == rejected {
 			return true
@@ -88,7 +88,7 @@ func StreamRejects(m *engine.Envelope) bool {
 	return idEffect(m.ID) == rejected
 }
 
-func headerEffect(h engine.Header) streamEffect {
+func headerEffect(h message.Header) streamEffect {
 	// A header named x-* is stored as an annotation, which may be a list or a map.
 	if isContainer(h.Value) && !strings.HasPrefix(h.Name, "x-") {
 		return dropped
@@ -96,11 +96,11 @@ func headerEffect(h engine.Header) streamEffect {
 	return valueEffect(h.Value)
 }
 
-func valueEffect(v engine.Value) streamEffect {
+func valueEffect(v message.Value) streamEffect {
 	switch v.Kind() {
-	case engine.KindDecimal:
+	case message.KindDecimal:
 		return rejected
-	case engine.KindBytes:
+	case message.KindBytes:
 		return changed
 	}
 	worst := kept
@@ -111,7 +111,7 @@ func valueEffect(v engine.Value) streamEffect {
 }
 
 // propertyEffect is for the property of p at which s points.
-func propertyEffect(p *engine.Properties, s *string, body []byte) streamEffect {
+func propertyEffect(p *message.Properties, s *string, body []byte) streamEffect {
 	switch {
 	case *s == "":
 	case s == &p.CorrelationID:
@@ -150,22 +150,22 @@ func idEffect(id string) streamEffect {
 func isCopiedID(id, got string) bool { return idEffect(id) == changed && strings.EqualFold(id, got) }
 
 // afterStream returns a value as a stream delivers it, if it keeps it at all.
-func afterStream(v engine.Value) engine.Value {
+func afterStream(v message.Value) message.Value {
 	switch v.Kind() {
-	case engine.KindBytes:
-		return engine.Text(v.String())
-	case engine.KindArray:
-		items := make([]engine.Value, len(v.Members()))
+	case message.KindBytes:
+		return message.Text(v.String())
+	case message.KindArray:
+		items := make([]message.Value, len(v.Members()))
 		for i, item := range v.Members() {
 			items[i] = afterStream(item.Value)
 		}
-		return engine.Array(items...)
-	case engine.KindTable:
-		fields := make([]engine.Header, len(v.Members()))
+		return message.Array(items...)
+	case message.KindTable:
+		fields := make([]message.Header, len(v.Members()))
 		for i, field := range v.Members() {
-			fields[i] = engine.Header{Name: field.Name, Value: afterStream(field.Value)}
+			fields[i] = message.Header{Name: field.Name, Value: afterStream(field.Value)}
 		}
-		return engine.Table(fields...)
+		return message.Table(fields...)
 	default:
 		return v
 	}

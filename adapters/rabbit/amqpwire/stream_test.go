@@ -8,13 +8,13 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 )
 
 func TestAHeaderThatAnApplicationChangedBeatsItsCopy(t *testing.T) {
-	p, _ := MaybeStream.Encode(withHeader("tags", engine.Array(engine.Text("old"))), "1", 0)
+	p, _ := MaybeStream.Encode(withHeader("tags", message.Array(message.Text("old"))), "1", 0)
 	p.Headers["tags"] = []any{"new"}
-	if got := decodePublishing(p); !reflect.DeepEqual(got, withHeader("tags", engine.Array(engine.Text("new")))) {
+	if got := decodePublishing(p); !reflect.DeepEqual(got, withHeader("tags", message.Array(message.Text("new")))) {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -22,13 +22,13 @@ func TestAHeaderThatAnApplicationChangedBeatsItsCopy(t *testing.T) {
 func TestHeadersWithNoRoomForACopy(t *testing.T) {
 	noise := make([]byte, 70<<10)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise) // it never fails
-	blob, array := withHeader("h", engine.Bytes(noise)), withHeader("h", engine.Array(engine.Bytes(noise)))
+	blob, array := withHeader("h", message.Bytes(noise)), withHeader("h", message.Array(message.Bytes(noise)))
 
 	// A stream keeps every byte of a byte array, so that goes without its copy.
 	if p, failure := MaybeStream.Encode(blob, "1", 0); failure != nil || p.Headers[overflowHeader] != nil {
 		t.Errorf("a byte array: %v", failure)
 	}
-	if _, failure := MaybeStream.Encode(array, "1", 0); failure == nil || failure.Reason != engine.TooLarge || !strings.Contains(failure.Detail, "management_url") {
+	if _, failure := MaybeStream.Encode(array, "1", 0); failure == nil || failure.Reason != message.TooLarge || !strings.Contains(failure.Detail, "management_url") {
 		t.Errorf("an array that may reach a stream: %v", failure)
 	}
 	if p, failure := Stream.Encode(array, "1", 0); failure != nil || p.Headers["h"] != nil || !reflect.DeepEqual(decodePublishing(p), array) {
@@ -37,12 +37,12 @@ func TestHeadersWithNoRoomForACopy(t *testing.T) {
 }
 
 func TestWhatAStreamRejectsMovesOnlyForAStream(t *testing.T) {
-	for name, m := range map[string]*engine.Envelope{
-		"decimal":       withHeader("h", engine.Decimal(5, 2)),
-		"inner decimal": withHeader("x-h", engine.Array(engine.Decimal(5, 2))),
+	for name, m := range map[string]*message.Message{
+		"decimal":       withHeader("h", message.Decimal(5, 2)),
+		"inner decimal": withHeader("x-h", message.Array(message.Decimal(5, 2))),
 		"id":            {ID: uuidPrefix + strings.Repeat("z", uuidLength)},
-		"type":          {Properties: engine.Properties{Type: "amqp-1.0"}},
-		"not UTF-8":     {Properties: engine.Properties{Type: "\xff"}},
+		"type":          {Properties: message.Properties{Type: "amqp-1.0"}},
+		"not UTF-8":     {Properties: message.Properties{Type: "\xff"}},
 	} {
 		unchanged, _ := MaybeStream.Encode(m, "1", 0)
 		moved, _ := Stream.Encode(m, "1", 0)
@@ -56,12 +56,12 @@ func TestWhatAStreamRejectsMovesOnlyForAStream(t *testing.T) {
 }
 
 func TestACompressedOverflowExpandsOnlySoFar(t *testing.T) {
-	long := withHeader(strings.Repeat("n", 256), engine.Text(strings.Repeat("x", maxCompressedJSON)))
+	long := withHeader(strings.Repeat("n", 256), message.Text(strings.Repeat("x", maxCompressedJSON)))
 	if _, failure := Encode(long, "1", 0); failure == nil {
 		t.Error("the router wrote an overflow that it would not read")
 	}
 	got := decodePublishing(amqp.Publishing{Headers: amqp.Table{overflowHeader: compressedPrefix + "not base64"}})
-	if _, carried := got.Headers.Get(engine.OriginalPrefix + overflowHeader); !carried {
+	if _, carried := got.Headers.Get(message.OriginalPrefix + overflowHeader); !carried {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -6,14 +6,14 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/message"
 )
 
 // This file reads field tables from their bytes, for deliveries that the client cannot read.
 
 const (
 	// unreadName holds the rest of a header table that cannot be split into headers.
-	unreadName = engine.OriginalPrefix + "headers"
+	unreadName = message.OriginalPrefix + "headers"
 	// A decoded member takes up to a hundred times its bytes in a frame. These bound
 	// the memory of a message whose headers came by a protocol with no frame limit.
 	maxDecodedContainer = 256 << 10
@@ -98,14 +98,14 @@ func clientReads(members []byte, named bool, depth int) bool {
 }
 
 // decodeHeaders reads any header table. Text is a string, as from the client, and
-// every other field is an engine.Value. What cannot be decoded keeps its bytes.
+// every other field is an message.Value. What cannot be decoded keeps its bytes.
 func decodeHeaders(table []byte) amqp.Table {
 	headers := amqp.Table{}
 	for len(table) > 0 {
 		name, field, rest, ok := cutMember(table, true)
 		if !ok || len(headers) == maxDecodedHeaders {
 			whole := binary.BigEndian.AppendUint32([]byte{'F'}, uint32(len(table)))
-			headers[unreadName] = engine.Encoded(append(whole, table...))
+			headers[unreadName] = message.Encoded(append(whole, table...))
 			break
 		}
 		if field[0] == 'S' {
@@ -113,7 +113,7 @@ func decodeHeaders(table []byte) amqp.Table {
 		} else if v, ok := field.decode(1); ok {
 			headers[string(name)] = v
 		} else {
-			headers[string(name)] = engine.Encoded(field)
+			headers[string(name)] = message.Encoded(field)
 		}
 		table = rest
 	}
@@ -121,25 +121,25 @@ func decodeHeaders(table []byte) amqp.Table {
 }
 
 // decode fails if the field is too deep or too large for a Value, or has a member of an unknown type.
-func (f encodedField) decode(depth int) (engine.Value, bool) {
+func (f encodedField) decode(depth int) (message.Value, bool) {
 	if !f.isContainer() {
 		return f.scalar(), true
 	}
-	if depth > engine.MaxNesting || len(f) > maxDecodedContainer {
-		return engine.Value{}, false
+	if depth > message.MaxNesting || len(f) > maxDecodedContainer {
+		return message.Value{}, false
 	}
 	named := f[0] == 'F'
-	var items []engine.Value
+	var items []message.Value
 	fields := amqp.Table{} // as in the client, the last of two members with one name counts
 	for members := f.content(); len(members) > 0; {
 		name, member, rest, ok := cutMember(members, named)
-		var v engine.Value
+		var v message.Value
 		if ok {
 			v, ok = member.decode(depth + 1)
 		}
 		switch {
 		case !ok:
-			return engine.Value{}, false
+			return message.Value{}, false
 		case named:
 			fields[string(name)] = v
 		default:
@@ -150,41 +150,41 @@ func (f encodedField) decode(depth int) (engine.Value, bool) {
 	if named {
 		return fromField(fields), true
 	}
-	return engine.Array(items...), true
+	return message.Array(items...), true
 }
 
-func (f encodedField) scalar() engine.Value {
+func (f encodedField) scalar() message.Value {
 	value, order := f[1:], binary.BigEndian
 	switch f[0] {
 	case 'S':
-		return engine.Text(string(f.content()))
+		return message.Text(string(f.content()))
 	case 'x':
-		return engine.Bytes(f.content())
+		return message.Bytes(f.content())
 	case 't':
-		return engine.Bool(value[0] != 0)
+		return message.Bool(value[0] != 0)
 	case 'b':
-		return engine.Integer(int8(value[0]))
+		return message.Integer(int8(value[0]))
 	case 'B':
-		return engine.Integer(value[0])
+		return message.Integer(value[0])
 	case 's':
-		return engine.Integer(int16(order.Uint16(value)))
+		return message.Integer(int16(order.Uint16(value)))
 	case 'u':
-		return engine.Integer(order.Uint16(value))
+		return message.Integer(order.Uint16(value))
 	case 'I':
-		return engine.Integer(int32(order.Uint32(value)))
+		return message.Integer(int32(order.Uint32(value)))
 	case 'i':
-		return engine.Integer(order.Uint32(value))
+		return message.Integer(order.Uint32(value))
 	case 'l', 'L': // RabbitMQ reads both as signed
-		return engine.Integer(int64(order.Uint64(value)))
+		return message.Integer(int64(order.Uint64(value)))
 	case 'f':
-		return engine.Float32(math.Float32frombits(order.Uint32(value)))
+		return message.Float32(math.Float32frombits(order.Uint32(value)))
 	case 'd':
-		return engine.Float64(math.Float64frombits(order.Uint64(value)))
+		return message.Float64(math.Float64frombits(order.Uint64(value)))
 	case 'D':
-		return engine.Decimal(int32(order.Uint32(value[1:])), value[0])
+		return message.Decimal(int32(order.Uint32(value[1:])), value[0])
 	case 'T':
-		return engine.Timestamp(int64(order.Uint64(value)))
+		return message.Timestamp(int64(order.Uint64(value)))
 	default:
-		return engine.Null()
+		return message.Null()
 	}
 }

@@ -1,0 +1,87 @@
+package broker
+
+import (
+	"time"
+
+	"wasmrouter/engine/message"
+)
+
+// WindowBytes bounds the bytes that one route holds unsettled. A single
+// message may be larger, and is then the only one in flight.
+const WindowBytes = 16 << 20
+
+// Delivery is a message as its source delivered it once.
+type Delivery struct {
+	Message  *message.Message
+	Identity message.Identity
+	// IdentityIsContent means that a separate message with the same content has the same Identity.
+	IdentityIsContent bool
+	// Tag is the session's own number for the delivery.
+	Tag uint64
+	// Sequence is the message's place in its stream, or 0 on RabbitMQ.
+	Sequence    uint64
+	Redelivered bool
+
+	// Limited means that the broker gives up on the message after DeliveriesLeft more
+	// deliveries. DeliveriesLeft is negative once that limit has proved to be wrong.
+	Limited        bool
+	DeliveriesLeft int
+	// LimitUnknown means that the broker has counted an earlier delivery, and that its limit may be lower than DeliveriesLeft says.
+	LimitUnknown bool
+	// Expires is when the source will discard the message, if it is known to.
+	Expires time.Time
+
+	// Progress is what earlier attempts achieved.
+	Progress Progress
+	// ProgressKey is set if the message waits at its source for a retry, and so cannot
+	// carry its Progress. The store keeps that under this key, and the retry is a NakWithDelay.
+	ProgressKey message.Identity
+	// ProgressUnknown means that the store could not be read.
+	ProgressUnknown bool
+
+	// Failure is set if the source could not read the message properly.
+	Failure *message.Failure
+	// Death is set on another application's dead letter.
+	Death *message.Death
+	// Redriven means that an operator is sending a parked message again.
+	Redriven bool
+}
+
+// RetriesAtSource reports whether the message stays at its source while it waits for a retry.
+func (d *Delivery) RetriesAtSource() bool { return d.ProgressKey != message.Identity{} }
+
+// NearDeliveryLimit reports whether this delivery is the one before the broker's last, or later.
+func (d *Delivery) NearDeliveryLimit() bool {
+	return d.Limited && (d.DeliveriesLeft < 1 || d.DeliveriesLeft == 1 && d.Redelivered)
+}
+
+// IsFinal reports whether the broker will not deliver the message again.
+func (d *Delivery) IsFinal() bool { return d.Limited && d.DeliveriesLeft < 1 }
+
+// Progress is what is kept from one attempt at a message to the next.
+type Progress struct {
+	// Attempts counts the message's own failures.
+	Attempts int
+	// Confirmed names the outputs that have the message.
+	Confirmed []string
+}
+
+// AckAction is what a settlement asks of the source.
+type AckAction uint8
+
+const (
+	// Ack lets the source forget the message.
+	Ack AckAction = iota
+	// NakWithDelay asks for the message again after a delay.
+	NakWithDelay
+	// Reject sends the message to its queue's own dead-letter exchange.
+	Reject
+)
+
+// Settlement ends one delivery.
+type Settlement struct {
+	Tag         uint64
+	Action      AckAction
+	Delay       time.Duration
+	Disposition Disposition
+}

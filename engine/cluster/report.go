@@ -1,0 +1,140 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/delivery"
+	"wasmrouter/engine/store"
+)
+
+const (
+	// ReportLife is how long a replica that says nothing still counts as live.
+	ReportLife   = store.StatusLife
+	reportPrefix = "replica."
+)
+
+// These are bytes of JSON. They keep the report of 500 routes within NATS's default max_payload of 1 MiB.
+const (
+	roomForIncidentDetails = 256 << 10
+	roomForRisks           = 128 << 10
+)
+
+// The states of a route that the engine does not know of.
+const (
+	Paused delivery.State = "paused"
+	// Waiting is before a route has first been able to start.
+	Waiting delivery.State = "waiting"
+	// Standby is an ordered route that another replica runs.
+	Standby delivery.State = "standby"
+)
+
+// States lists every state, from the one that least needs attention to the one that most does.
+func States() []delivery.State {
+	return []delivery.State{Standby, Paused, delivery.Flowing, delivery.Starting, delivery.Draining, Waiting, delivery.Holding, delivery.Halted}
+}
+
+// Report is what one replica says of itself.
+type Report struct {
+	Version int `json:"version"`
+	// ID is random, and Replica is for people.
+	ID      string `json:"id"`
+	Replica string `json:"replica"`
+	// Stopped marks the last report of a replica that ended in good order.
+	Stopped bool `json:"stopped,omitempty"`
+	// Obeys is the revision of the Controls that the replica has read.
+	Obeys uint64 `json:"obeys"`
+	// ReloadError is why the last reload was refused, if it was.
+	ReloadError string        `json:"reload_error,omitempty"`
+	Routes      []RouteReport `json:"routes"`
+	// Incidents are those since the replica started, and Risks those of its latest inspections.
+	Incidents []IncidentSummary `json:"incidents,omitempty"`
+	Risks     []RiskReport      `json:"risks,omitempty"`
+	// OmittedRisks counts the risks for which a posted report had no room.
+	OmittedRisks int `json:"omitted_risks,omitempty"`
+}
+
+// RouteReport is one route on one replica.
+type RouteReport struct {
+	Route string         `json:"route"`
+	State delivery.State `json:"state"`
+	Hold  *delivery.Hold `json:"hold,omitempty"`
+	// Resumes is the count of resumes that the route has acted on.
+	Resumes uint64 `json:"resumes,omitempty"`
+	// Rate is the messages finished in a second, lately. Retries and ignored echoes do not count.
+	Rate     float64  `json:"rate"`
+	InFlight int      `json:"in_flight"`
+	Outputs  []Rating `json:"outputs"`
+}
+
+// Rating is what a confirm from an output is seen to be worth. Level is empty until it has been inspected.
+type Rating struct {
+	Output     string       `json:"output"`
+	Level      config.Level `json:"level,omitempty"`
+	Unverified bool         `json:"unverified,omitempty"`
+}
+
+// Ready reports whether a route is doing what it was asked to.
+func (r *RouteReport) Ready() bool {
+	return r.State == delivery.Flowing || r.State == Paused || r.State == Standby
+}
+
+// Route returns nil if the replica has no such route.
+func (r *Report) Route(name string) *RouteReport {
+	if i := slices.IndexFunc(r.Routes, func(route RouteReport) bool { return route.Route == name }); i >= 0 {
+		return &r.Routes[i]
+	}
+	return nil
+}
+
+// Post publishes a replica's report.
+func (f Cluster) Post(ctx context.Context, r Report) error {
+	r.Version = formatVersion
+	r.Incidents = fitIncidents(r.Incidents, roomForIncidentDetails)
+	r.Risks, r.OmittedRisks = fitRisks(r.Risks, roomForRisks)
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	return f.Board.Put(ctx, reportPrefix+r.ID, data)
+}
+
+// takeRoom subtracts the size of an item of a JSON array from room, if it fits.
+func takeRoom[T IncidentDetail | RiskReport](room *int, item T) bool {
+	data, err := json.Marshal(item)
+	size := len(data) + len(",")
+	if err != nil || size > *room {
+		return false
+	}
+	*room -= size
+	return true
+}
+
+// Reports returns the latest report of each replica that has lately made one.
+func (f Cluster) Reports(ctx context.Context) ([]Report, error) {
+	keys, err := f.Board.Keys(ctx, reportPrefix)
+	if err != nil {
+		return nil, err
+	}
+	var reports []Report
+	for _, key := range keys {
+		data, _, err := f.Board.Get(ctx, key)
+		if errors.Is(err, store.ErrNotFound) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		report, err := store.DecodeVersioned[Report]("a replica's report", data)
+		if err != nil {
+			return nil, err
+		}
+		reports = append(reports, report)
+	}
+	slices.SortFunc(reports, func(a, b Report) int { return strings.Compare(a.Replica, b.Replica) })
+	return reports, nil
+}

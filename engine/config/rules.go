@@ -1,0 +1,54 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"wasmrouter/engine/expr"
+)
+
+// Rules are one route as the routes file declares it, less its brokers.
+type Rules struct {
+	// Deployment is the store's name. It keeps deployments' duplicate keys apart.
+	Deployment string
+	Name       string
+	// Outputs are in the order of the file.
+	Outputs       []OutputRule
+	DropUnmatched bool
+	IgnoreFrom    []string
+
+	// Attempts includes the first. The last of Delays repeats.
+	Attempts int
+	Delays   []time.Duration
+
+	// InFlight is 1 on an ordered route.
+	InFlight     int
+	Ordered      bool
+	DrainTimeout time.Duration
+	// NativeDeadLetter rejects to the source queue's dead-letter exchange in place of parking.
+	NativeDeadLetter bool
+}
+
+// OutputRule says which messages an output gets, and at what address.
+type OutputRule struct {
+	Name string
+	// When is nil for an output that takes everything.
+	When      *expr.Condition
+	Otherwise bool
+	// Address is the subject, the routing key or the queue.
+	Address expr.Template
+}
+
+// Scope keeps the duplicate keys of one purpose apart from all others.
+func (r *Rules) Scope(purpose, output string) string {
+	return fmt.Sprintf("%s\x00%s\x00%s\x00%s", r.Deployment, r.Name, purpose, output)
+}
+
+// RequeueDelay is how long a message that is moved to the tail of its queue waits in a retry queue.
+func (r *Rules) RequeueDelay() time.Duration { return min(slices.Min(r.Delays), time.Second) }
+
+// OutputIndex returns the place of an output in Outputs, or -1.
+func (r *Rules) OutputIndex(name string) int {
+	return slices.IndexFunc(r.Outputs, func(o OutputRule) bool { return o.Name == name })
+}

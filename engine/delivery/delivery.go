@@ -1,0 +1,126 @@
+package delivery
+
+import (
+	"slices"
+	"time"
+
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
+)
+
+// phase is how far a delivery has come.
+type phase uint8
+
+const (
+	// routing lasts while the outputs, the policy or a retry can still settle the delivery.
+	routing phase = iota
+	// parking means that only the store can settle it. Late answers from anywhere else are ignored.
+	parking
+	// parkedAfterSession means that the store has it, and that its session had ended by then.
+	parkedAfterSession
+	settled
+)
+
+// delivery is one source delivery on its way to being settled.
+type delivery struct {
+	*broker.Delivery
+	result *pipeline.Result
+	phase  phase
+	// session is source.endedSessions as it was when the delivery arrived.
+	session int
+
+	// publishes are the sends to outputs, and unfinished counts those that have not ended.
+	publishes  []*send
+	unfinished int
+	// failure is the worst so far in this delivery, and attempts counts the message's failures in all.
+	failure  *message.Failure
+	attempts int
+
+	askedPolicy bool
+	diverted    bool
+	retryDelay  time.Duration
+	recordID    uint64
+	// withdrawn are the sends that left their destinations so that the message can be requeued.
+	withdrawn      []*send
+	requeueRefused bool
+}
+
+// send is one piece of a delivery's work at one destination. It can be tried many times.
+type send struct {
+	// job has only an ID and an Identity unless the destination is an output.
+	job         broker.Job
+	delivery    *delivery
+	destination *destination
+	// evidence is from the last try.
+	evidence broker.Evidence
+	// firstTry and lastTry are the destination's count of sends at those tries.
+	firstTry, lastTry uint64
+	// maybeSent means that the destination may have the message from an earlier try or delivery.
+	maybeSent bool
+	// ownKey means that the job has a random identity, because another message has its content.
+	ownKey bool
+	// isolated means that nothing else may be in flight beside it. failuresAlone counts its failures since.
+	isolated      bool
+	failuresAlone int
+}
+
+func (v *delivery) newSend(to *destination, job broker.Job) *send {
+	return &send{job: job, delivery: v, destination: to, maybeSent: v.result.MaybeSent}
+}
+
+// newTask returns a send to a destination that is not an output.
+func (v *delivery) newTask(to *destination) *send {
+	return v.newSend(to, broker.Job{Identity: v.Identity})
+}
+
+// markMaybeSent notes that the destination may have the message already. The next copy then says so.
+func (s *send) markMaybeSent() {
+	if !s.maybeSent && s.job.Message != nil {
+		s.job.Message = s.job.Message.MarkedResent()
+	}
+	s.maybeSent = true
+}
+
+// copyToRetry returns the delivery that s puts in a retry queue.
+func (s *send) copyToRetry() *broker.Delivery {
+	if !s.maybeSent {
+		return s.delivery.Delivery
+	}
+	d := *s.delivery.Delivery
+	d.Message = d.Message.MarkedResent()
+	return &d
+}
+
+// addFailure records a failure. One that is for good outranks one that may heal.
+func (v *delivery) addFailure(failure *message.Failure) {
+	if v.failure == nil || v.failure.Reason.MayHeal() && !failure.Reason.MayHeal() {
+		v.failure = failure
+	}
+}
+
+// progress returns what the next attempt needs to know. An output is confirmed once all of its sends are.
+func (v *delivery) progress() broker.Progress {
+	p := broker.Progress{Attempts: v.attempts, Confirmed: slices.Clone(v.Progress.Confirmed)}
+	for _, s := range v.publishes {
+		if name := s.destination.name; !slices.Contains(p.Confirmed, name) && v.confirmedBy(s.destination) {
+			p.Confirmed = append(p.Confirmed, name)
+		}
+	}
+	return p
+}
+
+func (v *delivery) confirmedBy(output *destination) bool {
+	return !slices.ContainsFunc(v.publishes, func(s *send) bool { return s.destination == output && s.evidence.Outcome != broker.Confirmed })
+}
+
+// evidence returns the last answer of each output that gave one.
+func (v *delivery) evidence() map[string]broker.Evidence {
+	all := make(map[string]broker.Evidence, len(v.publishes))
+	for _, s := range v.publishes {
+		if s.evidence.Outcome != "" {
+			all[s.destination.name] = s.evidence
+		}
+	}
+	return all
+}

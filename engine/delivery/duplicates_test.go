@@ -1,0 +1,90 @@
+package delivery
+
+import (
+	"testing"
+	"time"
+
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/message"
+)
+
+// stream stores each duplicate key once.
+type stream map[string]bool
+
+func (stored stream) publish(s *send) broker.Evidence {
+	e := confirm
+	e.Duplicate, stored[s.job.Key()] = stored[s.job.Key()], true
+	return e
+}
+
+// finishWith answers every publish until there is none.
+func (s *script) finishWith(stored stream) {
+	for s.step(); s.source.unsettled > 0; s.now = s.now.Add(time.Minute) {
+		for _, one := range s.take() {
+			s.answer([]*send{one}, stored.publish(one))
+		}
+	}
+}
+
+func (s *script) deliverIdentical(n int, redelivered bool) {
+	for range n {
+		s.deliver(broker.Delivery{Identity: message.Identity{1}, IdentityIsContent: true, Redelivered: redelivered}, 1)
+	}
+}
+
+func TestIdenticalMessagesAndResends(t *testing.T) {
+	loseAcks := func(s *script, stored stream, n, arrived int) {
+		s.deliverIdentical(n, false)
+		sends := s.sent(n)
+		for _, one := range sends[:arrived] {
+			stored.publish(one)
+		}
+		s.answer(sends, broker.Unknown(broker.Unreachable, "cut"))
+	}
+	// restartAfter has an earlier process store n messages.
+	restartAfter := func(s *script, stored stream, n int) {
+		earlier := newScript(s.t, Options{Random: [8]byte{1}})
+		earlier.deliverIdentical(n, false)
+		earlier.finishWith(stored)
+	}
+	for name, c := range map[string]struct {
+		history func(*script, stream)
+		want    int
+	}{
+		"five first deliveries":      {func(s *script, _ stream) { s.deliverIdentical(5, false) }, 5},
+		"one whose ack was lost":     {func(s *script, d stream) { loseAcks(s, d, 1, 1) }, 1},
+		"five whose acks were lost":  {func(s *script, d stream) { loseAcks(s, d, 5, 5) }, 6},
+		"five that never got there":  {func(s *script, d stream) { loseAcks(s, d, 5, 0) }, 5},
+		"five unsent before a crash": {func(s *script, _ stream) { s.deliverIdentical(5, true) }, 5},
+		"one stored before a crash": {func(s *script, d stream) {
+			restartAfter(s, d, 1)
+			s.deliverIdentical(1, true)
+		}, 1},
+		"three acked before a crash, and two unsent": {func(s *script, d stream) {
+			restartAfter(s, d, 3)
+			s.deliverIdentical(2, true)
+		}, 5},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, stored := newScript(t, Options{}), stream{}
+			c.history(s, stored)
+			s.finishWith(stored)
+			if len(stored) != c.want {
+				t.Errorf("the stream stored %d copies, want %d", len(stored), c.want)
+			}
+		})
+	}
+}
+
+func TestDuplicateKeysDifferByEveryPartOfTheirScope(t *testing.T) {
+	keys := map[string]bool{}
+	for _, rules := range []config.Rules{{Deployment: "a", Name: "b"}, {Deployment: "ab"}, {Deployment: "c", Name: "b"}} {
+		for _, scope := range []string{rules.Scope("to", "x"), rules.Scope("to", "y"), rules.Scope("park", "")} {
+			keys[broker.DuplicateKey(scope, message.Identity{1})], keys[broker.DuplicateKey(scope, message.Identity{2})] = true, true
+		}
+	}
+	if len(keys) != 18 {
+		t.Errorf("18 combinations have %d keys", len(keys))
+	}
+}

@@ -1,0 +1,81 @@
+package delivery
+
+import (
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
+)
+
+// Event is something that happened outside the machine. It is one of the types in this file.
+type Event interface{ event() }
+
+// Events from the source.
+type (
+	// SessionOpened says that the source has a new session.
+	SessionOpened struct{}
+	// Received has deliveries that have been through the pipeline, in the source's order.
+	Received struct{ Results []*pipeline.Result }
+	// DeliveredAgain says that a message that the machine holds has used up another delivery.
+	DeliveredAgain broker.DeliveredAgain
+	// SourceInterrupted says that no deliveries can come for now. On is "source" or "guest".
+	SourceInterrupted struct {
+		On  string
+		Err error
+	}
+	// SourceRecovered follows SourceInterrupted.
+	SourceRecovered struct{}
+	// SourceExhausted says that the session has no more deliveries.
+	SourceExhausted struct{}
+	// SessionEnded says that the broker has taken back every unsettled delivery.
+	SessionEnded struct{ Err error }
+)
+
+// Events that answer effects.
+type (
+	// Published answers Publish.
+	Published struct{ Results []broker.Result }
+	// OutputBlocked says that a broker has stopped taking publishes. Those in flight are still to be answered.
+	OutputBlocked struct {
+		Output int
+		Cause  broker.Evidence
+	}
+	// OutputChecked answers CheckOutput.
+	OutputChecked struct {
+		Output int
+		Err    error
+	}
+	// TaskAnswered answers Park and ScheduleRetry. It also answers AskPolicy and LoadProgress after an outage.
+	TaskAnswered struct {
+		ID       uint64
+		Evidence broker.Evidence
+	}
+	// PolicyAnswered answers AskPolicy.
+	PolicyAnswered struct {
+		ID     uint64
+		Advice pipeline.Advice
+	}
+	// ProgressLoaded answers LoadProgress. Failure is set if the store's entry cannot be read.
+	ProgressLoaded struct {
+		ID       uint64
+		Progress broker.Progress
+		Failure  *message.Failure
+	}
+)
+
+// DrainRequested asks the route to finish what it holds and stop.
+type DrainRequested struct{}
+
+func (SessionOpened) event()     {}
+func (Received) event()          {}
+func (DeliveredAgain) event()    {}
+func (SourceInterrupted) event() {}
+func (SourceRecovered) event()   {}
+func (SourceExhausted) event()   {}
+func (SessionEnded) event()      {}
+func (Published) event()         {}
+func (OutputBlocked) event()     {}
+func (OutputChecked) event()     {}
+func (TaskAnswered) event()      {}
+func (PolicyAnswered) event()    {}
+func (ProgressLoaded) event()    {}
+func (DrainRequested) event()    {}

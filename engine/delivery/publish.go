@@ -1,0 +1,263 @@
+package delivery
+
+import (
+	"fmt"
+	"slices"
+
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
+)
+
+// maxFailuresAlone is how often a message fails alone before an unclear fault can be called its own.
+const maxFailuresAlone = 3
+
+func (m *Machine) onDelivery(result *pipeline.Result) {
+	v := &delivery{Delivery: result.Delivery, result: result, session: m.source.endedSessions, attempts: result.Attempts}
+	m.source.unsettled++
+	if v.Limited {
+		m.watchDeliveryLimit(v)
+	}
+	if v.Limited && v.DeliveriesLeft < 0 {
+		m.stats.PastLimit++
+	}
+	switch {
+	case result.Failure != nil:
+		v.failure = result.Failure
+		m.onFailure(v)
+	case result.Dropped != 0:
+		m.settle(v, result.Dropped)
+	default:
+		m.publish(v, v.Progress.Confirmed, result.Outputs...)
+	}
+}
+
+// publish queues the messages of each output that is not among the confirmed.
+func (m *Machine) publish(v *delivery, confirmed []string, outputs ...pipeline.Output) {
+	v.unfinished++ // so that the delivery cannot finish before its last send is queued
+	for _, out := range outputs {
+		to := m.destinations[out.Index]
+		if slices.Contains(confirmed, to.name) {
+			continue
+		}
+		v.publishes = slices.DeleteFunc(v.publishes, func(s *send) bool { return s.destination == to }) // a divert tries it afresh
+		if out.Failure != nil {
+			s := v.addPublish(to, broker.Job{})
+			s.evidence = broker.Unsent(broker.InvalidAddress, out.Failure.Detail)
+			m.finishPublish(s, out.Failure)
+		}
+		for _, job := range out.Jobs {
+			m.enqueue(v.addPublish(to, job))
+		}
+	}
+	m.finishOne(v)
+}
+
+func (v *delivery) addPublish(to *destination, job broker.Job) *send {
+	s := v.newSend(to, job)
+	v.publishes = append(v.publishes, s)
+	v.unfinished++
+	return s
+}
+
+// enqueue puts a send in its destination's queue, unless the source's delivery limit forbids waiting there.
+func (m *Machine) enqueue(s *send) {
+	switch {
+	case m.mustRequeue(s):
+		m.withdraw(s)
+	case m.mustParkNow(s):
+		m.giveUp(s, s.destination.hold.Cause, s.destination.hold.Detail)
+	default:
+		s.destination.waiting = append(s.destination.waiting, s)
+	}
+}
+
+// verdict is what one answer from a broker means.
+type verdict uint8
+
+const (
+	confirmed verdict = iota
+	// messageFault means that sending the same message again now will not help.
+	messageFault
+	// unclearFault is the destination's fault, or concerns this message alone. Other messages will show which.
+	unclearFault
+	// outage is the destination's fault. Whatever is not recognised counts as one.
+	outage
+)
+
+func judge(kind destinationKind, e *broker.Evidence) verdict {
+	switch {
+	case e.Outcome == broker.Confirmed:
+		return confirmed
+	case kind == toStore:
+		return outage // there is nowhere further to go, so whatever the store refuses is held
+	case e.IsMessageFault():
+		return messageFault
+	case kind != toOutput && (e.Cause == broker.Denied || e.Cause == broker.Unfit):
+		return messageFault // waiting will not make retries possible
+	case e.MaybeMessageFault != "":
+		return unclearFault
+	default:
+		return outage
+	}
+}
+
+// onResult takes in the answer to a publish, a retry or a parking.
+func (m *Machine) onResult(s *send, e broker.Evidence) {
+	s.evidence = e
+	if e.Outcome == broker.Ambiguous || e.Partial || e.Resent {
+		s.markMaybeSent()
+	}
+	switch judge(s.destination.kind, &e) {
+	case confirmed:
+		s.destination.onAnswer(s, true)
+		m.onConfirmed(s)
+	case messageFault:
+		s.destination.onAnswer(s, e.Sent == broker.WasSent)
+		m.onRejected(s)
+	case unclearFault:
+		s.destination.onAnswer(s, true)
+		m.onUnclearFault(s)
+	case outage:
+		s.destination.onAnswer(s, false)
+		m.onOutage(s)
+	}
+}
+
+func (m *Machine) onConfirmed(s *send) {
+	v := s.delivery
+	if m.isNeeded(s) && m.keys.mustSendAgain(s) {
+		m.sendUnderOwnKey(s)
+		return
+	}
+	if s.evidence.Duplicate {
+		m.stats.Deduplicated++
+	}
+	switch kind := s.destination.kind; {
+	case kind == toStore:
+		m.onParked(v, s.evidence.Sequence)
+	case kind == toQueueTail:
+		m.settle(v, broker.Requeued)
+	case !m.isRouting(v):
+	case kind == toOutput:
+		m.finishPublish(s, nil)
+	case m.expiresTooSoon(v):
+		m.parkBecause(v, expiresFirst, "") // the store took so long that the retry is now too late
+	default:
+		m.settle(v, broker.Retried)
+	}
+}
+
+func (m *Machine) onRejected(s *send) {
+	v, e := s.delivery, s.evidence
+	switch kind := s.destination.kind; {
+	case !m.isRouting(v):
+	case kind == toOutput:
+		m.finishPublish(s, message.NewFailure(message.Reason(e.Cause), e.Detail))
+	case kind == toQueueTail:
+		m.onRequeueRefused(v)
+	default:
+		m.parkBecause(v, "it cannot be retried", e.Detail)
+	}
+}
+
+// onUnclearFault keeps a hold from hiding a bad message. The fault is the message's once it
+// has failed three times alone, and something that was sent after it has been confirmed.
+func (m *Machine) onUnclearFault(s *send) {
+	v, e := s.delivery, s.evidence
+	if !m.isRouting(v) {
+		return
+	}
+	m.source.openWindow(v)
+	if s.isolated {
+		s.failuresAlone++
+	}
+	s.isolated = true
+	switch {
+	case s.failuresAlone >= maxFailuresAlone && s.destination.confirmedLaterThan(s):
+		m.finishPublish(s, message.NewFailure(e.MaybeMessageFault, e.Detail))
+	case v.NearDeliveryLimit():
+		m.giveUp(s, e.Cause, e.Detail)
+	default:
+		s.destination.quarantineSend(s, m.now)
+	}
+}
+
+// onOutage holds a send whose destination failed. It will be sent again unchanged, and uses no attempt.
+func (m *Machine) onOutage(s *send) {
+	to, e := s.destination, s.evidence
+	if e.Cause == broker.ChannelClosed {
+		s.isolated = true // to find the publish that closed it
+	} else {
+		s.firstTry = 0 // what was confirmed before this outage says nothing about the message
+	}
+	if to.kind == toOutput && (e.Outcome == broker.Ambiguous || e.Partial) {
+		m.stats.MaybeDuplicated++
+	}
+	if to.state == healthy || to.sentSinceFailure(s) {
+		m.startHold(to, e)
+	}
+	if to.kind == toStore {
+		m.stopFetchingIfStuck(s.delivery)
+	}
+	// It goes to the back, so that the probes take turns. A send that is no longer needed stays only as the one probe.
+	if m.isNeeded(s) || to.isIdle() {
+		m.enqueue(s)
+	}
+}
+
+// startHold begins or prolongs a destination's hold, and moves on the sends that cannot wait for its end.
+func (m *Machine) startHold(to *destination, cause broker.Evidence) {
+	if to.state == healthy {
+		m.stats.Holds++
+	}
+	to.startHold(cause, m.now)
+	for _, s := range to.remove(func(s *send) bool { return m.mustRequeue(s) || m.mustParkNow(s) }) {
+		m.enqueue(s)
+	}
+}
+
+func (m *Machine) onOutputChecked(to *destination, err error) {
+	if err != nil {
+		to.state = probing
+		m.startHold(to, broker.Unavailable(err))
+		return
+	}
+	// A full queue passes the check too, so only one delivery is risked on it.
+	to.state, to.window = recovering, 1
+	m.source.narrowWindow()
+}
+
+// giveUp ends a send whose message is about to run out of deliveries, so that the message is parked.
+func (m *Machine) giveUp(s *send, cause broker.Cause, detail string) {
+	failure := message.NewFailure(message.DeliveryLimit,
+		fmt.Sprintf("the source is about to give up on it, and %q is unavailable: %s: %s", s.destination.name, cause, detail))
+	if s.destination.kind == toOutput {
+		m.finishPublish(s, failure)
+		return
+	}
+	s.delivery.withdrawn, s.delivery.failure = nil, failure
+	m.park(s.delivery)
+}
+
+// finishPublish ends a send to an output, with the message's failure if there was one.
+func (m *Machine) finishPublish(s *send, failure *message.Failure) {
+	if failure != nil {
+		s.delivery.addFailure(failure.ForOutput(s.destination.name))
+	}
+	m.finishOne(s.delivery)
+}
+
+// finishOne counts off one of a delivery's publishes. After the last, it decides what becomes of the delivery.
+func (m *Machine) finishOne(v *delivery) {
+	v.unfinished--
+	switch {
+	case v.unfinished > 0, v.phase != routing:
+	case len(v.withdrawn) > 0:
+		m.enqueue(v.newTask(m.requeues))
+	case v.failure != nil:
+		m.onFailure(v)
+	default:
+		m.settle(v, broker.Delivered)
+	}
+}

@@ -1,0 +1,51 @@
+package delivery
+
+import "wasmrouter/engine/broker"
+
+// settle is the only place where a source message is acked, rejected or put off. Its callers are:
+// finishOne, when every output has confirmed; onParked and onConfirmed, when the store or
+// a retry queue has; and onDelivery, onPolicy and park, where a rule of the user's says so.
+func (m *Machine) settle(v *delivery, how broker.Disposition) {
+	if m.isStale(v) {
+		return
+	}
+	v.phase = settled
+	s := broker.Settlement{Tag: v.Tag, Action: broker.Ack, Disposition: how}
+	switch {
+	case how == broker.DeadLettered:
+		s.Action = broker.Reject
+	case how == broker.Retried && v.RetriesAtSource():
+		s.Action, s.Delay = broker.NakWithDelay, v.retryDelay
+	case v.RetriesAtSource() && (v.Progress.Attempts > 0 || v.ProgressUnknown):
+		m.effects.Forget = append(m.effects.Forget, v.ProgressKey)
+	}
+	m.effects.Settlements = append(m.effects.Settlements, s)
+	m.source.onSettled(v)
+	m.count(v, how)
+}
+
+func (m *Machine) count(v *delivery, how broker.Disposition) {
+	m.stats.Settled[how]++
+	if v.failure == nil || how == broker.Requeued {
+		return
+	}
+	m.effects.Failures = append(m.effects.Failures, Failure{
+		Failure: *v.failure, Disposition: how, MessageID: v.Message.ID, Progress: v.progress(),
+		Evidence: v.evidence()[v.failure.Output], RetryDelay: v.retryDelay, RecordID: v.recordID,
+	})
+}
+
+// isStale reports whether a delivery can no longer be settled, because it has been or its session has ended.
+func (m *Machine) isStale(v *delivery) bool {
+	return v.phase == settled || v.session != m.source.endedSessions
+}
+
+// isRouting reports whether an answer from an output, the policy or a retry still counts for v.
+func (m *Machine) isRouting(v *delivery) bool { return v.phase == routing && !m.isStale(v) }
+
+// isNeeded reports whether a send must still go through. After its session has ended,
+// that is so only for the parking of a message that the broker will not deliver again.
+func (m *Machine) isNeeded(s *send) bool {
+	v := s.delivery
+	return !m.isStale(v) || s.destination.kind == toStore && v.phase == parking && v.IsFinal()
+}

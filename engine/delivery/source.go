@@ -1,0 +1,188 @@
+package delivery
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"wasmrouter/engine/broker"
+)
+
+// maxFailedSessions is how many sessions in a row may use up a delivery and end with
+// nothing settled, before the route halts. It is well under RabbitMQ's default limit of 20.
+const maxFailedSessions = 5
+
+// sessionState is the state of the source's session.
+type sessionState uint8
+
+const (
+	sessionNone sessionState = iota
+	// sessionSingle takes one delivery at a time until a message has got somewhere. A connection
+	// that keeps failing then uses up the deliveries of one message, and not of a whole window.
+	sessionSingle
+	// sessionFlowing takes up to in_flight deliveries.
+	sessionFlowing
+	// sessionExhausted has passed on its last delivery.
+	sessionExhausted
+)
+
+// sessionRecord is the most that the current session has done.
+type sessionRecord uint8
+
+const (
+	didNothing sessionRecord = iota
+	// usedDelivery means that it got a delivery that counts towards a limit.
+	usedDelivery
+	// madeProgress means that it settled something.
+	madeProgress
+)
+
+// source is the part of the machine that decides how much to ask of the source.
+type source struct {
+	session sessionState
+	record  sessionRecord
+	// endedSessions counts the sessions that have ended. Their deliveries are stale.
+	endedSessions int
+	// failedSessions counts those in a row that ended at usedDelivery.
+	failedSessions int
+	// unsettled counts the deliveries of the current session.
+	unsettled int
+
+	// interruption is set while deliveries cannot reach the machine, and halt once the route has halted.
+	interruption, halt *Hold
+	// drainDeadline is set by a drain.
+	drainDeadline time.Time
+
+	// limited has the session's deliveries that count towards a limit, by tag.
+	limited map[uint64]*delivery
+	// final has the deliveries that the broker will drop if they go back, and that the store does not have yet.
+	final []*delivery
+}
+
+func (s *source) isDraining() bool { return !s.drainDeadline.IsZero() }
+
+func (s *source) onOpened() { s.session, s.record, s.interruption = sessionSingle, didNothing, nil }
+
+func (s *source) onInterrupted(on string, err error, now time.Time) {
+	s.interruption = continueHold(s.interruption, on, broker.Unavailable(err), now)
+}
+
+func (s *source) noteDeliveryUsed() { s.record = max(s.record, usedDelivery) }
+
+func (s *source) onSettled(v *delivery) {
+	s.unsettled--
+	if v.Limited {
+		delete(s.limited, v.Tag)
+	}
+	s.record, s.failedSessions = madeProgress, 0
+	s.openWindow(v)
+}
+
+// openWindow lets the session fetch a full window, now that v has got somewhere.
+// A delivery near its limit does not count, since those behind it are likely to be near theirs.
+func (s *source) openWindow(v *delivery) {
+	if s.session == sessionSingle && !v.NearDeliveryLimit() {
+		s.session = sessionFlowing
+	}
+}
+
+func (s *source) narrowWindow() {
+	if s.session == sessionFlowing {
+		s.session = sessionSingle
+	}
+}
+
+func (m *Machine) onSessionEnded(err error) {
+	s := &m.source
+	s.onInterrupted("source", err, m.now)
+	s.session = sessionNone
+	s.endedSessions++
+	m.stats.Returned += uint64(s.unsettled)
+	s.unsettled = 0
+	clear(s.limited)
+	clear(m.keys.uses)                                // a message whose ack was lost comes again, and is no second message
+	m.effects.Settlements = m.effects.Settlements[:0] // their tags mean nothing to the next session
+	m.parkFinal("the source's connection ended")
+	for _, to := range m.destinations {
+		m.dropStaleSends(to)
+	}
+	s.haltIfFailing(err)
+}
+
+func (m *Machine) dropStaleSends(to *destination) {
+	if len(to.quarantine.sends) > 0 {
+		m.source.record = madeProgress // they went back for being held long, and not for a failing connection
+	}
+	to.quarantine.sends = nil
+	dropped := to.remove(func(s *send) bool { return !m.isNeeded(s) })
+	if !to.isDown() {
+		return
+	}
+	// Healthy messages need no store, but those that wait for it must not run out of deliveries.
+	if to.kind != toStore || slices.ContainsFunc(dropped, func(s *send) bool { return s.delivery.Limited && !m.canRequeue(s.delivery) }) {
+		to.stopsFetching = true
+	}
+	// One stale send stays as the probe. That may duplicate one message, but no delivery is used up on finding out when the destination is back.
+	if len(to.waiting) == 0 && len(dropped) > 0 {
+		to.waiting = append(to.waiting, dropped[0])
+	}
+}
+
+// haltIfFailing halts a route whose sessions keep using up deliveries without settling any.
+func (s *source) haltIfFailing(why error) {
+	allowed := maxFailedSessions
+	if lost, ok := errors.AsType[*broker.LostDeliveryError](why); ok {
+		s.noteDeliveryUsed()
+		allowed = min(allowed, lost.Limit)
+	}
+	if s.record != usedDelivery {
+		return
+	}
+	s.failedSessions++
+	if s.failedSessions >= allowed {
+		s.halt = s.interruption
+	}
+}
+
+func (m *Machine) onDrain() {
+	if !m.source.isDraining() {
+		m.source.drainDeadline = m.now.Add(m.rules.DrainTimeout)
+	}
+}
+
+func (m *Machine) demand() broker.Demand {
+	s := &m.source
+	switch {
+	case s.isDraining():
+		return broker.Demand{Stop: true}
+	case s.halt != nil, slices.ContainsFunc(m.destinations, func(d *destination) bool { return d.stopsFetching }):
+		return broker.Demand{Limit: 0}
+	case s.session == sessionNone, s.session == sessionSingle:
+		return broker.Demand{Limit: 1}
+	default:
+		return broker.Demand{Limit: m.rules.InFlight}
+	}
+}
+
+// isDone reports whether the route has nothing more to do.
+func (m *Machine) isDone() bool {
+	s := &m.source
+	switch {
+	case s.isDraining() && !m.now.Before(s.drainDeadline):
+		return true
+	case len(s.final) > 0:
+		return false
+	case s.session == sessionNone:
+		return s.isDraining()
+	default:
+		return s.session == sessionExhausted && s.unsettled == 0
+	}
+}
+
+// finish accounts for what is still unsettled when the route is done.
+func (m *Machine) finish() {
+	m.stats.Returned += uint64(m.source.unsettled)
+	for _, v := range m.source.final {
+		m.effects.Abandoned = append(m.effects.Abandoned, v.Delivery)
+	}
+}

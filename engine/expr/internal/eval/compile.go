@@ -1,0 +1,351 @@
+package eval
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/expr-lang/expr/ast"
+)
+
+// compiler turns expr's syntax tree into nodes.
+type compiler struct {
+	err error
+	// inLoop is set while it compiles what runs for each element of a list.
+	inLoop bool
+	cached int
+}
+
+// runFunc computes a node's value.
+type runFunc = func(e *evaluation) value
+
+func (c *compiler) refuse(err error) runFunc {
+	c.err = cmp.Or(c.err, err)
+	return nil
+}
+
+func (c *compiler) compile(n ast.Node) *node {
+	if v, ok := literalOf(n); ok {
+		return &node{location: n.Location(), run: func(*evaluation) value { return v }}
+	}
+	if c.isCacheable(n) {
+		return c.compileCached(n)
+	}
+	return &node{location: n.Location(), run: c.compileKind(n)}
+}
+
+func literalOf(n ast.Node) (value, bool) {
+	switch n := n.(type) {
+	case *ast.NilNode:
+		return nil, true
+	case *ast.BoolNode:
+		return n.Value, true
+	case *ast.IntegerNode:
+		return n.Value, true
+	case *ast.FloatNode:
+		return n.Value, true
+	case *ast.StringNode:
+		return n.Value, true
+	case *ast.BytesNode:
+		return n.Value, true
+	case *ast.ArrayNode:
+		// Evaluations can share it, since a list that keeps its items never changes.
+		items := make([]value, len(n.Nodes))
+		for i, element := range n.Nodes {
+			var ok bool
+			if items[i], ok = literalOf(element); !ok {
+				return nil, false
+			}
+		}
+		return listOf(items), true
+	default:
+		return nil, false
+	}
+}
+
+func (c *compiler) compileKind(n ast.Node) runFunc {
+	switch n := n.(type) {
+	case *ast.IdentifierNode:
+		return c.name(n.Value)
+	case *ast.PointerNode:
+		if n.Name == "index" {
+			return func(e *evaluation) value { return e.index }
+		}
+		return func(e *evaluation) value { return e.item }
+	case *ast.ChainNode:
+		return c.compile(n.Node).run
+	case *ast.MemberNode:
+		container, key := c.compile(n.Node), c.operand(n.Property)
+		return func(e *evaluation) value { return e.memberOf(e.eval(container), e.eval(key)) }
+	case *ast.SliceNode:
+		return c.slice(n)
+	case *ast.ArrayNode:
+		return c.listLiteral(n)
+	case *ast.MapNode:
+		return c.objectLiteral(n)
+	case *ast.UnaryNode:
+		return c.unary(n)
+	case *ast.BinaryNode:
+		return c.binary(n)
+	case *ast.ConditionalNode:
+		return c.conditional(n)
+	case *ast.BuiltinNode:
+		return c.builtin(n)
+	default:
+		return c.refuse(errors.New("a condition is one expression, with no let, semicolon or method call"))
+	}
+}
+
+func (c *compiler) name(name string) runFunc {
+	switch name {
+	case "subject":
+		return func(e *evaluation) value { return e.input.Subject }
+	case "id":
+		return func(e *evaluation) value { return e.input.ID }
+	case "headers":
+		return (*evaluation).headers
+	case "body":
+		return (*evaluation).body
+	default:
+		return c.refuse(fmt.Errorf("%s is not available: use subject, id, headers or body", name))
+	}
+}
+
+func (c *compiler) operands(nodes []ast.Node) []*node {
+	compiled := make([]*node, len(nodes))
+	for i, n := range nodes {
+		compiled[i] = c.operand(n)
+	}
+	return compiled
+}
+
+func (c *compiler) slice(n *ast.SliceNode) runFunc {
+	source := c.operand(n.Node)
+	from := c.compile(cmp.Or[ast.Node](n.From, &ast.IntegerNode{Value: 0}))
+	to := c.compile(cmp.Or[ast.Node](n.To, &ast.IntegerNode{Value: math.MaxInt}))
+	return func(e *evaluation) value {
+		v := e.eval(source)
+		if v == nil {
+			return nil
+		}
+		return slice(e, v, e.eval(from), e.eval(to))
+	}
+}
+
+func (c *compiler) listLiteral(n *ast.ArrayNode) runFunc {
+	elements := c.operands(n.Nodes)
+	return func(e *evaluation) value {
+		items := make([]value, len(elements))
+		for i, element := range elements {
+			items[i] = e.eval(element)
+		}
+		return listOf(items)
+	}
+}
+
+func (c *compiler) objectLiteral(n *ast.MapNode) runFunc {
+	var keys, members []*node
+	for _, pair := range n.Pairs {
+		pair := pair.(*ast.PairNode)
+		keys, members = append(keys, c.operand(pair.Key)), append(members, c.operand(pair.Value))
+	}
+	return func(e *evaluation) value {
+		values := make(map[string]value, len(keys))
+		// In a literal, the first of a repeated key wins.
+		for i := range slices.Backward(keys) {
+			key := e.eval(keys[i])
+			name, ok := key.(string)
+			if !ok {
+				return e.fail("a key must be text, but is %s", kindOf(key))
+			}
+			values[name] = e.eval(members[i])
+		}
+		return &builtObject{values: values}
+	}
+}
+
+func (c *compiler) unary(n *ast.UnaryNode) runFunc {
+	switch n.Operator {
+	case "+":
+		return c.operand(n.Node).run
+	case "-":
+		return c.call(`"-"`, negate, n.Node)
+	}
+	// `a not in b` is a comparison, so false if a is missing, while `not (a in b)` is
+	// then true. They parse alike, but in the first both nodes have one location.
+	if inner, ok := n.Node.(*ast.BinaryNode); ok && inner.Location() == n.Location() {
+		return c.comparison(inner, false)
+	}
+	operand := c.compile(n.Node)
+	return func(e *evaluation) value { return !e.truthOf(e.eval(operand)) }
+}
+
+func (c *compiler) binary(n *ast.BinaryNode) runFunc {
+	if operator, ok := operators[n.Operator]; ok {
+		return c.call(`"`+n.Operator+`"`, operator, n.Left, n.Right)
+	}
+	switch n.Operator {
+	case "..":
+		return c.refuse(errors.New("ranges are not available: compare with >= and <="))
+	case "??":
+		left, right := c.operand(n.Left), c.operand(n.Right)
+		return func(e *evaluation) value {
+			if v := e.eval(left); v != nil {
+				return v
+			}
+			return e.eval(right)
+		}
+	case "and", "&&":
+		left, right := c.compile(n.Left), c.compile(n.Right)
+		return func(e *evaluation) value { return e.truthOf(e.eval(left)) && e.truthOf(e.eval(right)) }
+	case "or", "||":
+		left, right := c.compile(n.Left), c.compile(n.Right)
+		return func(e *evaluation) value { return e.truthOf(e.eval(left)) || e.truthOf(e.eval(right)) }
+	case "==", "!=":
+		// Comparing with nil itself asks whether the field is there.
+		if _, ok := n.Right.(*ast.NilNode); ok {
+			return c.nilTest(n.Left, n.Operator == "==")
+		}
+		if _, ok := n.Left.(*ast.NilNode); ok {
+			return c.nilTest(n.Right, n.Operator == "==")
+		}
+	}
+	return c.comparison(n, true)
+}
+
+func (c *compiler) nilTest(n ast.Node, wantNil bool) runFunc {
+	operand := c.compile(n)
+	return func(e *evaluation) value {
+		text := e.text
+		isNil := e.eval(operand) == nil
+		e.text = text
+		return isNil == wantNil
+	}
+}
+
+// comparison compiles a node that is true if neither side is nil and the operator gives want.
+func (c *compiler) comparison(n *ast.BinaryNode, want bool) runFunc {
+	compare, compileRight := comparisons[n.Operator], c.operand
+	switch n.Operator {
+	case "in":
+		compileRight = c.searchedOperand
+	case "matches":
+		literal, ok := n.Right.(*ast.StringNode)
+		if !ok {
+			return c.refuse(errors.New("matches takes a pattern in quotes"))
+		}
+		pattern, err := regexp.Compile(literal.Value)
+		if err != nil {
+			return c.refuse(err)
+		}
+		compare = matching(pattern)
+	}
+	if compare == nil {
+		return c.refuse(fmt.Errorf("the operator %s is not available", n.Operator))
+	}
+	left, right := c.operand(n.Left), compileRight(n.Right)
+	return func(e *evaluation) value {
+		// The operands' text is no longer in use once they are compared.
+		defer func(text int) { e.text = text }(e.text)
+		a, b := e.eval(left), e.eval(right)
+		if a == nil || b == nil {
+			return false
+		}
+		holds, ok := compare(e, a, b)
+		if !ok {
+			return e.fail("%q cannot compare %s with %s", n.Operator, kindOf(a), kindOf(b))
+		}
+		return holds == want
+	}
+}
+
+func (c *compiler) conditional(n *ast.ConditionalNode) runFunc {
+	test, then, otherwise := c.compile(n.Cond), c.operand(n.Exp1), c.operand(n.Exp2)
+	return func(e *evaluation) value {
+		if e.truthOf(e.eval(test)) {
+			return e.eval(then)
+		}
+		return e.eval(otherwise)
+	}
+}
+
+func (c *compiler) builtin(n *ast.BuiltinNode) runFunc {
+	if f, ok := functions[n.Name]; ok {
+		return c.call(n.Name, f, n.Arguments...)
+	}
+	if f, ok := loops[n.Name]; ok {
+		return c.loop(n, f)
+	}
+	available := slices.AppendSeq(slices.Collect(maps.Keys(functions)), maps.Keys(loops))
+	slices.Sort(available)
+	return c.refuse(fmt.Errorf("the function %s is not available: use %s", n.Name, strings.Join(available, ", ")))
+}
+
+// call compiles a function or an arithmetic operator. It evaluates the arguments
+// from the last to the first, and is nil as soon as one of them is.
+func (c *compiler) call(name string, f function, argumentNodes ...ast.Node) runFunc {
+	operands := c.operands(argumentNodes)
+	return func(e *evaluation) value {
+		text := e.text
+		arguments := make([]value, len(operands))
+		for i, operand := range slices.Backward(operands) {
+			if arguments[i] = e.eval(operand); arguments[i] == nil {
+				return nil
+			}
+		}
+		// A result takes the place of its arguments, whose text it may share.
+		withArguments := e.text
+		e.text = text
+		result, ok := f(e, arguments)
+		if !ok {
+			kinds := make([]string, len(arguments))
+			for i, argument := range arguments {
+				kinds[i] = kindOf(argument)
+			}
+			return e.fail("%s cannot take %s", name, strings.Join(kinds, " and "))
+		}
+		switch result.(type) {
+		case bool, int, float64:
+			e.text = text
+		default:
+			e.text = max(e.text, withArguments)
+		}
+		return result
+	}
+}
+
+func (c *compiler) loop(n *ast.BuiltinNode, run loop) runFunc {
+	source := c.loopOperand(n.Arguments[0])
+	var predicate *node
+	if len(n.Arguments) > 1 {
+		written, ok := n.Arguments[1].(*ast.PredicateNode)
+		if !ok {
+			return c.refuse(fmt.Errorf("%s takes a list and a predicate", n.Name))
+		}
+		outer := c.inLoop
+		c.inLoop = true
+		predicate = c.operand(written.Node)
+		c.inLoop = outer
+	}
+	return func(e *evaluation) value {
+		text := e.text
+		v := e.eval(source)
+		if v == nil {
+			return nil
+		}
+		l := e.loopSource(n.Name, v)
+		if l == nil {
+			return nil
+		}
+		result := run(e, l, predicate)
+		if _, isList := result.(list); !isList {
+			e.text = text // The list's text is no longer in use.
+		}
+		return result
+	}
+}

@@ -1,0 +1,178 @@
+package eval
+
+import (
+	"fmt"
+	"runtime"
+
+	"github.com/expr-lang/expr/file"
+)
+
+// The limits of one evaluation. Work that reads each part of the message once
+// for each operator is linear in its size, and counts only towards the elements.
+const (
+	// maxSteps bounds the work that reads a part of the message again and again:
+	// for each element of a loop, or for each level of a deeply nested value.
+	// It does not grow with the message, so such work is refused quickly.
+	maxSteps = 10_000_000
+	// A step is one element or member, or bytesPerStep bytes.
+	bytesPerStep = 16
+	// freeSteps is the weight of a value that a loop may read for each element at no charge.
+	freeSteps = 8
+	// freeDepth is how many levels of a value may be walked at no charge.
+	freeDepth = 8
+
+	// All loops together pass at most baseElements, and elementsPerByte more for each byte of the body.
+	baseElements    = 10_000_000
+	elementsPerByte = 8
+
+	// The text that is built and still in use takes at most baseText bytes, and textPercent of the body's size more.
+	baseText    = 4 << 20
+	textPercent = 125
+	// hugeText is the size of a text that is built only after a garbage collection.
+	hugeText = 8 << 20
+)
+
+// node is a compiled part of an expression.
+type node struct {
+	run      func(e *evaluation) value
+	location file.Location
+}
+
+// evaluation is one run of an expression. Its first error is final: from then
+// on every node is nil and every list has ended, so callers need not check each result.
+type evaluation struct {
+	input *Input
+	// item and index are # and #index in the innermost loop.
+	item  value
+	index int
+	cache []cachedValue
+
+	stepsLeft, elementsLeft int
+	// text is the bytes of built text that may still be in use.
+	text, maxText int
+
+	err      *Error
+	failedAt *node
+}
+
+type cachedValue struct {
+	value value
+	known bool
+}
+
+func newEvaluation(in *Input, cached int) *evaluation {
+	return &evaluation{
+		input:        in,
+		cache:        make([]cachedValue, cached),
+		stepsLeft:    maxSteps,
+		elementsLeft: baseElements + elementsPerByte*len(in.Body),
+		maxText:      baseText + len(in.Body)/100*textPercent,
+	}
+}
+
+func (e *evaluation) eval(n *node) value {
+	if e.err != nil {
+		return nil
+	}
+	v := n.run(e)
+	if e.err != nil {
+		if e.failedAt == nil {
+			e.failedAt = n
+		}
+		return nil
+	}
+	return v
+}
+
+// evalFor evaluates a loop's predicate on one element.
+func (e *evaluation) evalFor(predicate *node, item value, index int) value {
+	outerItem, outerIndex := e.item, e.index
+	e.item, e.index = item, index
+	v := e.eval(predicate)
+	e.item, e.index = outerItem, outerIndex
+	return v
+}
+
+// evalOnce evaluates a node the first time, and then returns the same value.
+func (e *evaluation) evalOnce(n *node, slot int) value {
+	cached := &e.cache[slot]
+	if !cached.known {
+		before := e.text
+		cached.value, cached.known = e.eval(n), true
+		// Its text stays in use until the evaluation ends.
+		e.maxText -= e.text - before
+		e.text = before
+	}
+	return cached.value
+}
+
+// fail ends the evaluation, and returns nil. The arguments must hold nothing from the message.
+func (e *evaluation) fail(format string, arguments ...any) value {
+	return e.failQuoting(fmt.Sprintf(format, arguments...), "")
+}
+
+// failQuoting is fail with an excerpt, which may quote the message.
+func (e *evaluation) failQuoting(problem, excerpt string) value {
+	if e.err == nil {
+		e.err = &Error{Problem: problem, Excerpt: excerpt}
+	}
+	return nil
+}
+
+const (
+	tooManySteps  = "the condition takes too many steps on this message"
+	tooMuchMemory = "the condition takes too much memory on this message"
+)
+
+// spend charges for repeated work, and reports whether the evaluation goes on.
+func (e *evaluation) spend(steps int) bool {
+	if e.stepsLeft -= steps; e.stepsLeft < 0 {
+		e.fail(tooManySteps)
+	}
+	return e.err == nil
+}
+
+// spendOnReuse charges for one more pass over a value that a loop reads for each element.
+func (e *evaluation) spendOnReuse(v value) { e.spend(max(0, weightOf(v)-freeSteps)) }
+
+// spendOnDepth charges for entering a nested value. The bytes of a list or an
+// object are scanned again at each level, those of an object more than once.
+func (e *evaluation) spendOnDepth(v value, depth int) bool {
+	if depth > freeDepth {
+		switch v := v.(type) {
+		case *jsonList:
+			return e.spend(len(v.raw) / bytesPerStep)
+		case *jsonObject:
+			return e.spend(2 * len(v.raw) / bytesPerStep)
+		}
+	}
+	return e.err == nil
+}
+
+// countElement charges for passing one element or member, and reports whether the evaluation goes on.
+func (e *evaluation) countElement() bool {
+	if e.elementsLeft--; e.elementsLeft < 0 {
+		e.fail(tooManySteps)
+	}
+	return e.err == nil
+}
+
+// reserveText charges for text that is built, and reports whether the evaluation goes on.
+func (e *evaluation) reserveText(size int) bool {
+	if e.text += size; e.text > e.maxText {
+		e.fail(tooMuchMemory)
+	} else if size >= hugeText {
+		// The collector would let several such texts pile up, and takes less time than building one.
+		runtime.GC()
+	}
+	return e.err == nil
+}
+
+// truthOf takes nil for false.
+func (e *evaluation) truthOf(v value) bool {
+	truth, ok := v.(bool)
+	if !ok && v != nil {
+		e.fail("expected true or false, but found %s", kindOf(v))
+	}
+	return truth
+}

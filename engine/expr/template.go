@@ -1,0 +1,301 @@
+package expr
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"wasmrouter/engine/message"
+)
+
+// Syntax is the kind of address that a Template makes.
+type Syntax uint8
+
+// The syntaxes.
+const (
+	SubjectSyntax Syntax = iota // a NATS subject
+	KeySyntax                   // an AMQP routing key
+	QueueSyntax                 // a RabbitMQ queue's name
+)
+
+// maxAddress is far under NATS's 4 KiB control line. A longer line closes the connection.
+const maxAddress = 1024
+
+// Template is an address with placeholders. The zero Template is the fixed, empty address.
+type Template struct {
+	text   string
+	syntax Syntax
+	// parts is empty in a fixed template, whose address is fixed.
+	parts []addressPart
+	fixed string
+}
+
+type partKind uint8
+
+const (
+	literalPart partKind = iota
+	subjectPart
+	tokenPart
+	tailPart
+	headerPart
+	originPart
+)
+
+type addressPart struct {
+	kind partKind
+	// text is the literal, or the placeholder with its braces.
+	text   string
+	header string
+	token  int
+}
+
+// ParseTemplate reads an address. A doubled brace stands for a literal one.
+func ParseTemplate(text string, syntax Syntax) (Template, error) {
+	parts, err := splitTemplate(text)
+	if err != nil {
+		return Template{}, err
+	}
+	t := Template{text: text, syntax: syntax}
+	// The literals are checked around a harmless value for each placeholder.
+	var sample strings.Builder
+	for _, part := range parts {
+		if part.kind == literalPart {
+			sample.WriteString(part.text)
+		} else {
+			sample.WriteString("x")
+			t.parts = parts
+		}
+	}
+	if t.Fixed() {
+		t.fixed = sample.String()
+	}
+	var flaw string
+	switch {
+	case sample.Len() == 0 && syntax != KeySyntax:
+		flaw = "is empty"
+	case syntax == SubjectSyntax:
+		flaw = syntax.tokenFlaw(sample.String())
+	}
+	if flaw == "" && (syntax == SubjectSyntax || !t.Fixed()) {
+		flaw = syntax.addressFlaw(sample.String())
+	}
+	if flaw != "" {
+		return Template{}, errors.New("the address " + flaw)
+	}
+	return t, nil
+}
+
+func splitTemplate(text string) ([]addressPart, error) {
+	var parts []addressPart
+	for text != "" {
+		part, length := addressPart{}, strings.IndexAny(text, "{}")
+		switch {
+		case length < 0:
+			part.text, length = text, len(text)
+		case length > 0:
+			part.text = text[:length]
+		case strings.HasPrefix(text, "{{"), strings.HasPrefix(text, "}}"):
+			part.text, length = text[:1], 2
+		default:
+			if length = strings.IndexByte(text, '}') + 1; length < 2 {
+				return nil, errors.New("a brace has no partner: close the placeholder, or double the brace to mean it literally")
+			}
+			var ok bool
+			if part, ok = parsePlaceholder(text[:length]); !ok {
+				return nil, fmt.Errorf("unknown placeholder %q: use {subject}, {subject.2}, {subject.2..} (tokens count from 1), {header.NAME} or {origin}", text[:length])
+			}
+		}
+		parts, text = append(parts, part), text[length:]
+	}
+	return parts, nil
+}
+
+func parsePlaceholder(text string) (addressPart, bool) {
+	name, argument, dotted := strings.Cut(text[1:len(text)-1], ".")
+	switch {
+	case name == "origin" && !dotted:
+		return addressPart{kind: originPart, text: text}, true
+	case name == "subject" && !dotted:
+		return addressPart{kind: subjectPart, text: text}, true
+	case name == "header":
+		return addressPart{kind: headerPart, text: text, header: argument}, argument != "" && !strings.Contains(argument, "{")
+	case name == "subject":
+		kind := tokenPart
+		digits, tail := strings.CutSuffix(argument, "..")
+		if tail {
+			kind = tailPart
+		}
+		token, err := strconv.ParseUint(digits, 10, 16)
+		return addressPart{kind: kind, text: text, token: int(token)}, err == nil && token > 0
+	}
+	return addressPart{}, false
+}
+
+// Fixed reports whether every message gets the same address.
+func (t Template) Fixed() bool { return len(t.parts) == 0 }
+
+// String returns the address of a fixed template, and any other as it was written.
+func (t Template) String() string {
+	if t.Fixed() {
+		return t.fixed
+	}
+	return t.text
+}
+
+// Headers returns the names of the headers that the template reads.
+func (t Template) Headers() []string {
+	var names []string
+	for _, part := range t.parts {
+		if part.kind == headerPart {
+			names = append(names, part.header)
+		}
+	}
+	return names
+}
+
+// Pattern returns a NATS filter that covers every address the template can make.
+func (t Template) Pattern() string {
+	if t.Fixed() {
+		return t.fixed
+	}
+	var tokens []string
+	token, wild := "", false
+	finish := func() {
+		if wild {
+			token = "*"
+		}
+		tokens, token, wild = append(tokens, token), "", false
+	}
+	for _, part := range t.parts {
+		switch part.kind {
+		case literalPart:
+			for i, piece := range strings.Split(part.text, ".") {
+				if i > 0 {
+					finish()
+				}
+				token += piece
+			}
+		case tokenPart, headerPart:
+			wild = true
+		case subjectPart, tailPart, originPart:
+			return strings.Join(append(tokens, ">"), ".")
+		}
+	}
+	finish()
+	return strings.Join(tokens, ".")
+}
+
+// Render returns the address for a message. An error is a *Failure.
+func (t Template) Render(m *message.Message) (string, error) {
+	if t.Fixed() {
+		return t.fixed, nil
+	}
+	// Nothing in a published routing key instructs RabbitMQ, so a key that is
+	// only forwarded may be anything.
+	if t.syntax == KeySyntax && len(t.parts) == 1 && t.parts[0].kind == subjectPart {
+		return m.Subject, nil
+	}
+	var room [8]string
+	values := room[:0]
+	for _, part := range t.parts {
+		value, err := part.render(m, t.syntax)
+		if err != nil {
+			return "", err
+		}
+		values = append(values, value)
+	}
+	address := strings.Join(values, "")
+	if flaw := t.syntax.addressFlaw(address); flaw != "" {
+		return "", badValue(t.text, "gives", address, flaw)
+	}
+	return address, nil
+}
+
+func (p addressPart) render(m *message.Message, syntax Syntax) (string, error) {
+	var value string
+	switch p.kind {
+	case literalPart:
+		return p.text, nil
+	case subjectPart:
+		value = m.Subject
+	case originPart:
+		value = m.Origin
+	case tokenPart, tailPart:
+		value = m.Subject
+		for range p.token - 1 {
+			var more bool
+			if _, value, more = strings.Cut(value, "."); !more {
+				return "", badAddress(fmt.Sprintf("%s: the subject %.80q has no token %d", p.text, m.Subject, p.token))
+			}
+		}
+		if p.kind == tokenPart {
+			value, _, _ = strings.Cut(value, ".")
+		}
+	case headerPart:
+		header, ok := m.Headers.Get(p.header)
+		if !ok {
+			return "", badAddress(p.text + ": the message has no such header")
+		}
+		if value = header.String(); strings.Contains(value, ".") {
+			return "", badValue(p.text, "is", value, "has a dot: a header cannot add tokens")
+		}
+	}
+	if flaw := syntax.tokenFlaw(value); flaw != "" {
+		return "", badValue(p.text, "is", value, flaw)
+	}
+	return value, nil
+}
+
+// badAddress takes a detail that holds no value from a header.
+func badAddress(detail string) *message.Failure {
+	failure := message.NewFailure(message.BadAddress, detail)
+	failure.Summary = failure.Detail
+	return failure
+}
+
+// badValue quotes the value of a template or a placeholder in the detail, but not in the summary.
+func badValue(template, verb, value, flaw string) *message.Failure {
+	failure := message.NewFailure(message.BadAddress, fmt.Sprintf("%s %s %.80q, which %s", template, verb, value, flaw))
+	failure.Summary = template + " " + flaw
+	return failure
+}
+
+// tokenFlaw says why text is not a run of plain tokens, or returns "".
+func (s Syntax) tokenFlaw(text string) string {
+	switch {
+	case text == "":
+		return "is empty"
+	case !utf8.ValidString(text):
+		return "is not UTF-8"
+	case strings.ContainsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }):
+		return "has white space or a control character"
+	}
+	for token := range strings.SplitSeq(text, ".") {
+		switch {
+		case token == "":
+			return "has an empty token"
+		case token == "*", token == ">", token == "#" && s != SubjectSyntax:
+			return "has a wildcard"
+		}
+	}
+	return ""
+}
+
+// addressFlaw says why a whole address is out of bounds, or returns "". It
+// looks at the whole because a prefix can be made of several parts.
+func (s Syntax) addressFlaw(address string) string {
+	switch {
+	case len(address) > maxAddress:
+		return fmt.Sprintf("is %d bytes long, over the limit of %d", len(address), maxAddress)
+	case strings.HasPrefix(address, "$"), strings.HasPrefix(address, "_INBOX"):
+		return "begins with $ or _INBOX, kept for NATS itself"
+	case s == QueueSyntax && strings.HasPrefix(address, "amq."):
+		return `begins with "amq.", kept for RabbitMQ itself`
+	case s == QueueSyntax && strings.HasPrefix(address, "router."):
+		return `begins with "router.", kept for the router's own queues`
+	}
+	return ""
+}

@@ -1,0 +1,34 @@
+package message
+
+import "fmt"
+
+// Death is how another application gave up on a message.
+type Death struct {
+	// Consumer is set on NATS, and the next three on RabbitMQ.
+	Consumer string `json:"consumer,omitempty"`
+	Queue    string `json:"queue,omitempty"`
+	Exchange string `json:"exchange,omitempty"`
+	Key      string `json:"key,omitempty"`
+	// Reason is the broker's word, such as max_deliveries, terminated or rejected.
+	// Note is what the application said when it terminated the message.
+	Reason string `json:"reason"`
+	Note   string `json:"note,omitempty"`
+	// Count is the deliveries on NATS, and the deaths in that queue on RabbitMQ.
+	Count uint64 `json:"count"`
+	// Gone means that the stream no longer had the message.
+	Gone bool `json:"gone,omitempty"`
+}
+
+func (d *Death) String() string {
+	text := fmt.Sprintf("consumer %q gave up after %d deliveries: %s", d.Consumer, d.Count, d.Reason)
+	if d.Consumer == "" {
+		text = fmt.Sprintf("died in queue %q, from exchange %q with key %q, count %d: %s", d.Queue, d.Exchange, d.Key, d.Count, d.Reason)
+	}
+	if d.Note != "" {
+		text += ": " + Clip(d.Note, MaxDetail/2)
+	}
+	if d.Gone {
+		text += "; the stream no longer had the message, so its body is gone"
+	}
+	return text
+}

@@ -1,0 +1,49 @@
+// Package message has a message in a form that belongs to neither broker: its
+// typed headers, its identity, its mark, and the failures that can be its fault.
+//
+// It imports nothing else of the router.
+package message
+
+import "time"
+
+// Message is a message in a form that belongs to neither broker. Once a
+// source has handed it over it is shared between goroutines and never changed.
+type Message struct {
+	// ID is the logical id: the producer's, else derived, else generated.
+	ID string
+	// Subject is the NATS subject or the AMQP routing key.
+	Subject string
+	// Origin is the stream or queue that the message was read from.
+	Origin string
+	// Route is the last route that carried the message, and Hops how many have.
+	Route string
+	Hops  int
+	// Mark ties Route and Hops to this message. See mark.go.
+	Mark string `json:"-"`
+
+	Headers    Headers
+	Properties Properties
+	Body       []byte `json:"-"`
+}
+
+// Properties are the AMQP message properties that belong to the application.
+type Properties struct {
+	ContentType     string
+	ContentEncoding string
+	CorrelationID   string
+	ReplyTo         string
+	Expiration      string
+	Type            string
+	AppID           string
+	Priority        uint8
+	Timestamp       time.Time
+}
+
+// Texts points at the string properties, in the order of their declaration.
+func (p *Properties) Texts() [7]*string {
+	return [...]*string{&p.ContentType, &p.ContentEncoding, &p.CorrelationID, &p.ReplyTo, &p.Expiration, &p.Type, &p.AppID}
+}
+
+// Identity tells one source message from every other. It is the same on every
+// delivery of that message, and duplicate keys are derived from it.
+type Identity [16]byte

@@ -1,0 +1,271 @@
+package operation
+
+import (
+	"context"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"wasmrouter/engine/store"
+)
+
+const (
+	// leaseTime is how long a lease lasts unless it is renewed.
+	leaseTime = 15 * time.Second
+	// watchInterval is how often another owner's entry is looked at.
+	watchInterval = 200 * time.Millisecond
+)
+
+// Clock is this machine's own. No time from one is ever compared with a time from another.
+type Clock struct {
+	Now   func() time.Time
+	After func(time.Duration) <-chan time.Time
+}
+
+func (c Clock) sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-c.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Journal records operations, and gives each to one owner at a time.
+type Journal struct {
+	Register store.KV
+	Clock    Clock
+	// Who names this process to other people.
+	Who string
+	// Waiting is told when a lease must be watched to see whether it runs out.
+	Waiting func(op Operation, most time.Duration)
+}
+
+const operationPrefix = "op."
+
+// entry is an operation at one revision.
+type entry struct {
+	Operation
+	revision uint64
+}
+
+func (j *Journal) read(ctx context.Context, id string) (entry, error) {
+	data, revision, err := j.Register.Get(ctx, operationPrefix+id)
+	if err != nil {
+		return entry{revision: revision}, err
+	}
+	op, err := store.DecodeVersioned[Operation]("operation "+id, data)
+	if err == nil && (op.ID != id || !op.State.known()) {
+		err = fmt.Errorf("operation %s is damaged: it has the id %q and the state %q", id, op.ID, op.State)
+	}
+	return entry{op, revision}, err
+}
+
+// swap writes e over its revision, and returns it with the new one.
+func (j *Journal) swap(ctx context.Context, e entry) (entry, error) {
+	e.UpdatedAt = j.Clock.Now().UTC()
+	data, err := json.Marshal(e.Operation)
+	if err == nil {
+		e.revision, err = j.Register.Swap(ctx, operationPrefix+e.ID, data, e.revision)
+	}
+	return e, err
+}
+
+// Get returns one operation.
+func (j *Journal) Get(ctx context.Context, id string) (Operation, error) {
+	e, err := j.read(ctx, id)
+	return e.Operation, err
+}
+
+// List returns the operations that can be read, oldest first, and the errors of the rest.
+func (j *Journal) List(ctx context.Context) ([]Operation, error) {
+	keys, err := j.Register.Keys(ctx, operationPrefix)
+	errs := []error{err}
+	var all []Operation
+	for _, key := range keys {
+		if op, err := j.Get(ctx, key[len(operationPrefix):]); err == nil {
+			all = append(all, op)
+		} else if !errors.Is(err, store.ErrNotFound) {
+			errs = append(errs, err)
+		}
+	}
+	slices.SortFunc(all, func(a, b Operation) int { return a.StartedAt.Compare(b.StartedAt) })
+	return all, errors.Join(errs...)
+}
+
+// Begin starts op, or resumes the operation that has its id, and returns the lease on it.
+func (j *Journal) Begin(ctx context.Context, op Operation) (*Lease, error) {
+	op.Version, op.StartedBy, op.StartedAt = store.FormatVersion, j.Who, j.Clock.Now().UTC()
+	op.State, op.Token, op.Progress = Interrupted, 0, Progress{}
+	op.Routes = slices.Compact(slices.Sorted(slices.Values(op.Routes)))
+	for {
+		e, err := j.vacant(ctx, op)
+		if err != nil {
+			return nil, err
+		}
+		if e.CancelledBy != "" {
+			// Its owner died before it could obey. The next round reports it as finished.
+			if err := j.fence(ctx, e); err != nil && !errors.Is(err, store.ErrConflict) {
+				return nil, err
+			}
+			continue
+		}
+		// This one compare-and-set decides between racers.
+		e.State, e.Token, e.Owner = Started, e.Token+1, j.Who
+		asked := j.Clock.Now()
+		if e, err = j.swap(ctx, e); errors.Is(err, store.ErrConflict) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		lease := newLease(j, e, asked)
+		if err := j.takeRoutes(ctx, lease); err != nil {
+			return nil, errors.Join(err, lease.End(context.WithoutCancel(ctx), Interrupted, Progress{}))
+		}
+		return lease, nil
+	}
+}
+
+// vacant returns the entry for op once nobody has its lease.
+func (j *Journal) vacant(ctx context.Context, op Operation) (entry, error) {
+	e, err := j.read(ctx, op.ID)
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return entry{op, e.revision}, nil
+	case err != nil:
+		return e, err
+	case e.Verb != op.Verb || e.Arguments != op.Arguments:
+		return e, &MismatchError{e.Operation}
+	case e.State.final():
+		return e, &FinishedError{e.Operation}
+	}
+	latest, err := j.outwait(ctx, e, nil)
+	switch {
+	case err != nil:
+	case latest.State.final():
+		err = &FinishedError{latest.Operation}
+	case latest.State == Started && latest.revision != e.revision:
+		err = &HeldError{Operation: latest.Operation}
+	}
+	return latest, err
+}
+
+// fence takes an operation from an owner who is not live, and leaves it with none.
+func (j *Journal) fence(ctx context.Context, e entry) error {
+	e.State, e.Token = e.stopped(), e.Token+1
+	_, err := j.swap(ctx, e)
+	return err
+}
+
+// outwait watches a started entry until it changes, or has not for a whole lease
+// by this machine's clock, and returns it as it then is. own is renewed meanwhile.
+func (j *Journal) outwait(ctx context.Context, e entry, own *Lease) (entry, error) {
+	if e.State != Started {
+		return e, nil
+	}
+	j.Waiting(e.Operation, leaseTime)
+	for began := j.Clock.Now(); j.Clock.Now().Sub(began) < leaseTime; {
+		err := j.Clock.sleep(ctx, watchInterval)
+		if err == nil && own != nil {
+			err = own.Record(ctx, Progress{})
+		}
+		if err != nil {
+			return e, err
+		}
+		if latest, err := j.read(ctx, e.ID); err != nil || latest.revision != e.revision {
+			return latest, err
+		}
+	}
+	return e, nil
+}
+
+// routeEntry names the last operation that took a route.
+type routeEntry struct {
+	Version   int    `json:"version"`
+	Operation string `json:"operation"`
+}
+
+// takeRoutes makes the lease's operation the only live one on each of its routes.
+// They are taken in order, so that of two racers one gets them all.
+func (j *Journal) takeRoutes(ctx context.Context, lease *Lease) error {
+	for _, route := range lease.Operation().Routes {
+		err := store.ErrConflict
+		for errors.Is(err, store.ErrConflict) {
+			err = j.takeRoute(ctx, lease, route)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return lease.Record(ctx, Progress{})
+}
+
+func (j *Journal) takeRoute(ctx context.Context, lease *Lease, route string) error {
+	key, id := "route."+hex.EncodeToString([]byte(route)), lease.Operation().ID
+	data, revision, err := j.Register.Get(ctx, key)
+	if err == nil {
+		var last routeEntry
+		if last, err = store.DecodeVersioned[routeEntry](fmt.Sprintf("the journal's entry for route %q", route), data); err == nil && last.Operation != id {
+			err = j.evict(ctx, last.Operation, route, lease)
+		}
+	}
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	// It is written even if it names this operation already, to fail a rival who saw that one interrupted.
+	if data, err = json.Marshal(routeEntry{store.FormatVersion, id}); err == nil {
+		_, err = j.Register.Swap(ctx, key, data, revision)
+	}
+	return err
+}
+
+// evict makes sure that an operation is not live, fencing an owner who has gone quiet.
+func (j *Journal) evict(ctx context.Context, id, route string, own *Lease) error {
+	e, err := j.read(ctx, id)
+	if err != nil {
+		return err
+	}
+	latest, err := j.outwait(ctx, e, own)
+	switch {
+	case err != nil, latest.State != Started:
+		return err
+	case latest.revision != e.revision:
+		return &HeldError{Operation: latest.Operation, Route: route}
+	}
+	return j.fence(ctx, e)
+}
+
+// Cancel ends an operation for good. A live owner is asked to stop and waited
+// for, so that what it has in flight is finished and not sent twice later.
+func (j *Journal) Cancel(ctx context.Context, id string) (Operation, error) {
+	for asked := false; ; {
+		e, err := j.read(ctx, id)
+		switch {
+		case err != nil, e.State == Cancelled && asked:
+			return e.Operation, err
+		case e.State.final():
+			return e.Operation, &FinishedError{e.Operation}
+		case e.State == Started && e.CancelledBy == "":
+			e.CancelledBy = j.Who
+			_, err = j.swap(ctx, e)
+		default:
+			err = j.cancelIfQuiet(ctx, e)
+		}
+		if asked = true; err != nil && !errors.Is(err, store.ErrConflict) {
+			return e.Operation, err
+		}
+	}
+}
+
+func (j *Journal) cancelIfQuiet(ctx context.Context, e entry) error {
+	latest, err := j.outwait(ctx, e, nil)
+	if err != nil || latest.revision != e.revision {
+		return err
+	}
+	e.CancelledBy = j.Who
+	return j.fence(ctx, e)
+}

@@ -1,0 +1,86 @@
+package pipeline
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"wasmrouter/engine/message"
+)
+
+// Classifier is a guest that advises where a message goes. It is safe for
+// concurrent use. Unless ctx ended, an error is a *Failure, or an *Outage if the guest could not be started.
+type Classifier interface {
+	Classify(ctx context.Context, m *message.Message) (Verdict, error)
+	// Digest is the module's SHA-256, in hexadecimal.
+	Digest() string
+}
+
+// Choice is what a classifier wants done with a message.
+type Choice uint8
+
+// The choices.
+const (
+	Send Choice = iota
+	Drop
+	Refuse
+)
+
+// Verdict is a classifier's answer. The engine checks the names in it.
+type Verdict struct {
+	Choice  Choice
+	Outputs []string         // with Send
+	Headers []message.Header // with Send: set on the outgoing message
+	Reason  string           // with Refuse
+}
+
+// Policy is a guest that advises what to do about a message's failure. It is
+// safe for concurrent use. Unless ctx ended, an error is a *Failure, or an *Outage if the guest could not be started.
+type Policy interface {
+	Decide(ctx context.Context, c FailedMessage) (PolicyDecision, error)
+	Digest() string
+}
+
+// FailedMessage is what a Policy rules on.
+type FailedMessage struct {
+	Message *message.Message
+	Failure message.Failure
+	// Attempts counts the message's failures, this one included.
+	Attempts    int
+	MaxAttempts int
+}
+
+// Action is what happens to a message that failed.
+type Action uint8
+
+// The actions.
+const (
+	Park Action = iota
+	Retry
+	Divert
+	Discard
+)
+
+// PolicyDecision is a policy's answer. The engine may overrule it.
+type PolicyDecision struct {
+	Action Action
+	Delay  time.Duration // with Retry; zero follows the route's schedule
+	Output string        // with Divert
+}
+
+// Role is what a route uses a guest for, named as in the routes file.
+type Role string
+
+// The roles.
+const (
+	ClassifyRole Role = "classify"
+	PolicyRole   Role = "dead_letter_policy"
+)
+
+// CheckHeader refuses a header that a guest may not set.
+func CheckHeader(name string) *message.Failure {
+	if name == "" || message.IsReserved(name) {
+		return message.NewFailure(message.GuestFailed, fmt.Sprintf("the guest set header %q, which is reserved", name))
+	}
+	return nil
+}

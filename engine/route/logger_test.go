@@ -1,0 +1,73 @@
+package route
+
+import (
+	"log/slog"
+	"strings"
+	"testing"
+	"time"
+
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/delivery"
+	"wasmrouter/engine/expr"
+	"wasmrouter/engine/message"
+)
+
+func TestFlappingLogsFewLinesAndEndsWithTheTruth(t *testing.T) {
+	var out strings.Builder
+	n, now := newRouteLogger(slog.New(slog.NewTextHandler(&out, nil)), &config.Rules{}), time.Unix(0, 0)
+	var again time.Time
+	for range 300 {
+		n.logStatus(delivery.Status{State: delivery.Holding, Hold: &delivery.Hold{On: "out", Cause: broker.Nacked, Since: now}}, now)
+		now = now.Add(100 * time.Millisecond)
+		again = n.logStatus(delivery.Status{State: delivery.Flowing}, now)
+	}
+	for !again.IsZero() {
+		again = n.logStatus(delivery.Status{State: delivery.Flowing}, again)
+	}
+	lines := strings.Split(strings.TrimSpace(out.String()), "\n")
+	if len(lines) > 12 || !strings.Contains(lines[len(lines)-1], "route flowing") {
+		t.Errorf("the log is:\n%s", out.String())
+	}
+}
+
+func TestLogHasAdapterDetailsOnlyIfTheyCannotQuoteAHeader(t *testing.T) {
+	rules := &config.Rules{Outputs: []config.OutputRule{
+		{Name: "bySubject", Address: mustTemplate(t, "p.{subject}")}, {Name: "byHeader", Address: mustTemplate(t, "p.{header.h}")},
+	}}
+	for _, c := range []struct {
+		on     string
+		cause  broker.Cause
+		logged bool
+	}{
+		{"bySubject", broker.Denied, true}, {"bySubject", broker.NoRoute, true}, {"store", broker.Nacked, true}, {"byHeader", broker.Unreachable, true},
+		{"byHeader", broker.Denied, false}, {"byHeader", broker.NoRoute, false},
+		{"bySubject", broker.ChannelClosed, false}, {"retry", broker.ChannelClosed, false}, {"bySubject", broker.Invalid, false}, {"bySubject", broker.Panicked, false},
+	} {
+		const detail = "the adapter's detail"
+		f := &delivery.Failure{Failure: *message.NewFailure(message.Reason(c.cause), detail).ForOutput(c.on), Evidence: broker.Declined(c.cause, detail)}
+		for _, got := range []string{holdSummary(rules, &delivery.Hold{On: c.on, Cause: c.cause, Detail: detail}), failureSummary(rules, f)} {
+			if strings.Contains(got, detail) != c.logged {
+				t.Errorf("%s on %s: the log says %q", c.cause, c.on, got)
+			}
+		}
+	}
+}
+
+func TestEveryReasonHasASummary(t *testing.T) {
+	for _, name := range message.ReasonNames() {
+		f := &delivery.Failure{Failure: *message.NewFailure(message.Reason(name), "private")}
+		if got := failureSummary(new(config.Rules), f); got == "" || strings.Contains(got, "private") {
+			t.Errorf("%s: the log says %q", name, got)
+		}
+	}
+}
+
+func mustTemplate(t *testing.T, text string) expr.Template {
+	t.Helper()
+	template, err := expr.ParseTemplate(text, expr.SubjectSyntax)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return template
+}

@@ -1,0 +1,178 @@
+package route
+
+import (
+	"context"
+	"crypto/rand"
+	"sync"
+	"time"
+
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/delivery"
+	"wasmrouter/internal/mailbox"
+)
+
+// loop is one call of Route.Run. Other goroutines put events in its mailboxes, and only run steps the machine.
+type loop struct {
+	route   *Route
+	machine *delivery.Machine
+	tasks   *taskRunner
+	forget  *forgetQueue
+	logger  *routeLogger
+
+	// ctx outlasts the drain, and ends every goroutine in workers.
+	ctx     context.Context
+	workers sync.WaitGroup
+
+	inbox   *mailbox.Box[input]
+	results *mailbox.Box[broker.Result]
+	// jobs has the mailbox of each output, and batches what is about to be put there.
+	jobs    []*mailbox.Box[*broker.Job]
+	batches [][]*broker.Job
+
+	// session is nil while the source has none. demand is what it was last told.
+	session broker.Session
+	demand  broker.Demand
+	events  []delivery.Event
+	status  delivery.Status
+}
+
+// input is an event for the machine. With SessionOpened it also has the session.
+type input struct {
+	event   delivery.Event
+	session broker.Session
+}
+
+func newLoop(ctx context.Context, r *Route) *loop {
+	tasks := newTaskRunner(r, r.Source.Retrier())
+	options := delivery.Options{HasPolicy: r.Policy != nil, HasRetryQueues: tasks.retryQueues != nil}
+	_, _ = rand.Read(options.Random[:]) // it never fails
+	return &loop{
+		route: r, machine: delivery.New(r.Rules, options), tasks: tasks, forget: newForgetQueue(r.Attempts, r.Rules),
+		logger: newRouteLogger(r.Log, r.Rules), ctx: ctx, inbox: mailbox.New[input](), results: mailbox.New[broker.Result](),
+		batches: make([][]*broker.Job, len(r.Outputs)),
+	}
+}
+
+func (l *loop) startWorkers() {
+	for i, out := range l.route.Outputs {
+		jobs := mailbox.New[*broker.Job]()
+		l.jobs = append(l.jobs, jobs)
+		l.workers.Go(func() { out.Publish(l.ctx, jobs, outputReporter{l, i}) })
+	}
+	r := &receiver{source: l.route.Source, pipeline: l.tasks.pipeline, attempts: l.route.Attempts, inbox: l.inbox}
+	l.workers.Go(func() { r.run(l.ctx) })
+	l.workers.Go(func() { l.forget.run(l.ctx) })
+}
+
+// close waits for the workers, whose context has ended.
+func (l *loop) close() {
+	l.workers.Wait()
+	if l.tasks.retryQueues != nil {
+		l.tasks.retryQueues.Close()
+	}
+}
+
+// outputReporter passes one output's answers to the loop.
+type outputReporter struct {
+	loop   *loop
+	output int
+}
+
+func (o outputReporter) Results(results []broker.Result) {
+	for i := range results {
+		if e := &results[i].Evidence; e.Outcome == broker.Confirmed {
+			o.loop.tasks.observer.Confirmed(o.output, e)
+		}
+	}
+	o.loop.results.Put(results...)
+}
+
+func (o outputReporter) Blocked(cause broker.Evidence) {
+	o.loop.inbox.Put(input{event: delivery.OutputBlocked{Output: o.output, Cause: cause}})
+}
+
+// run steps the machine until it is done.
+func (l *loop) run(drain <-chan struct{}) {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	var timerAt time.Time
+	for {
+		select {
+		case <-l.inbox.Ready():
+		case <-l.results.Ready():
+		case <-timer.C:
+			timerAt = time.Time{}
+		case <-drain:
+			drain = nil
+			l.inbox.Put(input{event: delivery.DrainRequested{}})
+		}
+		if l.route.Permit != nil && !l.route.Permit() {
+			return
+		}
+		now := time.Now()
+		effects := l.machine.Step(now, l.takeEvents()...)
+		l.applyEffects(effects)
+		l.status = l.machine.Status()
+		l.tasks.observer.StatusChanged(&l.status)
+		logAt := l.logger.logStatus(l.status, now)
+		if effects.Done {
+			l.logger.logEnd(effects.Abandoned)
+			return
+		}
+		wakeAt := effects.WakeAt
+		if !logAt.IsZero() && (wakeAt.IsZero() || logAt.Before(wakeAt)) {
+			wakeAt = logAt
+		}
+		if !wakeAt.IsZero() && !wakeAt.Equal(timerAt) {
+			timerAt = wakeAt
+			timer.Reset(wakeAt.Sub(now))
+		}
+	}
+}
+
+// takeEvents empties the mailboxes. The slice is valid until the next call.
+func (l *loop) takeEvents() []delivery.Event {
+	clear(l.events)
+	l.events = l.events[:0]
+	if results := l.results.Take(); len(results) > 0 {
+		l.events = append(l.events, delivery.Published{Results: results})
+	}
+	for _, in := range l.inbox.Take() {
+		switch in.event.(type) {
+		case delivery.SessionOpened, delivery.SessionEnded:
+			l.session, l.demand = in.session, broker.Demand{}
+		}
+		l.events = append(l.events, in.event)
+	}
+	return l.events
+}
+
+// applyEffects carries out what the machine asked for. Nothing in it blocks.
+func (l *loop) applyEffects(e *delivery.Effects) {
+	if l.session != nil {
+		if e.Demand != l.demand {
+			l.demand = e.Demand
+			l.session.SetDemand(e.Demand)
+		}
+		l.session.Settle(e.Settlements)
+	}
+	for _, p := range e.Publishes {
+		l.batches[p.Output] = append(l.batches[p.Output], p.Job)
+	}
+	for i, batch := range l.batches {
+		l.jobs[i].Put(batch...)
+		clear(batch)
+		l.batches[i] = batch[:0]
+	}
+	for _, task := range e.Tasks {
+		l.workers.Go(func() { l.inbox.Put(input{event: l.tasks.run(l.ctx, task)}) })
+	}
+	l.forget.add(e.Forget)
+	for i := range e.Failures {
+		f := &e.Failures[i]
+		l.logger.logFailure(f)
+		if f.Disposition == broker.Parked {
+			l.tasks.observer.Parked(f.Reason)
+		}
+	}
+}

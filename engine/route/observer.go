@@ -1,0 +1,49 @@
+package route
+
+import (
+	"context"
+	"time"
+
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/delivery"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
+)
+
+// Observer is told what a route does, for status and metrics. Its methods must be quick, and safe for concurrent use.
+type Observer interface {
+	// StatusChanged has the status after each step of the machine. Its Stats start from zero in each Run.
+	StatusChanged(s *delivery.Status)
+	Confirmed(output int, e *broker.Evidence)
+	Parked(reason message.Reason)
+	GuestCalled(role pipeline.Role, took time.Duration)
+}
+
+type noObserver struct{}
+
+func (noObserver) StatusChanged(*delivery.Status)           {}
+func (noObserver) Confirmed(int, *broker.Evidence)          {}
+func (noObserver) Parked(message.Reason)                    {}
+func (noObserver) GuestCalled(pipeline.Role, time.Duration) {}
+
+type timedClassifier struct {
+	pipeline.Classifier
+	observer Observer
+}
+
+func (t timedClassifier) Classify(ctx context.Context, m *message.Message) (pipeline.Verdict, error) {
+	began := time.Now()
+	defer func() { t.observer.GuestCalled(pipeline.ClassifyRole, time.Since(began)) }()
+	return t.Classifier.Classify(ctx, m)
+}
+
+type timedPolicy struct {
+	pipeline.Policy
+	observer Observer
+}
+
+func (t timedPolicy) Decide(ctx context.Context, failed pipeline.FailedMessage) (pipeline.PolicyDecision, error) {
+	began := time.Now()
+	defer func() { t.observer.GuestCalled(pipeline.PolicyRole, time.Since(began)) }()
+	return t.Policy.Decide(ctx, failed)
+}

@@ -1,0 +1,83 @@
+// Package route runs one route. It has the goroutines around the pipeline and
+// the state machine: the receiver in receiver.go, and the loop in loop.go, which carries out the machine's effects.
+// Live routes, redrives, replays and `router test` all go through it.
+//
+// It may import message, expr, config, broker, pipeline and delivery.
+package route
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/delivery"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
+)
+
+// Route joins a route's rules to its brokers, guests and store.
+type Route struct {
+	Rules  *config.Rules
+	Source Source
+	// Outputs has one for each of Rules.Outputs.
+	Outputs []broker.Output
+	// Classifier and Policy may be nil.
+	Classifier pipeline.Classifier
+	Policy     pipeline.Policy
+	Attempts   AttemptStore
+	Parker     Parker
+	Log        *slog.Logger
+	// Observer may be nil.
+	Observer Observer
+	// Permit, if set, is asked before each step. Once it says no, Run returns without draining.
+	Permit func() bool
+}
+
+// Source is the part of a broker.Source that a route uses. An operation has its own.
+type Source interface {
+	Prepare(ctx context.Context) error
+	Open(ctx context.Context) (broker.Session, error)
+	Retrier() broker.RetryQueues
+}
+
+// AttemptStore is the Retrier for messages that wait at their source. It keeps their progress under their ProgressKey.
+type AttemptStore interface {
+	broker.Retrier
+	// Load returns zero progress for a message that has no entry, and a *message.Failure for an entry that cannot be read.
+	Load(ctx context.Context, d *broker.Delivery) (broker.Progress, error)
+	// Forget deletes an entry. One that is already gone is no error.
+	Forget(ctx context.Context, key message.Identity) error
+}
+
+// Parker stores messages that cannot be delivered. A confirm means that the record is there now.
+type Parker interface {
+	Park(ctx context.Context, u *delivery.Undelivered) broker.Evidence
+}
+
+// Prepare prepares the source and every output, and joins their errors.
+func (r *Route) Prepare(ctx context.Context) error {
+	errs := make([]error, 1+len(r.Outputs))
+	var group sync.WaitGroup
+	group.Go(func() { errs[0] = r.Source.Prepare(ctx) })
+	for i, out := range r.Outputs {
+		group.Go(func() { errs[1+i] = out.Prepare(ctx) })
+	}
+	group.Wait()
+	return errors.Join(errs...)
+}
+
+// Run routes until ctx ends and then drains, or until the source has no more.
+// Call it once Prepare has succeeded, so that nothing is consumed for an output
+// that is down. Every goroutine that it starts has ended when it returns.
+func (r *Route) Run(ctx context.Context) delivery.Stats {
+	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
+	l := newLoop(work, r)
+	l.startWorkers()
+	l.run(ctx.Done())
+	stopWork()
+	l.close()
+	return l.machine.Status().Stats
+}
