@@ -77,9 +77,17 @@ func (v *delivery) newTask(to *destination) *send {
 // markMaybeSent notes that the destination may have the message already. The next copy then says so.
 func (s *send) markMaybeSent() {
 	if !s.maybeSent && s.job.Message != nil {
-		s.job.Message = s.job.Message.MarkedResent()
+		mark := s.job.Message.OwnMark()
+		mark.Copy = message.ResentCopy
+		s.job.Message = s.job.Message.WithMark(mark)
 	}
 	s.maybeSent = true
+}
+
+// makesRetryCopy reports whether s publishes a copy of its message to a retry queue.
+func (s *send) makesRetryCopy() bool {
+	kind := s.destination.kind
+	return kind == toQueueTail || kind == toRetry && !s.delivery.RetriesAtSource()
 }
 
 // copyToRetry returns the delivery that s puts in a retry queue.
@@ -88,7 +96,12 @@ func (s *send) copyToRetry() *broker.Delivery {
 		return s.delivery.Delivery
 	}
 	d := *s.delivery.Delivery
-	d.Message = d.Message.MarkedResent()
+	mark := d.Message.OwnMark()
+	mark.Copy = message.RetryCopy
+	if s.ownKey {
+		mark = mark.From(s.job.Identity, "")
+	}
+	d.Message = d.Message.WithMark(mark)
 	return &d
 }
 

@@ -1,12 +1,15 @@
 package delivery
 
 import (
+	"cmp"
+	"slices"
 	"testing"
 	"time"
 
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
 )
 
 // stream stores each duplicate key once.
@@ -70,6 +73,55 @@ func TestIdenticalMessagesAndResends(t *testing.T) {
 			s, stored := newScript(t, Options{}), stream{}
 			c.history(s, stored)
 			s.finishWith(stored)
+			if len(stored) != c.want {
+				t.Errorf("the stream stored %d copies, want %d", len(stored), c.want)
+			}
+		})
+	}
+}
+
+// A message that fails is copied to a retry queue once for each lost confirm and each redelivery.
+func TestRetryCopiesOfOneMessageAreStoredOnceAndOfIdenticalOnesEach(t *testing.T) {
+	// retry has n identical deliveries fail, and returns the copies in the retry queue.
+	retry := func(t *testing.T, n int, redelivered bool) (copies []*message.Message) {
+		s := newScript(t, Options{HasRetryQueues: true, Random: [8]byte{1}})
+		s.deliverIdentical(n, redelivered)
+		s.answer(s.sent(n), unroutable)
+		for sends := s.take(); len(sends) > 0; sends = s.take() {
+			for _, one := range sends {
+				copies = append(copies, one.copyToRetry().Message)
+				s.answer([]*send{one}, confirm)
+			}
+		}
+		return copies
+	}
+	for name, c := range map[string]struct {
+		copies  func(*testing.T) []*message.Message
+		earlier int
+		want    int
+	}{
+		"one, redelivered twice": {func(t *testing.T) []*message.Message {
+			return slices.Concat(retry(t, 1, false), retry(t, 1, true), retry(t, 1, true))
+		}, 0, 1},
+		"one, whose second copy overtakes the first": {func(t *testing.T) []*message.Message {
+			return slices.Concat(retry(t, 1, true), retry(t, 1, false))
+		}, 0, 1},
+		"five first deliveries":                 {func(t *testing.T) []*message.Message { return retry(t, 5, false) }, 0, 5},
+		"five redelivered, after one that left": {func(t *testing.T) []*message.Message { return retry(t, 5, true) }, 1, 6},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, stored := newScript(t, Options{}), stream{}
+			p := pipeline.New(s.rules, nil, nil)
+			for tag, m := range append(make([]*message.Message, c.earlier), c.copies(t)...) {
+				m = cmp.Or(m, &message.Message{})
+				d := &broker.Delivery{Tag: uint64(tag), Message: m, Identity: message.ContentIdentity("in", m), IdentityIsContent: true}
+				result, err := p.Process(t.Context(), d)
+				if err != nil {
+					t.Fatal(err)
+				}
+				s.tell(Received{Results: []*pipeline.Result{result}})
+				s.finishWith(stored)
+			}
 			if len(stored) != c.want {
 				t.Errorf("the stream stored %d copies, want %d", len(stored), c.want)
 			}

@@ -150,6 +150,7 @@ func (m *Machine) start(s *send) {
 	m.lastID++
 	id, v := m.lastID, s.delivery
 	s.job.ID, m.inFlight[id] = id, s
+	m.keys.onStart(s)
 	var task Task
 	switch kind := s.destination.kind; {
 	case kind == toOutput:

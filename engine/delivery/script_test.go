@@ -7,6 +7,7 @@ import (
 
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
+	"wasmrouter/engine/expr"
 	"wasmrouter/engine/message"
 	"wasmrouter/engine/pipeline"
 )
@@ -29,8 +30,12 @@ type script struct {
 }
 
 func newScript(t *testing.T, options Options) *script {
+	address, err := expr.ParseTemplate("out", expr.SubjectSyntax)
+	if err != nil {
+		t.Fatal(err)
+	}
 	rules := &config.Rules{
-		Name: "r", Outputs: []config.OutputRule{{Name: "out"}}, Attempts: 3, Delays: []time.Duration{time.Second, time.Minute},
+		Name: "r", Outputs: []config.OutputRule{{Name: "out", Address: address}}, Attempts: 3, Delays: []time.Duration{time.Second, time.Minute},
 		InFlight: 100, DrainTimeout: 25 * time.Second,
 	}
 	return &script{Machine: New(rules, options), t: t, now: time.Unix(0, 0), events: []Event{SessionOpened{}}}

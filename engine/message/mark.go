@@ -18,9 +18,20 @@ type Mark struct {
 	address, deployment uint32
 	// source stands for one source message and one output. It is 0 if the source could not tell identical messages apart.
 	source uint64
-	// Resent means that the broker may hold an earlier copy of this message.
-	Resent bool
+	Copy   CopyKind
 }
+
+// CopyKind says whether the broker may hold an earlier copy of a message.
+type CopyKind uint8
+
+const (
+	// FirstCopy has none before it.
+	FirstCopy CopyKind = iota
+	// ResentCopy may repeat an earlier publish to an output.
+	ResentCopy
+	// RetryCopy may repeat an earlier copy in a retry queue. The route that made it has given identical messages marks of their own.
+	RetryCopy
+)
 
 const markSize = 8 + 4 + 4 + 8 + 1
 
@@ -65,10 +76,7 @@ func (k Mark) String() string {
 	b = binary.BigEndian.AppendUint32(b, k.address)
 	b = binary.BigEndian.AppendUint32(b, k.deployment)
 	b = binary.BigEndian.AppendUint64(b, k.source)
-	b = append(b, 0)
-	if k.Resent {
-		b[markSize-1] = 1
-	}
+	b = append(b, byte(k.Copy))
 	var text [2 * markSize]byte
 	return string(base64.RawURLEncoding.AppendEncode(text[:0], b))
 }
@@ -84,7 +92,7 @@ func ParseMark(text string) (Mark, bool) {
 	}
 	return Mark{
 		payload: binary.BigEndian.Uint64(b[0:]), address: binary.BigEndian.Uint32(b[8:]), deployment: binary.BigEndian.Uint32(b[12:]),
-		source: binary.BigEndian.Uint64(b[16:]), Resent: b[24] == 1,
+		source: binary.BigEndian.Uint64(b[16:]), Copy: CopyKind(b[24]),
 	}, true
 }
 
@@ -97,22 +105,21 @@ func (m *Message) HasCopiedMark() bool {
 // MarkedFor returns the message with a mark for subject. It is for a destination
 // that stores a message under another subject than the one it is published to.
 func (m *Message) MarkedFor(subject string) *Message {
-	k, _ := ParseMark(m.Mark)
+	k := m.OwnMark()
 	k.address = shortHash(subject)
-	return m.withMark(k)
+	return m.WithMark(k)
 }
 
-// MarkedResent returns the message with a mark that says that an earlier copy may be at the broker.
-func (m *Message) MarkedResent() *Message {
-	k, ok := ParseMark(m.Mark)
-	if !ok {
-		k = NewMark(m)
+// OwnMark returns the message's mark, or a new one if it has none.
+func (m *Message) OwnMark() Mark {
+	if k, ok := ParseMark(m.Mark); ok {
+		return k
 	}
-	k.Resent = true
-	return m.withMark(k)
+	return NewMark(m)
 }
 
-func (m *Message) withMark(k Mark) *Message {
+// WithMark returns a copy of the message that has k as its mark.
+func (m *Message) WithMark(k Mark) *Message {
 	marked := *m
 	marked.Mark = k.String()
 	return &marked

@@ -9,7 +9,8 @@ import (
 )
 
 // Classifier is a guest that advises where a message goes. It is safe for
-// concurrent use. Unless ctx ended, an error is a *Failure, or an *Outage if the guest could not be started.
+// concurrent use. Unless ctx ended, an error is a *message.Failure,
+// or a *broker.OutageError if the guest could not be started.
 type Classifier interface {
 	Classify(ctx context.Context, m *message.Message) (Verdict, error)
 	// Digest is the module's SHA-256, in hexadecimal.
@@ -35,13 +36,14 @@ type Verdict struct {
 }
 
 // Policy is a guest that advises what to do about a message's failure. It is
-// safe for concurrent use. Unless ctx ended, an error is a *Failure, or an *Outage if the guest could not be started.
+// safe for concurrent use. Unless ctx ended, an error is a *message.Failure,
+// or a *broker.OutageError if the guest could not be started.
 type Policy interface {
 	Decide(ctx context.Context, c FailedMessage) (PolicyDecision, error)
 	Digest() string
 }
 
-// FailedMessage is what a Policy rules on.
+// FailedMessage is what a Policy is asked about.
 type FailedMessage struct {
 	Message *message.Message
 	Failure message.Failure

@@ -20,7 +20,8 @@ func (p *Pipeline) readMark(r *Result) (echo bool) {
 		r.forgetEarlierRoutes()
 		return false
 	}
-	r.MaybeSent = r.MaybeSent || found.Resent
+	r.MaybeSent = r.MaybeSent || found.Copy != message.FirstCopy
+	r.IsRetryCopy = found.Copy == message.RetryCopy
 	if !found.MatchesAddress(m) {
 		return false // its hops still count, or a loop through a subject transform would never end
 	}
@@ -44,7 +45,9 @@ func (r *Result) forgetEarlierRoutes() {
 // markFor returns the mark of the message that job publishes.
 func (p *Pipeline) markFor(r *Result, job *broker.Job) message.Mark {
 	k := r.mark.SentTo(p.rules.Deployment, job.Address)
-	k.Resent = r.MaybeSent
+	if r.MaybeSent {
+		k.Copy = message.ResentCopy
+	}
 	if !r.Delivery.IdentityIsContent {
 		k = k.From(job.Identity, job.Scope)
 	}
