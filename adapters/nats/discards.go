@@ -17,6 +17,8 @@ const (
 	longReportInterval  = time.Minute
 	// lastCopiesLife is how long a replica may be silent before its last copies count as lost.
 	lastCopiesLife = 15 * time.Second
+	// pendingLag is how long a consumer's count of undelivered messages may take to include a new message.
+	pendingLag = time.Second
 )
 
 // discardState is the part of a checkpoint by which the router notices that a
@@ -36,6 +38,11 @@ type discardState struct {
 	DenseAbove uint64 `json:"dense_above,omitempty"`
 	// Next is the first undelivered message. It is looked up only while sequences are not dense.
 	Next uint64 `json:"next,omitempty"`
+	// CountedAhead is how many sequences above Passed, up to CountedThrough, are gone and have been counted as lost.
+	CountedAhead   uint64 `json:"counted_ahead,omitempty"`
+	CountedThrough uint64 `json:"counted_through,omitempty"`
+	// UnlistedThrough is the sequence up to which a killed router may have left unacked messages, which Returned lacks.
+	UnlistedThrough uint64 `json:"unlisted_through,omitempty"`
 
 	Returned []returnedRange `json:"returned,omitempty"`
 	// LastCopies is by the id of a replica's tracker.
@@ -63,22 +70,30 @@ type lastCopies struct {
 // loss is a count of discarded messages.
 type loss struct {
 	Count uint64 `json:"count"`
-	// UpTo means that Count is only an upper bound.
-	UpTo bool `json:"up_to,omitempty"`
+	// UpTo means that Count may be too high, and AtLeast that it may be too low.
+	UpTo    bool `json:"up_to,omitempty"`
+	AtLeast bool `json:"at_least,omitempty"`
 }
 
 func exactly(count uint64) loss { return loss{Count: count} }
 func upTo(count uint64) loss    { return loss{Count: count, UpTo: count > 0} }
 
-func (l loss) plus(other loss) loss { return loss{l.Count + other.Count, l.UpTo || other.UpTo} }
+func (l loss) plus(other loss) loss {
+	return loss{l.Count + other.Count, l.UpTo || other.UpTo, l.AtLeast || other.AtLeast}
+}
 
 func (l loss) String() string {
 	text := fmt.Sprintf("%d messages", l.Count)
 	if l.Count == 1 {
 		text = "1 message"
 	}
-	if l.UpTo {
+	switch {
+	case l.UpTo && l.AtLeast:
+		return "about " + text
+	case l.UpTo:
 		return "up to " + text
+	case l.AtLeast:
+		return "at least " + text
 	}
 	return text
 }
@@ -159,12 +174,33 @@ func (u *update) removalMeansDiscard() bool {
 	return u.retention() == jetstream.LimitsPolicy || maxAge > 0 && u.next.SeenAt.Sub(u.before.SeenAt) > maxAge
 }
 
-// lostOfDense counts the sequences that were passed without a delivery.
+// lostOfDense counts the sequences that were passed without a delivery, and those that are gone before the consumer reaches them.
 func (u *update) lostOfDense() loss {
 	before, next := &u.before.Discards, &u.next.Discards
-	passedOver := excess(excess(next.Passed, before.Passed), next.Deliveries-before.Deliveries)
-	// Redeliveries make that too low, but hide nothing above the last delivery.
-	return exactly(max(passedOver, excess(next.Passed, max(before.Passed, u.now.consumer.Delivered.Stream))))
+	deliveries := next.Deliveries - before.Deliveries
+	// Redeliveries make the first count too low. They hide nothing above the last delivery, and nothing that the session saw.
+	seen := excess(next.Passed, max(before.Passed, u.now.consumer.Delivered.Stream))
+	for _, r := range u.session.passedOver {
+		seen += excess(min(r.through, u.now.consumer.Delivered.Stream), max(r.after, before.Passed))
+	}
+	passedOver := max(excess(excess(next.Passed, before.Passed), deliveries), seen)
+
+	var ahead uint64
+	through := before.CountedThrough
+	if deliveries == 0 || u.unwatched() { // a consumer's counts agree with each other only while it delivers nothing
+		last := before.Last
+		if u.next.SeenAt.Sub(u.now.stream.State.LastTime) > pendingLag {
+			last = next.Last
+		}
+		if ahead = min(excess(last, next.Passed+next.Undelivered), uint64(u.now.stream.State.NumDeleted)); ahead > 0 {
+			through = last
+		}
+	}
+	if through > next.Passed {
+		next.CountedAhead, next.CountedThrough = max(ahead, excess(before.CountedAhead, passedOver)), through
+	}
+	count := excess(passedOver+ahead, before.CountedAhead)
+	return loss{Count: count, AtLeast: count > 0 && deliveries > 0 && before.Unacked > 0}
 }
 
 // lostOfSparse judges a consumer that takes only some sequences. A removed
@@ -227,24 +263,38 @@ func (u *update) lostUnacked() loss {
 	if u.sameConsumer && next.Unacked == 0 && u.now.stream.State.NumDeleted > 0 {
 		removedThrough = next.Passed // they were removed from the middle of the stream
 	}
-	var count uint64
+	var count, listed uint64
 	for _, r := range returned {
 		if u.sameConsumer && r.Deliveries != next.Deliveries && r.Due.Before(u.next.SeenAt) {
 			continue // a session may have it again
 		}
+		listed += r.Through - r.From + 1
 		count += excess(min(r.Through, removedThrough)+1, r.From)
 		if r.From = max(r.From, removedThrough+1); r.From <= r.Through && u.sameConsumer && len(next.Returned) < maxRanges {
 			next.Returned = append(next.Returned, r)
 		}
 	}
-	// A router that was killed has listed nothing.
-	if u.unwatched() && u.removalMeansDiscard() {
-		gone := min(excess(before.Unacked, next.Unacked), excess(u.now.removedThrough(), u.before.Floor))
-		if gone > count {
-			return upTo(gone)
-		}
+	return exactly(count).plus(u.lostUnlisted(count, listed))
+}
+
+// lostUnlisted estimates how many of the messages that a killed router left unacked were removed. The server
+// does not say which they are. Of the unacked messages that sessions have listed, lostUnacked has counted some.
+func (u *update) lostUnlisted(counted, listed uint64) loss {
+	before, next := &u.before.Discards, &u.next.Discards
+	unlistedThrough := before.UnlistedThrough
+	if u.unwatched() && (max(before.Unacked, next.Unacked) > listed || u.sameConsumer && next.Deliveries > before.Deliveries && listed == 0) {
+		unlistedThrough = max(before.Passed, u.now.consumer.Delivered.Stream)
 	}
-	return exactly(count)
+	if u.sameConsumer && unlistedThrough > u.next.Floor {
+		next.UnlistedThrough = unlistedThrough
+	}
+	removed := excess(min(u.now.removedThrough(), unlistedThrough), u.before.Floor)
+	var lost loss
+	if u.removalMeansDiscard() {
+		lost = upTo(excess(min(excess(before.Unacked, next.Unacked), removed), counted+u.session.lost+u.session.lastCopies))
+	}
+	lost.AtLeast = unlistedThrough > u.before.Floor && evicts(&u.now.stream.Config) && (removed > 0 || u.now.stream.State.NumDeleted > 0)
+	return lost
 }
 
 // trackLastCopies notes this replica's last copies, and counts those of replicas that have died.

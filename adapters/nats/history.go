@@ -35,6 +35,10 @@ type history struct {
 	// newAbove is a stream sequence up to which a delivery is not its message's first.
 	newAbove uint64
 	firstNew uint64
+	// gapsAtNew is the count of gaps at the last first delivery.
+	gapsAtNew uint64
+	// passedOver has the sequences between two first deliveries, if no delivery went elsewhere in between.
+	passedOver []sequenceGap
 
 	waiting   map[uint64]waitingRetry
 	copyBytes int
@@ -45,6 +49,9 @@ type history struct {
 	finishedBefore  []finishedRange
 	finishedThrough uint64
 }
+
+// sequenceGap is the stream sequences above after, up to and including through.
+type sequenceGap struct{ after, through uint64 }
 
 // waitingRetry is a message that the session gave back with a delay.
 type waitingRetry struct {
@@ -93,7 +100,10 @@ func (h *history) noteDelivery(meta *natsgo.MsgMetadata, at position) {
 		h.noteRedelivery(at, meta.NumDelivered == 1)
 		return
 	}
-	if h.newAbove = at.sequence; h.firstNew == 0 {
+	if at.sequence > h.newAbove+1 && h.firstNew != 0 && h.gaps == h.gapsAtNew && len(h.passedOver) < maxRanges {
+		h.passedOver = append(h.passedOver, sequenceGap{h.newAbove, at.sequence - 1})
+	}
+	if h.newAbove, h.gapsAtNew = at.sequence, h.gaps; h.firstNew == 0 {
 		h.firstNew = at.sequence
 	}
 	if h.runOpen {
@@ -211,11 +221,14 @@ func (s *session) rescue() {
 	}
 }
 
-// report also forgets the runs that the consumer's ack floor has passed.
+// report also forgets the runs that the consumer's ack floor has passed, and the sequences that the checkpoint has.
 func (s *session) report() sessionReport {
+	if saved := s.source.tracker.current.Load(); saved != nil {
+		s.passedOver = slices.DeleteFunc(s.passedOver, func(g sequenceGap) bool { return g.through <= saved.Discards.Passed })
+	}
 	report := sessionReport{
 		streamCreated: s.bound.stream.Created, consumerCreated: s.seen.consumer.Created, filters: orEverySubject(filtersOf(&s.consumer)),
-		firstNew: s.firstNew, lost: s.lost,
+		firstNew: s.firstNew, passedOver: slices.Clone(s.passedOver), lost: s.lost,
 	}
 	s.lost = 0
 	floor := safeFloor(s.seen.consumer)

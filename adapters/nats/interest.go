@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -20,6 +21,9 @@ type reader struct {
 	// of the duplicate key, so that a resend for a new consumer is stored.
 	mark    string
 	filters []string
+	// durable is empty for an ephemeral consumer.
+	durable           string
+	inactiveThreshold time.Duration
 }
 
 // unproved is an ack that counts only if the publish's reader is still there.
@@ -38,7 +42,10 @@ func listReaders(ctx context.Context, stream jetstream.Stream) ([]reader, error)
 		if len(filters) == 0 {
 			filters = []string{">"}
 		}
-		readers = append(readers, reader{"\x00" + strconv.FormatInt(info.Created.UnixNano(), 36), filters})
+		readers = append(readers, reader{
+			mark: "\x00" + strconv.FormatInt(info.Created.UnixNano(), 36), filters: filters,
+			durable: info.Config.Durable, inactiveThreshold: info.Config.InactiveThreshold,
+		})
 	}
 	slices.SortFunc(readers, func(a, b reader) int { return cmp.Compare(a.mark, b.mark) })
 	return readers, lister.Err()
@@ -59,6 +66,33 @@ func (t *target) wantsSome(pattern string) bool {
 		return len(t.readers) > 0 // each publish is checked by its own subject
 	}
 	return slices.ContainsFunc(t.readers, func(r reader) bool { return anyOverlaps(r.filters, pattern) })
+}
+
+// expiryRisks lists the ways in which an interest stream can lose a consumer of pattern, and with it what that has not read.
+func (t *target) expiryRisks(pattern string) (risks []broker.Risk) {
+	add := func(consumer string, threshold time.Duration, fix string) {
+		risk := broker.Risk{Fix: fix, What: fmt.Sprintf(
+			"stream %q has interest retention, and deletes %s that is unused for %s, with the messages that wait for it", t.conf.Name, consumer, threshold)}
+		if !slices.Contains(risks, risk) {
+			risks = append(risks, risk)
+		}
+	}
+	if limit := t.conf.ConsumerLimits.InactiveThreshold; limit > 0 && t.byInterest() {
+		// A consumer keeps the threshold that it inherited, and inherits it again while the stream has it.
+		add("any consumer", limit, "remove inactive_threshold from the stream's consumer_limits and then from each of its consumers, or use limits retention")
+		return risks
+	}
+	for _, r := range t.readers {
+		switch {
+		case r.inactiveThreshold <= 0 || t.transform == nil && !anyOverlaps(r.filters, pattern):
+		case r.durable == "":
+			add("an ephemeral consumer", r.inactiveThreshold, "read the stream with a durable consumer that has no inactive_threshold")
+		default:
+			add(fmt.Sprintf("a consumer, %q,", r.durable), r.inactiveThreshold,
+				fmt.Sprintf("nats consumer edit %s %s --inactive-threshold=-1s", broker.ShellWord(t.conf.Name), broker.ShellWord(r.durable)))
+		}
+	}
+	return risks
 }
 
 // prove looks at the streams after their acks. A consumer that was there before

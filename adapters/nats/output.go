@@ -68,6 +68,7 @@ func (o *Output) Inspect(ctx context.Context) (broker.Capabilities, error) {
 			found.Facts = append(found.Facts, fmt.Sprintf("stream %q stores a resend once within %s", t.conf.Name, t.conf.Duplicates))
 		}
 		found.Risks = append(found.Risks, streamRisks(&t.conf)...)
+		found.Risks = append(found.Risks, t.expiryRisks(o.conf.Address.Pattern())...)
 	}
 	for _, name := range v.toCreate {
 		names = append(names, fmt.Sprintf("stream %q (to be created)", name))

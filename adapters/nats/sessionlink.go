@@ -22,6 +22,8 @@ type sessionReport struct {
 	finished []finishedRange
 	// firstNew is the first message that the session got on its first delivery, or 0.
 	firstNew uint64
+	// passedOver has sequences that the consumer passed without delivering them to anyone.
+	passedOver []sequenceGap
 	// lastCopies counts the messages that the stream has removed and the session still has.
 	lastCopies uint64
 

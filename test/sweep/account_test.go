@@ -106,7 +106,8 @@ func (r *run) judge(a account) {
 	if r.to.discards() && !r.destinationIsReported() {
 		t.Errorf(unreported, r.destination.label(), a.destinationDiscarded)
 	}
-	if r.from.isStream() && a.sourceDiscarded > 0 && r.reportedDiscards() == 0 {
-		t.Errorf("%s discarded %d messages, and no incident counts any", r.source.label(), a.sourceDiscarded)
+	if r.from.isStream() && !r.incidentsCover(a.sourceDiscarded) {
+		t.Errorf("%s discarded %d messages, but the incidents count %d and do not say that there may be more",
+			r.source.label(), a.sourceDiscarded, r.reportedDiscards())
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"wasmrouter/engine"
+	"wasmrouter/engine/broker"
 )
 
 // The messages of the log lines that tell the user about discards.
@@ -19,7 +19,7 @@ const (
 
 type logLine struct {
 	Message  string              `json:"msg"`
-	Kind     engine.IncidentKind `json:"kind"`
+	Kind     broker.IncidentKind `json:"kind"`
 	Detail   string              `json:"detail"`
 	Broker   string              `json:"broker"`
 	Messages int                 `json:"messages"`
@@ -54,9 +54,17 @@ func (r *run) destinationIsReported() bool { return r.isReported(r.to, r.destina
 // reportedDiscards adds up the messages that the incidents say the source has discarded.
 func (r *run) reportedDiscards() (sum int) {
 	for _, line := range r.logLines() {
-		if line.Message == incidentLine && line.Kind == engine.SourceDiscarded {
+		if line.Message == incidentLine && line.Kind == broker.SourceDiscarded {
 			sum += line.Messages
 		}
 	}
 	return sum
+}
+
+// incidentsCover reports whether the incidents count that many discards, or count some and say that there may be more.
+func (r *run) incidentsCover(discarded int) bool {
+	return r.reportedDiscards() >= discarded || slices.ContainsFunc(r.logLines(), func(line logLine) bool {
+		return line.Message == incidentLine && line.Kind == broker.SourceDiscarded &&
+			(strings.Contains(line.Detail, "removed at least ") || strings.Contains(line.Detail, "removed about "))
+	})
 }

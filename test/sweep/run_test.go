@@ -294,7 +294,7 @@ func (r *run) awaitRest() error {
 		}
 		looked = time.Now()
 		a := r.account(r.rig.Parked())
-		return len(a.missing) == 0 && (!r.from.isStream() || a.sourceDiscarded == 0 || r.reportedDiscards() > 0)
+		return len(a.missing) == 0 && (!r.from.isStream() || r.incidentsCover(a.sourceDiscarded))
 	})
 }
 
