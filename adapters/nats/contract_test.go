@@ -18,7 +18,7 @@ import (
 )
 
 func TestContract(t *testing.T) {
-	contract.Run(t, func(t *testing.T, o contract.Options) *contract.Bed { return newBed(t, o).Bed })
+	contract.Run(t, func(t *testing.T, o contract.Options) *contract.Fixture { return newBed(t, o).Fixture })
 }
 
 const routes = `
@@ -40,7 +40,7 @@ to.sink = { broker = "nats", stream = "SINK", subject = "sink" }
 `
 
 type bed struct {
-	*contract.Bed
+	*contract.Fixture
 	store *nats.Store
 	dead  *nats.DeadLetters
 	// js is the test's own, and bypasses the link.
@@ -64,7 +64,7 @@ func newBed(t *testing.T, o contract.Options) *bed {
 	adapter := nats.NewBroker(plan.Brokers[0], func(broker.Incident) {})
 	store := adapter.Store(plan.Store)
 	adapter.UsePlan(plan, store)
-	b := &bed{store: store, dead: adapter.Source(plan.Routes[2]).(*nats.DeadLetters), js: js, Bed: &contract.Bed{
+	b := &bed{store: store, dead: adapter.Source(plan.Routes[2]).(*nats.DeadLetters), js: js, Fixture: &contract.Fixture{
 		Source: adapter.Source(plan.Routes[0]), Output: adapter.Output(plan.Routes[1], plan.Routes[1].To[0]), Link: link,
 		Address: "in.work.new", Unroutable: "in.nowhere", Illegal: "in.work.two words", UnroutableSent: broker.NotSent, Positions: true,
 		Close: sync.OnceFunc(adapter.Close),

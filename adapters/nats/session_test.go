@@ -50,7 +50,7 @@ func TestLaterBringsTheMessageBackAfterItsDelay(t *testing.T) {
 
 func TestLargeBodiesStayWithinTheByteWindow(t *testing.T) {
 	t.Parallel()
-	contract.LargeBodies(t, newBed(t, contract.Options{}).Bed, broker.WindowBytes)
+	contract.LargeBodies(t, newBed(t, contract.Options{}).Fixture, broker.WindowBytes)
 }
 
 func TestABodyOverMaxPayloadIsNotSent(t *testing.T) {

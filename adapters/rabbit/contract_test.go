@@ -21,7 +21,7 @@ import (
 func TestMain(m *testing.M) { os.Exit(brokers.Run(m)) }
 
 func TestContract(t *testing.T) {
-	contract.Run(t, func(t *testing.T, o contract.Options) *contract.Bed { return newBed(t, o).Bed })
+	contract.Run(t, func(t *testing.T, o contract.Options) *contract.Fixture { return newBed(t, o).Fixture })
 }
 
 // The store's server is named only because a file needs one. It is never started.
@@ -41,7 +41,7 @@ to.work = { broker = "rabbit", exchange = "amq.direct", key = "{subject}", timeo
 `
 
 type bed struct {
-	*contract.Bed
+	*contract.Fixture
 	t      *testing.T
 	source broker.Source
 	// conn and ch are the test's own, and bypass the link.
@@ -62,7 +62,7 @@ func newBed(t *testing.T, o contract.Options) *bed {
 		vhost.URLFor(brokers.Admin, link.Addr()), vhost.ManagementURL(), contract.Window, cmp.Or(o.Timeout, 30*time.Second)))
 	adapter := rabbit.NewBroker(plan.Routes[0].From.Broker, func(broker.Incident) {})
 	b := &bed{t: t, source: adapter.Source(plan.Routes[0]), conn: conn, ch: ch}
-	b.Bed = &contract.Bed{
+	b.Fixture = &contract.Fixture{
 		Source: b.source, Output: adapter.Output(plan.Routes[1], plan.Routes[1].To[0]), Link: link,
 		Address: "work", Unroutable: "nowhere", Illegal: strings.Repeat("k", 256), UnroutableSent: broker.WasSent,
 		Waiting: b.depth("work"), Close: sync.OnceFunc(adapter.Close),

@@ -98,5 +98,5 @@ func TestARetryQueueReturnsTheMessageWithItsProgress(t *testing.T) {
 
 func TestLargeBodiesStayNearTheByteWindow(t *testing.T) {
 	t.Parallel()
-	contract.LargeBodies(t, newBed(t, contract.Options{}).Bed, 2*broker.WindowBytes)
+	contract.LargeBodies(t, newBed(t, contract.Options{}).Fixture, 2*broker.WindowBytes)
 }

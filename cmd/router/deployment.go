@@ -158,7 +158,7 @@ func (d *deployment) loadGuest(ctx context.Context, g *config.Guest, spec sandbo
 }
 
 func (d *deployment) fleet() cluster.Cluster {
-	return cluster.Cluster{Register: d.store.Bucket(store.ControlBucket), Board: d.store.Bucket(store.StatusBucket)}
+	return cluster.Cluster{ControlBucket: d.store.Bucket(store.ControlBucket), StatusBucket: d.store.Bucket(store.StatusBucket)}
 }
 
 func (d *deployment) broker(conf *config.Broker) broker.Broker {

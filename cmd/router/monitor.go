@@ -27,7 +27,7 @@ type monitor struct {
 	mu      sync.Mutex
 	status  delivery.Status
 	resumes uint64
-	ratings []cluster.Rating
+	ratings []cluster.OutputReport
 	// confirmedLevels has the level of each output's latest confirm.
 	confirmedLevels []config.Level
 	// foundRisks is replaced and never changed, so it can be shared.
@@ -41,7 +41,7 @@ type monitor struct {
 func newMonitor(rules *config.Rules, all *metrics) *monitor {
 	m := &monitor{name: rules.Name, routeMetrics: all.of(rules), status: delivery.Status{State: delivery.Starting}, sampled: time.Now()}
 	for _, out := range rules.Outputs {
-		m.ratings = append(m.ratings, cluster.Rating{Output: out.Name})
+		m.ratings = append(m.ratings, cluster.OutputReport{Output: out.Name})
 	}
 	m.confirmedLevels = make([]config.Level, len(rules.Outputs))
 	return m

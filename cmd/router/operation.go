@@ -123,7 +123,7 @@ func (o *operationRun) assemble(ctx context.Context) error {
 		if err != nil {
 			return usagef("%w, but messages of that route are selected: choose others with --route, or put it back", err)
 		}
-		o.routes[name] = operation.Once(o.route(conf))
+		o.routes[name] = operation.SingleAttempt(o.route(conf))
 		o.routes[name].Log = o.routes[name].Log.With("op", o.op.ID)
 		if o.DryRun {
 			continue
@@ -154,11 +154,11 @@ func (o *operationRun) run(ctx context.Context, items func(*operation.Operation)
 	bar := newBar(&op)
 	var skipped skips
 	job := &operation.Job{
-		Lease: lease, Log: o.store, Items: items(&op), Pace: rate.NewLimiter(rate.Inf, 1), Skipped: skipped.add,
+		Lease: lease, Log: o.store, Items: items(&op), Limiter: rate.NewLimiter(rate.Inf, 1), Skipped: skipped.add,
 		Progressed: func(p operation.Progress) { _ = bar.Set64(int64(min(p.Done, op.Total))) },
 	}
 	if o.Rate > 0 {
-		job.Pace = rate.NewLimiter(rate.Limit(o.Rate), int(min(1+o.Rate/100, 1e6)))
+		job.Limiter = rate.NewLimiter(rate.Limit(o.Rate), int(min(1+o.Rate/100, 1e6)))
 	}
 	if o.routes != nil {
 		job.Route = func(name string) *route.Route { return o.routes[name] }

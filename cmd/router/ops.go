@@ -31,7 +31,7 @@ func whoAmI() string {
 func (d *deployment) journal() *operation.Journal {
 	var once sync.Once
 	return &operation.Journal{
-		Register: d.store.Bucket(store.JournalBucket), Clock: operation.Clock{Now: time.Now, After: time.After}, Who: whoAmI(),
+		Bucket: d.store.Bucket(store.JournalBucket), Clock: operation.Clock{Now: time.Now, After: time.After}, Who: whoAmI(),
 		Waiting: func(op operation.Operation, most time.Duration) {
 			once.Do(func() {
 				fmt.Fprintln(os.Stderr, harmless(fmt.Sprintf("%s holds the lease of operation %s; watching for up to %s whether it is alive", op.Owner, op.ID, most)))

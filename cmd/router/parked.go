@@ -97,7 +97,7 @@ func (s *skips) err() error {
 }
 
 // each calls fn for the selected records, at most limit unless that is 0, and says whether there are more.
-func (d *deployment) each(ctx context.Context, s parking.Selection, depth parking.Depth, limit uint64, fn func(*parking.Record) error) (more bool, err error) {
+func (d *deployment) each(ctx context.Context, s parking.Selection, depth parking.ReadMode, limit uint64, fn func(*parking.Record) error) (more bool, err error) {
 	var skipped skips
 	var n uint64
 	for record, err := range d.lot.Select(ctx, s, depth) {
@@ -154,7 +154,7 @@ func (c *parkedListCommand) Run(ctx context.Context, g *globals) error {
 	})
 }
 
-func printRecords[T any](ctx context.Context, d *deployment, s parking.Selection, depth parking.Depth, limit uint64, as func(*parking.Record) T) error {
+func printRecords[T any](ctx context.Context, d *deployment, s parking.Selection, depth parking.ReadMode, limit uint64, as func(*parking.Record) T) error {
 	out := bufio.NewWriter(os.Stdout)
 	lines := jsonLines(out)
 	_, err := d.each(ctx, s, depth, limit, func(r *parking.Record) error { return lines.Encode(as(r)) })

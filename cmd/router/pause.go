@@ -23,17 +23,17 @@ type resumeCommand struct {
 }
 
 func (c pauseCommand) Run(ctx context.Context, g *globals) error {
-	return steer(ctx, g, c.Route, "paused", func(r *cluster.RouteReport, _ cluster.Order) bool { return r.State == cluster.Paused })
+	return steer(ctx, g, c.Route, "paused", func(r *cluster.RouteReport, _ cluster.RouteControl) bool { return r.State == cluster.Paused })
 }
 
 func (c resumeCommand) Run(ctx context.Context, g *globals) error {
-	return steer(ctx, g, c.Route, "resumed", func(r *cluster.RouteReport, order cluster.Order) bool {
+	return steer(ctx, g, c.Route, "resumed", func(r *cluster.RouteReport, order cluster.RouteControl) bool {
 		return r.Resumes >= order.Resumes && r.State != cluster.Paused && r.State != delivery.Halted
 	})
 }
 
 // steer stores an order, and waits until each live replica has carried it out.
-func steer(ctx context.Context, g *globals, name, verb string, done func(*cluster.RouteReport, cluster.Order) bool) error {
+func steer(ctx context.Context, g *globals, name, verb string, done func(*cluster.RouteReport, cluster.RouteControl) bool) error {
 	d, err := g.open()
 	if err != nil {
 		return err
@@ -44,7 +44,7 @@ func steer(ctx context.Context, g *globals, name, verb string, done func(*cluste
 		return err
 	}
 	f, paused := d.fleet(), verb == "paused"
-	revision, err := f.Steer(ctx, name, paused, whoAmI(), time.Now())
+	revision, err := f.SetPaused(ctx, name, paused, whoAmI(), time.Now())
 	if err != nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func steer(ctx context.Context, g *globals, name, verb string, done func(*cluste
 		var roll rollCall
 		if err == nil {
 			roll, err = callRoll(ctx, f, func(r *cluster.Report) bool {
-				return (r.Obeys == revision || r.Obeys == controls.Revision) && (r.Route(name) == nil || done(r.Route(name), order))
+				return (r.ControlsRevision == revision || r.ControlsRevision == controls.Revision) && (r.Route(name) == nil || done(r.Route(name), order))
 			})
 		}
 		switch {
@@ -123,5 +123,5 @@ func (c rollCall) giveUpOnSilent(ctx context.Context, f cluster.Cluster) {
 		fmt.Fprintln(os.Stderr, harmless(fmt.Sprintf(
 			"replica %s has been silent for %s. If it is alive, it obeys when it reaches the store again.", m.Replica, cluster.ReportLife)))
 	}
-	_ = f.Strike(ctx, c.silent...) // else the next order waits for them again
+	_ = f.RemoveMembers(ctx, c.silent...) // else the next order waits for them again
 }

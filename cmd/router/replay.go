@@ -74,7 +74,7 @@ func (c *replayCommand) Run(ctx context.Context, g *globals) error {
 	if err := o.assemble(ctx); err != nil {
 		return err
 	}
-	return o.run(ctx, func(op *operation.Operation) operation.Items { return operation.Replayed(replay, op) })
+	return o.run(ctx, func(op *operation.Operation) operation.Items { return operation.ReplayItems(replay, op) })
 }
 
 func newReplay(source *nats.Source, where string) (replay nats.Replay, err error) {

@@ -40,10 +40,10 @@ type routeStatus struct {
 	Rate     float64        `json:"rate"`
 	InFlight int            `json:"in_flight"`
 	// Backlog, Retrying and Parked are nil if the broker did not answer.
-	Backlog  *uint64          `json:"backlog"`
-	Retrying *uint64          `json:"retrying"`
-	Parked   *uint64          `json:"parked"`
-	Outputs  []cluster.Rating `json:"outputs"`
+	Backlog  *uint64                `json:"backlog"`
+	Retrying *uint64                `json:"retrying"`
+	Parked   *uint64                `json:"parked"`
+	Outputs  []cluster.OutputReport `json:"outputs"`
 	// ReloadError is from a replica that runs this route and refused its last reload.
 	ReloadError string                    `json:"reload_error,omitempty"`
 	Incidents   []cluster.IncidentSummary `json:"incidents,omitempty"`
@@ -68,7 +68,7 @@ func (d *deployment) merge(reports []cluster.Report, controls *cluster.Controls,
 	index := map[string]int{}
 	row := func(name string) *routeStatus {
 		if _, ok := index[name]; !ok {
-			s := routeStatus{Route: name, State: notRunning, Outputs: []cluster.Rating{}}
+			s := routeStatus{Route: name, State: notRunning, Outputs: []cluster.OutputReport{}}
 			if order := controls.Routes[name]; order.Paused {
 				s.State, s.PausedBy = cluster.Paused, order.By
 			}

@@ -168,8 +168,8 @@ func (s *supervisor) liaise(ctx context.Context) {
 	}
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	_ = s.fleet.Post(last, cluster.Report{ID: s.id, Replica: s.name, Stopped: true}) // else the report expires
-	_ = s.fleet.Strike(last, h.self)                                                 // else the next order does it
+	_ = s.fleet.PutReport(last, cluster.Report{ID: s.id, Replica: s.name, Stopped: true}) // else the report expires
+	_ = s.fleet.RemoveMembers(last, h.self)                                               // else the next order does it
 }
 
 // herald keeps a replica on the roster, and its report fresh.
@@ -182,14 +182,14 @@ type herald struct {
 
 func (h *herald) announce(ctx context.Context, report cluster.Report) error {
 	if time.Since(h.postedAt) >= reportInterval || isNews(&h.posted, &report) {
-		if err := h.fleet.Post(ctx, report); err != nil {
+		if err := h.fleet.PutReport(ctx, report); err != nil {
 			return err
 		}
 		h.posted, h.postedAt = report, time.Now()
 	}
 	// A replica that was silent for this long may have been struck off.
 	if time.Since(h.enrolledAt) >= cluster.ReportLife {
-		if err := h.fleet.Enrol(ctx, h.self); err != nil {
+		if err := h.fleet.AddMember(ctx, h.self); err != nil {
 			return err
 		}
 		h.enrolledAt = time.Now()
@@ -198,7 +198,7 @@ func (h *herald) announce(ctx context.Context, report cluster.Report) error {
 }
 
 func isNews(old, now *cluster.Report) bool {
-	return old.Obeys != now.Obeys || old.ReloadError != now.ReloadError ||
+	return old.ControlsRevision != now.ControlsRevision || old.ReloadError != now.ReloadError ||
 		!slices.EqualFunc(old.Routes, now.Routes, func(a, b cluster.RouteReport) bool { return a.State == b.State && a.Resumes == b.Resumes })
 }
 
@@ -219,7 +219,7 @@ func (s *supervisor) obey(controls *cluster.Controls, err error) {
 
 // standing is a route's orders.
 type standing struct {
-	cluster.Order
+	cluster.RouteControl
 	// known is false until the store has been read, and err is why it could not be.
 	known   bool
 	err     error
@@ -232,7 +232,7 @@ func (s *supervisor) orders(route string) standing {
 	if s.controls == nil {
 		return standing{err: s.storeErr, changed: s.changed}
 	}
-	return standing{Order: s.controls.Routes[route], known: true, changed: s.changed}
+	return standing{RouteControl: s.controls.Routes[route], known: true, changed: s.changed}
 }
 
 // report says what this replica is doing. A route that a reload replaces is the old one until that has drained.
@@ -241,7 +241,7 @@ func (s *supervisor) report() cluster.Report {
 	defer s.mu.Unlock()
 	report := cluster.Report{ID: s.id, Replica: s.name, Routes: []cluster.RouteReport{}}
 	if s.controls != nil {
-		report.Obeys = s.controls.Revision
+		report.ControlsRevision = s.controls.Revision
 	}
 	if s.reloadErr != nil {
 		report.ReloadError = message.Clip(s.reloadErr.Error(), maxReportedReload)

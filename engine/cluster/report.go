@@ -46,8 +46,8 @@ type Report struct {
 	Replica string `json:"replica"`
 	// Stopped marks the last report of a replica that ended in good order.
 	Stopped bool `json:"stopped,omitempty"`
-	// Obeys is the revision of the Controls that the replica has read.
-	Obeys uint64 `json:"obeys"`
+	// ControlsRevision is the revision of the Controls that the replica has read.
+	ControlsRevision uint64 `json:"obeys"`
 	// ReloadError is why the last reload was refused, if it was.
 	ReloadError string        `json:"reload_error,omitempty"`
 	Routes      []RouteReport `json:"routes"`
@@ -66,13 +66,13 @@ type RouteReport struct {
 	// Resumes is the count of resumes that the route has acted on.
 	Resumes uint64 `json:"resumes,omitempty"`
 	// Rate is the messages finished in a second, lately. Retries and ignored echoes do not count.
-	Rate     float64  `json:"rate"`
-	InFlight int      `json:"in_flight"`
-	Outputs  []Rating `json:"outputs"`
+	Rate     float64        `json:"rate"`
+	InFlight int            `json:"in_flight"`
+	Outputs  []OutputReport `json:"outputs"`
 }
 
-// Rating is what a confirm from an output is seen to be worth. Level is empty until it has been inspected.
-type Rating struct {
+// OutputReport is what a confirm from an output is seen to be worth. Level is empty until it has been inspected.
+type OutputReport struct {
 	Output     string       `json:"output"`
 	Level      config.Level `json:"level,omitempty"`
 	Unverified bool         `json:"unverified,omitempty"`
@@ -91,8 +91,8 @@ func (r *Report) Route(name string) *RouteReport {
 	return nil
 }
 
-// Post publishes a replica's report.
-func (f Cluster) Post(ctx context.Context, r Report) error {
+// PutReport publishes a replica's report.
+func (f Cluster) PutReport(ctx context.Context, r Report) error {
 	r.Version = formatVersion
 	r.Incidents = fitIncidents(r.Incidents, roomForIncidentDetails)
 	r.Risks, r.OmittedRisks = fitRisks(r.Risks, roomForRisks)
@@ -100,7 +100,7 @@ func (f Cluster) Post(ctx context.Context, r Report) error {
 	if err != nil {
 		return err
 	}
-	return f.Board.Put(ctx, reportPrefix+r.ID, data)
+	return f.StatusBucket.Put(ctx, reportPrefix+r.ID, data)
 }
 
 // takeRoom subtracts the size of an item of a JSON array from room, if it fits.
@@ -116,13 +116,13 @@ func takeRoom[T IncidentDetail | RiskReport](room *int, item T) bool {
 
 // Reports returns the latest report of each replica that has lately made one.
 func (f Cluster) Reports(ctx context.Context) ([]Report, error) {
-	keys, err := f.Board.Keys(ctx, reportPrefix)
+	keys, err := f.StatusBucket.Keys(ctx, reportPrefix)
 	if err != nil {
 		return nil, err
 	}
 	var reports []Report
 	for _, key := range keys {
-		data, _, err := f.Board.Get(ctx, key)
+		data, _, err := f.StatusBucket.Get(ctx, key)
 		if errors.Is(err, store.ErrNotFound) {
 			continue
 		}

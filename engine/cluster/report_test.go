@@ -102,7 +102,7 @@ func TestTheReportOf500TroubledRoutesFitsAMessage(t *testing.T) {
 	for n := range 500 {
 		name := fmt.Sprintf("%040d", n)
 		report.Routes = append(report.Routes, RouteReport{
-			Route: name, State: delivery.Holding, Hold: &delivery.Hold{Detail: strings.Repeat("h", 300)}, Outputs: []Rating{{Output: "out", Level: config.Stored}},
+			Route: name, State: delivery.Holding, Hold: &delivery.Hold{Detail: strings.Repeat("h", 300)}, Outputs: []OutputReport{{Output: "out", Level: config.Stored}},
 		})
 		for _, kind := range []broker.IncidentKind{broker.ResourceDeleted, broker.SourceDiscarded, broker.SourceSkipped} {
 			s := IncidentSummary{Route: name, Kind: kind}
@@ -117,7 +117,7 @@ func TestTheReportOf500TroubledRoutesFitsAMessage(t *testing.T) {
 			RiskReport{Risk: broker.Risk{What: "shared"}, Parts: part}, RiskReport{Risk: broker.Risk{What: name, Fix: strings.Repeat("m", 1000)}, Parts: part})
 	}
 	board := &recordingBoard{}
-	if err := (Cluster{Board: board}).Post(t.Context(), report); err != nil {
+	if err := (Cluster{StatusBucket: board}).PutReport(t.Context(), report); err != nil {
 		t.Fatal(err)
 	}
 	if len(board.value) > 1<<20 {

@@ -30,7 +30,7 @@ type roster struct {
 
 // Members returns the roster, and its revision.
 func (f Cluster) Members(ctx context.Context) ([]Member, uint64, error) {
-	data, revision, err := f.Register.Get(ctx, rosterKey)
+	data, revision, err := f.ControlBucket.Get(ctx, rosterKey)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, revision, nil
 	}
@@ -41,8 +41,8 @@ func (f Cluster) Members(ctx context.Context) ([]Member, uint64, error) {
 	return r.Members, revision, err
 }
 
-// Enrol adds a replica to the roster, unless it is there.
-func (f Cluster) Enrol(ctx context.Context, m Member) error {
+// AddMember adds a replica to the roster, unless it is there.
+func (f Cluster) AddMember(ctx context.Context, m Member) error {
 	return f.amend(ctx, func(members []Member) []Member {
 		if slices.Contains(members, m) {
 			return members
@@ -51,8 +51,8 @@ func (f Cluster) Enrol(ctx context.Context, m Member) error {
 	})
 }
 
-// Strike takes replicas off the roster.
-func (f Cluster) Strike(ctx context.Context, gone ...Member) error {
+// RemoveMembers takes replicas off the roster.
+func (f Cluster) RemoveMembers(ctx context.Context, gone ...Member) error {
 	return f.amend(ctx, func(members []Member) []Member {
 		return slices.DeleteFunc(members, func(m Member) bool { return slices.Contains(gone, m) })
 	})
@@ -72,7 +72,7 @@ func (f Cluster) amend(ctx context.Context, change func([]Member) []Member) erro
 		if err != nil {
 			return err
 		}
-		if _, err := f.Register.Swap(ctx, rosterKey, data, revision); !errors.Is(err, store.ErrConflict) {
+		if _, err := f.ControlBucket.Swap(ctx, rosterKey, data, revision); !errors.Is(err, store.ErrConflict) {
 			return err
 		}
 	}

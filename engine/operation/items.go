@@ -34,7 +34,7 @@ func derive(format string, args ...any) message.Identity {
 // A record's identity is its own, and not the operation's or the original
 // message's. So a redrive is stored although the stream remembers the original,
 // and is stored once even if it is killed and begun again under another id.
-func ParkedItems(l *parking.Store, s parking.Selection, depth parking.Depth) Items {
+func ParkedItems(l *parking.Store, s parking.Selection, depth parking.ReadMode) Items {
 	return func(ctx context.Context, route string) iter.Seq2[Item, error] {
 		return func(yield func(Item, error) bool) {
 			ofRoute := s
@@ -62,9 +62,9 @@ func ParkedItems(l *parking.Store, s parking.Selection, depth parking.Depth) Ite
 	}
 }
 
-// Replayed returns what a replay has yet to send. Identities are the
+// ReplayItems returns what a replay has yet to send. Identities are the
 // operation's own, and the same whenever it is resumed.
-func Replayed(archive store.Archive, op *Operation) Items {
+func ReplayItems(archive store.Archive, op *Operation) Items {
 	return func(ctx context.Context, _ string) iter.Seq2[Item, error] {
 		return func(yield func(Item, error) bool) {
 			span := *op.Selection.Span
@@ -83,8 +83,8 @@ func Replayed(archive store.Archive, op *Operation) Items {
 	}
 }
 
-// Once returns a route as an operation runs it: each message is tried once, and parked if it fails.
-func Once(live *route.Route) *route.Route {
+// SingleAttempt returns a route as an operation runs it: each message is tried once, and parked if it fails.
+func SingleAttempt(live *route.Route) *route.Route {
 	route, rules := *live, *live.Rules
 	rules.Attempts, rules.NativeDeadLetter = 1, false
 	route.Rules, route.Policy = &rules, nil

@@ -33,8 +33,8 @@ type Job struct {
 	Log   store.RecordLog
 	Items Items
 	// Route returns the route to send through, prepared. It is nil for a purge.
-	Route func(name string) *route.Route
-	Pace  *rate.Limiter
+	Route   func(name string) *route.Route
+	Limiter *rate.Limiter
 	// Progressed is told of each write to the journal, and Skipped of each record that cannot be read.
 	Progressed func(Progress)
 	Skipped    func(error)
@@ -49,7 +49,7 @@ func (j *Job) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var keeper sync.WaitGroup
-	keeper.Go(func() { lose(j.Lease.Keep(held, stop)) })
+	keeper.Go(func() { lose(j.Lease.KeepAlive(held, stop)) })
 
 	var err error
 	for _, route := range j.Lease.Operation().Routes {
@@ -96,7 +96,7 @@ func (j *Job) runRoute(ctx, held context.Context, name string) error {
 		c.setLimit(purgeWindow)
 	} else {
 		route := *j.Route(name)
-		route.Source, route.Permit = c, j.Lease.Held
+		route.Source, route.Permit = c, j.Lease.Valid
 		if j.Lease.Operation().Verb == Redrive {
 			route.Parker = redriveParker{route.Parker, c}
 		}
@@ -109,7 +109,7 @@ func (j *Job) runRoute(ctx, held context.Context, name string) error {
 	switch {
 	case unloadErr != nil:
 		return unloadErr
-	case !j.Lease.Held():
+	case !j.Lease.Valid():
 		return ErrLeaseLost
 	case errors.Is(loadErr, context.Canceled), loadErr == nil && len(c.belt) > 0:
 		return ErrInterrupted
@@ -138,7 +138,7 @@ func (j *Job) commit(ctx context.Context, remove []store.Entry, p Progress) erro
 // persist tries a write for as long as the lease is held, but not for ever.
 func (j *Job) persist(ctx context.Context, write func() error) error {
 	clock := j.Lease.journal.Clock
-	for began := clock.Now(); j.Lease.Held(); {
+	for began := clock.Now(); j.Lease.Valid(); {
 		err := write()
 		if err == nil || errors.Is(err, ErrLeaseLost) || clock.Now().Sub(began) > leaseTime || clock.sleep(ctx, storeWait) != nil {
 			return err

@@ -36,8 +36,8 @@ func (c Clock) sleep(ctx context.Context, d time.Duration) error {
 
 // Journal records operations, and gives each to one owner at a time.
 type Journal struct {
-	Register store.KV
-	Clock    Clock
+	Bucket store.KV
+	Clock  Clock
 	// Who names this process to other people.
 	Who string
 	// Waiting is told when a lease must be watched to see whether it runs out.
@@ -53,7 +53,7 @@ type entry struct {
 }
 
 func (j *Journal) read(ctx context.Context, id string) (entry, error) {
-	data, revision, err := j.Register.Get(ctx, operationPrefix+id)
+	data, revision, err := j.Bucket.Get(ctx, operationPrefix+id)
 	if err != nil {
 		return entry{revision: revision}, err
 	}
@@ -69,7 +69,7 @@ func (j *Journal) swap(ctx context.Context, e entry) (entry, error) {
 	e.UpdatedAt = j.Clock.Now().UTC()
 	data, err := json.Marshal(e.Operation)
 	if err == nil {
-		e.revision, err = j.Register.Swap(ctx, operationPrefix+e.ID, data, e.revision)
+		e.revision, err = j.Bucket.Swap(ctx, operationPrefix+e.ID, data, e.revision)
 	}
 	return e, err
 }
@@ -82,7 +82,7 @@ func (j *Journal) Get(ctx context.Context, id string) (Operation, error) {
 
 // List returns the operations that can be read, oldest first, and the errors of the rest.
 func (j *Journal) List(ctx context.Context) ([]Operation, error) {
-	keys, err := j.Register.Keys(ctx, operationPrefix)
+	keys, err := j.Bucket.Keys(ctx, operationPrefix)
 	errs := []error{err}
 	var all []Operation
 	for _, key := range keys {
@@ -149,7 +149,7 @@ func (j *Journal) vacant(ctx context.Context, op Operation) (entry, error) {
 	case latest.State.final():
 		err = &FinishedError{latest.Operation}
 	case latest.State == Started && latest.revision != e.revision:
-		err = &HeldError{Operation: latest.Operation}
+		err = &LeasedError{Operation: latest.Operation}
 	}
 	return latest, err
 }
@@ -206,7 +206,7 @@ func (j *Journal) takeRoutes(ctx context.Context, lease *Lease) error {
 
 func (j *Journal) takeRoute(ctx context.Context, lease *Lease, route string) error {
 	key, id := "route."+hex.EncodeToString([]byte(route)), lease.Operation().ID
-	data, revision, err := j.Register.Get(ctx, key)
+	data, revision, err := j.Bucket.Get(ctx, key)
 	if err == nil {
 		var last routeEntry
 		if last, err = store.DecodeVersioned[routeEntry](fmt.Sprintf("the journal's entry for route %q", route), data); err == nil && last.Operation != id {
@@ -218,7 +218,7 @@ func (j *Journal) takeRoute(ctx context.Context, lease *Lease, route string) err
 	}
 	// It is written even if it names this operation already, to fail a rival who saw that one interrupted.
 	if data, err = json.Marshal(routeEntry{store.FormatVersion, id}); err == nil {
-		_, err = j.Register.Swap(ctx, key, data, revision)
+		_, err = j.Bucket.Swap(ctx, key, data, revision)
 	}
 	return err
 }
@@ -234,7 +234,7 @@ func (j *Journal) evict(ctx context.Context, id, route string, own *Lease) error
 	case err != nil, latest.State != Started:
 		return err
 	case latest.revision != e.revision:
-		return &HeldError{Operation: latest.Operation, Route: route}
+		return &LeasedError{Operation: latest.Operation, Route: route}
 	}
 	return j.fence(ctx, e)
 }

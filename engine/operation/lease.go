@@ -54,8 +54,8 @@ func (l *Lease) lose(why error) error {
 // Operation returns the entry as this owner last wrote it.
 func (l *Lease) Operation() Operation { return l.last.Load().Operation }
 
-// Held reports whether no rival can have taken over yet.
-func (l *Lease) Held() bool {
+// Valid reports whether no rival can have taken over yet.
+func (l *Lease) Valid() bool {
 	now, until := l.journal.Clock.Now(), *l.until.Load()
 	// The monotonic clock stands still while a machine is suspended, so the wall clock must agree.
 	return now.Before(until) && now.Round(0).Before(until.Round(0))
@@ -102,9 +102,9 @@ func (l *Lease) write(ctx context.Context, state State, p Progress) error {
 	}
 }
 
-// Keep renews the lease until ctx ends, and returns early if it is lost. It
+// KeepAlive renews the lease until ctx ends, and returns early if it is lost. It
 // calls cancelled if someone asks the operation to stop.
-func (l *Lease) Keep(ctx context.Context, cancelled func()) error {
+func (l *Lease) KeepAlive(ctx context.Context, cancelled func()) error {
 	for {
 		if l.Operation().CancelledBy != "" {
 			cancelled()
@@ -113,13 +113,13 @@ func (l *Lease) Keep(ctx context.Context, cancelled func()) error {
 			return nil
 		}
 		var err error
-		if l.Held() {
+		if l.Valid() {
 			err = l.Record(ctx, Progress{})
 		}
 		switch {
 		case errors.Is(err, ErrLeaseLost):
 			return err
-		case !l.Held():
+		case !l.Valid():
 			return errors.Join(fmt.Errorf("%w: it was not renewed in time", ErrLeaseLost), err)
 		}
 	}

@@ -85,13 +85,13 @@ func (p *Progress) grow(to Progress) {
 	*p = Progress{max(p.Done, to.Done), max(p.Parked, to.Parked), max(p.Dropped, to.Dropped), max(p.Cursor, to.Cursor)}
 }
 
-// HeldError says that a live owner has the operation, or another that has one of its routes.
-type HeldError struct {
+// LeasedError says that a live owner has the operation, or another that has one of its routes.
+type LeasedError struct {
 	Operation Operation
 	Route     string
 }
 
-func (e *HeldError) Error() string {
+func (e *LeasedError) Error() string {
 	op := e.Operation
 	if e.Route != "" {
 		return fmt.Sprintf("route %q has a live operation, %s %s, whose lease is held by %s: wait, or run router ops cancel %s",

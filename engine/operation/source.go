@@ -100,7 +100,7 @@ func (c *source) load(ctx context.Context, items iter.Seq2[Item, error]) error {
 			err = c.awaitRoom(ctx)
 		}
 		if err == nil {
-			err = c.job.Pace.Wait(ctx)
+			err = c.job.Limiter.Wait(ctx)
 		}
 		if err != nil {
 			return err

@@ -38,7 +38,7 @@ func (s *Selection) takes(r *Summary) bool {
 }
 
 // Select yields records, oldest first. It goes on after an *UnreadableError and ends at any other.
-func (l *Store) Select(ctx context.Context, s Selection, depth Depth) iter.Seq2[*Record, error] {
+func (l *Store) Select(ctx context.Context, s Selection, depth ReadMode) iter.Seq2[*Record, error] {
 	return func(yield func(*Record, error) bool) {
 		var where *expr.Condition
 		if s.Where != "" {

@@ -33,16 +33,16 @@ func (l *Store) Get(ctx context.Context, id uint64) (*Record, error) {
 	return l.read(ctx, entry, Whole)
 }
 
-// Depth is how much of a record is read.
-type Depth bool
+// ReadMode is how much of a record is read.
+type ReadMode bool
 
 // The depths.
 const (
-	SummaryOnly Depth = false
-	Whole       Depth = true
+	SummaryOnly ReadMode = false
+	Whole       ReadMode = true
 )
 
-func (l *Store) read(ctx context.Context, entry store.Entry, depth Depth) (r *Record, err error) {
+func (l *Store) read(ctx context.Context, entry store.Entry, depth ReadMode) (r *Record, err error) {
 	data := entry.Data
 	if entry.Object != "" && (depth == Whole || len(data) == 0) {
 		if data, err = l.Log.Object(ctx, entry.Object); err != nil {

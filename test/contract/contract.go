@@ -13,10 +13,10 @@ import (
 	"wasmrouter/test/links"
 )
 
-// Window is the in_flight of every Bed.
+// Window is the in_flight of every Fixture.
 const Window = 256
 
-// Options vary a Bed.
+// Options vary a Fixture.
 type Options struct {
 	// Capacity, unless it is 0, is the number of messages at which the destination is full.
 	Capacity int
@@ -24,8 +24,8 @@ type Options struct {
 	Timeout time.Duration
 }
 
-// Bed is an adapter that has not connected yet, and an empty destination on a broker of its own.
-type Bed struct {
+// Fixture is an adapter that has not connected yet, and an empty destination on a broker of its own.
+type Fixture struct {
 	// Source reads what Output publishes to Address. Both go through Link.
 	Source broker.Source
 	Output broker.Output
@@ -42,11 +42,11 @@ type Bed struct {
 	Close func()
 }
 
-// Maker makes a Bed for one test.
-type Maker func(*testing.T, Options) *Bed
+// NewFixture makes a Fixture for one test.
+type NewFixture func(*testing.T, Options) *Fixture
 
 // Seed publishes n messages.
-func (b *Bed) Seed(t *testing.T, n int) {
+func (b *Fixture) Seed(t *testing.T, n int) {
 	t.Helper()
 	p := Start(t, b.Output)
 	defer p.Stop()
@@ -56,11 +56,11 @@ func (b *Bed) Seed(t *testing.T, n int) {
 }
 
 // Run runs the suite. The calling test must not be parallel, since one part counts goroutines.
-func Run(t *testing.T, newBed Maker) {
+func Run(t *testing.T, newBed NewFixture) {
 	t.Run("closed", func(t *testing.T) { closed(t, newBed(t, Options{Timeout: patience})) })
 	for _, c := range []struct {
 		name    string
-		test    func(*testing.T, *Bed)
+		test    func(*testing.T, *Fixture)
 		options Options
 	}{
 		{name: "confirmed", test: confirmed},
@@ -95,7 +95,7 @@ func Run(t *testing.T, newBed Maker) {
 	}
 }
 
-func closed(t *testing.T, b *Bed) {
+func closed(t *testing.T, b *Fixture) {
 	before := goleak.IgnoreCurrent()
 	r := Open(t, b.Source, Window)
 	b.Seed(t, 10)

@@ -9,7 +9,7 @@ import (
 	"wasmrouter/test/links"
 )
 
-func confirmed(t *testing.T, b *Bed) {
+func confirmed(t *testing.T, b *Fixture) {
 	for i, e := range Start(t, b.Output).Publish(Jobs("m", Window, b.Address)...) {
 		Confirmed(t, e)
 		if e.Level != config.Stored || e.Duplicate || e.Took <= 0 {
@@ -22,7 +22,7 @@ func confirmed(t *testing.T, b *Bed) {
 	Count(t, "messages at the broker", b.Waiting, Window)
 }
 
-func resent(t *testing.T, b *Bed) {
+func resent(t *testing.T, b *Fixture) {
 	p := Start(t, b.Output)
 	job := Jobs("m", 1, b.Address)[0]
 	again, otherScope := *job, *job
@@ -39,14 +39,14 @@ func resent(t *testing.T, b *Bed) {
 	Count(t, "messages at the broker", b.Waiting, want)
 }
 
-func illegal(t *testing.T, b *Bed) {
+func illegal(t *testing.T, b *Fixture) {
 	e := Start(t, b.Output).Publish(Jobs("m", 3, b.Address, b.Illegal)...)
 	Expect(t, e[1], broker.Rejected, broker.NotSent, broker.InvalidAddress)
 	Confirmed(t, e[0], e[2])
 	Count(t, "messages at the broker", b.Waiting, 2)
 }
 
-func down(t *testing.T, b *Bed) {
+func down(t *testing.T, b *Fixture) {
 	b.Link.Cut()
 	awaitPrepare(t, b, false)
 	p := Start(t, b.Output)
@@ -57,7 +57,7 @@ func down(t *testing.T, b *Bed) {
 	recovers(t, b, p, 0)
 }
 
-func awaitPrepare(t *testing.T, b *Bed, succeeds bool) {
+func awaitPrepare(t *testing.T, b *Fixture, succeeds bool) {
 	t.Helper()
 	Count(t, "calls of Prepare that end as expected", func() int {
 		if (b.Output.Prepare(t.Context()) == nil) == succeeds {
@@ -68,21 +68,21 @@ func awaitPrepare(t *testing.T, b *Bed, succeeds bool) {
 }
 
 // recovers checks that the publisher works again, and sends nothing that it had given up on.
-func recovers(t *testing.T, b *Bed, p *Publisher, had int) {
+func recovers(t *testing.T, b *Fixture, p *Publisher, had int) {
 	t.Helper()
 	awaitPrepare(t, b, true)
 	Confirmed(t, p.Publish(Jobs("after", 1, b.Address)...)...)
 	Count(t, "messages at the broker", b.Waiting, had+1)
 }
 
-func unroutable(t *testing.T, b *Bed) {
+func unroutable(t *testing.T, b *Fixture) {
 	e := Start(t, b.Output).Publish(Jobs("m", 3, b.Address, b.Unroutable)...)
 	Expect(t, e[1], broker.Rejected, b.UnroutableSent, broker.NoRoute)
 	Confirmed(t, e[0], e[2])
 	Count(t, "messages at the broker", b.Waiting, 2)
 }
 
-func full(t *testing.T, b *Bed) {
+func full(t *testing.T, b *Fixture) {
 	evidence := Start(t, b.Output).Publish(Jobs("m", 20, b.Address)...)
 	Confirmed(t, evidence[:5]...)
 	for _, e := range evidence[5:] {
@@ -92,14 +92,14 @@ func full(t *testing.T, b *Bed) {
 }
 
 // warm returns a publisher that has had one confirm, so that it has nothing left to set up.
-func warm(t *testing.T, b *Bed) *Publisher {
+func warm(t *testing.T, b *Fixture) *Publisher {
 	t.Helper()
 	p := Start(t, b.Output)
 	Confirmed(t, p.Publish(Jobs("first", 1, b.Address)...)...)
 	return p
 }
 
-func cutBeforeConfirm(t *testing.T, b *Bed) {
+func cutBeforeConfirm(t *testing.T, b *Fixture) {
 	p, jobs := warm(t, b), Jobs("m", 3, b.Address)
 	b.Link.BlackHole(links.FromBroker)
 	p.jobs.Put(jobs...)
@@ -113,8 +113,8 @@ func cutBeforeConfirm(t *testing.T, b *Bed) {
 }
 
 // silence expects the same evidence whether the broker stored the messages or never saw them.
-func silence(d links.Direction, stored int) func(*testing.T, *Bed) {
-	return func(t *testing.T, b *Bed) {
+func silence(d links.Direction, stored int) func(*testing.T, *Fixture) {
+	return func(t *testing.T, b *Fixture) {
 		p := warm(t, b)
 		b.Link.BlackHole(d)
 		for _, e := range p.Publish(Jobs("m", 3, b.Address)...) {
@@ -125,7 +125,7 @@ func silence(d links.Direction, stored int) func(*testing.T, *Bed) {
 	}
 }
 
-func slow(t *testing.T, b *Bed) {
+func slow(t *testing.T, b *Fixture) {
 	const latency = 300 * time.Millisecond
 	p := warm(t, b)
 	b.Link.Delay(links.FromBroker, latency)

@@ -11,7 +11,7 @@ import (
 	"wasmrouter/engine/message"
 )
 
-func redelivered(t *testing.T, b *Bed) {
+func redelivered(t *testing.T, b *Fixture) {
 	b.Seed(t, 5)
 	r := Open(t, b.Source, Window)
 	first := r.Take(5)
@@ -31,7 +31,7 @@ func redelivered(t *testing.T, b *Bed) {
 }
 
 // cutWhileHeld allows a session to survive the cut or to end.
-func cutWhileHeld(t *testing.T, b *Bed) {
+func cutWhileHeld(t *testing.T, b *Fixture) {
 	b.Seed(t, 4)
 	r := Open(t, b.Source, Window)
 	held := r.Take(4)
@@ -59,7 +59,7 @@ func cutWhileHeld(t *testing.T, b *Bed) {
 	Remain(t, b.Source, held...)
 }
 
-func settledOnce(t *testing.T, b *Bed) {
+func settledOnce(t *testing.T, b *Fixture) {
 	b.Seed(t, 10)
 	r := Open(t, b.Source, Window)
 	d := r.Take(10)
@@ -69,7 +69,7 @@ func settledOnce(t *testing.T, b *Bed) {
 	Remain(t, b.Source, d[3], d[5], d[6], d[8])
 }
 
-func intact(t *testing.T, b *Bed) {
+func intact(t *testing.T, b *Fixture) {
 	headers := message.Sorted([]message.Header{
 		{Name: "tenant_id", Value: message.Text("acme")},
 		{Name: "Tenant-Id", Value: message.Text(" two\r\nlines ")},
@@ -99,7 +99,7 @@ func intact(t *testing.T, b *Bed) {
 	}
 }
 
-func limitZero(t *testing.T, b *Bed) {
+func limitZero(t *testing.T, b *Fixture) {
 	b.Seed(t, 6)
 	r := Open(t, b.Source, 0)
 	r.Quiet()
@@ -118,7 +118,7 @@ func limitZero(t *testing.T, b *Bed) {
 	}
 }
 
-func limitKept(t *testing.T, b *Bed) {
+func limitKept(t *testing.T, b *Fixture) {
 	const total = 60
 	b.Seed(t, total)
 	r := Open(t, b.Source, 8)
@@ -143,7 +143,7 @@ func limitKept(t *testing.T, b *Bed) {
 	Count(t, "messages left under a higher limit", b.Waiting, total-35)
 }
 
-func stop(t *testing.T, b *Bed) {
+func stop(t *testing.T, b *Fixture) {
 	b.Seed(t, 10)
 	r := Open(t, b.Source, 4)
 	Count(t, "messages left at the broker", b.Waiting, 6)
@@ -164,7 +164,7 @@ func stop(t *testing.T, b *Bed) {
 }
 
 // stopInFlow stops sessions just after their acks, while the broker is refilling the window.
-func stopInFlow(t *testing.T, b *Bed) {
+func stopInFlow(t *testing.T, b *Fixture) {
 	const total, window = 400, 32
 	b.Seed(t, total)
 	for got := 0; got < total; {
@@ -193,7 +193,7 @@ func stopInFlow(t *testing.T, b *Bed) {
 
 // LargeBodies checks that a backlog of three byte windows all arrives, and that
 // the bytes held at once exceed most by no more than one message.
-func LargeBodies(t *testing.T, b *Bed, most int) {
+func LargeBodies(t *testing.T, b *Fixture, most int) {
 	const size = 1_000_000
 	body, p := make([]byte, size), Start(t, b.Output)
 	jobs := Jobs("m", 3*broker.WindowBytes/size, b.Address)

@@ -67,7 +67,7 @@ type process struct {
 func (b *bed) process(who string) *process {
 	p := &process{b: b, epoch: time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)}
 	p.Journal = &operation.Journal{
-		Register: b.store().Register("journal"), Who: who, Waiting: func(operation.Operation, time.Duration) {},
+		Bucket: b.store().Bucket("journal"), Who: who, Waiting: func(operation.Operation, time.Duration) {},
 		Clock: operation.Clock{Now: func() time.Time { return p.epoch.Add(p.slept()) }, After: p.after},
 	}
 	return p
@@ -116,8 +116,8 @@ func (p *process) reads(id string, state operation.State, count uint64, owner st
 
 func (b *bed) lost(lease *operation.Lease, err error) {
 	b.Helper()
-	if !errors.Is(err, operation.ErrLeaseLost) || lease.Held() {
-		b.Fatalf("the write returned %v and held is %t, want a lost lease", err, lease.Held())
+	if !errors.Is(err, operation.ErrLeaseLost) || lease.Valid() {
+		b.Fatalf("the write returned %v and held is %t, want a lost lease", err, lease.Valid())
 	}
 }
 

@@ -29,7 +29,7 @@ func TestCancelWaitsForALiveOwner(t *testing.T) {
 		}
 		ctx, stop := context.WithTimeout(t.Context(), time.Minute)
 		defer stop()
-		must(t, lease.Keep(ctx, stop))
+		must(t, lease.KeepAlive(ctx, stop))
 		same(b, "how the owner was stopped", ctx.Err(), context.Canceled)
 		must(t, lease.End(t.Context(), operation.Interrupted, done(12)))
 	}

@@ -52,7 +52,7 @@ func (c *contender) act(ctx context.Context, dice *rand.Rand, count uint64) (ste
 
 func (c *contender) takeOver(ctx context.Context) (step, error) {
 	lease, err := c.Begin(ctx, redrive("op"))
-	if held, ok := errors.AsType[*operation.HeldError](err); ok {
+	if held, ok := errors.AsType[*operation.LeasedError](err); ok {
 		return func(v view) (bool, view) { return v.state == operation.Started && v.token == held.Operation.Token, v }, nil
 	}
 	if errors.Is(err, operation.ErrLeaseLost) { // it had the lease, and lost it before Begin returned

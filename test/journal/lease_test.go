@@ -14,7 +14,7 @@ import (
 )
 
 // race begins two operations at once. Whoever gets a lease keeps renewing it.
-func race(b *bed, racers [2]*process, ops [2]operation.Operation) *operation.HeldError {
+func race(b *bed, racers [2]*process, ops [2]operation.Operation) *operation.LeasedError {
 	b.Helper()
 	var leases [2]*operation.Lease
 	var errs [2]error
@@ -44,7 +44,7 @@ func race(b *bed, racers [2]*process, ops [2]operation.Operation) *operation.Hel
 	if errs[0] != nil {
 		winner = 1
 	}
-	held := refused[*operation.HeldError](b, errs[1-winner])
+	held := refused[*operation.LeasedError](b, errs[1-winner])
 	if who := racers[winner].Who; held.Operation.Owner != who || !strings.Contains(held.Error(), who) {
 		b.Fatalf("the loser was told %q, but %s won", held, who)
 	}
@@ -82,7 +82,7 @@ func TestARouteHasOneLiveOperation(t *testing.T) {
 	ann, bob := b.process("ann"), b.process("bob")
 	first := ann.begin("first", "b", "c")
 	bob.meanwhile = func() { must(t, first.Record(t.Context(), done(5))) }
-	same(b, "the holder", refused[*operation.HeldError](b, bob.try("second", "a", "c")).Operation.ID, "first")
+	same(b, "the holder", refused[*operation.LeasedError](b, bob.try("second", "a", "c")).Operation.ID, "first")
 	bob.reads("second", operation.Interrupted, 0, "bob")
 	ann.begin("third", "a")
 	same(b, "the wait for a refused operation's route", ann.slept(), 0)
@@ -92,7 +92,7 @@ func TestARouteHasOneLiveOperation(t *testing.T) {
 	b.lost(first, first.Record(t.Context(), done(6)))
 	bob.reads("first", operation.Interrupted, 5, "ann")
 	ann.meanwhile = func() { must(t, fourth.Record(t.Context(), done(1))) }
-	same(b, "the holder", refused[*operation.HeldError](b, ann.try("first", "b", "c")).Operation.ID, "fourth")
+	same(b, "the holder", refused[*operation.LeasedError](b, ann.try("first", "b", "c")).Operation.ID, "fourth")
 }
 
 func TestATakeoverNeedsAWholeQuietLease(t *testing.T) {
@@ -106,7 +106,7 @@ func TestATakeoverNeedsAWholeQuietLease(t *testing.T) {
 				must(t, old.Record(t.Context(), done(7)))
 			}
 		}
-		_ = refused[*operation.HeldError](b, bob.try(id, id))
+		_ = refused[*operation.LeasedError](b, bob.try(id, id))
 
 		before := bob.slept()
 		bob.meanwhile = nil
@@ -122,10 +122,10 @@ func TestAnOwnerGivesUpBeforeARivalMayBegin(t *testing.T) {
 	ann := b.process("ann")
 	lease := ann.begin("op", "orders")
 	ann.after(12 * time.Second)
-	same(b, "held after 12 s", lease.Held(), true)
+	same(b, "held after 12 s", lease.Valid(), true)
 	ann.after(time.Second)
-	same(b, "held after 13 s", lease.Held(), false)
-	b.lost(lease, lease.Keep(t.Context(), func() {}))
+	same(b, "held after 13 s", lease.Valid(), false)
+	b.lost(lease, lease.KeepAlive(t.Context(), func() {}))
 }
 
 func TestAnOwnerThatLostItsLeaseCannotWrite(t *testing.T) {
@@ -162,7 +162,7 @@ func TestALowerCountLowersNothing(t *testing.T) {
 	must(t, lease.Record(t.Context(), high))
 	must(t, lease.Record(t.Context(), operation.Progress{Done: 30, Parked: 1, Dropped: 1, Cursor: 60}))
 	must(t, lease.End(t.Context(), operation.Interrupted, done(2)))
-	same(b, "held after its end", lease.Held(), false)
+	same(b, "held after its end", lease.Valid(), false)
 	same(b, "the progress on resuming", ann.begin("op", "orders").Operation().Progress, high)
 	same(b, "the wait", ann.slept(), 0)
 }

@@ -80,7 +80,7 @@ func TestANewerRecordIsNeitherSentNorPurged(t *testing.T) {
 	var skipped []error
 	job := operation.Job{
 		Lease: ann.begin("op", "orders"), Log: lot.Log, Items: operation.ParkedItems(lot, parking.Selection{}, parking.SummaryOnly),
-		Pace: rate.NewLimiter(rate.Inf, 1), Progressed: func(operation.Progress) {}, Skipped: func(err error) { skipped = append(skipped, err) },
+		Limiter: rate.NewLimiter(rate.Inf, 1), Progressed: func(operation.Progress) {}, Skipped: func(err error) { skipped = append(skipped, err) },
 	}
 	must(t, job.Run(t.Context()))
 	same(b, "records purged", job.Lease.Operation().Progress.Done, 1)
