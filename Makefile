@@ -1,6 +1,7 @@
 # docs/development.md describes these targets and variables.
 PACKAGES ?= ./...
 TESTFLAGS ?=
+RACE ?=
 BENCHFLAGS ?=
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 DIST ?= dist
@@ -13,8 +14,16 @@ GUESTS := $(patsubst guests/examples/%/main.go,guests/%.wasm,$(wildcard guests/e
 CRATES := guests/sdk/rust $(patsubst %/Cargo.toml,%,$(wildcard guests/examples/*/Cargo.toml))
 ASC := guests/examples/priority/node_modules/.bin/asc
 
+GO_TEST = go test $(if $(filter-out 0,$(RACE)),-race) -count=1
+# The packages whose tests start no broker: they do not depend on test/brokers.
+SHORT_PACKAGES = $(shell go list -e -test -f '{{.ImportPath}} {{.Deps}}' ./... | \
+	awk '!/wasmrouter\/test\/brokers/ && sub(/\.test$$/, "", $$1) { print $$1 }')
+# The packages that have tests behind the build tag sdk.
+SDK_PACKAGES = $(shell go list -e -tags sdk -f '{{.ImportPath}} {{.TestGoFiles}} {{.XTestGoFiles}}' ./... | \
+	grep -vFx "$$(go list -e -f '{{.ImportPath}} {{.TestGoFiles}} {{.XTestGoFiles}}' ./...)" | cut -d' ' -f1)
+
 # Go knows better than make what is stale, so its outputs are phony too.
-.PHONY: build bin/router $(GUESTS) demo demo-up test chaos bench lint vet golangci-lint imports deadcode rabbitmq clean
+.PHONY: build bin/router $(GUESTS) demo demo-up test test-short test-sdk chaos bench lint vet golangci-lint imports deadcode rabbitmq clean
 .PHONY: dist schema toolchains rust assemblyscript test-rust
 
 build: bin/router $(GUESTS)
@@ -40,8 +49,15 @@ demo-up: rabbitmq build
 	@go build -o bin/demo ./test/demo
 	@bin/demo -stay
 
-test: rabbitmq toolchains
-	go run ./test/brokers/share go test -race -count=1 -parallel 6 -timeout 20m $(TESTFLAGS) $(PACKAGES)
+test-short:
+	$(GO_TEST) -short $(TESTFLAGS) $(SHORT_PACKAGES)
+
+test: rabbitmq
+	go run ./test/brokers/share $(GO_TEST) -parallel 6 -timeout 20m $(TESTFLAGS) $(PACKAGES)
+
+# The tests that need more than Go: Rust, AssemblyScript, promtool and git.
+test-sdk: toolchains test-rust
+	$(GO_TEST) -tags sdk -timeout 20m $(TESTFLAGS) $(SDK_PACKAGES)
 
 test-rust: rust
 	PATH="$$(test/toolchains/rust.sh):$$PATH" CARGO_TARGET_DIR="$(CURDIR)/.tools/cargo" sh -ec 'for crate in $(CRATES); do \
@@ -51,7 +67,8 @@ test-rust: rust
 chaos: rabbitmq
 	go run ./test/brokers/share go test -tags chaos -count=1 -p 1 -timeout 30m ./test/faults/...
 	go test -tags chaos -count=1 -timeout 30m -v ./test/sweep
-	RABBITMQ_VERSION=3.13 $(MAKE) test PACKAGES=./adapters/rabbit/...
+	RABBITMQ_VERSION=3.13 $(MAKE) test RACE=1 PACKAGES=./adapters/rabbit/...
+	RABBITMQ_VERSION=3.13 $(MAKE) test RACE=1 PACKAGES=./test/policies TESTFLAGS="-run 'AutoDelete|Expiring|ExpiryPolicy'"
 	go test -tags chaos -count=1 -timeout 60m -v -bench . -benchtime 1x ./test/chaos
 
 bench: rabbitmq build
@@ -60,7 +77,7 @@ bench: rabbitmq build
 lint: vet golangci-lint imports deadcode
 
 vet:
-	go vet -tags chaos ./...
+	go vet -tags chaos,sdk ./...
 	$(WASM) go vet ./guests/...
 
 golangci-lint: $(GOLANGCI_LINT)
@@ -84,7 +101,7 @@ rust:
 assemblyscript: $(ASC)
 
 $(ASC): guests/examples/priority/package-lock.json
-	@command -v npm >/dev/null || { echo 'The tests build an AssemblyScript guest: install Node.js 20 or later, with npm.' >&2; exit 1; }
+	@command -v npm >/dev/null || { echo 'make test-sdk builds an AssemblyScript guest: install Node.js 20 or later, with npm.' >&2; exit 1; }
 	cd guests/examples/priority && npm ci --no-audit --no-fund --ignore-scripts
 	@touch $@
 

@@ -14,7 +14,7 @@ import (
 	"wasmrouter/test/brokers"
 )
 
-func (b *bed) start() error {
+func (b *trialEnv) start() error {
 	switch b.trial.who {
 	case floor:
 		return b.startFloor()
@@ -32,11 +32,11 @@ func (b *bed) start() error {
 }
 
 // file names a file of the next child.
-func (b *bed) file(extension string) string {
+func (b *trialEnv) file(extension string) string {
 	return filepath.Join(b.dir, fmt.Sprintf("%s-%d.%s", b.vhost.Name, len(b.children), extension))
 }
 
-func (b *bed) spawn(cmd *exec.Cmd, variables ...string) error {
+func (b *trialEnv) spawn(cmd *exec.Cmd, variables ...string) error {
 	cmd.Env = append(os.Environ(), variables...)
 	child, err := brokers.Spawn(cmd, b.file("log"))
 	if err == nil {
@@ -45,7 +45,7 @@ func (b *bed) spawn(cmd *exec.Cmd, variables ...string) error {
 	return err
 }
 
-func (b *bed) startFloor() error {
+func (b *trialEnv) startFloor() error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
@@ -58,7 +58,7 @@ func (b *bed) startFloor() error {
 	return b.spawn(exec.Command(self), floorVariable+"="+string(job))
 }
 
-func (b *bed) startRouter() error {
+func (b *trialEnv) startRouter() error {
 	port, err := brokers.FreePort()
 	if err != nil {
 		return err
@@ -96,7 +96,7 @@ func (t trial) route(i int) string {
 	return text
 }
 
-func (b *bed) startBento() error {
+func (b *trialEnv) startBento() error {
 	port, err := brokers.FreePort()
 	if err != nil {
 		return err
@@ -119,7 +119,7 @@ func (b *bed) startBento() error {
 }
 
 // startShovel uses a URI with no host, so the shovel works inside the node. It ends with its vhost.
-func (b *bed) startShovel() error {
+func (b *trialEnv) startShovel() error {
 	_, err := b.rabbit.API(http.MethodPut, "parameters/shovel/"+b.vhost.Name+"/bench", fmt.Sprintf(
 		`{"value": {"src-uri": %[1]q, "src-queue": %[2]q, "src-prefetch-count": %[3]d, "ack-mode": "on-confirm",
 		"dest-uri": %[1]q, "dest-exchange": %[4]q, "dest-exchange-key": %[5]q}}`,

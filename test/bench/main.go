@@ -51,7 +51,7 @@ func run(o options) (err error) {
 	if o.guest, err = filepath.Abs(o.guest); err != nil {
 		return err
 	}
-	s, err := openStage(o)
+	s, err := openEnvironment(o)
 	if err != nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func run(o options) (err error) {
 }
 
 // rounds runs each trial once a round, even if several scenarios share it.
-func (s *stage) rounds(chosen []scenario) (results, error) {
+func (s *environment) rounds(chosen []scenario) (results, error) {
 	all := results{}
 	for round := range s.runs {
 		for _, sc := range chosen {

@@ -33,10 +33,10 @@ func (r result) String() string {
 	return fmt.Sprintf("%.0f/s, %.1f µs, brokers %.1f µs, %.0f MiB", r.rate, r.cpu, r.brokers, r.peak)
 }
 
-func (s *stage) measure(t trial) (_ result, err error) {
+func (s *environment) measure(t trial) (_ result, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), trialTimeout)
 	defer cancel()
-	b := &bed{stage: s, trial: t}
+	b := &trialEnv{environment: s, trial: t}
 	defer func() {
 		for _, child := range b.children {
 			if err != nil {
@@ -75,7 +75,7 @@ type mark struct {
 	own, brokers usage
 }
 
-func (b *bed) noteUsage(m *mark) (err error) {
+func (b *trialEnv) noteUsage(m *mark) (err error) {
 	if m.own, err = usageOf(b.children...); err == nil {
 		m.brokers, err = usageOf(b.nats.Process(), b.rabbit.Process())
 	}
@@ -83,7 +83,7 @@ func (b *bed) noteUsage(m *mark) (err error) {
 }
 
 // drain measures from the first poll that finds a message to the one that finds them all.
-func (b *bed) drain(ctx context.Context) (r result, err error) {
+func (b *trialEnv) drain(ctx context.Context) (r result, err error) {
 	t := b.trial
 	counts := make([]int, t.routes)
 	ticker := time.NewTicker(min(time.Duration(t.routes)*20*time.Millisecond, 200*time.Millisecond))
@@ -122,7 +122,7 @@ func (b *bed) drain(ctx context.Context) (r result, err error) {
 }
 
 // poll updates the counts of the unfinished routes, and returns the sum of all.
-func (b *bed) poll(ctx context.Context, counts []int) (sum int, err error) {
+func (b *trialEnv) poll(ctx context.Context, counts []int) (sum int, err error) {
 	for _, child := range b.children {
 		if state := child.State(); state != nil {
 			return 0, fmt.Errorf("the contender ended: %s", state)
@@ -140,7 +140,7 @@ func (b *bed) poll(ctx context.Context, counts []int) (sum int, err error) {
 }
 
 // verify counts again once the children have ended, so that a late duplicate is seen.
-func (b *bed) verify(ctx context.Context) error {
+func (b *trialEnv) verify(ctx context.Context) error {
 	for _, child := range b.children {
 		if err := child.Kill(); err != nil {
 			return err
@@ -164,7 +164,7 @@ type arrival struct {
 }
 
 // latency times each message from its publish at the source to its delivery from the destination.
-func (b *bed) latency(ctx context.Context) (result, error) {
+func (b *trialEnv) latency(ctx context.Context) (result, error) {
 	if err := b.start(); err != nil {
 		return result{}, err
 	}
@@ -210,7 +210,7 @@ func (b *bed) latency(ctx context.Context) (result, error) {
 }
 
 // pace sends n messages, one a millisecond, and returns when each left. Their arrival stands for a confirm.
-func (b *bed) pace(ctx context.Context, n int) ([]time.Time, error) {
+func (b *trialEnv) pace(ctx context.Context, n int) ([]time.Time, error) {
 	publish := publisher(ctx, b.trial.way.from, b.js, b.ch)
 	sent, start := make([]time.Time, n), time.Now()
 	for i := range sent {

@@ -73,7 +73,7 @@ func columns(t trial) []column {
 	return list
 }
 
-func report(w io.Writer, s *stage, chosen []scenario, all results) {
+func report(w io.Writer, s *environment, chosen []scenario, all results) {
 	fmt.Fprintf(w, "%s. %s, %s. Quorum queues and file streams.\n", hardware(), runtime.Version(), s.versions)
 	for _, sc := range chosen {
 		groups, runs := sc.groups(s.options), s.runs

@@ -15,20 +15,20 @@ import (
 // account checks every message by its id, and prints the figures.
 func (s *soak) account(took time.Duration) {
 	// repeats is, for each round, the most extra copies that one route sent to RabbitMQ.
-	repeats, total, extra := make([]int, len(s.history)), len(s.doomed), 0
+	repeats, total, extra := make([]int, len(s.history)), len(s.mustPark), 0
 	for _, route := range routeNames {
 		total += len(s.sent[route])
 		if !toRabbit(route) {
 			rig.ExactlyOnce(s.t, s.sent[route], s.ReadStream("out-"+route))
 			continue
 		}
-		tally := rig.Account(s.sent[route], append(s.arrived[route], s.DrainQueue("out-"+route)...))
-		if !tally.Within(len(tally.Duplicated)) {
-			s.t.Errorf("route %s: %s", route, tally)
+		diff := rig.Account(s.sent[route], append(s.arrived[route], s.DrainQueue("out-"+route)...))
+		if !diff.Within(len(diff.Duplicated)) {
+			s.t.Errorf("route %s: %s", route, diff)
 		}
-		extra += len(tally.Duplicated)
+		extra += len(diff.Duplicated)
 		byRound := map[int]int{}
-		for _, id := range tally.Duplicated {
+		for _, id := range diff.Duplicated {
 			i, err := strconv.Atoi(id[:strings.IndexAny(id, "+-")])
 			s.check(err)
 			byRound[i]++
@@ -43,7 +43,7 @@ func (s *soak) account(took time.Duration) {
 	s.checkParked()
 
 	fmt.Printf("%d messages and %d faults in %s, seed %d: %d unroutable, %d extra copies in RabbitMQ\n\n",
-		total, len(s.history), took.Round(time.Second), *seed, len(s.doomed), extra)
+		total, len(s.history), took.Round(time.Second), *seed, len(s.mustPark), extra)
 	fmt.Println("| Fault | Times | Most repeats on a route | Median to resume | Longest |\n|---|---|---|---|---|")
 	for _, f := range faults {
 		var resumed []time.Duration
@@ -61,9 +61,9 @@ func (s *soak) account(took time.Duration) {
 
 // checkParked wants each unroutable message parked once, and no other.
 func (s *soak) checkParked() {
-	var doomed, parked []rig.Message
-	for _, m := range s.doomed {
-		doomed = append(doomed, rig.Message{ID: m.ID})
+	var mustPark, parked []rig.Message
+	for _, m := range s.mustPark {
+		mustPark = append(mustPark, rig.Message{ID: m.ID})
 	}
 	for _, p := range s.Parked() {
 		parked = append(parked, rig.Message{ID: p.MessageID})
@@ -71,5 +71,5 @@ func (s *soak) checkParked() {
 			s.t.Errorf("parked: %+v", p)
 		}
 	}
-	rig.ExactlyOnce(s.t, doomed, parked)
+	rig.ExactlyOnce(s.t, mustPark, parked)
 }

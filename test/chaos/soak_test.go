@@ -67,9 +67,9 @@ type soak struct {
 	links  []*links.Link
 	router *rig.Router
 
-	// sent and arrived are by route. Unroutable messages are in doomed alone.
+	// sent and arrived are by route. Unroutable messages are in mustPark alone.
 	sent, arrived map[string][]rig.Message
-	doomed        []rig.Message
+	mustPark      []rig.Message
 	history       []round
 }
 
@@ -97,8 +97,7 @@ func TestSoak(t *testing.T) {
 		Rig: rig.On(t, brokers.PrivateNATS(t, ""), rabbit.NewVhost(t)), t: t, rand: rand.New(rand.NewPCG(*seed, 0)),
 		sent: map[string][]rig.Message{}, arrived: map[string][]rig.Message{},
 	}
-	s.links = []*links.Link{links.New(t, s.NATS.Addr()), links.New(t, rabbit.Addr())}
-	s.Env = append(s.Env, "NATS_URL=nats://"+s.links[0].Addr(), "AMQP_URL="+strings.Replace(s.Vhost.URL(), rabbit.Addr(), s.links[1].Addr(), 1))
+	s.links = []*links.Link{s.LinkNATS("NATS_URL"), s.LinkRabbit("AMQP_URL")}
 	s.NoRace = true
 	s.Routes(rig.Brokers + routes)
 	s.CreateQueue("out-n2r")
@@ -109,7 +108,7 @@ func TestSoak(t *testing.T) {
 	for i := range *rounds {
 		s.round(i, s.anyFault())
 	}
-	s.WaitForParked(len(s.doomed))
+	s.WaitForParked(len(s.mustPark))
 	s.router.Stop()
 	s.account(time.Since(began))
 }
@@ -164,7 +163,7 @@ func (s *soak) publish(route, round string, n int) {
 	for i := range messages {
 		if toRabbit(route) && i%(batch/bad) == 100 {
 			messages[i].Subject = route + ".nowhere"
-			s.doomed = append(s.doomed, messages[i])
+			s.mustPark = append(s.mustPark, messages[i])
 		} else {
 			s.sent[route] = append(s.sent[route], messages[i])
 		}

@@ -9,14 +9,13 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/test/brokers"
 	"wasmrouter/test/links"
 	"wasmrouter/test/rig"
 )
 
 func TestPauseWaitsForEveryReplicaAndOutlastsARestart(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, far+route("main", queue("in"), toFar, "in_flight = 8"))
+	r := newRig(t, rig.FarBroker+rig.Route("main", queue("in"), rig.ToFarQueue, "in_flight = 8"))
 	slow, link := startVia(t, r, "FAR_URL", "main")
 	quick := r.Start("main")
 	link.Delay(links.FromBroker, 1500*time.Millisecond)
@@ -27,7 +26,7 @@ func TestPauseWaitsForEveryReplicaAndOutlastsARestart(t *testing.T) {
 	for _, replica := range []*rig.Router{slow, quick} {
 		rig.Equal(t, "routes stopped when pause returned", rig.CountLog(replica.Log(), "route stopped"), 1)
 	}
-	rig.Equal(t, "consumers", consumers(t, r, "in"), 0)
+	rig.Equal(t, "consumers", r.Queue("in").Consumers, 0)
 	link.Restore()
 
 	late := rig.Messages("late", 20, 64)
@@ -36,8 +35,8 @@ func TestPauseWaitsForEveryReplicaAndOutlastsARestart(t *testing.T) {
 	quick.Stop()
 	restarted := r.Start()
 	restarted.WaitForLog("route paused")
-	awaitStatus(t, r, "main", func(s row) bool { return s.State == "paused" && s.Replicas == 1 && s.Backlog >= len(late) })
-	rig.Equal(t, "consumers after a restart", consumers(t, r, "in"), 0)
+	r.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.State == "paused" && s.Replicas == 1 && s.Backlog >= len(late) })
+	rig.Equal(t, "consumers after a restart", r.Queue("in").Consumers, 0)
 	var left []rig.Message
 	for ch := r.Channel(); ; {
 		d, ok, err := ch.Get("in", true)
@@ -62,7 +61,7 @@ func TestPauseWaitsForEveryReplicaAndOutlastsARestart(t *testing.T) {
 
 func TestPausesUnderLoadRepeatNothing(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, route("main", stream("in"), queue("out"), "in_flight = 4"))
+	r := newRig(t, rig.Route("main", stream("in"), queue("out"), "in_flight = 4"))
 	router := r.Start("main")
 	var sent []rig.Message
 	for i := range 4 {
@@ -82,17 +81,16 @@ func TestPausesUnderLoadRepeatNothing(t *testing.T) {
 
 func TestPauseWaitsForAReplicaWhoseReportHasExpired(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, route("main", queue("in"), queue("out")))
+	r := newRig(t, rig.Route("main", queue("in"), queue("out")))
 	cutOff, link := startVia(t, r, "NATS_URL", "main")
 	near := r.Start("main")
 	link.Cut()
-	reports, err := r.JetStream().Stream(t.Context(), "KV_router_status")
-	rig.Must(t, err)
+	reports := r.Stream("KV_router_status")
 	rig.Must(t, reports.Purge(t.Context())) // as an outage of 15 s does
 
 	pause := r.Background("pause", "main")
 	near.WaitForLog("route paused")
-	awaitStatus(t, r, "main", func(s row) bool { return s.State == "paused" })
+	r.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.State == "paused" })
 	link.Restore()
 	rig.Equal(t, "exit status", pause.Wait(), 0)
 	rig.Contains(t, pause.Log(), "on 2 replicas")
@@ -101,7 +99,7 @@ func TestPauseWaitsForAReplicaWhoseReportHasExpired(t *testing.T) {
 
 func TestStoredSamplesOpenAndADeadReplicaIsWaitedForOnce(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, route("main", queue("in"), queue("out"))+route("other", queue("in2"), queue("out")))
+	r := newRig(t, rig.Route("main", queue("in"), queue("out"))+rig.Route("other", queue("in2"), queue("out")))
 	r.Output("resume", "main") // makes the bucket
 	for _, key := range []string{"routes", "replicas"} {
 		sample, err := os.ReadFile("../../engine/cluster/testdata/v1/" + key + ".json")
@@ -110,7 +108,7 @@ func TestStoredSamplesOpenAndADeadReplicaIsWaitedForOnce(t *testing.T) {
 		rig.Must(t, err)
 	}
 	r.Start("other").WaitForLog("route paused", "route=main", "by=ops@host (pid 7)")
-	rig.Equal(t, "paused by", status(t, r, "main").PausedBy, "ops@host (pid 7)")
+	rig.Equal(t, "paused by", r.Status()["main"].PausedBy, "ops@host (pid 7)")
 
 	first := r.Command("pause", "other")
 	rig.Equal(t, "exit status", first.Status, 1)
@@ -132,52 +130,51 @@ func TestStoredSamplesOpenAndADeadReplicaIsWaitedForOnce(t *testing.T) {
 
 func TestResumeEndsAHalt(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, withHTTP+route("main", queue("in"), queue("out")))
-	web := listen(t, r)
+	r := newRig(t, rig.HTTP+rig.Route("main", queue("in"), queue("out")))
+	web := r.Listen()
 	// The queue has a delivery limit, and the link breaks during each delivery.
 	r.CreateQueue("in")
 	sent := rig.Messages("m", 10, 64<<10)
 	r.PublishQueue("in", sent)
-	link := links.New(t, r.Vhost.Rabbit.Addr())
+	link := r.LinkRabbit("AMQP_URL")
 	link.BreakAfter(links.FromBroker, 32<<10)
-	r.Env = append(r.Env, "AMQP_URL="+r.Vhost.URLFor(brokers.Admin, link.Addr()))
 	router := r.Start()
-	halted := awaitStatus(t, r, "main", func(s row) bool { return s.State == "halted" })
+	halted := r.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.State == "halted" })
 	rig.Contains(t, halted.Hold.Detail, "was lost")
 	rig.Contains(t, r.Output("status"), "router resume main")
-	web.await(t, "/readyz", http.StatusServiceUnavailable, "route main is halted")
+	web.WaitFor(t, "/readyz", http.StatusServiceUnavailable, "route main is halted")
 
 	link.Cut()
 	link.Restore()
 	r.Output("resume", "main")
 	r.WaitForQueue("out", len(sent))
-	web.await(t, "/readyz", http.StatusOK)
+	web.WaitFor(t, "/readyz", http.StatusOK)
 	router.Stop()
 	rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
 }
 
 func TestRoutingWithoutNATSGoesOnWhileTheStoreIsDown(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, withHTTP+route("main", queue("in"), queue("out"))+route("held", queue("in2"), queue("out")))
-	web := listen(t, r)
+	r := newRig(t, rig.HTTP+rig.Route("main", queue("in"), queue("out"))+rig.Route("held", queue("in2"), queue("out")))
+	web := r.Listen()
 	router := r.Start("main", "held")
 	r.Output("pause", "held")
 	rig.Must(t, r.NATS.Stop())
-	web.await(t, "/metrics", http.StatusOK, "router_store_up 0")
+	web.WaitFor(t, "/metrics", http.StatusOK, "router_store_up 0")
 	sent := rig.Messages("m", 100, 64)
 	r.PublishQueue("in", sent)
 	r.WaitForQueue("out", len(sent))
-	web.await(t, "/readyz", http.StatusOK)
+	web.WaitFor(t, "/readyz", http.StatusOK)
 	rig.Equal(t, "exit status of pause", r.Command("pause", "main").Status, 1)
 
-	lateWeb := listen(t, r)
+	lateWeb := r.Listen()
 	late := r.Start()
-	lateWeb.await(t, "/readyz", http.StatusServiceUnavailable, "route main is waiting", "route held is waiting")
-	rig.Equal(t, "consumers of the route that runs", consumers(t, r, "in"), 1)
+	lateWeb.WaitFor(t, "/readyz", http.StatusServiceUnavailable, "route main is waiting", "route held is waiting")
+	rig.Equal(t, "consumers of the route that runs", r.Queue("in").Consumers, 1)
 	rig.Must(t, r.NATS.Start())
 	late.WaitForLog("route flowing", "route=main")
-	lateWeb.await(t, "/readyz", http.StatusOK)
-	rig.Equal(t, "consumers of the paused route", consumers(t, r, "in2"), 0)
+	lateWeb.WaitFor(t, "/readyz", http.StatusOK)
+	rig.Equal(t, "consumers of the paused route", r.Queue("in2").Consumers, 0)
 	router.Stop()
 	late.Stop()
 	rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
@@ -185,7 +182,7 @@ func TestRoutingWithoutNATSGoesOnWhileTheStoreIsDown(t *testing.T) {
 
 func TestResumeOfARouteThatIsRefusedEndsNoOther(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, route("main", `{ broker = "nats", stream = "in" }`, queue("out"))+route("other", queue("in"), queue("out")))
+	r := newRig(t, rig.Route("main", `{ broker = "nats", stream = "in" }`, queue("out"))+rig.Route("other", queue("in"), queue("out")))
 	conf := jetstream.StreamConfig{Name: "in", Subjects: []string{"in.>"}}
 	_, err := r.JetStream().CreateStream(t.Context(), conf)
 	rig.Must(t, err)

@@ -8,7 +8,6 @@ import (
 	"syscall"
 	"testing"
 
-	"wasmrouter/test/brokers"
 	"wasmrouter/test/guests/tiny"
 	"wasmrouter/test/rig"
 )
@@ -30,9 +29,9 @@ func TestTwentyReloadsUnderLoad(t *testing.T) {
 	// Every output is RabbitMQ, where a repeat would show.
 	routes := func(version int) string {
 		window := fmt.Sprint("in_flight = ", 4+version)
-		return guest + route("a", stream("a"), queue("out"), window) + route("b", queue("b"), queue("out"), window) +
-			route("swapped", queue("swapped"), queue("old"), "classify = 'chooser'", "to.new = "+queue("new"), "in_flight = 4") +
-			route("steady", stream("steady"), queue("out"))
+		return guest + rig.Route("a", stream("a"), queue("out"), window) + rig.Route("b", queue("b"), queue("out"), window) +
+			rig.Route("swapped", queue("swapped"), queue("old"), "classify = 'chooser'", "to.new = "+queue("new"), "in_flight = 4") +
+			rig.Route("steady", stream("steady"), queue("out"))
 	}
 	r := newRig(t, routes(0))
 	r.Write("chooser.wasm", chooser("out"))
@@ -52,9 +51,9 @@ func TestTwentyReloadsUnderLoad(t *testing.T) {
 		if version == 10 {
 			r.Write("chooser.wasm", chooser("new"))
 		}
-		reload(t, router)
-		awaitCount(t, router, version+1, "route flowing", "route=a")
-		awaitCount(t, router, version+1, "route flowing", "route=b")
+		router.Reload()
+		router.WaitForLogCount(version+1, "route flowing", "route=a")
+		router.WaitForLogCount(version+1, "route flowing", "route=b")
 	}
 	for name, want := range map[string]int{"a": 20, "b": 20, "swapped": 1, "steady": 0} {
 		rig.Equal(t, "stops of route "+name, rig.CountLog(router.Log(), "route stopped", "route="+name), want)
@@ -72,9 +71,9 @@ func TestTwentyReloadsUnderLoad(t *testing.T) {
 
 func TestABadFileLeavesTheOldRunning(t *testing.T) {
 	t.Parallel()
-	good := withHTTP + route("main", queue("in"), queue("out"))
+	good := rig.HTTP + rig.Route("main", queue("in"), queue("out"))
 	r := newRig(t, good)
-	web := listen(t, r)
+	web := r.Listen()
 	router := r.Start("main")
 	r.Write("good.toml", []byte(rig.Brokers+good))
 	r.Write("chooser.wasm", []byte("no module"))
@@ -82,9 +81,9 @@ func TestABadFileLeavesTheOldRunning(t *testing.T) {
 	for i, bad := range []struct{ file, says string }{
 		{good + "in_flihgt = 3", "in_flihgt"},
 		{good + "classify = 'chooser'\n" + guest, "guests.chooser"},
-		{good + route("more", `{ broker = "nats", stream = "ABSENT" }`, queue("out")), "ABSENT"},
+		{good + rig.Route("more", `{ broker = "nats", stream = "ABSENT" }`, queue("out")), "ABSENT"},
 		{good + "[store]\nname = 'other'", "restart"},
-		{strings.TrimPrefix(good, withHTTP), "http.listen"},
+		{strings.TrimPrefix(good, rig.HTTP), "http.listen"},
 	} {
 		r.Routes(rig.Brokers + bad.file)
 		router.Signal(syscall.SIGHUP)
@@ -100,16 +99,16 @@ func TestABadFileLeavesTheOldRunning(t *testing.T) {
 		sent = append(sent, batch...)
 		r.WaitForQueue("out", len(sent))
 	}
-	web.await(t, "/metrics", http.StatusOK, "router_config_last_reload_successful 0")
-	web.await(t, "/readyz", http.StatusOK)
+	web.WaitFor(t, "/metrics", http.StatusOK, "router_config_last_reload_successful 0")
+	web.WaitFor(t, "/readyz", http.StatusOK)
 
 	// The file in hand is the one that an operator has.
 	r.Routes(rig.Brokers + good + "in_flihgt = 3")
 	rig.Contains(t, r.Command("status").Stderr, "in_flihgt")
 
 	r.Routes(rig.Brokers + good)
-	reload(t, router)
-	awaitStatus(t, r, "main", func(s row) bool { return s.ReloadError == "" })
+	router.Reload()
+	r.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.ReloadError == "" })
 	rig.Equal(t, "stops", rig.CountLog(router.Log(), "route stopped"), 0)
 	router.Stop()
 	rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
@@ -117,27 +116,27 @@ func TestABadFileLeavesTheOldRunning(t *testing.T) {
 
 func TestReloadAddsRemovesAndKeepsAPause(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, withHTTP+route("main", queue("in"), queue("out"))+route("gone", queue("gone"), queue("out")))
-	web := listen(t, r)
+	r := newRig(t, rig.HTTP+rig.Route("main", queue("in"), queue("out"))+rig.Route("gone", queue("gone"), queue("out")))
+	web := r.Listen()
 	router := r.Start("main", "gone")
 	r.Output("pause", "main")
-	r.Routes(rig.Brokers + withHTTP + route("main", queue("in"), queue("out"), "in_flight = 2") + route("added", queue("added"), queue("out")))
-	reload(t, router)
+	r.Routes(rig.Brokers + rig.HTTP + rig.Route("main", queue("in"), queue("out"), "in_flight = 2") + rig.Route("added", queue("added"), queue("out")))
+	router.Reload()
 	router.WaitForLog("route flowing", "route=added")
-	awaitCount(t, router, 2, "route paused", "route=main")
-	rig.Equal(t, "consumers", []int{consumers(t, r, "in"), consumers(t, r, "gone")}, []int{0, 0})
-	rig.Equal(t, "series of the removed route", strings.Count(web.await(t, "/metrics", http.StatusOK), `route="gone"`), 0)
+	router.WaitForLogCount(2, "route paused", "route=main")
+	rig.Equal(t, "consumers", []int{r.Queue("in").Consumers, r.Queue("gone").Consumers}, []int{0, 0})
+	rig.Equal(t, "series of the removed route", strings.Count(web.WaitFor(t, "/metrics", http.StatusOK), `route="gone"`), 0)
 }
 
 func TestReloadAppliesCreate(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, route("main", queue("in"), `{ broker = "rabbit", queue = "out" }`))
+	r := newRig(t, rig.Route("main", queue("in"), `{ broker = "rabbit", queue = "out" }`))
 	r.CreateQueue("out")
 	router := r.Start("main")
 	_, err := r.Channel().QueueDelete("out", false, false, false)
 	rig.Must(t, err)
-	r.Routes(rig.Brokers + route("main", queue("in"), queue("out")))
-	reload(t, router)
+	r.Routes(rig.Brokers + rig.Route("main", queue("in"), queue("out")))
+	router.Reload()
 	rig.Equal(t, "reloads that replaced the route", rig.CountLog(router.Log(), "reloaded", "started=1"), 1)
 	r.PublishQueue("in", rig.Messages("m", 1, 64))
 	r.WaitForQueue("out", 1)
@@ -145,13 +144,12 @@ func TestReloadAppliesCreate(t *testing.T) {
 
 func TestReloadWithAnEmbeddedServer(t *testing.T) {
 	t.Parallel()
-	port, err := brokers.FreePort()
-	rig.Must(t, err)
+	addr := rig.FreeAddr(t)
 	r := rig.New(t)
-	r.Routes(fmt.Sprintf("[brokers.nats]\nembedded = { dir = 'data', listen = %q }\n[brokers.rabbit]\nurl = '${AMQP_URL}'\n", brokers.Addr(port)) +
-		route("main", stream("in"), queue("out")))
+	r.Routes(fmt.Sprintf("[brokers.nats]\nembedded = { dir = 'data', listen = %q }\n[brokers.rabbit]\nurl = '${AMQP_URL}'\n", addr) +
+		rig.Route("main", stream("in"), queue("out")))
 	router := r.Start("main")
-	reload(t, router)
+	router.Reload()
 	rig.Equal(t, "stops", rig.CountLog(router.Log(), "route stopped"), 0)
 	rig.Contains(t, r.Output("pause", "main"), "on 1 replica")
 	router.Stop()

@@ -15,18 +15,18 @@ import (
 // BenchmarkIdleRoutes starts 500 routes whose queues and consumers exist, half from each broker. It needs Linux.
 func BenchmarkIdleRoutes(b *testing.B) {
 	const pairs, idle = 250, time.Minute
-	routes := withHTTP
+	routes := rig.HTTP
 	for i := range pairs {
 		from := fmt.Sprintf(`{ broker = "nats", stream = "in", subjects = ["in.%d"], create = true }`, i)
 		to := fmt.Sprintf(`{ broker = "nats", stream = "out", subject = "out.%d", create = true }`, i)
-		routes += route(fmt.Sprint("n", i), from, queue("out")) + route(fmt.Sprint("r", i), queue(fmt.Sprint("in", i)), to)
+		routes += rig.Route(fmt.Sprint("n", i), from, queue("out")) + rig.Route(fmt.Sprint("r", i), queue(fmt.Sprint("in", i)), to)
 	}
 	r := newRig(b, routes)
 	r.NoRace = true
-	start := func(unit string) (*rig.Router, endpoint) {
-		web, began := listen(b, r), time.Now()
+	start := func(unit string) (*rig.Router, rig.Endpoint) {
+		web, began := r.Listen(), time.Now()
 		router := r.Start()
-		web.await(b, "/readyz", http.StatusOK)
+		web.WaitFor(b, "/readyz", http.StatusOK)
 		b.ReportMetric(time.Since(began).Seconds(), unit)
 		return router, web
 	}
@@ -41,7 +41,7 @@ func BenchmarkIdleRoutes(b *testing.B) {
 		b.ReportMetric(float64(router.PeakRSS())/(1<<20), "MiB")
 		b.ReportMetric(float64(sockets(b, router)), "sockets")
 		began := time.Now()
-		metrics := web.await(b, "/metrics", http.StatusOK)
+		metrics := web.WaitFor(b, "/metrics", http.StatusOK)
 		b.ReportMetric(time.Since(began).Seconds(), "s-to-scrape")
 		b.ReportMetric(float64(strings.Count(metrics, "\nrouter_backlog_messages")), "backlogs")
 		b.ReportMetric(float64(strings.Count(metrics, "\nrouter_retrying_messages")), "retry-counts")

@@ -18,24 +18,28 @@ import (
 func TestStatusAcrossTwoReplicas(t *testing.T) {
 	t.Parallel()
 	picky := `{ broker = "rabbit", queue = "picked", when = "body.wanted == true", create = true }`
-	r := newRig(t, far+route("main", stream("in"), toFar, "in_flight = 4")+route("picky", queue("in"), picky))
+	r := newRig(t, rig.FarBroker+rig.Route("main", stream("in"), rig.ToFarQueue, "in_flight = 4")+rig.Route("picky", queue("in"), picky))
 	rig.Contains(t, r.Output("status"), "stopped", "No replica is running.")
 	troubled, link := startVia(t, r, "FAR_URL", "main", "picky")
 	healthy := r.Start("main", "picky")
 	r.PublishQueue("in", rig.Messages("unwanted", 3, 64))
-	s := awaitStatus(t, r, "picky", func(s row) bool {
+	s := r.WaitForStatus("picky", func(s rig.RouteStatus) bool {
 		return s.State == "flowing" && s.Replicas == 2 && s.Parked == 3 && s.Outputs[0].Level != ""
 	})
-	rig.Equal(t, "outputs", s.Outputs, []rating{{Output: "out", Level: "stored"}})
-	awaitStatus(t, r, "main", func(s row) bool { return s.State == "flowing" && s.Outputs[0] == rating{"out", "accepted", true} })
+	rig.Equal(t, "outputs", s.Outputs, []rig.OutputStatus{{Output: "out", Level: "stored"}})
+	r.WaitForStatus("main", func(s rig.RouteStatus) bool {
+		return s.State == "flowing" && s.Outputs[0] == rig.OutputStatus{Output: "out", Level: "accepted", Unverified: true}
+	})
 
 	link.Cut()
 	r.PublishNATS("in.new", rig.Messages("m", 50, 64))
-	s = awaitStatus(t, r, "main", func(s row) bool { return s.State == "holding" && s.InFlight > 0 && s.Hold.Cause == "unreachable" })
+	s = r.WaitForStatus("main", func(s rig.RouteStatus) bool {
+		return s.State == "holding" && s.InFlight > 0 && s.Hold.Cause == "unreachable"
+	})
 	rig.Equal(t, "replicas", s.Replicas, 2)
 	rig.Contains(t, r.Output("status"), "main is holding on "+s.Hold.On, "unreachable", fmt.Sprintf("(pid %d)", troubled.PID()), fmt.Sprintf("(pid %d)", healthy.PID()))
 	link.Restore()
-	awaitStatus(t, r, "main", func(s row) bool { return s.State == "flowing" && s.InFlight == 0 && s.Backlog == 0 })
+	r.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.State == "flowing" && s.InFlight == 0 && s.Backlog == 0 })
 
 	r.Output("pause", "main")
 	r.PublishNATS("in.new", rig.Messages("later", 7, 64))
@@ -43,12 +47,12 @@ func TestStatusAcrossTwoReplicas(t *testing.T) {
 		t.Errorf("the table is:\n%s", table)
 	}
 	troubled.Stop()
-	rig.Equal(t, "replicas after one has stopped", status(t, r, "main").Replicas, 1)
+	rig.Equal(t, "replicas after one has stopped", r.Status()["main"].Replicas, 1)
 }
 
 func TestWatchDrawsTheRate(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, route("main", stream("in"), queue("out")))
+	r := newRig(t, rig.Route("main", stream("in"), queue("out")))
 	r.Start("main")
 	watch, batch := r.Background("status", "--watch"), 0
 	rig.Eventually(t, func() error {
@@ -67,13 +71,13 @@ func TestWatchDrawsTheRate(t *testing.T) {
 func TestEndpoints(t *testing.T) {
 	t.Parallel()
 	wanted := `{ broker = "far", queue = "out", when = 'body.id != "m-0"', create = true }`
-	r := newRig(t, withHTTP+far+guest+route("main", stream("in"), wanted, "classify = 'chooser'"))
+	r := newRig(t, rig.HTTP+rig.FarBroker+guest+rig.Route("main", stream("in"), wanted, "classify = 'chooser'"))
 	r.Write("chooser.wasm", chooser("out"))
-	web := listen(t, r)
+	web := r.Listen()
 	_, link := startVia(t, r, "FAR_URL", "main")
-	web.await(t, "/readyz", http.StatusOK)
+	web.WaitFor(t, "/readyz", http.StatusOK)
 	r.PublishNATS("in.new", rig.Messages("m", 10, 64))
-	metrics := web.await(t, "/metrics", http.StatusOK,
+	metrics := web.WaitFor(t, "/metrics", http.StatusOK,
 		`router_messages_total{outcome="delivered",route="main"} 9`+"\n",
 		`router_messages_total{outcome="parked",route="main"} 1`+"\n",
 		`router_parked_total{reason="unmatched",route="main"} 1`+"\n",
@@ -87,30 +91,30 @@ func TestEndpoints(t *testing.T) {
 
 	link.Cut()
 	r.PublishNATS("in.new", rig.Messages("held", 1, 64))
-	web.await(t, "/readyz", http.StatusServiceUnavailable, "route main is holding")
-	web.await(t, "/healthz", http.StatusOK)
-	web.await(t, "/metrics", http.StatusOK, `router_holds_total{route="main"} 1`, `router_route_state{route="main",state="holding"} 1`)
-	var own struct{ Routes []row }
-	rig.Must(t, json.Unmarshal([]byte(web.await(t, "/status", http.StatusOK)), &own))
+	web.WaitFor(t, "/readyz", http.StatusServiceUnavailable, "route main is holding")
+	web.WaitFor(t, "/healthz", http.StatusOK)
+	web.WaitFor(t, "/metrics", http.StatusOK, `router_holds_total{route="main"} 1`, `router_route_state{route="main",state="holding"} 1`)
+	var own struct{ Routes []rig.RouteStatus }
+	rig.Must(t, json.Unmarshal([]byte(web.WaitFor(t, "/status", http.StatusOK)), &own))
 	rig.Equal(t, "the state in /status", own.Routes[0].State, "holding")
 	link.Restore()
-	web.await(t, "/readyz", http.StatusOK)
+	web.WaitFor(t, "/readyz", http.StatusOK)
 
 	// A counter runs on through a pause.
 	r.Output("pause", "main")
 	r.PublishNATS("in.new", rig.Messages("later", 5, 64))
-	web.await(t, "/metrics", http.StatusOK, `router_backlog_messages{route="main"} 5`)
-	web.await(t, "/readyz", http.StatusOK)
+	web.WaitFor(t, "/metrics", http.StatusOK, `router_backlog_messages{route="main"} 5`)
+	web.WaitFor(t, "/readyz", http.StatusOK)
 	r.Output("resume", "main")
-	web.await(t, "/metrics", http.StatusOK, `router_messages_total{outcome="delivered",route="main"} 15`+"\n")
+	web.WaitFor(t, "/metrics", http.StatusOK, `router_messages_total{outcome="delivered",route="main"} 15`+"\n")
 
 	for _, path := range []string{"/metrics", "/healthz", "/readyz", "/status"} {
 		for _, method := range []string{http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions} {
-			code, _ := web.call(t, method, path)
+			code, _ := web.Call(t, method, path)
 			rig.Equal(t, method+" "+path, code, http.StatusMethodNotAllowed)
 		}
 	}
-	web.await(t, "/debug/pprof/", http.StatusNotFound)
+	web.WaitFor(t, "/debug/pprof/", http.StatusNotFound)
 }
 
 // checkNames requires conventional names, that the manual has each, and that the alerts use no other.
@@ -134,7 +138,7 @@ func checkNames(t *testing.T, metrics string) {
 func TestTraceHeadersCrossUnchanged(t *testing.T) {
 	t.Parallel()
 	back := `{ broker = "nats", stream = "back", subject = "back.x", create = true }`
-	r := newRig(t, route("there", stream("in"), queue("mid"), "to.copy = "+queue("copy"))+route("back", queue("mid"), back))
+	r := newRig(t, rig.Route("there", stream("in"), queue("mid"), "to.copy = "+queue("copy"))+rig.Route("back", queue("mid"), back))
 	r.Start("there", "back")
 	trace := nats.Header{
 		"traceparent": {"00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"},
@@ -147,8 +151,7 @@ func TestTraceHeadersCrossUnchanged(t *testing.T) {
 	onRabbit, _, err := r.Channel().Get("copy", true)
 	rig.Must(t, err)
 	r.WaitForStream("back", 1)
-	returned, err := r.JetStream().Stream(t.Context(), "back")
-	rig.Must(t, err)
+	returned := r.Stream("back")
 	onNATS, err := returned.GetMsg(t.Context(), 1)
 	rig.Must(t, err)
 	for name, values := range trace {
@@ -160,7 +163,7 @@ func TestTraceHeadersCrossUnchanged(t *testing.T) {
 func TestGraphKeepsNamesAsText(t *testing.T) {
 	t.Parallel()
 	const hostile = `{ broker = "rabbit", queue = "a\"]) --> x <b>%%` + "`" + `|#1;\u202e" }`
-	r := newRig(t, route("end", stream("in"), hostile)+route(`"заказы"`, hostile, `{ broker = "rabbit", queue = "out", when = 'body.n > 1' }`))
+	r := newRig(t, rig.Route("end", stream("in"), hostile)+rig.Route(`"заказы"`, hostile, `{ broker = "rabbit", queue = "out", when = 'body.n > 1' }`))
 	rig.Equal(t, "graph", r.Output("graph"), `flowchart LR
     r0{{"end"}}
     p0[("nats: stream in")]

@@ -45,10 +45,10 @@ func recipe(t *testing.T, n int) string {
 	return recipes[n]
 }
 
-// app is an application that fails the messages whose id ends in 0, until it is mended.
+// app is an application that fails the messages whose id ends in 0, until it is fixed.
 type app struct {
 	mu        sync.Mutex
-	mended    bool
+	fixed     bool
 	processed map[string]int
 	// failed has the time at which it gave up on each.
 	failed map[string][]time.Time
@@ -60,7 +60,7 @@ func newApp() *app { return &app{processed: map[string]int{}, failed: map[string
 func (a *app) handle(id string, final bool) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.mended || !strings.HasSuffix(id, "0") {
+	if a.fixed || !strings.HasSuffix(id, "0") {
 		a.processed[id]++
 		return true
 	}
@@ -70,10 +70,10 @@ func (a *app) handle(id string, final bool) bool {
 	return false
 }
 
-func (a *app) mend() {
+func (a *app) fix() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.mended = true
+	a.fixed = true
 }
 
 func (a *app) await(t *testing.T, processed, failed int) {

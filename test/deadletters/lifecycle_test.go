@@ -43,7 +43,7 @@ func TestEveryRecipeOutlastsRepeatedDeaths(t *testing.T) {
 					rig.Equal(t, "deaths of "+p.MessageID, a.deaths(p.MessageID), round*c.deaths)
 				}
 				if round == 3 {
-					a.mend()
+					a.fix()
 				}
 				rig.Contains(t, r.Output("redrive", "--all"), "3 delivered")
 			}

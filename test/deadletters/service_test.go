@@ -21,7 +21,7 @@ func onBoth(t *testing.T, test func(t *testing.T, s side, r *rig.Rig, a *app)) {
 	}
 }
 
-func TestExactlyTheFailuresAreParkedAndOneRedriveMendsThem(t *testing.T) {
+func TestExactlyTheFailuresAreParkedAndOneRedriveDeliversThem(t *testing.T) {
 	onBoth(t, func(t *testing.T, s side, r *rig.Rig, a *app) {
 		// What the killed router held on NATS comes again after ack_wait.
 		r.Routes(rig.Brokers + strings.Replace(recipe(t, s.recipe), "dead_letters_of", `ack_wait = "3s", dead_letters_of`, 1))
@@ -49,7 +49,7 @@ func TestExactlyTheFailuresAreParkedAndOneRedriveMendsThem(t *testing.T) {
 		rig.ExactlyOnce(t, want, got)
 		rig.Contains(t, r.Show(parked[0]), s.death, `"id": "`+parked[0].MessageID+`"`)
 
-		a.mend()
+		a.fix()
 		rig.Contains(t, r.Output("redrive", "--all"), "1000 delivered")
 		a.await(t, 10_000, 1000)
 		rig.Contains(t, r.Output("parked"), "No parked messages")
@@ -96,7 +96,7 @@ func TestPolicyRetriesTwiceThenParks(t *testing.T) {
 	})
 }
 
-func TestCountOutlastsAnotherRouteOnTheWayHome(t *testing.T) {
+func TestCountOutlastsAnotherRouteOnTheWayBack(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	r.NoRace = true
@@ -167,7 +167,7 @@ func TestLaterMessageAtAReusedSequenceIsNotTaken(t *testing.T) {
 	awaitAdvisory(t, r)
 	rig.Must(t, r.JetStream().DeleteStream(t.Context(), "ORDERS"))
 	r.CreateStream("ORDERS", "orders.>")
-	r.PublishNATS("orders.new", rig.Messages("innocent", 1, 64))
+	r.PublishNATS("orders.new", rig.Messages("unrelated", 1, 64))
 	r.Start(route)
 	rig.Contains(t, r.WaitForParked(1)[0].Detail, "body is gone")
 }
@@ -186,7 +186,7 @@ func TestAnotherStreamMayCaptureSomeAdvisoriesAndAPrivateSubjectSparesOtherConsu
 	r.Start(route)
 	r.PublishNATS("orders.new", rig.Messages("m", 11, 64))
 	r.WaitForParked(2)
-	a.mend()
+	a.fix()
 	r.Output("redrive", "--all")
 	a.await(t, 11, 1)
 	other, err := r.JetStream().CreateConsumer(t.Context(), "ORDERS", jetstream.ConsumerConfig{FilterSubject: "orders.>"})
@@ -202,7 +202,7 @@ func TestMessageWithNoDeathIsNotSentToTheDeadLetterQueue(t *testing.T) {
 	r.CreateQueue("billing.dead")
 	r.Routes(rig.Brokers + recipe(t, rabbitRecipe))
 	r.Start(route)
-	r.PublishQueue("billing.dead", rig.Messages("stray", 1, 64))
+	r.PublishQueue("billing.dead", rig.Messages("plain", 1, 64))
 	rig.Contains(t, r.WaitForParked(1)[0].Detail, "no x-death")
 	rig.Contains(t, r.Command("redrive", "--all").Stdout, "0 delivered, 1 parked")
 	rig.Contains(t, r.Output("parked"), "bad_address")

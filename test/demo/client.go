@@ -16,17 +16,17 @@ import (
 
 // client plays the applications on both sides of the router.
 type client struct {
-	stage   *stage
-	nats    *nats.Conn
-	js      jetstream.JetStream
-	amqp    *amqp.Connection
-	channel *amqp.Channel
+	environment *environment
+	nats        *nats.Conn
+	js          jetstream.JetStream
+	amqp        *amqp.Connection
+	channel     *amqp.Channel
 	// taken is what has been read from queues, and so is no longer in them.
 	taken map[place][]rig.Message
 }
 
-func connect(s *stage) (_ *client, err error) {
-	c := &client{stage: s, taken: map[place][]rig.Message{}}
+func connect(s *environment) (_ *client, err error) {
+	c := &client{environment: s, taken: map[place][]rig.Message{}}
 	defer func() {
 		if err != nil {
 			c.close()
@@ -87,7 +87,7 @@ func (c *client) look(ctx context.Context) (sightings, error) {
 			seen[m.ID] = append(seen[m.ID], sighting{place: p})
 		}
 	}
-	list := c.stage.command(ctx, "parked", "list", "--json")
+	list := c.environment.command(ctx, "parked", "list", "--json")
 	list.Stderr = os.Stderr
 	listing, err := list.Output()
 	if err != nil {

@@ -25,25 +25,25 @@ func main() {
 func run(stay bool) (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	var s stage
-	defer func() { err = errors.Join(err, s.close()) }()
-	if err := s.open(); err != nil {
+	var e environment
+	defer func() { err = errors.Join(err, e.close()) }()
+	if err := e.open(); err != nil {
 		return err
 	}
-	if err := show(ctx, &s); err != nil {
+	if err := show(ctx, &e); err != nil {
 		return err
 	}
 	if !stay {
 		return nil
 	}
-	if err := s.invite(); err != nil {
+	if err := e.invite(); err != nil {
 		return err
 	}
 	select {
 	case <-ctx.Done():
 		fmt.Println("\nStopping.")
 		return nil
-	case <-s.router.Done():
+	case <-e.router.Done():
 		return errors.New("the router ended")
 	}
 }

@@ -100,7 +100,7 @@ func (seen sightings) print() error {
 }
 
 // show sends the samples, and prints where they are once all have arrived or time is up.
-func show(ctx context.Context, s *stage) error {
+func show(ctx context.Context, s *environment) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*patience)
 	defer cancel()
 	c, err := connect(s)

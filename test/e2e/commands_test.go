@@ -58,9 +58,8 @@ func TestBrokersDownAtStartAreWaitedFor(t *testing.T) {
 func TestEmbeddedServerKeepsParkedMessages(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
-	port, err := brokers.FreePort()
-	rig.Must(t, err)
-	r.Routes(fmt.Sprintf("brokers.rabbit.url = '${AMQP_URL}'\nbrokers.nats.embedded = { dir = 'data', listen = %q }\n", brokers.Addr(port)) +
+	addr := rig.FreeAddr(t)
+	r.Routes(fmt.Sprintf("brokers.rabbit.url = '${AMQP_URL}'\nbrokers.nats.embedded = { dir = 'data', listen = %q }\n", addr) +
 		route(onRabbit.from, `{ broker = "nats", stream = "OUT", subject = "out.a", when = "body.ok", create = true }`, back))
 	router := r.Start("main", "back")
 	sent := []rig.Message{{ID: "good", Body: []byte(`{"ok":true}`)}, {ID: "bad", Body: []byte("{")}}
@@ -74,7 +73,7 @@ func TestEmbeddedServerKeepsParkedMessages(t *testing.T) {
 	rig.Equal(t, "status of parked list with no server", r.Command("parked", "list").Status, 1)
 
 	router = r.Start("main", "back")
-	rig.Equal(t, "parked", reasons(t, r.Parked()), map[string]string{"bad": "condition_failed"})
+	rig.Equal(t, "parked", rig.ReasonsOf(t, r.Parked()), map[string]string{"bad": "condition_failed"})
 	router.Stop()
 	rig.ExactlyOnce(t, sent[:1], onRabbit.read(r))
 }

@@ -10,7 +10,7 @@ import (
 
 func TestStoppingUnderLoadRepeatsNothing(t *testing.T) {
 	eachSource(t, func(t *testing.T, from side) {
-		r, link := linked(t, route(from.ackWait("1h"), toFar, "in_flight = 32"))
+		r, link := linked(t, route(from.ackWait("1h"), rig.ToFarQueue, "in_flight = 32"))
 		r.Start("main").Stop()
 		sent := rig.Messages("m", 3000, 64)
 		from.publish(r, sent)
@@ -21,7 +21,7 @@ func TestStoppingUnderLoadRepeatsNothing(t *testing.T) {
 			router := r.Start("main")
 			onRabbit.wait(r, delivered+100)
 			router.Stop()
-			delivered += tallyOf(t, router, "main").Delivered
+			delivered += statsOf(t, router, "main").Delivered
 		}
 		rig.Equal(t, "the stops came before the backlog's end", delivered < len(sent), true)
 		link.Restore()
@@ -29,13 +29,13 @@ func TestStoppingUnderLoadRepeatsNothing(t *testing.T) {
 		onRabbit.wait(r, len(sent))
 		router.Stop()
 		rig.ExactlyOnce(t, sent, onRabbit.read(r))
-		settled(t, r, from)
+		requireEmptySource(t, r, from)
 	})
 }
 
 func TestDrainTimeoutGivesMessagesBack(t *testing.T) {
 	eachSource(t, func(t *testing.T, from side) {
-		r, link := linked(t, route(from.ackWait("1h"), toFar, "to.seen = "+onNATS.to, "drain_timeout = '${DRAIN:-300ms}'"))
+		r, link := linked(t, route(from.ackWait("1h"), rig.ToFarQueue, "to.seen = "+onNATS.to, "drain_timeout = '${DRAIN:-300ms}'"))
 		router := r.Start("main")
 		sent := rig.Messages("m", 21, 64)
 		from.publish(r, sent[:1])
@@ -44,7 +44,7 @@ func TestDrainTimeoutGivesMessagesBack(t *testing.T) {
 		from.publish(r, sent[1:])
 		onNATS.wait(r, len(sent)) // so the router has them all in hand
 		router.Stop()
-		rig.Equal(t, "tally", tallyOf(t, router, "main"), tally{Delivered: 1, Returned: 20})
+		rig.Equal(t, "stats", statsOf(t, router, "main"), stats{Delivered: 1, Returned: 20})
 
 		link.Restore()
 		r.Env = append(r.Env, "DRAIN=25s")
@@ -54,6 +54,6 @@ func TestDrainTimeoutGivesMessagesBack(t *testing.T) {
 		rig.ExactlyOnce(t, sent, onRabbit.read(r))
 		rig.ExactlyOnce(t, sent, onNATS.read(r))
 		rig.Equal(t, "parked", len(r.Parked()), 0)
-		settled(t, r, from)
+		requireEmptySource(t, r, from)
 	})
 }

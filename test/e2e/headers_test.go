@@ -23,7 +23,7 @@ func TestTypesSurviveATripThroughNATS(t *testing.T) {
 		"nested": amqp.Table{"n": int32(7), "list": []any{"x", int64(1)}}, "地域 名": " 東京\n",
 	}
 	// The message expires from another queue, so that RabbitMQ writes the x-death.
-	declare(t, r, "dying", amqp.Table{"x-message-ttl": int32(0), "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "in"})
+	r.DeclareQueue("dying", amqp.Table{"x-message-ttl": int32(0), "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "in"})
 	at := time.Unix(1700000000, 0)
 	rig.Must(t, r.Channel().Publish("", "dying", false, false,
 		amqp.Publishing{MessageId: "a1", Headers: headers, ContentType: "text/plain", CorrelationId: "c1", Priority: 3, Timestamp: at}))
@@ -37,8 +37,7 @@ func TestTypesSurviveATripThroughNATS(t *testing.T) {
 	deaths, _ := d.Headers["Router-Original-x-death"].([]any)
 	rig.Equal(t, "deaths carried", len(deaths), 1)
 
-	stream, err := r.JetStream().Stream(t.Context(), "OUT")
-	rig.Must(t, err)
+	stream := r.Stream("OUT")
 	midway, err := stream.GetMsg(t.Context(), 1)
 	rig.Must(t, err)
 	rig.Equal(t, "text on NATS", []string{midway.Header.Get("rate"), midway.Header.Get("urgent")}, []string{"0.05", "true"})
@@ -56,7 +55,7 @@ func TestOverlongRoutingKeyIsParkedAlone(t *testing.T) {
 	parked := r.WaitForParked(1)
 	router.Stop()
 	rig.ExactlyOnce(t, []rig.Message{sent[0], sent[2]}, onRabbit.read(r))
-	rig.Equal(t, "parked", reasons(t, parked), map[string]string{"m-1": "bad_address"})
+	rig.Equal(t, "parked", rig.ReasonsOf(t, parked), map[string]string{"m-1": "bad_address"})
 	rig.Contains(t, parked[0].Detail, "key", "255")
 }
 
@@ -72,7 +71,7 @@ func TestHeaderAboveFrameMaxIsParkedUnsent(t *testing.T) {
 	parked := r.WaitForParked(1)
 	router.Stop()
 	rig.ExactlyOnce(t, sent, onRabbit.read(r))
-	rig.Equal(t, "parked", reasons(t, parked), map[string]string{"wide": "too_large"})
+	rig.Equal(t, "parked", rig.ReasonsOf(t, parked), map[string]string{"wide": "too_large"})
 	rig.Contains(t, r.Show(parked[0]), "frame_max", `"Bulk"`, "sent: no")
 	rig.Equal(t, "holds", rig.CountLog(router.Log(), "route holding"), 0)
 }
@@ -87,7 +86,7 @@ func TestAnotherAccountsUserIDMovesToAHeader(t *testing.T) {
 	defer conn.Close()
 	ch, err := conn.Channel()
 	rig.Must(t, err)
-	sendAMQP(t, ch, amqp.Publishing{UserId: producer.Name})
+	rig.PublishOn(t, ch, "", "in", amqp.Publishing{UserId: producer.Name})
 	d := receiveAMQP(t, r, "out")
 	rig.Equal(t, "user_id", d.UserId, "")
 	rig.Equal[any](t, "header", d.Headers["Router-Original-user_id"], producer.Name)

@@ -16,15 +16,13 @@ import (
 	"wasmrouter/test/rig"
 )
 
-type risk struct{ What, Mend string }
-
 // risks returns the warnings of `router check --live`.
-func risks(t *testing.T, r *rig.Rig) (all []risk) {
+func risks(t *testing.T, r *rig.Rig) (all []rig.Risk) {
 	t.Helper()
 	for line := range strings.Lines(r.Output("check", "--live", "--json")) {
-		var finding struct{ Risks []risk }
-		rig.Must(t, json.Unmarshal([]byte(line), &finding))
-		all = append(all, finding.Risks...)
+		var report struct{ Risks []rig.Risk }
+		rig.Must(t, json.Unmarshal([]byte(line), &report))
+		all = append(all, report.Risks...)
 	}
 	return all
 }
@@ -36,10 +34,10 @@ func TestLevelsComeFromTheBrokers(t *testing.T) {
 	_, err := r.JetStream().CreateStream(t.Context(), jetstream.StreamConfig{Name: "MEM", Subjects: []string{"mem"}, Storage: jetstream.MemoryStorage})
 	rig.Must(t, err)
 	r.CreateQueue("quorum")
-	declare(t, r, "capped", amqp.Table{"x-max-length": 100})
-	declare(t, r, "bounded", amqp.Table{"x-max-length": 100, "x-overflow": "reject-publish"})
-	bind(t, r, "quorum", "amq.fanout", "")
-	bind(t, r, "capped", "amq.fanout", "")
+	r.DeclareQueue("capped", amqp.Table{"x-max-length": 100})
+	r.DeclareQueue("bounded", amqp.Table{"x-max-length": 100, "x-overflow": "reject-publish"})
+	r.Bind("quorum", "amq.fanout", "")
+	r.Bind("capped", "amq.fanout", "")
 	routes := "[brokers.blind]\nurl = '${AMQP_URL}'\n"
 	outputs := []struct{ name, to, guarantee string }{
 		{"file", `broker = "nats", subject = "file", require = "stored"`, "stored\n"},
@@ -69,7 +67,7 @@ func TestLevelsComeFromTheBrokers(t *testing.T) {
 		"an exchange":       `broker = "rabbit", exchange = "amq.fanout"`,
 		"a memory stream":   `broker = "nats", subject = "mem"`,
 	} {
-		refusal{name, route(onRabbit.from, "{ require = 'stored', "+to+" }"), "routes.main.to.out.require", "is only accepted"}.check(t, r)
+		startupError{name, route(onRabbit.from, "{ require = 'stored', "+to+" }"), "routes.main.to.out.require", "is only accepted"}.check(t, r)
 	}
 }
 
@@ -111,27 +109,20 @@ func TestCheckLiveChangesNothing(t *testing.T) {
 	rig.Equal(t, "the waiting message was delivered before", receiveAMQP(t, r, "in").Redelivered, false)
 }
 
-func setPolicy(t *testing.T, r *rig.Rig, name, definition string) {
-	t.Helper()
-	_, err := r.Vhost.Rabbit.API(http.MethodPut, "policies/"+r.Vhost.Name+"/"+name,
-		fmt.Sprintf(`{"pattern": "^%s", "apply-to": "queues", "definition": %s}`, name, definition))
-	rig.Must(t, err)
-}
-
-// mendAll expects the warnings, runs each command that they print, and requires that none is left.
-func mendAll(t *testing.T, r *rig.Rig, warnings ...string) {
+// fixAll expects the warnings, runs each command that they print, and requires that none is left.
+func fixAll(t *testing.T, r *rig.Rig, warnings ...string) {
 	t.Helper()
 	found := risks(t, r)
 	rig.Equal(t, "warnings", len(found), len(warnings))
 	rig.Contains(t, r.Output("check", "--live"), warnings...)
 	var done []string
 	for _, one := range found {
-		if slices.Contains(done, one.Mend) {
+		if slices.Contains(done, one.Fix) {
 			continue
 		}
-		done = append(done, one.Mend)
+		done = append(done, one.Fix)
 		// A real shell splits the words, as it would for whoever pastes them.
-		words, err := exec.Command("sh", "-c", `rabbitmqctl() { printf '%s\n' "$@"; }; `+one.Mend).Output()
+		words, err := exec.Command("sh", "-c", `rabbitmqctl() { printf '%s\n' "$@"; }; `+one.Fix).Output()
 		rig.Must(t, err)
 		_, err = r.Vhost.Rabbit.Ctl(strings.Split(strings.TrimSuffix(string(words), "\n"), "\n")...)
 		rig.Must(t, err)
@@ -139,20 +130,20 @@ func mendAll(t *testing.T, r *rig.Rig, warnings ...string) {
 	rig.Equal(t, fmt.Sprintf("warnings after %q", done), risks(t, r), nil)
 }
 
-func TestPrintedCommandsMendRabbitMQ(t *testing.T) {
+func TestPrintedCommandsFixRabbitMQ(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	const source = "in (it's 'odd')"
 	for _, queue := range []string{source, "capped", "ttl", "expiring"} {
 		r.CreateQueue(queue)
 	}
-	setPolicy(t, r, "in", `{"delivery-limit": 10}`)
-	setPolicy(t, r, "capped", `{"max-length": 1000}`)
-	setPolicy(t, r, "ttl", `{"message-ttl": 3600000}`)
-	setPolicy(t, r, "expiring", `{"expires": 3600000, "max-length": 1000, "overflow": "reject-publish"}`)
+	r.SetPolicy("in", "^in", `{"delivery-limit": 10}`)
+	r.SetPolicy("capped", "^capped", `{"max-length": 1000}`)
+	r.SetPolicy("ttl", "^ttl", `{"message-ttl": 3600000}`)
+	r.SetPolicy("expiring", "^expiring", `{"expires": 3600000, "max-length": 1000, "overflow": "reject-publish"}`)
 	r.Routes(rig.Brokers + route(fmt.Sprintf("{ broker = 'rabbit', queue = %q }", source), `{ broker = "rabbit", queue = "capped" }`,
 		`to.ttl = { broker = "rabbit", queue = "ttl" }`, `to.expiring = { broker = "rabbit", queue = "expiring" }`))
-	mendAll(t, r, "gives up on a message after 10 redeliveries", `"capped" drops its oldest`, `"ttl" drops messages that wait`, `"expiring" is deleted`)
+	fixAll(t, r, "gives up on a message after 10 redeliveries", `"capped" drops its oldest`, `"ttl" drops messages that wait`, `"expiring" is deleted`)
 	rig.Contains(t, r.Output("check", "--live"), "route main: at least once, stored\n")
 	kept, err := r.Vhost.Rabbit.API(http.MethodGet, "queues/"+r.Vhost.Name+"/expiring?disable_stats=true", "")
 	rig.Must(t, err)
@@ -160,32 +151,32 @@ func TestPrintedCommandsMendRabbitMQ(t *testing.T) {
 }
 
 // A queue has one policy, so one command must not undo another.
-func TestPrintedCommandsMendSeveralSettingsOfOneQueue(t *testing.T) {
+func TestPrintedCommandsFixSeveralSettingsOfOneQueue(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	r.CreateQueue("out")
-	setPolicy(t, r, "out", `{"message-ttl": 3600000, "expires": 3600000}`)
+	r.SetPolicy("out", "^out", `{"message-ttl": 3600000, "expires": 3600000}`)
 	r.Routes(rig.Brokers + route(onNATS.from, onRabbit.to))
-	mendAll(t, r, "drops messages that wait", "is deleted")
+	fixAll(t, r, "drops messages that wait", "is deleted")
 }
 
 func TestDiscardingArgumentsNeedANewQueue(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
-	declare(t, r, "out", amqp.Table{"x-message-ttl": 3600000})
+	r.DeclareQueue("out", amqp.Table{"x-message-ttl": 3600000})
 	r.Routes(rig.Brokers + route(onNATS.from, onRabbit.to))
 	rig.Contains(t, r.Output("check", "--live"), "mend: drain it, run rabbitmqctl delete_queue -p "+r.Vhost.Name+" out", "without x-message-ttl")
 }
 
 // The nats command is not a dependency, so the test makes each edit through the API.
-func TestPrintedCommandsNameWhatMendsNATS(t *testing.T) {
+func TestPrintedCommandsNameWhatFixesNATS(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	in := jetstream.StreamConfig{Name: "IN", Subjects: []string{"in.>"}, MaxAge: time.Hour}
 	out := jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.>"}, MaxMsgs: 1000}
 	theirs := jetstream.ConsumerConfig{Durable: "theirs", MaxDeliver: 10, MaxAckPending: -1}
 	r.Routes(rig.Brokers + route(`{ broker = "nats", stream = "IN", consumer = "theirs" }`, onNATS.to))
-	mends := func() (all []string) {
+	fixes := func() (all []string) {
 		for _, conf := range []jetstream.StreamConfig{in, out} {
 			_, err := r.JetStream().CreateOrUpdateStream(t.Context(), conf)
 			rig.Must(t, err)
@@ -193,13 +184,13 @@ func TestPrintedCommandsNameWhatMendsNATS(t *testing.T) {
 		_, err := r.JetStream().CreateOrUpdateConsumer(t.Context(), "IN", theirs)
 		rig.Must(t, err)
 		for _, one := range risks(t, r) {
-			all = append(all, one.Mend)
+			all = append(all, one.Fix)
 		}
 		return all
 	}
-	rig.Equal(t, "commands", mends(),
+	rig.Equal(t, "commands", fixes(),
 		[]string{"nats stream edit IN --max-age 0", "nats consumer edit IN theirs --max-deliver=-1", "nats stream edit OUT --discard new"})
 	rig.Contains(t, r.Output("check", "--live"), "route main: at least once, stored, but for 3 broker settings")
 	in.MaxAge, theirs.MaxDeliver, out.Discard = 0, -1, jetstream.DiscardNew
-	rig.Equal(t, "commands after the edits", mends(), nil)
+	rig.Equal(t, "commands after the edits", fixes(), nil)
 }

@@ -40,8 +40,8 @@ func TestExactlyTheUnroutableAreParked(t *testing.T) {
 			r.WaitForParked(len(unroutable))
 			router.Stop()
 			rig.ExactlyOnce(t, routable, r.DrainQueue("out"))
-			rig.Equal(t, "parked", reasons(t, r.Parked()), unroutable)
-			settled(t, r, from)
+			rig.Equal(t, "parked", rig.ReasonsOf(t, r.Parked()), unroutable)
+			requireEmptySource(t, r, from)
 			rig.Contains(t, r.Output("parked", "list"), "These are the oldest 100.")
 		})
 	}
@@ -59,7 +59,7 @@ func TestRetryThenPark(t *testing.T) {
 			router.WaitForLog("message parked")
 			router.Stop()
 			parked := r.WaitForParked(1)
-			rig.Equal(t, "parked", reasons(t, parked), map[string]string{"m-0": "unroutable"})
+			rig.Equal(t, "parked", rig.ReasonsOf(t, parked), map[string]string{"m-0": "unroutable"})
 			rig.Equal(t, "attempts", parked[0].Attempts, 3)
 			rig.Equal(t, "subject", parked[0].Subject, "in.new")
 			if waited := parked[0].ParkedAt.Sub(before); waited < 600*time.Millisecond {
@@ -67,7 +67,7 @@ func TestRetryThenPark(t *testing.T) {
 			}
 			// An output that confirmed is left out of the retries.
 			rig.ExactlyOnce(t, sent, r.DrainQueue("copy"))
-			settled(t, r, from)
+			requireEmptySource(t, r, from)
 		})
 	}
 }
@@ -83,13 +83,13 @@ func TestBodyAboveMaxPayloadIsParkedWhole(t *testing.T) {
 	parked := r.WaitForParked(1)
 	router.Stop()
 	rig.ExactlyOnce(t, []rig.Message{sent[0], sent[2]}, onNATS.read(r))
-	rig.Equal(t, "parked", reasons(t, parked), map[string]string{"m-1": "too_large"})
+	rig.Equal(t, "parked", rig.ReasonsOf(t, parked), map[string]string{"m-1": "too_large"})
 	rig.Equal(t, "--body is the body", r.Show(parked[0], "--body") == string(sent[1].Body), true)
 	var record struct{ Body []byte }
 	rig.Must(t, json.Unmarshal([]byte(r.Show(parked[0], "--json")), &record))
 	rig.Equal(t, "--json has the body", bytes.Equal(record.Body, sent[1].Body), true)
 	rig.Contains(t, r.Show(parked[0]), "max_payload", "as hex", "--body writes all of it")
-	settled(t, r, onRabbit)
+	requireEmptySource(t, r, onRabbit)
 }
 
 // The guest tests run without the race detector, under which compiling a module takes many seconds.
@@ -123,7 +123,7 @@ func TestUnparseableBodiesDoNotStopAClassifier(t *testing.T) {
 	router.Stop()
 	rig.Equal(t, "the guest's header", review.Headers["Triage-Reason"], "amount 5000 is above 1000")
 	rig.ExactlyOnce(t, sent[3:4], r.DrainQueue("normal"))
-	rig.Equal(t, "parked", reasons(t, r.Parked()), map[string]string{"empty": "refused", "brace": "refused", "byte": "refused"})
+	rig.Equal(t, "parked", rig.ReasonsOf(t, r.Parked()), map[string]string{"empty": "refused", "brace": "refused", "byte": "refused"})
 	for _, p := range parked {
 		rig.Equal(t, p.MessageID, r.Show(p, "--body"), bodies[p.MessageID])
 	}
@@ -133,9 +133,9 @@ func TestAGuestsLongReasonIsBounded(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	r.NoRace = true
-	r.AddGuest("test/e2e/testdata/wordy")
-	r.Routes(rig.Brokers + route(onRabbit.from, onNATS.to, `classify = "wordy"`, `retry.attempts = 1`,
-		`[guests.wordy]`, `file = "guests/wordy.wasm"`, `timeout = "10s"`))
+	r.AddGuest("test/e2e/testdata/longreason")
+	r.Routes(rig.Brokers + route(onRabbit.from, onNATS.to, `classify = "longreason"`, `retry.attempts = 1`,
+		`[guests.longreason]`, `file = "guests/longreason.wasm"`, `timeout = "10s"`))
 	router := r.Start("main")
 	onRabbit.publish(r, rig.Messages("m", 1, 64))
 	p := r.WaitForParked(1)[0]
@@ -143,13 +143,13 @@ func TestAGuestsLongReasonIsBounded(t *testing.T) {
 	if p.Detail == "" || len(p.Detail) > 4096 || len(router.Log()) > 16<<10 {
 		t.Errorf("the detail has %d bytes and the log %d", len(p.Detail), len(router.Log()))
 	}
-	settled(t, r, onRabbit)
+	requireEmptySource(t, r, onRabbit)
 }
 
 func TestControlCharactersStayText(t *testing.T) {
 	t.Parallel()
 	const controls = "a\x1b[2J\r\nforged\x07\x7f\u009b\u202e"
-	harmless := func(t *testing.T, what, text string) {
+	requireEscaped := func(t *testing.T, what, text string) {
 		t.Helper()
 		rig.Contains(t, text, "forged")
 		if strings.Contains(text, "\nforged") || strings.ContainsFunc(text, func(c rune) bool { return c != '\n' && !unicode.IsGraphic(c) }) {
@@ -170,13 +170,13 @@ func TestControlCharactersStayText(t *testing.T) {
 			p := r.WaitForParked(1)[0]
 			router.Stop()
 			rig.Equal(t, "record", []string{p.Reason, p.MessageID, p.Subject}, []string{"bad_address", controls, controls})
-			harmless(t, "the log", router.Log())
+			requireEscaped(t, "the log", router.Log())
 			var flags []string
 			if format == "json" {
 				flags = []string{"--json"}
 			}
-			harmless(t, "parked list", r.Output(append([]string{"parked", "list"}, flags...)...))
-			harmless(t, "parked show", r.Show(p, flags...))
+			requireEscaped(t, "parked list", r.Output(append([]string{"parked", "list"}, flags...)...))
+			requireEscaped(t, "parked show", r.Show(p, flags...))
 		})
 	}
 }

@@ -6,21 +6,16 @@ import (
 	"testing"
 	"time"
 
-	"wasmrouter/test/brokers"
 	"wasmrouter/test/links"
 	"wasmrouter/test/rig"
 )
 
-// toFar is the queue "out", reached over a link of its own.
-const toFar = `{ broker = "far", queue = "out", timeout = "2m", create = true }`
-
-// linked returns a rig whose routes may use toFar, and that output's link.
+// linked returns a rig whose routes may use rig.ToFarQueue, and that output's link.
 func linked(t *testing.T, routes string) (*rig.Rig, *links.Link) {
 	t.Helper()
 	r := rig.New(t)
-	link := links.New(t, r.Vhost.Rabbit.Addr())
-	r.Env = append(r.Env, "FAR_URL="+r.Vhost.URLFor(brokers.Admin, link.Addr()))
-	r.Routes(rig.Brokers + "[brokers.far]\nurl = '${FAR_URL}'\n" + routes)
+	link := r.LinkRabbit("FAR_URL")
+	r.Routes(rig.Brokers + rig.FarBroker + routes)
 	return r, link
 }
 
@@ -30,7 +25,7 @@ func (s side) ackWait(wait string) string {
 	if s.name != onNATS.name {
 		return s.from
 	}
-	return with(s.from, fmt.Sprintf("ack_wait = %q", wait))
+	return rig.With(s.from, fmt.Sprintf("ack_wait = %q", wait))
 }
 
 func ids(messages []rig.Message) (all []string) {
@@ -42,18 +37,18 @@ func ids(messages []rig.Message) (all []string) {
 
 func TestOrderIsKeptThroughARetry(t *testing.T) {
 	eachSource(t, func(t *testing.T, from side) {
-		r, router := start(t, route(from.from, toDirect, "ordered = true", patiently))
+		r, router := start(t, route(from.from, toDirect, "ordered = true", retryUntilFixed))
 		r.CreateQueue("out")
-		bind(t, r, "out", "amq.direct", "in.new")
+		r.Bind("out", "amq.direct", "in.new")
 		sent := rig.Messages("m", 30, 64)
 		sent[10].Subject = "in.late"
 		from.publish(r, sent)
 		router.WaitForLog("message retried", "attempts=2")
-		bind(t, r, "out", "amq.direct", "in.late")
+		r.Bind("out", "amq.direct", "in.late")
 		onRabbit.wait(r, len(sent))
 		router.Stop()
 		rig.Equal(t, "order", ids(onRabbit.read(r)), ids(sent))
-		settled(t, r, from)
+		requireEmptySource(t, r, from)
 	})
 }
 
@@ -66,7 +61,7 @@ func TestOrderIsKeptAcrossReplicas(t *testing.T) {
 		}{{"stopped", "1h", (*rig.Router).Stop, 0}, {"killed", "4s", (*rig.Router).Kill, 1}} {
 			t.Run(c.name, func(t *testing.T) {
 				t.Parallel()
-				r, link := linked(t, route(from.ackWait(c.ackWait), toFar, "ordered = true"))
+				r, link := linked(t, route(from.ackWait(c.ackWait), rig.ToFarQueue, "ordered = true"))
 				first := r.Start("main")
 				r.Env = append(r.Env, "FAR_URL="+r.Vhost.URL())
 				second := r.Start()
@@ -88,8 +83,8 @@ func TestOrderIsKeptAcrossReplicas(t *testing.T) {
 					t.Errorf("%d messages arrived of %d sent", len(arrived), len(sent))
 				}
 				rig.Equal(t, "order", slices.Compact(arrived), ids(sent))
-				rig.Equal(t, "the second replica took over", tallyOf(t, second, "main").Delivered > 0, true)
-				settled(t, r, from)
+				rig.Equal(t, "the second replica took over", statsOf(t, second, "main").Delivered > 0, true)
+				requireEmptySource(t, r, from)
 			})
 		}
 	})
@@ -127,9 +122,9 @@ func TestThreeReplicasShareARoute(t *testing.T) {
 		onRabbit.wait(r, len(sent))
 		for i, replica := range replicas {
 			replica.Stop()
-			rig.Equal(t, fmt.Sprintf("replica %d had a share", i), tallyOf(t, replica, "main").Delivered > 0, true)
+			rig.Equal(t, fmt.Sprintf("replica %d had a share", i), statsOf(t, replica, "main").Delivered > 0, true)
 		}
 		rig.ExactlyOnce(t, sent, onRabbit.read(r))
-		settled(t, r, from)
+		requireEmptySource(t, r, from)
 	})
 }

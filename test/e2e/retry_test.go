@@ -13,8 +13,8 @@ import (
 
 const (
 	toCopy = `to.copy = { broker = "rabbit", queue = "copy", create = true }`
-	// patiently retries until the test mends the fault.
-	patiently = `retry = { attempts = 10000, delays = ["200ms"] }`
+	// retryUntilFixed retries until the test fixes the fault.
+	retryUntilFixed = `retry = { attempts = 10000, delays = ["200ms"] }`
 )
 
 func TestAttemptsSurviveARestart(t *testing.T) {
@@ -28,9 +28,9 @@ func TestAttemptsSurviveARestart(t *testing.T) {
 		parked := r.WaitForParked(1)
 		second.Stop()
 		rig.Equal(t, "attempts", parked[0].Attempts, 3)
-		rig.Equal(t, "retries by both routers", tallyOf(t, first, "main").Retried+tallyOf(t, second, "main").Retried, 2)
+		rig.Equal(t, "retries by both routers", statsOf(t, first, "main").Retried+statsOf(t, second, "main").Retried, 2)
 		rig.ExactlyOnce(t, sent, r.DrainQueue("copy"))
-		settled(t, r, from)
+		requireEmptySource(t, r, from)
 	})
 }
 
@@ -38,19 +38,19 @@ func TestWaitingRetriesBlockNothingAndHealWithoutResending(t *testing.T) {
 	eachSource(t, func(t *testing.T, from side) {
 		r, router := start(t, route(from.from, toDirect, toCopy, "in_flight = 4", `retry = { attempts = 10000, delays = ["1s"] }`))
 		r.CreateQueue("out")
-		bind(t, r, "out", "amq.direct", "in.bound")
+		r.Bind("out", "amq.direct", "in.bound")
 		// More wait than the window holds, and they stay unroutable until the last has passed them.
 		sent := rig.Messages("m", 21, 64)
 		sent[20].Subject = "in.bound"
 		from.publish(r, sent)
 		r.WaitForQueue("out", 1)
-		bind(t, r, "out", "amq.direct", "in.new")
+		r.Bind("out", "amq.direct", "in.new")
 		r.WaitForQueue("out", len(sent))
 		router.Stop()
 		rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
 		rig.ExactlyOnce(t, sent, r.DrainQueue("copy"))
 		rig.Equal(t, "parked", len(r.Parked()), 0)
-		settled(t, r, from)
+		requireEmptySource(t, r, from)
 	})
 }
 
@@ -65,16 +65,16 @@ func TestDamagedAttemptCounterIsParked(t *testing.T) {
 			return nil
 		})
 		router.Stop()
-		rig.Equal(t, "parked", reasons(t, r.Parked()), map[string]string{"m-0": "malformed", "m-1": "malformed"})
+		rig.Equal(t, "parked", rig.ReasonsOf(t, r.Parked()), map[string]string{"m-0": "malformed", "m-1": "malformed"})
 		if !t.Failed() {
-			settled(t, r, from)
+			requireEmptySource(t, r, from)
 		}
 	}
 	t.Run("rabbit", func(t *testing.T) {
 		t.Parallel()
-		r, router := start(t, route(onRabbit.from, toDirect, patiently))
+		r, router := start(t, route(onRabbit.from, toDirect, retryUntilFixed))
 		for id, count := range map[string]any{"m-0": "many", "m-1": int64(-1)} {
-			sendAMQP(t, r.Channel(), amqp.Publishing{MessageId: id, Headers: amqp.Table{"Router-Retry-Owner": "router/in", "Router-Retry-Attempts": count}})
+			r.PublishAMQP("", "in", amqp.Publishing{MessageId: id, Headers: amqp.Table{"Router-Retry-Owner": "router/in", "Router-Retry-Attempts": count}})
 		}
 		check(t, r, router, onRabbit)
 	})
@@ -103,7 +103,7 @@ func deadLettering(t *testing.T, r *rig.Rig, queue, key string) {
 	if key != "" {
 		arguments["x-dead-letter-routing-key"] = key
 	}
-	declare(t, r, queue, arguments)
+	r.DeclareQueue(queue, arguments)
 }
 
 func TestNativeDeadLetter(t *testing.T) {
@@ -115,9 +115,9 @@ func TestNativeDeadLetter(t *testing.T) {
 			deadLettering(t, r, "in", key)
 			r.CreateQueue("dead")
 			for _, binding := range bindings {
-				bind(t, r, "dead", "dlx", binding)
+				r.Bind("dead", "dlx", binding)
 			}
-			r.Routes(rig.Brokers + route(with(onRabbit.from, "native_dead_letter = true"), with(toDirect, `when = "body.ok"`),
+			r.Routes(rig.Brokers + route(rig.With(onRabbit.from, "native_dead_letter = true"), rig.With(toDirect, `when = "body.ok"`),
 				`retry = { attempts = 3, delays = ["50ms"] }`))
 			router := r.Start("main")
 			sent := []rig.Message{{ID: "at once", Body: []byte("{")}, {ID: "retried", Body: []byte(`{"ok":true}`)}}
@@ -125,9 +125,9 @@ func TestNativeDeadLetter(t *testing.T) {
 			r.WaitForQueue("dead", 2)
 			router.Stop()
 			rig.ExactlyOnce(t, sent, r.DrainQueue("dead"))
-			rig.Equal(t, "tally", tallyOf(t, router, "main"), tally{Retried: 2})
+			rig.Equal(t, "stats", statsOf(t, router, "main"), stats{Retried: 2})
 			rig.Equal(t, "parked", len(r.Parked()), 0)
-			settled(t, r, onRabbit)
+			requireEmptySource(t, r, onRabbit)
 			rig.Contains(t, r.Output("check", "--live"), "dead-letter exchange, which rates as accepted")
 		})
 	}
@@ -143,9 +143,9 @@ func TestNativeDeadLetterNeedsSomewhereToGo(t *testing.T) {
 	from := func(broker, queue string, more ...string) string {
 		return route(fmt.Sprintf("{ broker = %q, queue = %q, native_dead_letter = true }", broker, queue), onNATS.to, more...)
 	}
-	refusal{"nothing bound", from("rabbit", "in", once), key, "bind one"}.check(t, r)
-	bind(t, r, "dead", "dlx", "in.new")
-	for _, c := range []refusal{
+	startupError{"nothing bound", from("rabbit", "in", once), key, "bind one"}.check(t, r)
+	r.Bind("dead", "dlx", "in.new")
+	for _, c := range []startupError{
 		{"a retry's key is not bound", from("rabbit", "in"), key, `bind one by the key "in"`},
 		{"the fixed key is not bound", from("rabbit", "keyed", once), key, "bind one"},
 		{"unseen", from("blind", "in", "[brokers.blind]", "url = '${AMQP_URL}'"), key, "management_url"},

@@ -26,7 +26,7 @@ func TestEveryPairingCarriesBodiesUnchanged(t *testing.T) {
 				to.wait(r, len(sent))
 				router.Stop()
 				rig.ExactlyOnce(t, sent, to.read(r))
-				settled(t, r, from)
+				requireEmptySource(t, r, from)
 			})
 		}
 	}
@@ -53,7 +53,7 @@ func TestFanOut(t *testing.T) {
 	rig.ExactlyOnce(t, []rig.Message{rest}, r.DrainQueue("rest.us"))
 	both.Subject, eu.Subject = "eu.IN.a.b", "eu.IN.c"
 	rig.Equal(t, "stream EU", r.ReadStream("EU"), []rig.Message{both, eu})
-	rig.Equal(t, "parked", reasons(t, r.Parked()), map[string]string{"broken": "condition_failed"})
+	rig.Equal(t, "parked", rig.ReasonsOf(t, r.Parked()), map[string]string{"broken": "condition_failed"})
 }
 
 func TestNamesInOtherScripts(t *testing.T) {
@@ -99,7 +99,7 @@ func TestBacklogCrossesExactlyOnce(t *testing.T) {
 			to.wait(r, backlog)
 			router.Stop()
 			rig.ExactlyOnce(t, sent, to.read(r))
-			settled(t, r, from)
+			requireEmptySource(t, r, from)
 		})
 	}
 }

@@ -13,9 +13,9 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(rig.Run(m)) }
 
-func guest(r *rig.Rig, rogue tiny.Rogue, timeout string) string {
-	r.Write(rogue.Name+".wasm", rogue.Bytes())
-	return fmt.Sprintf("[guests.%s]\nfile = '%[1]s.wasm'\ntimeout = %q\nmemory = '%dMiB'\n", rogue.Name, timeout, tiny.Memory>>20)
+func guest(r *rig.Rig, faulty tiny.Rogue, timeout string) string {
+	r.Write(faulty.Name+".wasm", faulty.Bytes())
+	return fmt.Sprintf("[guests.%s]\nfile = '%[1]s.wasm'\ntimeout = %q\nmemory = '%dMiB'\n", faulty.Name, timeout, tiny.Memory>>20)
 }
 
 // route reads the subjects under its name, and writes to the queue of that name.
@@ -28,8 +28,8 @@ func route(name, guest string) string {
 		`, name, guest)
 }
 
-// harmless returns messages with no body, which every rogue passes on.
-func harmless(prefix string, n int) []rig.Message {
+// emptyMessages returns messages with no body, which every faulty guest passes on.
+func emptyMessages(prefix string, n int) []rig.Message {
 	messages := make([]rig.Message, n)
 	for i := range messages {
 		messages[i].ID = fmt.Sprint(prefix, i)
@@ -37,56 +37,56 @@ func harmless(prefix string, n int) []rig.Message {
 	return messages
 }
 
-func TestRoguesAreRetriedAndParked(t *testing.T) {
+func TestFaultyGuestsAreRetriedAndParked(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
-	routes, names, details := rig.Brokers+route("calm", "loop"), []string{"calm"}, map[string]string{}
-	for _, rogue := range tiny.Rogues() {
-		routes += guest(r, rogue, "50ms") + route(rogue.Name, rogue.Name)
-		names, details[rogue.Name] = append(names, rogue.Name), rogue.Detail
+	routes, names, details := rig.Brokers+route("healthy", "loop"), []string{"healthy"}, map[string]string{}
+	for _, faulty := range tiny.Rogues() {
+		routes += guest(r, faulty, "50ms") + route(faulty.Name, faulty.Name)
+		names, details[faulty.Name] = append(names, faulty.Name), faulty.Detail
 	}
 	r.Routes(routes)
 	router := r.Start(names...)
 
-	var calm []rig.Message
+	var healthy []rig.Message
 	for name := range details {
-		r.PublishNATS(name+".new", append(rig.Messages(name, 1, 64), harmless("next", 1)...))
-		batch := harmless(name, 10)
-		r.PublishNATS("calm.new", batch)
-		calm = append(calm, batch...)
+		r.PublishNATS(name+".new", append(rig.Messages(name, 1, 64), emptyMessages("next", 1)...))
+		batch := emptyMessages(name, 10)
+		r.PublishNATS("healthy.new", batch)
+		healthy = append(healthy, batch...)
 	}
 	for name := range details {
 		router.WaitForLog("message parked", "route="+name)
 		r.WaitForQueue(name, 1)
 	}
-	r.WaitForQueue("calm", len(calm))
+	r.WaitForQueue("healthy", len(healthy))
 	router.Stop()
 
-	rig.ExactlyOnce(t, calm, r.DrainQueue("calm"))
+	rig.ExactlyOnce(t, healthy, r.DrainQueue("healthy"))
 	for _, p := range r.Parked() {
 		if want, ok := details[p.Route]; !ok || p.Reason != "guest_failed" || p.Attempts != 2 || !strings.Contains(p.Detail, want) {
 			t.Errorf("parked %+v, want guest_failed once, after 2 attempts, with %q", p, want)
 		}
 		delete(details, p.Route)
-		rig.ExactlyOnce(t, harmless("next", 1), r.DrainQueue(p.Route))
+		rig.ExactlyOnce(t, emptyMessages("next", 1), r.DrainQueue(p.Route))
 	}
 	if len(details) > 0 {
 		t.Errorf("not parked: %v", details)
 	}
 }
 
-// With one processor, the calm route moves only if the loops yield.
+// With one processor, the healthy route moves only if the loops yield.
 func TestLoopsStallNeitherAnotherRouteNorSIGTERM(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	r.Env = append(r.Env, "GOMAXPROCS=1")
 	stuck := []string{"a", "b", "c"}
-	routes := rig.Brokers + guest(r, tiny.Rogues()[0], "10m") + route("calm", "loop")
+	routes := rig.Brokers + guest(r, tiny.Rogues()[0], "10m") + route("healthy", "loop")
 	for _, name := range stuck {
 		routes += route(name, "loop") + "drain_timeout = '1s'\n"
 	}
 	r.Routes(routes)
-	router := r.Start(append(stuck, "calm")...)
+	router := r.Start(append(stuck, "healthy")...)
 	for _, name := range stuck {
 		r.PublishNATS(name+".new", rig.Messages(name, 1, 64))
 		rig.Eventually(t, func() error {
@@ -97,11 +97,11 @@ func TestLoopsStallNeitherAnotherRouteNorSIGTERM(t *testing.T) {
 			return err
 		})
 	}
-	calm := harmless("m", 200)
-	r.PublishNATS("calm.new", calm)
-	r.WaitForQueue("calm", len(calm))
+	healthy := emptyMessages("m", 200)
+	r.PublishNATS("healthy.new", healthy)
+	r.WaitForQueue("healthy", len(healthy))
 	router.Stop()
-	rig.ExactlyOnce(t, calm, r.DrainQueue("calm"))
+	rig.ExactlyOnce(t, healthy, r.DrainQueue("healthy"))
 	if parked := r.Parked(); len(parked) > 0 {
 		t.Errorf("stopping parked %+v", parked)
 	}
@@ -120,15 +120,15 @@ func TestMessageTooLargeForTheGuestIsParkedAtOnce(t *testing.T) {
 	}
 }
 
-// BenchmarkPeakMemory reports how much each rogue grows the
+// BenchmarkPeakMemory reports how much each faulty guest grows the
 // process, and fails past the margin in docs/sandbox.md.
 func BenchmarkPeakMemory(b *testing.B) {
 	const margin = 64 << 20
-	for _, rogue := range tiny.Rogues() {
-		b.Run(rogue.Name, func(b *testing.B) {
+	for _, faulty := range tiny.Rogues() {
+		b.Run(faulty.Name, func(b *testing.B) {
 			r := rig.New(b)
 			r.NoRace = true
-			r.Routes(rig.Brokers + guest(r, rogue, "100ms") + route("main", rogue.Name))
+			r.Routes(rig.Brokers + guest(r, faulty, "100ms") + route("main", faulty.Name))
 			router := r.Start("main")
 			idle, parked := router.PeakRSS(), 0
 			for b.Loop() {

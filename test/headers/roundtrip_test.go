@@ -42,8 +42,8 @@ func TestNATSToRabbitToNATSRestoresTheMessage(t *testing.T) {
 	})
 }
 
-// envelopes are what either decoder can make of any input.
-var envelopes = rapid.Custom(func(t *rapid.T) *message.Message {
+// decodedMessages are what either decoder can make of any input.
+var decodedMessages = rapid.Custom(func(t *rapid.T) *message.Message {
 	if rapid.Bool().Draw(t, "from RabbitMQ") {
 		return fromAMQP(t, anyDeliveries.Draw(t, "delivery"))
 	}
@@ -55,7 +55,7 @@ var envelopes = rapid.Custom(func(t *rapid.T) *message.Message {
 func TestFurtherHopsChangeNothing(t *testing.T) {
 	l := connect(t)
 	rapid.Check(t, func(t *rapid.T) {
-		m := envelopes.Draw(t, "message")
+		m := decodedMessages.Draw(t, "message")
 		m.Body = []byte("with a body, Status keeps its name")
 		same(t, l.cross(t, m), m)
 		same(t, fromAMQP(t, toAMQP(t, m)), m)
@@ -65,7 +65,7 @@ func TestFurtherHopsChangeNothing(t *testing.T) {
 func TestNothingSentInstructsABroker(t *testing.T) {
 	l := connect(t)
 	rapid.Check(t, func(t *rapid.T) {
-		m := envelopes.Draw(t, "message")
+		m := decodedMessages.Draw(t, "message")
 		for name, values := range l.send(t, m) {
 			line := name + ": " + strings.Join(values, " ")
 			if name != "Nats-Msg-Id" && (strings.HasPrefix(name, "Nats-") || strings.Contains(line, "Nats-Msg-Id")) ||
@@ -85,9 +85,9 @@ func TestNothingSentInstructsABroker(t *testing.T) {
 	})
 }
 
-func TestRetriesRestoreTheEnvelope(t *testing.T) {
+func TestRetriesRestoreTheMessage(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		want := envelopes.Draw(t, "message")
+		want := decodedMessages.Draw(t, "message")
 		m := want
 		for round := range 3 {
 			retry := amqpwire.Retry{Attempts: round + 1, Confirmed: []string{"audit", "注文"}[:1+round%2]}
@@ -108,9 +108,9 @@ func TestRetriesRestoreTheEnvelope(t *testing.T) {
 	})
 }
 
-func TestJSONRestoresTheEnvelope(t *testing.T) {
+func TestJSONRestoresTheMessage(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		want := envelopes.Draw(t, "message")
+		want := decodedMessages.Draw(t, "message")
 		want.Subject, want.Origin = texts.Draw(t, "subject"), texts.Draw(t, "origin")
 		data, err := json.Marshal(want)
 		must(t, err)

@@ -1,4 +1,7 @@
+//go:build sdk
+
 // Package install follows docs/deployment.md, and uses the result away from any source.
+// It needs git and bash, so it is part of `make test-sdk`.
 package install
 
 import (

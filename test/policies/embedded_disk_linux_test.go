@@ -10,22 +10,20 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sys/unix"
 
-	"wasmrouter/test/brokers"
 	"wasmrouter/test/rig"
 )
 
 // A limit on the size of the router's files fails its writes as a full disk does, and needs no privileges.
 func TestTheEmbeddedServerRecoversFromAFullDisk(t *testing.T) {
 	t.Parallel()
-	port, err := brokers.FreePort()
-	rig.Must(t, err)
+	addr := rig.FreeAddr(t)
 	r := rig.New(t)
 	r.CreateQueue("in")
 	r.Routes(fmt.Sprintf(`brokers.rabbit.url = "${AMQP_URL}"
 		brokers.nats = { embedded = { dir = "data", listen = %q }, allow_insecure = true }
 		[routes.main]
 		from = { broker = "rabbit", queue = "in" }
-		to.out = { broker = "nats", stream = "OUT", subject = "out", create = true }`, brokers.Addr(port)))
+		to.out = { broker = "nats", stream = "OUT", subject = "out", create = true }`, addr))
 	router := r.Start("main")
 
 	var before unix.Rlimit
@@ -42,7 +40,7 @@ func TestTheEmbeddedServerRecoversFromAFullDisk(t *testing.T) {
 	rig.Must(t, unix.Prlimit(router.PID(), unix.RLIMIT_FSIZE, &before, nil))
 
 	router.WaitForLog("embedded NATS restarted")
-	conn, err := nats.Connect(brokers.Addr(port))
+	conn, err := nats.Connect(addr)
 	rig.Must(t, err)
 	defer conn.Close()
 	js, err := jetstream.New(conn)

@@ -144,8 +144,7 @@ func TestNewEventWithCopiedHeadersIsNoEcho(t *testing.T) {
 	}
 
 	// A service on NATS does the same, with no id of its own.
-	stream, err := r.JetStream().Stream(t.Context(), "EVENTS")
-	rig.Must(t, err)
+	stream := r.Stream("EVENTS")
 	onNATS, err := stream.GetMsg(t.Context(), 2)
 	rig.Must(t, err)
 	rig.Equal(t, "hops of a new event", onNATS.Header.Get("Router-Hops"), "1")

@@ -34,8 +34,8 @@ func TestConditionOnLargeBodyTakesLittleMemory(t *testing.T) {
 		name string
 		body func() []byte
 		when string
-		// refusal is part of the detail, if the message is to be parked.
-		refusal string
+		// parkDetail is part of the detail, if the message is to be parked.
+		parkDetail string
 	}{
 		{"one field", objects, `not (body.amount > 1)`, ""},
 		{"list of objects", objects, `any(body, .a == 2) and 2 in map(body, .a) and string(body) endsWith "map[a:2]]"`, ""},
@@ -69,10 +69,10 @@ func TestConditionOnLargeBodyTakesLittleMemory(t *testing.T) {
 			if peak > largeBodyMaxRSS {
 				t.Errorf("the router took %d MiB, want at most %d", peak>>20, largeBodyMaxRSS>>20)
 			}
-			if parked := r.Parked(); c.refusal == "" {
+			if parked := r.Parked(); c.parkDetail == "" {
 				rig.Equal(t, "parked messages", len(parked), 0)
-			} else if len(parked) != 1 || !strings.Contains(parked[0].Detail, c.refusal) {
-				t.Errorf("parked %v, want one with %q", parked, c.refusal)
+			} else if len(parked) != 1 || !strings.Contains(parked[0].Detail, c.parkDetail) {
+				t.Errorf("parked %v, want one with %q", parked, c.parkDetail)
 			}
 		})
 	}

@@ -45,11 +45,6 @@ func (a *rejectingApp) declare() {
 	a.DeclareQueue(a.queue, amqp.Table{"x-dead-letter-exchange": "dlx"})
 }
 
-func (a *rejectingApp) deleteQueue() {
-	_, err := a.ch.QueueDelete(a.queue, false, false, false)
-	rig.Must(a.t, err)
-}
-
 func (a *rejectingApp) publish(key string, headers amqp.Table) {
 	rig.Must(a.t, a.ch.Publish("amq.topic", key, true, false, amqp.Publishing{MessageId: "m", Priority: 7, Headers: headers}))
 }
@@ -139,7 +134,7 @@ func TestDeadLetterOfADeletedQueueStaysParkedDespiteAnAlternateExchange(t *testi
 		a.Output("pause", "dead")
 		rig.Must(t, d.Reject(false))
 		a.WaitForQueue("dead", 1)
-		if a.deleteQueue(); again {
+		if a.DeleteQueue(a.queue); again {
 			a.declare()
 		}
 		a.Output("resume", "dead")

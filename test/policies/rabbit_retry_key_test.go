@@ -28,7 +28,7 @@ func TestSourceQueueDeadLettersARetriedMessageByItsOwnKey(t *testing.T) {
 			r.Routes(rig.Unmanaged + retryingRoute("6s"))
 			router := r.Start("main")
 			sent := produceByKey(r)
-			awaitShownRoute(t, r, "main", func(s shownRoute) bool { return s.Retrying != nil && *s.Retrying == 5 })
+			r.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.Retrying != nil && *s.Retrying == 5 })
 			router.Stop()
 			r.WaitForQueue("in", len(sent))
 			ch := r.Channel()

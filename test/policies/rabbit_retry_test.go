@@ -70,7 +70,8 @@ func TestWaitingRetriesOutlastAnExpiryPolicyAfterAChange(t *testing.T) {
 		},
 		"a reload that removes the delay": func(t *testing.T, r *rig.Rig, router *rig.Router, waiting func()) {
 			waiting()
-			reloadWith(t, r, router, rig.Unmanaged+retryingRoute("2h"))
+			r.Routes(rig.Unmanaged + retryingRoute("2h"))
+			router.Reload()
 		},
 		"a managed restart without the delay": func(_ *testing.T, r *rig.Rig, router *rig.Router, waiting func()) {
 			waiting()
@@ -109,10 +110,10 @@ func TestStatusCountsRabbitMQRetries(t *testing.T) {
 	r := newRetryRig(t)
 	r.Routes(rig.Unmanaged + retryingRoute("1h"))
 	router := r.Start("main")
-	rig.Equal(t, "before any retry", shownRoutes(t, r)["main"].Retrying, new(0))
+	rig.Equal(t, "before any retry", r.Status()["main"].Retrying, new(0))
 	r.PublishQueue("in", rig.Messages("m", 30, 64))
 	r.WaitForQueue(hourRetryQueue, 30)
-	awaitShownRoute(t, r, "main", func(s shownRoute) bool { return s.Retrying != nil && *s.Retrying == 30 })
+	r.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.Retrying != nil && *s.Retrying == 30 })
 	router.Stop()
 }
 
@@ -197,7 +198,7 @@ func TestFullRetryQueueAndFullSourceDoNotStopARoute(t *testing.T) {
 	router.Stop()
 }
 
-// declareReleasedRetryQueue makes a retry queue and its message as release 957b70f did.
+// declareReleasedRetryQueue makes a retry queue and its message as an earlier release did.
 func declareReleasedRetryQueue(t *testing.T, r *rig.Rig) {
 	t.Helper()
 	const name = "router.router.retry.12000ms.in"

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -92,19 +91,6 @@ func requireQueue(t *testing.T, r *rig.Rig, name, when string) {
 	}
 }
 
-func reloadWith(t *testing.T, r *rig.Rig, router *rig.Router, routes string) {
-	t.Helper()
-	before := rig.CountLog(router.Log(), "reloaded")
-	r.Routes(routes)
-	router.Signal(syscall.SIGHUP)
-	rig.Eventually(t, func() error {
-		if rig.CountLog(router.Log(), "reloaded") == before {
-			return errors.New("the router has not reloaded")
-		}
-		return nil
-	})
-}
-
 func TestAutoDeleteSourceOutlastsHoldsPausesAndReloads(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
@@ -136,15 +122,18 @@ func TestAutoDeleteSourceOutlastsHoldsPausesAndReloads(t *testing.T) {
 			capOutStream(r, -1)
 			r.WaitForStream("OUT", 100)
 
-			reloadWith(t, r, router, routes+"retry.attempts = 3\n")
+			r.Routes(routes + "retry.attempts = 3\n")
+			router.Reload()
 			requireQueue(t, r, "in", "after a reload")
 			r.Output("pause", "main")
 			requireQueue(t, r, "in", "in a pause")
 			r.PublishQueue("in", sent[100:])
-			reloadWith(t, r, router, routes+"retry.attempts = 4\n")
+			r.Routes(routes + "retry.attempts = 4\n")
+			router.Reload()
 			requireQueue(t, r, "in", "after a reload in a pause")
 			// A changed broker gets new connections.
-			reloadWith(t, r, router, strings.Replace(routes, `"${AMQP_URL}"`, `"${AMQP_URL}"`+"\nallow_insecure = true", 1))
+			r.Routes(strings.Replace(routes, `"${AMQP_URL}"`, `"${AMQP_URL}"`+"\nallow_insecure = true", 1))
+			router.Reload()
 			requireQueue(t, r, "in", "after a change of its broker")
 			r.WaitForQueue("in", 100) // the paused route holds none
 			r.Output("check", "--live")

@@ -14,8 +14,7 @@ import (
 // limitParkedStream lets the store take only records of up to maxBytes in all, or any number with -1.
 func limitParkedStream(t *testing.T, r *rig.Rig, maxBytes int64) {
 	t.Helper()
-	stream, err := r.JetStream().Stream(t.Context(), "router_parked")
-	rig.Must(t, err)
+	stream := r.Stream("router_parked")
 	conf := stream.CachedInfo().Config
 	conf.MaxBytes = maxBytes
 	r.PutStream(conf)
@@ -75,8 +74,8 @@ func TestHeldMessageOutlastsADeliveryLimitThatTheRouterCannotSee(t *testing.T) {
 	router := r.Start()
 	r.WaitForStream("OUT", len(sent))
 	router.Stop()
-	if tally := rig.Account(sent, r.ReadStream("OUT")); len(tally.Missing) > 0 {
-		t.Error(tally)
+	if diff := rig.Account(sent, r.ReadStream("OUT")); len(diff.Missing) > 0 {
+		t.Error(diff)
 	}
 	rig.Equal(t, "parked", len(r.Parked()), 0)
 }

@@ -15,17 +15,17 @@ import (
 )
 
 func monitoredRoute(subject string) string {
-	return rig.Unmanaged + monitoringHTTP + `
+	return rig.Unmanaged + rig.HTTP + `
 		[routes.main]
 		from = { broker = "nats", stream = "IN", subjects = ["` + subject + `"] }
 		to.out = { broker = "rabbit", queue = "out", create = true }`
 }
 
-func shownIncidentOfKind(all []shownIncident, kind string) shownIncident {
-	if i := slices.IndexFunc(all, func(s shownIncident) bool { return s.Kind == kind }); i >= 0 {
+func incidentOfKind(all []rig.Incident, kind string) rig.Incident {
+	if i := slices.IndexFunc(all, func(s rig.Incident) bool { return s.Kind == kind }); i >= 0 {
 		return all[i]
 	}
-	return shownIncident{}
+	return rig.Incident{}
 }
 
 func TestStatusCountsDiscardedMessagesOnceForTwoReplicas(t *testing.T) {
@@ -33,11 +33,11 @@ func TestStatusCountsDiscardedMessagesOnceForTwoReplicas(t *testing.T) {
 	r := rig.New(t)
 	r.CreateStream("IN", "in.>")
 	r.Routes(monitoredRoute("in.>"))
-	var addresses []string
+	var addresses []rig.Endpoint
 	for range 2 {
-		address := monitoringAddress(t, r)
+		address := r.Listen()
 		r.Start("main")
-		awaitMetricLines(t, address, `router_incidents_total{kind="discarded",route="main"} 0`,
+		address.WaitForMetrics(t, `router_incidents_total{kind="discarded",route="main"} 0`,
 			`router_incident_messages_total{kind="discarded",route="main"} 0`, `router_last_incident_timestamp_seconds{kind="discarded",route="main"} 0`)
 		addresses = append(addresses, address)
 	}
@@ -52,16 +52,16 @@ func TestStatusCountsDiscardedMessagesOnceForTwoReplicas(t *testing.T) {
 	})
 	r.Output("resume", "main")
 
-	s := awaitShownRoute(t, r, "main", func(s shownRoute) bool {
-		return s.Replicas == 2 && s.State == "flowing" && shownIncidentOfKind(s.Incidents, "discarded").Messages >= 300
+	s := r.WaitForStatus("main", func(s rig.RouteStatus) bool {
+		return s.Replicas == 2 && s.State == "flowing" && incidentOfKind(s.Incidents, "discarded").Messages >= 300
 	})
-	rig.Equal(t, "discarded messages", shownIncidentOfKind(s.Incidents, "discarded").Messages, 300)
+	rig.Equal(t, "discarded messages", incidentOfKind(s.Incidents, "discarded").Messages, 300)
 	text := r.Output("status")
 	t.Log("\n" + text)
 	rig.Contains(t, text, "route main: the source discarded 300 messages (", "s ago)")
 	var metrics string
 	for _, address := range addresses {
-		metrics += getMonitoringPage(t, address+"/metrics")
+		metrics += address.Get(t, "/metrics")
 	}
 	rig.Contains(t, metrics, `router_incident_messages_total{kind="discarded",route="main"} 300`+"\n")
 }
@@ -71,7 +71,7 @@ func TestStatusKeepsTheReplayOfEachSkippedRange(t *testing.T) {
 	r := rig.New(t)
 	r.CreateStream("IN", "in.>")
 	r.Routes(monitoredRoute("in.orders"))
-	address := monitoringAddress(t, r)
+	address := r.Listen()
 	router := r.Start("main")
 	reloadWith := func(subject string) {
 		before := rig.CountLog(router.Log(), "route flowing")
@@ -97,14 +97,14 @@ func TestStatusKeepsTheReplayOfEachSkippedRange(t *testing.T) {
 		reloadWith("in.orders")
 	}
 
-	s := awaitShownRoute(t, r, "main", func(s shownRoute) bool { return shownIncidentOfKind(s.Incidents, "skipped").Messages >= 200 })
-	skipped := shownIncidentOfKind(s.Incidents, "skipped")
+	s := r.WaitForStatus("main", func(s rig.RouteStatus) bool { return incidentOfKind(s.Incidents, "skipped").Messages >= 200 })
+	skipped := incidentOfKind(s.Incidents, "skipped")
 	text := r.Output("status")
 	t.Log("\n" + text)
-	var own struct{ Routes []shownRoute }
-	rig.Must(t, json.Unmarshal([]byte(getMonitoringPage(t, address+"/status")), &own))
+	var own struct{ Routes []rig.RouteStatus }
+	rig.Must(t, json.Unmarshal([]byte(address.Get(t, "/status")), &own))
 	rig.Equal(t, "the incidents in /status", own.Routes[0].Incidents, s.Incidents)
-	awaitMetricLines(t, address, `router_incidents_total{kind="skipped",route="main"} 2`, `router_incident_messages_total{kind="skipped",route="main"} 200`)
+	address.WaitForMetrics(t, `router_incidents_total{kind="skipped",route="main"} 2`, `router_incident_messages_total{kind="skipped",route="main"} 200`)
 	for _, d := range skipped.Details {
 		router.WaitForLog("incident", "level=ERROR", "route=main", "kind=skipped", "fix="+d.Fix)
 		rig.Contains(t, text, d.Detail+"\n", "fix: "+d.Fix+"\n")
@@ -119,23 +119,23 @@ func TestStatusSaysWhatWasDeleted(t *testing.T) {
 	r := rig.New(t)
 	r.CreateStream("IN", "in.>")
 	r.Routes(monitoredRoute("in.>"))
-	address := monitoringAddress(t, r)
+	address := r.Listen()
 	router := r.Start("main")
 	r.Output("pause", "main")
 	r.Output("resume", "main")
-	awaitMetricLines(t, address, `router_incidents_total{kind="deleted",route=""} 0`, `router_incidents_total{kind="deleted",route="main"} 0`)
+	address.WaitForMetrics(t, `router_incidents_total{kind="deleted",route=""} 0`, `router_incidents_total{kind="deleted",route="main"} 0`)
 
 	js := r.JetStream()
 	rig.Must(t, js.DeleteConsumer(t.Context(), "IN", "router-main"))
-	awaitShownRoute(t, r, "main", func(s shownRoute) bool { return shownIncidentOfKind(s.Incidents, "deleted").Count == 1 })
+	r.WaitForStatus("main", func(s rig.RouteStatus) bool { return incidentOfKind(s.Incidents, "deleted").Count == 1 })
 	rig.Must(t, js.DeleteStream(t.Context(), "router_parked"))
 	rig.Must(t, js.DeleteStream(t.Context(), "KV_router_control"))
-	awaitShownRoute(t, r, "main", func(s shownRoute) bool { return shownIncidentOfKind(s.StoreIncidents, "deleted").Count == 2 })
+	r.WaitForStatus("main", func(s rig.RouteStatus) bool { return incidentOfKind(s.StoreIncidents, "deleted").Count == 2 })
 	text := r.Output("status")
 	t.Log("\n" + text)
 	rig.Contains(t, text, "route main: something that it uses was deleted", `"router-main"`,
 		"the store: something that it uses was deleted (2 times, last ", "router_parked", "router_control")
-	awaitMetricLines(t, address, `router_incidents_total{kind="deleted",route=""} 2`, `router_incidents_total{kind="deleted",route="main"} 1`)
+	address.WaitForMetrics(t, `router_incidents_total{kind="deleted",route=""} 2`, `router_incidents_total{kind="deleted",route="main"} 1`)
 	rig.Equal(t, "incidents of the store with an empty route", rig.CountLog(router.Log(), "incident", "route="), 0)
 }
 
@@ -144,17 +144,17 @@ func TestIncidentAtStartHasItsTimeInTheFirstScrape(t *testing.T) {
 	r := rig.New(t)
 	r.CreateStream("IN", "in.>")
 	r.Routes(monitoredRoute("in.>"))
-	monitoringAddress(t, r)
+	r.Listen()
 	first := r.Start("main")
 	r.PublishNATS("in.new", rig.Messages("m", 10, 64))
 	r.WaitForQueue("out", 10)
 	first.Stop()
 	rig.Must(t, r.JetStream().DeleteConsumer(t.Context(), "IN", "router-main"))
 
-	address := monitoringAddress(t, r)
+	address := r.Listen()
 	r.Start("main").WaitForLog("incident", "route=main", "kind=deleted")
-	metrics := getMonitoringPage(t, address+"/metrics")
-	last := shownIncidentOfKind(awaitShownRoute(t, r, "main", func(s shownRoute) bool { return len(s.Incidents) > 0 }).Incidents, "deleted").Last
+	metrics := address.Get(t, "/metrics")
+	last := incidentOfKind(r.WaitForStatus("main", func(s rig.RouteStatus) bool { return len(s.Incidents) > 0 }).Incidents, "deleted").Last
 	rig.Contains(t, metrics, `router_incidents_total{kind="deleted",route="main"} 1`+"\n",
 		fmt.Sprintf(`router_last_incident_timestamp_seconds{kind="deleted",route="main"} %g`+"\n", float64(last.Unix())))
 }

@@ -20,18 +20,18 @@ func TestStatusCountsMessagesThatWaitForARetry(t *testing.T) {
 			t.Parallel()
 			r := rig.New(t)
 			// No queue is bound to the exchange, so every message fails twice and then waits for an hour.
-			r.Routes(rig.Unmanaged + monitoringHTTP + `
+			r.Routes(rig.Unmanaged + rig.HTTP + `
 				[routes.main]
 				from = ` + source.from + `
 				to.out = { broker = "rabbit", exchange = "amq.direct" }
 				retry = { attempts = 5, delays = ["100ms", "1h"] }`)
-			address := monitoringAddress(t, r)
+			address := r.Listen()
 			router := r.Start("main")
-			awaitMetricLines(t, address, `router_retrying_messages{route="main"} 0`)
+			address.WaitForMetrics(t, `router_retrying_messages{route="main"} 0`)
 			source.publish(r, "in", rig.Messages("m", 200, 64))
-			awaitMetricLines(t, address, `router_messages_total{outcome="retried",route="main"} 400`, `router_retrying_messages{route="main"} 200`)
+			address.WaitForMetrics(t, `router_messages_total{outcome="retried",route="main"} 400`, `router_retrying_messages{route="main"} 200`)
 			router.Stop()
-			awaitShownRoute(t, r, "main", func(s shownRoute) bool { return s.Retrying != nil && *s.Retrying == 200 })
+			r.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.Retrying != nil && *s.Retrying == 200 })
 			if table := r.Output("status"); !regexp.MustCompile(`IN FLIGHT +RETRYING .*\nmain +stopped +0/s +0 +0 +200 +0`).MatchString(table) {
 				t.Errorf("the table is:\n%s", table)
 			}

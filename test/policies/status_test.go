@@ -1,10 +1,7 @@
 package policies
 
 import (
-	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -12,88 +9,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"wasmrouter/test/brokers"
 	"wasmrouter/test/rig"
 )
-
-// shownRoute is one line of `router status --json`.
-type shownRoute struct {
-	Route, State   string
-	Replicas       int
-	Rate           float64
-	Retrying       *int
-	Outputs        []struct{ Output, Level string }
-	Risks          []struct{ Part, What, Mend string }
-	PoliciesUnseen []string `json:"policies_unseen"`
-	Incidents      []shownIncident
-	StoreIncidents []shownIncident `json:"store_incidents"`
-}
-
-type shownIncident struct {
-	Kind            string
-	Count, Messages int
-	Last            time.Time
-	Details         []struct{ Detail, Fix string }
-}
-
-func shownRoutes(t *testing.T, r *rig.Rig) map[string]shownRoute {
-	t.Helper()
-	all := map[string]shownRoute{}
-	for line := range strings.Lines(r.Output("status", "--json")) {
-		var route shownRoute
-		rig.Must(t, json.Unmarshal([]byte(line), &route))
-		all[route.Route] = route
-	}
-	return all
-}
-
-func awaitShownRoute(t *testing.T, r *rig.Rig, name string, ok func(shownRoute) bool) (last shownRoute) {
-	t.Helper()
-	rig.Eventually(t, func() error {
-		if last = shownRoutes(t, r)[name]; !ok(last) {
-			return fmt.Errorf("the status is %+v", last)
-		}
-		return nil
-	})
-	return last
-}
-
-// monitoringHTTP is the part of a routes file that goes with monitoringAddress.
-const monitoringHTTP = "[http]\nlisten = '${LISTEN}'\n"
-
-// monitoringAddress gives the next replica an HTTP address.
-func monitoringAddress(t *testing.T, r *rig.Rig) string {
-	t.Helper()
-	port, err := brokers.FreePort()
-	rig.Must(t, err)
-	r.Env = append(r.Env, "LISTEN="+brokers.Addr(port))
-	return "http://" + brokers.Addr(port)
-}
-
-func getMonitoringPage(t *testing.T, url string) string {
-	t.Helper()
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
-	rig.Must(t, err)
-	response, err := (&http.Client{Timeout: rig.Patience}).Do(request)
-	rig.Must(t, err)
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	rig.Must(t, err)
-	return string(body)
-}
-
-func awaitMetricLines(t *testing.T, address string, lines ...string) {
-	t.Helper()
-	rig.Eventually(t, func() error {
-		metrics := getMonitoringPage(t, address+"/metrics")
-		for _, line := range lines {
-			if !strings.Contains(metrics, "\n"+line+"\n") {
-				return fmt.Errorf("no line %q in:\n%s", line, metrics)
-			}
-		}
-		return nil
-	})
-}
 
 func TestRunAndStatusShowEachRisk(t *testing.T) {
 	t.Parallel()
@@ -101,7 +18,7 @@ func TestRunAndStatusShowEachRisk(t *testing.T) {
 	r.PutStream(jetstream.StreamConfig{Name: "IN", Subjects: []string{"in.>"}, MaxAge: time.Hour})
 	r.PutStream(jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.>"}, MaxMsgs: 1000})
 	r.DeclareQueue("brief", amqp.Table{"x-message-ttl": 60000})
-	r.Routes(rig.Brokers + monitoringHTTP + `
+	r.Routes(rig.Brokers + rig.HTTP + `
 		[routes.one]
 		from = { broker = "nats", stream = "IN", subjects = ["in.one"] }
 		to.queue = { broker = "rabbit", queue = "brief" }
@@ -109,19 +26,19 @@ func TestRunAndStatusShowEachRisk(t *testing.T) {
 		[routes.two]
 		from = { broker = "nats", stream = "IN", subjects = ["in.two"] }
 		to.stream = { broker = "nats", subject = "out.two" }`)
-	address := monitoringAddress(t, r)
+	address := r.Listen()
 	router := r.Start("one", "two")
 	router.WaitForLog("risk found", "level=WARN", "route=two", "part=to.stream", "fix=nats stream edit OUT --discard new")
 	router.WaitForLog("risk found", "route=one", "part=to.queue", `detail=queue "brief" drops messages that wait too long`)
-	awaitShownRoute(t, r, "one", func(s shownRoute) bool { return len(s.Risks) == 2 })
-	two := awaitShownRoute(t, r, "two", func(s shownRoute) bool { return len(s.Risks) == 2 })
-	rig.Equal(t, "the source's risk", two.Risks[0].Part+": "+two.Risks[0].Mend, "from: nats stream edit IN --max-age 0")
+	r.WaitForStatus("one", func(s rig.RouteStatus) bool { return len(s.Risks) == 2 })
+	two := r.WaitForStatus("two", func(s rig.RouteStatus) bool { return len(s.Risks) == 2 })
+	rig.Equal(t, "the source's risk", two.Risks[0].Part+": "+two.Risks[0].Fix, "from: nats stream edit IN --max-age 0")
 	text := r.Output("status")
 	t.Log("\n" + text)
 	rig.Contains(t, text, "queue: stored (at risk), safe: stored\n", `one.from, two.from: stream "IN" drops messages older than 1h`, "fix: nats stream edit OUT --discard new")
 	rig.Equal(t, "lines about the shared source", strings.Count(text, `stream "IN"`), 1)
 	rig.Equal(t, "lines about unseen policies", strings.Count(text+router.Log(), "cannot be seen"), 0)
-	awaitMetricLines(t, address, `router_risks{part="from",route="one"} 1`, `router_risks{part="to.queue",route="one"} 1`,
+	address.WaitForMetrics(t, `router_risks{part="from",route="one"} 1`, `router_risks{part="to.queue",route="one"} 1`,
 		`router_risks{part="to.safe",route="one"} 0`, `router_policies_unseen{broker="rabbit"} 0`)
 }
 
@@ -147,37 +64,37 @@ func TestLimitSetUnderALiveRouteShows(t *testing.T) {
 	// The publisher saw the queue before the limit, and its confirms must not bring the old level back.
 	r.PublishNATS("in.main", rig.Messages("after", 1, 64))
 	r.WaitForQueue("out", 2)
-	awaitShownRoute(t, r, "main", func(s shownRoute) bool { return len(s.Risks) == 2 && s.Outputs[0].Level == "accepted" })
-	strict := awaitShownRoute(t, r, "strict", func(s shownRoute) bool { return len(s.Risks) == 2 && s.Outputs[0].Level == "accepted" })
+	r.WaitForStatus("main", func(s rig.RouteStatus) bool { return len(s.Risks) == 2 && s.Outputs[0].Level == "accepted" })
+	strict := r.WaitForStatus("strict", func(s rig.RouteStatus) bool { return len(s.Risks) == 2 && s.Outputs[0].Level == "accepted" })
 	rig.Contains(t, strict.Risks[1].What, "routes.strict.to.out.require")
 	t.Log("\n" + r.Output("status"))
 
 	r.SetPolicy("cap", "^out$", `{"max-length": 1000, "overflow": "reject-publish"}`)
 	r.Output("pause", "main") // a paused route is inspected too
 	router.WaitForLog("risk gone", "route=main", "part=to.out")
-	awaitShownRoute(t, r, "main", func(s shownRoute) bool { return len(s.Risks) == 1 && s.Outputs[0].Level == "stored" })
+	r.WaitForStatus("main", func(s rig.RouteStatus) bool { return len(s.Risks) == 1 && s.Outputs[0].Level == "stored" })
 	rig.Equal(t, "lines for two risks after three inspections", rig.CountLog(router.Log(), "risk found", "route=main"), 2)
 }
 
 func TestUnseenPoliciesAreMentionedOnce(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
-	r.Routes(rig.Unmanaged + monitoringHTTP + `
+	r.Routes(rig.Unmanaged + rig.HTTP + `
 		[routes.one]
 		from = { broker = "rabbit", queue = "one", create = true }
 		to.out = { broker = "rabbit", queue = "out", create = true }
 		[routes.two]
 		from = { broker = "rabbit", queue = "two", create = true }
 		to.out = { broker = "rabbit", queue = "out", create = true }`)
-	address := monitoringAddress(t, r)
+	address := r.Listen()
 	router := r.Start("one", "two")
 	const notice = "RabbitMQ's policies cannot be seen"
 	text := r.Output("status")
 	t.Log("\n" + text + router.Log())
 	rig.Equal(t, "lines in the log", strings.Count(router.Log(), notice), 1)
 	rig.Equal(t, "lines in status", strings.Count(text, notice+" on broker rabbit"), 1)
-	rig.Equal(t, "in JSON", shownRoutes(t, r)["one"].PoliciesUnseen, []string{"rabbit"})
-	awaitMetricLines(t, address, `router_policies_unseen{broker="rabbit"} 1`)
+	rig.Equal(t, "in JSON", r.Status()["one"].PoliciesUnseen, []string{"rabbit"})
+	address.WaitForMetrics(t, `router_policies_unseen{broker="rabbit"} 1`)
 }
 
 func TestEchoesAndRetriesDoNotCountInTheRate(t *testing.T) {
@@ -185,7 +102,7 @@ func TestEchoesAndRetriesDoNotCountInTheRate(t *testing.T) {
 	r := rig.New(t)
 	r.CreateStream("MIRROR", "mirror.>")
 	r.CreateQueue("mirror")
-	r.Routes(rig.Unmanaged + monitoringHTTP + `
+	r.Routes(rig.Unmanaged + rig.HTTP + `
 		[routes.there]
 		from = { broker = "nats", stream = "MIRROR" }
 		to.out = { broker = "rabbit", queue = "mirror" }
@@ -198,14 +115,14 @@ func TestEchoesAndRetriesDoNotCountInTheRate(t *testing.T) {
 		from = { broker = "nats", stream = "MIRROR" }
 		to.out = { broker = "rabbit", exchange = "amq.direct" }
 		retry = { attempts = 5, delays = ["1h"] }`)
-	address := monitoringAddress(t, r)
+	address := r.Listen()
 	r.Start("there", "back", "failing")
 	// The three routes get the same traffic, so each would have a rate when the first has had one for a few samples.
 	rates, batch := map[float64]bool{}, 0
 	rig.Eventually(t, func() error {
 		batch++
 		r.PublishNATS("mirror.new", rig.Messages(fmt.Sprint(batch), batch, 64))
-		routes := shownRoutes(t, r)
+		routes := r.Status()
 		for _, name := range []string{"back", "failing"} {
 			if routes[name].Rate > 0 {
 				t.Errorf("route %s has the rate %v", name, routes[name].Rate)
@@ -223,26 +140,25 @@ func TestEchoesAndRetriesDoNotCountInTheRate(t *testing.T) {
 		return nil
 	})
 	sent := batch * (batch + 1) / 2
-	awaitMetricLines(t, address, fmt.Sprintf(`router_messages_total{outcome="ignored",route="back"} %d`, sent),
+	address.WaitForMetrics(t, fmt.Sprintf(`router_messages_total{outcome="ignored",route="back"} %d`, sent),
 		fmt.Sprintf(`router_messages_total{outcome="retried",route="failing"} %d`, sent))
 }
 
 func TestFullStoreShowsInAMetric(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
-	r.Routes(rig.Unmanaged + monitoringHTTP + `
+	r.Routes(rig.Unmanaged + rig.HTTP + `
 		[routes.main]
 		from = { broker = "nats", stream = "IN", subjects = ["in"], create = true }
 		to.out = { broker = "rabbit", queue = "out", when = "body.wanted == true", create = true }`)
-	address := monitoringAddress(t, r)
+	address := r.Listen()
 	r.Start("main")
 	r.PublishNATS("in", rig.Messages("unwanted", 1, 64))
 	r.WaitForParked(1)
-	awaitMetricLines(t, address, "router_store_full 0")
-	parked, err := r.JetStream().Stream(t.Context(), "router_parked")
-	rig.Must(t, err)
+	address.WaitForMetrics(t, "router_store_full 0")
+	parked := r.Stream("router_parked")
 	conf := parked.CachedInfo().Config
 	conf.MaxMsgs = 1
 	r.PutStream(conf)
-	awaitMetricLines(t, address, "router_store_full 1")
+	address.WaitForMetrics(t, "router_store_full 1")
 }

@@ -23,12 +23,6 @@ func newAttemptsRig(t *testing.T, settings string) *rig.Rig {
 	return r
 }
 
-func attemptsEntries(t *testing.T, r *rig.Rig) uint64 {
-	stream, err := r.JetStream().Stream(t.Context(), "router_attempts")
-	rig.Must(t, err)
-	return stream.CachedInfo().State.Msgs
-}
-
 func TestAStopLeavesNoAttemptsOfDeliveredMessages(t *testing.T) {
 	t.Parallel()
 	r := newAttemptsRig(t, "in_flight = 64\n"+`retry = { attempts = 1000, delays = ["3s"] }`)
@@ -39,7 +33,7 @@ func TestAStopLeavesNoAttemptsOfDeliveredMessages(t *testing.T) {
 	r.Bind("out", "amq.direct", "out")
 	r.WaitForQueue("out", len(sent))
 	router.Stop()
-	rig.Equal(t, "entries", attemptsEntries(t, r), 0)
+	rig.Equal(t, "entries", r.StreamLength("router_attempts"), 0)
 }
 
 func TestAttemptsLeftByAnEarlierRouterAreDeleted(t *testing.T) {
@@ -56,7 +50,7 @@ func TestAttemptsLeftByAnEarlierRouterAreDeleted(t *testing.T) {
 	r.PublishNATS("", left)
 	r.Start("main")
 	rig.Eventually(t, func() error {
-		if n := attemptsEntries(t, r); n != 2 {
+		if n := r.StreamLength("router_attempts"); n != 2 {
 			return fmt.Errorf("%d entries, want the one of a newer format and the one of another route", n)
 		}
 		return nil

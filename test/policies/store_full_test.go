@@ -90,20 +90,19 @@ func TestCommandsWorkWhenJetStreamIsFull(t *testing.T) {
 			rig.Equal(t, "records", len(r.Parked()), len(sent)+1)
 
 			succeedsOnFullStore(t, r, fmt.Sprintf("parked purge --yes --id %d", large.ID))
-			bodies, err := r.JetStream().Stream(t.Context(), "OBJ_router_bodies")
-			rig.Must(t, err)
+			bodies := r.Stream("OBJ_router_bodies")
 			rig.Equal(t, "bytes of the large record", bodies.CachedInfo().State.Bytes, 0)
 
 			fillJetStream(t, r)
 			r.Bind("out", "amq.direct", "out")
-			succeedsOnFullStore(t, r, "redrive --all --op mended")
+			succeedsOnFullStore(t, r, "redrive --all --op fixed")
 			rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
-			rig.Contains(t, r.Output("ops"), "mended", "20 delivered", "1 of 1 deleted")
+			rig.Contains(t, r.Output("ops"), "fixed", "20 delivered", "1 of 1 deleted")
 		})
 	}
 }
 
-func TestOrdersGivenToAFullStoreMoveToTheBucketsOnceThereIsRoom(t *testing.T) {
+func TestPausesWrittenToAFullStoreMoveToTheBucketsOnceThereIsRoom(t *testing.T) {
 	t.Parallel()
 	r := newStoreRig(t, "jetstream { store_dir: STORE_DIR, max_file_store: 2MB, max_memory_store: 0 }")
 	fillJetStream(t, r)

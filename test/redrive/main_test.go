@@ -2,13 +2,10 @@
 package redrive
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"strings"
 	"testing"
-
-	"github.com/nats-io/nats.go/jetstream"
 
 	"wasmrouter/engine/operation"
 	"wasmrouter/test/rig"
@@ -17,25 +14,22 @@ import (
 func TestMain(m *testing.M) { os.Exit(rig.RunOverlapping(m)) }
 
 const (
-	window   = 64
-	fromNATS = `{ broker = "nats", stream = "IN", subjects = ["in.>"], create = true }`
-	toNATS   = `{ broker = "nats", stream = "OUT", subject = "out.{subject}", create = true }`
-	toRabbit = `{ broker = "rabbit", queue = "out", create = true }`
+	window = 64
 	// toNowhere parks a JSON object as unmatched, unless it has "ok".
 	toNowhere = `{ broker = "nats", stream = "OUT", subject = "out.{subject}", create = true, when = "body.ok" }`
 )
 
 func route(r *rig.Rig, from, to string, more ...string) {
-	r.Routes(rig.Brokers + fmt.Sprintf("[routes.main]\nin_flight = %d\nretry.attempts = 1\nfrom = %s\nto.out = %s\n%s\n", window, from, to, strings.Join(more, "\n")))
+	r.Routes(rig.Brokers + rig.Route("main", from, to, fmt.Sprint("in_flight = ", window), "retry.attempts = 1", strings.Join(more, "\n")))
 }
 
-// parked parks n messages, and then mends the route so that it leads to an output.
+// parked parks n messages, and then fixes the route so that it leads to an output.
 func parked(t *testing.T, n int, to string) (*rig.Rig, []rig.Message) {
 	t.Helper()
 	r, sent := rig.New(t), rig.Messages("m", n, 64)
-	route(r, fromNATS, toNowhere)
+	route(r, rig.FromStream, toNowhere)
 	park(r, sent)
-	route(r, fromNATS, to)
+	route(r, rig.FromStream, to)
 	return r, sent
 }
 
@@ -48,18 +42,6 @@ func park(r *rig.Rig, sent []rig.Message) {
 
 const storeName = "router_parked"
 
-func stream(tb testing.TB, r *rig.Rig, name string) jetstream.Stream {
-	tb.Helper()
-	s, err := r.JetStream().Stream(tb.Context(), name)
-	rig.Must(tb, err)
-	return s
-}
-
-func length(tb testing.TB, r *rig.Rig, name string) int {
-	tb.Helper()
-	return int(stream(tb, r, name).CachedInfo().State.Msgs)
-}
-
 // run requires an exit status and some output from a command whose words have no spaces.
 func run(tb testing.TB, r *rig.Rig, command string, status int, parts ...string) string {
 	tb.Helper()
@@ -71,17 +53,7 @@ func run(tb testing.TB, r *rig.Rig, command string, status int, parts ...string)
 	return result.Stdout
 }
 
-func lines[T any](t *testing.T, text string) (all []T) {
-	t.Helper()
-	for line := range strings.Lines(text) {
-		var one T
-		rig.Must(t, json.Unmarshal([]byte(line), &one))
-		all = append(all, one)
-	}
-	return all
-}
-
 func operations(t *testing.T, r *rig.Rig) []operation.Operation {
 	t.Helper()
-	return lines[operation.Operation](t, r.Output("ops", "--json"))
+	return rig.JSONLines[operation.Operation](t, r.Output("ops", "--json"))
 }

@@ -11,13 +11,13 @@ import (
 func TestLooking(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
-	route(r, fromNATS, toNowhere)
+	route(r, rig.FromStream, toNowhere)
 	sent := []rig.Message{{ID: "a", Body: []byte(`{"n":1}`)}, {ID: "b", Body: []byte("\xff\x00\n")}, {ID: "c", Body: []byte(`{"n":3}`)}}
 	park(r, sent)
-	before := stream(t, r, storeName).CachedInfo().State
+	before := r.Stream(storeName).CachedInfo().State
 
 	counts := map[string]uint64{}
-	for _, g := range lines[store.Group](t, run(t, r, "parked --json", 0)) {
+	for _, g := range rig.JSONLines[store.Group](t, run(t, r, "parked --json", 0)) {
 		counts[g.Route+" "+string(g.Reason)] = g.Count
 	}
 	rig.Equal(t, "groups", len(counts), 2)
@@ -25,10 +25,10 @@ func TestLooking(t *testing.T) {
 	for flags, want := range map[string]int{
 		"--route main": 3, "--reason unmatched": 2, "--id 1 --id 3": 2, "--since 1h": 3, "--until 1h": 0, "--where body.n>2": 1, "--limit 1": 1,
 	} {
-		rig.Equal(t, flags, len(lines[rig.Parked](t, run(t, r, "parked list --json "+flags, 0))), want)
+		rig.Equal(t, flags, len(rig.JSONLines[rig.Parked](t, run(t, r, "parked list --json "+flags, 0))), want)
 	}
 	var exported []rig.Message
-	for _, record := range lines[struct {
+	for _, record := range rig.JSONLines[struct {
 		ID   string `json:"message_id"`
 		Body []byte
 	}](t, run(t, r, "parked export", 0)) {
@@ -36,21 +36,21 @@ func TestLooking(t *testing.T) {
 	}
 	rig.ExactlyOnce(t, sent, exported)
 	run(t, r, "parked show 1", 0, "IN, sequence")
-	route(r, fromNATS, toNATS)
-	forecasts := lines[struct{ To map[string]string }](t, run(t, r, "redrive --all --dry-run --json", 0))
+	route(r, rig.FromStream, rig.ToStream)
+	forecasts := rig.JSONLines[struct{ To map[string]string }](t, run(t, r, "redrive --all --dry-run --json", 0))
 	rig.Equal(t, "forecasts", len(forecasts), 3)
 	rig.Equal(t, "forecast", forecasts[0].To, map[string]string{"out": "out.in.new"})
 	run(t, r, "replay main --all --dry-run", 0, "nothing was sent")
 
-	after := stream(t, r, storeName).CachedInfo().State
+	after := r.Stream(storeName).CachedInfo().State
 	rig.Equal(t, "the store", []uint64{after.Msgs, after.Bytes, after.LastSeq}, []uint64{before.Msgs, before.Bytes, before.LastSeq})
-	rig.Equal(t, "sent", length(t, r, "OUT"), 0)
+	rig.Equal(t, "sent", r.StreamLength("OUT"), 0)
 	rig.Equal(t, "operations", len(operations(t, r)), 0)
 }
 
 func TestUsageErrorsSayWhatToType(t *testing.T) {
 	t.Parallel()
-	r, _ := parked(t, 3, toNATS)
+	r, _ := parked(t, 3, rig.ToStream)
 	run(t, r, "redrive --id 1 --op first", 0)
 	for command, want := range map[string]string{
 		"redrive": "--all", "redrive --limit 1": "--all", "replay main": "--from-seq", "parked purge --yes": "--all",
@@ -61,19 +61,19 @@ func TestUsageErrorsSayWhatToType(t *testing.T) {
 		run(t, r, command, 2, want)
 	}
 	run(t, r, "redrive --op first", 0, "already completed")
-	rig.Equal(t, "parked", length(t, r, storeName), 2)
-	rig.Equal(t, "sent", length(t, r, "OUT"), 1)
+	rig.Equal(t, "parked", r.StreamLength(storeName), 2)
+	rig.Equal(t, "sent", r.StreamLength("OUT"), 1)
 }
 
 func TestPurgeAsksAndIsRecorded(t *testing.T) {
 	t.Parallel()
-	r, _ := parked(t, 300, toNATS)
+	r, _ := parked(t, 300, rig.ToStream)
 	run(t, r, "parked purge --all", 2, "300 parked messages", "--yes")
-	rig.Equal(t, "parked", length(t, r, storeName), 300)
+	rig.Equal(t, "parked", r.StreamLength(storeName), 300)
 	run(t, r, "parked purge --all --limit 200 --yes --op tidy", 0, "200 of 200 deleted")
 	left := r.Parked()
 	rig.Equal(t, "left", []int{len(left), int(left[0].ID)}, []int{100, 201})
-	rig.Equal(t, "sent", length(t, r, "OUT"), 0)
+	rig.Equal(t, "sent", r.StreamLength("OUT"), 0)
 	run(t, r, "ops", 0, "tidy", "purge --all --limit 200", "completed", "200 of 200 deleted")
 }
 
@@ -83,7 +83,7 @@ func TestRemovalSparesTheUnselected(t *testing.T) {
 	for _, spared := range []string{"m-0", "m-150"} {
 		t.Run(spared, func(t *testing.T) {
 			t.Parallel()
-			r, _ := parked(t, 400, toNATS)
+			r, _ := parked(t, 400, rig.ToStream)
 			r.Output("parked", "purge", "--yes", "--where", `body.id != "`+spared+`"`)
 			left := r.Parked()
 			if len(left) != 1 || left[0].MessageID != spared {
@@ -95,8 +95,8 @@ func TestRemovalSparesTheUnselected(t *testing.T) {
 
 func TestANewerRecordIsNamedAndLeftAlone(t *testing.T) {
 	t.Parallel()
-	r, sent := parked(t, 2, toNATS)
-	record, err := stream(t, r, storeName).GetMsg(t.Context(), 1)
+	r, sent := parked(t, 2, rig.ToStream)
+	record, err := r.Stream(storeName).GetMsg(t.Context(), 1)
 	rig.Must(t, err)
 	newer := bytes.Replace(record.Data, []byte(`"version":1`), []byte(`"version":2`), 1)
 	_, err = r.JetStream().Publish(t.Context(), record.Subject, newer)
@@ -108,7 +108,7 @@ func TestANewerRecordIsNamedAndLeftAlone(t *testing.T) {
 		run(t, r, command, 1, "parked record 3 has format version 2")
 	}
 	rig.ExactlyOnce(t, sent, r.ReadStream("OUT"))
-	left, err := stream(t, r, storeName).GetMsg(t.Context(), 3)
+	left, err := r.Stream(storeName).GetMsg(t.Context(), 3)
 	rig.Must(t, err)
 	rig.Equal(t, "the record", left.Data, newer)
 }

@@ -16,7 +16,7 @@ import (
 
 func TestRateAndLimit(t *testing.T) {
 	t.Parallel()
-	r, sent := parked(t, 30, toNATS)
+	r, sent := parked(t, 30, rig.ToStream)
 	began := time.Now()
 	run(t, r, "redrive --all --limit 11 --rate 5", 0, "11 delivered")
 	if took := time.Since(began); took < 2*time.Second {
@@ -31,14 +31,14 @@ func TestRateAndLimit(t *testing.T) {
 func TestAFailureStaysParkedAndConfirmsAreKept(t *testing.T) {
 	t.Parallel()
 	const toCopy = `to.copy = { broker = "rabbit", queue = "copy", create = true }`
-	r, sent := parked(t, 100, toNATS)
-	route(r, fromNATS, `{ broker = "rabbit", exchange = "amq.direct" }`, toCopy)
+	r, sent := parked(t, 100, rig.ToStream)
+	route(r, rig.FromStream, `{ broker = "rabbit", exchange = "amq.direct" }`, toCopy)
 	for range 2 {
 		run(t, r, "redrive --all", 1, "completed", "100 parked")
-		rig.Equal(t, "unroutable", len(lines[rig.Parked](t, run(t, r, "parked list --json --reason unroutable", 0))), 100)
-		rig.Equal(t, "parked", length(t, r, storeName), 100)
+		rig.Equal(t, "unroutable", len(rig.JSONLines[rig.Parked](t, run(t, r, "parked list --json --reason unroutable", 0))), 100)
+		rig.Equal(t, "parked", r.StreamLength(storeName), 100)
 	}
-	route(r, fromNATS, toRabbit, toCopy)
+	route(r, rig.FromStream, rig.ToQueue, toCopy)
 	run(t, r, "redrive --all", 0, "100 delivered")
 	rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
 	rig.ExactlyOnce(t, sent, r.DrainQueue("copy"))
@@ -69,7 +69,7 @@ func TestAMQPMessagesComeOutWhole(t *testing.T) {
 	rig.Must(t, err)
 	rig.Equal(t, "objects after a failed redrive", len(held), 1)
 
-	route(r, from, toRabbit)
+	route(r, from, rig.ToQueue)
 	run(t, r, "redrive --all", 0, "1 delivered")
 	r.WaitForQueue("out", 1)
 	d, _, err := r.Channel().Get("out", true)
@@ -89,24 +89,24 @@ func TestAMQPMessagesComeOutWhole(t *testing.T) {
 
 func TestTheDuplicateWindowSwallowsNothing(t *testing.T) {
 	t.Parallel()
-	r, sent := parked(t, 1, toNATS)
+	r, sent := parked(t, 1, rig.ToStream)
 	run(t, r, "replay main --all --op once", 0)
 	run(t, r, "replay main --op once", 0, "already completed")
-	rig.Equal(t, "after a replay", length(t, r, "OUT"), 1)
+	rig.Equal(t, "after a replay", r.StreamLength("OUT"), 1)
 	run(t, r, "redrive --all", 0)
-	rig.Equal(t, "after a redrive", length(t, r, "OUT"), 2)
+	rig.Equal(t, "after a redrive", r.StreamLength("OUT"), 2)
 	router := r.Start("main")
 	r.PublishNATS("in.new", []rig.Message{{ID: "live", Body: sent[0].Body}})
 	r.WaitForStream("OUT", 3)
 	router.Stop()
 	run(t, r, "replay main --all", 0, "2 delivered")
-	rig.Equal(t, "after a replay of what was delivered", length(t, r, "OUT"), 5)
+	rig.Equal(t, "after a replay of what was delivered", r.StreamLength("OUT"), 5)
 }
 
 func TestReplayLeavesTheConsumerAlone(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
-	route(r, fromNATS, toRabbit)
+	route(r, rig.FromStream, rig.ToQueue)
 	r.Start("main").Stop()
 	sent := rig.Messages("m", 9, 64)
 	sent[4].Body = nil
@@ -116,7 +116,7 @@ func TestReplayLeavesTheConsumerAlone(t *testing.T) {
 	rig.Must(t, err)
 	r.PublishNATS("in.new", sent[5:])
 	at := func(sequence uint64) string {
-		m, err := stream(t, r, "IN").GetMsg(t.Context(), sequence)
+		m, err := r.Stream("IN").GetMsg(t.Context(), sequence)
 		rig.Must(t, err)
 		return m.Time.Format(time.RFC3339Nano)
 	}
@@ -134,16 +134,16 @@ func TestReplayLeavesTheConsumerAlone(t *testing.T) {
 	rig.Equal(t, "delivered and pending", []uint64{info.Delivered.Consumer, info.NumPending}, []uint64{0, 9})
 }
 
-// A slow redrive leaves its passing consumer idle for so long that the server deletes it.
+// A slow redrive leaves its temporary consumer idle for so long that the server deletes it.
 func TestARedriveOutlivesItsConsumer(t *testing.T) {
 	t.Parallel()
 	r, sent := rig.New(t), rig.Messages("m", 100, 64<<10)
-	route(r, fromNATS, toNowhere)
+	route(r, rig.FromStream, toNowhere)
 	park(r, sent)
-	route(r, fromNATS, toNATS)
+	route(r, rig.FromStream, rig.ToStream)
 	command := r.Background("redrive", "--all", "--rate", "20")
 	r.WaitForStream("OUT", 1)
-	store, deleted := stream(t, r, storeName), 0
+	store, deleted := r.Stream(storeName), 0
 	for name := range store.ConsumerNames(t.Context()).Name() {
 		rig.Must(t, store.DeleteConsumer(t.Context(), name))
 		deleted++

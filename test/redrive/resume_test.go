@@ -7,11 +7,10 @@ import (
 	"testing"
 
 	"wasmrouter/engine/operation"
-	"wasmrouter/test/links"
 	"wasmrouter/test/rig"
 )
 
-const toCopy = `to.copy = ` + toRabbit
+const toCopy = `to.copy = ` + rig.ToQueue
 
 // eachVerb starts a paced operation "it" into both brokers, and calls test when it is under way.
 func eachVerb(t *testing.T, test func(t *testing.T, r *rig.Rig, sent []rig.Message, verb string, command *rig.Router)) {
@@ -19,8 +18,8 @@ func eachVerb(t *testing.T, test func(t *testing.T, r *rig.Rig, sent []rig.Messa
 	for _, verb := range []string{"redrive", "replay main"} {
 		t.Run(verb, func(t *testing.T) {
 			t.Parallel()
-			r, sent := parked(t, 1000, toNATS)
-			route(r, fromNATS, toNATS, toCopy)
+			r, sent := parked(t, 1000, rig.ToStream)
+			route(r, rig.FromStream, rig.ToStream, toCopy)
 			command := r.Background(strings.Fields(verb + " --all --op it --rate 40")...)
 			r.WaitForStream("OUT", 2*window)
 			test(t, r, sent, verb, command)
@@ -33,11 +32,11 @@ func TestAKillLosesNothing(t *testing.T) {
 		command.Kill()
 		run(t, r, verb+" --op it", 0, "completed")
 		rig.ExactlyOnce(t, sent, r.ReadStream("OUT"))
-		if tally := rig.Account(sent, r.DrainQueue("out")); !tally.Within(window) {
-			t.Errorf("in RabbitMQ: %s", tally)
+		if diff := rig.Account(sent, r.DrainQueue("out")); !diff.Within(window) {
+			t.Errorf("in RabbitMQ: %s", diff)
 		}
 		if verb == "redrive" {
-			rig.Equal(t, "parked", length(t, r, storeName), 0)
+			rig.Equal(t, "parked", r.StreamLength(storeName), 0)
 		}
 	})
 }
@@ -58,9 +57,8 @@ func TestAnOperationOutlastsALostConnection(t *testing.T) {
 	for _, verb := range []string{"redrive", "replay main"} {
 		t.Run(verb, func(t *testing.T) {
 			t.Parallel()
-			r, sent := parked(t, 600, toNATS) // more than one pull brings
-			link := links.New(t, r.NATS.Addr())
-			r.Env = append(r.Env, "NATS_URL=nats://"+link.Addr())
+			r, sent := parked(t, 600, rig.ToStream) // more than one pull brings
+			link := r.LinkNATS("NATS_URL")
 			command := r.Background(strings.Fields(verb + " --all --rate 150")...)
 			r.WaitForStream("OUT", window)
 			link.Cut()
@@ -80,7 +78,7 @@ func TestCancelIsForGood(t *testing.T) {
 		run(t, r, verb+" --op it", 1, "already cancelled")
 		op := operations(t, r)[0]
 		rig.Equal(t, "state", op.State, operation.Cancelled)
-		rig.Equal(t, "sent", length(t, r, "OUT"), int(op.Progress.Done))
+		rig.Equal(t, "sent", r.StreamLength("OUT"), int(op.Progress.Done))
 		if verb == "redrive" {
 			run(t, r, "redrive --all", 0)
 			rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
@@ -93,7 +91,7 @@ func TestOneOfTwoRacersGetsTheLease(t *testing.T) {
 	for _, rival := range []string{"it", "other"} {
 		t.Run(rival, func(t *testing.T) {
 			t.Parallel()
-			r, sent := parked(t, 100, toRabbit)
+			r, sent := parked(t, 100, rig.ToQueue)
 			r.CreateQueue("out")
 			racers := []*rig.Router{
 				r.Background("redrive", "--all", "--rate", "1", "--op", "it"), r.Background("redrive", "--all", "--rate", "1", "--op", rival),

@@ -15,18 +15,20 @@ var records = flag.Int("records", 1_000_000, "how many messages BenchmarkParking
 // BenchmarkParkingLot runs once, whatever b.N is. An older record stays parked.
 // If that has their route and reason, a redrive has to remove its records one by one.
 func BenchmarkParkingLot(b *testing.B) {
-	b.Run("other", func(b *testing.B) { measureLot(b, "other") })
-	b.Run("same", func(b *testing.B) { measureLot(b, "main") })
+	b.Run("other", func(b *testing.B) { measureStore(b, "other") })
+	b.Run("same", func(b *testing.B) { measureStore(b, "main") })
 }
 
-func measureLot(b *testing.B, olderRoute string) {
+func measureStore(b *testing.B, olderRoute string) {
 	r := rig.New(b)
 	r.NoRace = true
-	lead := func(to string) { r.Routes(rig.Brokers + "[routes.main]\nfrom = " + fromNATS + "\nto.out = " + to) }
+	lead := func(to string) {
+		r.Routes(rig.Brokers + "[routes.main]\nfrom = " + rig.FromStream + "\nto.out = " + to)
+	}
 	lead(toNowhere)
 	sample := rig.Messages("m", 1, 1024)
 	park(r, sample)
-	store := stream(b, r, storeName)
+	store := r.Stream(storeName)
 	record, err := store.GetMsg(b.Context(), 1)
 	rig.Must(b, err)
 	rig.Must(b, store.Purge(b.Context()))
@@ -59,14 +61,14 @@ func measureLot(b *testing.B, olderRoute string) {
 	fill(record.Subject, record.Data, *records-1000)
 	look("all")
 
-	lead(toNATS)
+	lead(rig.ToStream)
 	selector := ""
 	if olderRoute == "main" {
 		selector = " --since 1d"
 	}
 	b.ReportMetric(float64(*records)/timed("redrive --route main"+selector).Seconds(), "redrive-msg/s")
 	b.ReportMetric(float64(peak)/(1<<20), "peak-MiB")
-	rig.Equal(b, "redriven", length(b, r, "OUT"), *records)
+	rig.Equal(b, "redriven", r.StreamLength("OUT"), *records)
 
 	rig.Must(b, r.JetStream().DeleteStream(b.Context(), "OUT"))
 	fill("in.new", sample[0].Body, *records)

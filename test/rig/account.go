@@ -28,8 +28,8 @@ func Messages(prefix string, n, size int) []Message {
 	return all
 }
 
-// Tally lists, by id, how what arrived differs from what was sent.
-type Tally struct {
+// Diff lists, by id, how what arrived differs from what was sent.
+type Diff struct {
 	Missing    []string
 	Duplicated []string // once for each extra copy
 	Unexpected []string
@@ -37,7 +37,7 @@ type Tally struct {
 }
 
 // Account compares what arrived with what was sent.
-func Account(sent, arrived []Message) (tally Tally) {
+func Account(sent, arrived []Message) (diff Diff) {
 	bodies := make(map[string][]byte, len(sent))
 	for _, m := range sent {
 		bodies[m.ID] = m.Body
@@ -46,43 +46,43 @@ func Account(sent, arrived []Message) (tally Tally) {
 	for _, m := range arrived {
 		body, expected := bodies[m.ID]
 		if !expected {
-			tally.Unexpected = append(tally.Unexpected, m.ID)
+			diff.Unexpected = append(diff.Unexpected, m.ID)
 			continue
 		}
 		if seen[m.ID] {
-			tally.Duplicated = append(tally.Duplicated, m.ID)
+			diff.Duplicated = append(diff.Duplicated, m.ID)
 		}
 		if !bytes.Equal(body, m.Body) {
-			tally.Altered = append(tally.Altered, m.ID)
+			diff.Altered = append(diff.Altered, m.ID)
 		}
 		seen[m.ID] = true
 	}
 	for _, m := range sent {
 		if !seen[m.ID] {
-			tally.Missing = append(tally.Missing, m.ID)
+			diff.Missing = append(diff.Missing, m.ID)
 		}
 	}
-	return tally
+	return diff
 }
 
 // Within reports whether everything arrived intact, with at most so many extra copies.
-func (t Tally) Within(duplicates int) bool {
-	return len(t.Missing)+len(t.Unexpected)+len(t.Altered) == 0 && len(t.Duplicated) <= duplicates
+func (d Diff) Within(duplicates int) bool {
+	return len(d.Missing)+len(d.Unexpected)+len(d.Altered) == 0 && len(d.Duplicated) <= duplicates
 }
 
-func (t Tally) String() string {
+func (d Diff) String() string {
 	some := func(kind string, ids []string) string {
 		return fmt.Sprintf("%d %s %q", len(ids), kind, ids[:min(len(ids), 10)])
 	}
 	return strings.Join([]string{
-		some("missing", t.Missing), some("duplicated", t.Duplicated), some("unexpected", t.Unexpected), some("altered", t.Altered),
+		some("missing", d.Missing), some("duplicated", d.Duplicated), some("unexpected", d.Unexpected), some("altered", d.Altered),
 	}, ", ")
 }
 
 // ExactlyOnce fails the test unless each message arrived once and intact, and no other did.
 func ExactlyOnce(tb testing.TB, sent, arrived []Message) {
 	tb.Helper()
-	if tally := Account(sent, arrived); !tally.Within(0) {
-		tb.Errorf("of %d messages: %s", len(sent), tally)
+	if diff := Account(sent, arrived); !diff.Within(0) {
+		tb.Errorf("of %d messages: %s", len(sent), diff)
 	}
 }

@@ -12,23 +12,14 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/gofrs/flock"
+
 	"wasmrouter/test/brokers"
 )
 
-// buildDir holds the programs built for this test binary.
-var buildDir string
-
-// Run runs a package's tests, then removes what they built and started. It
+// Run runs a package's tests, then removes the brokers that they started. It
 // returns the exit status for TestMain.
-func Run(m *testing.M) int {
-	var err error
-	if buildDir, err = os.MkdirTemp("", "router-build-"); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		return 1
-	}
-	defer os.RemoveAll(buildDir)
-	return brokers.Run(m)
-}
+func Run(m *testing.M) int { return brokers.Run(m) }
 
 // RunOverlapping is Run for tests that mostly wait: more run at once than there
 // are cores. The command line still overrides that.
@@ -40,19 +31,22 @@ func RunOverlapping(m *testing.M) int {
 }
 
 var (
-	plainRouter = buildOnce("router", []string{"CGO_ENABLED=0"}, "-trimpath", "./cmd/router") // as `make build` does
-	raceRouter  = buildOnce("router-race", nil, "-race", "./cmd/router")
+	plainRouter = buildOnce("plain", "CGO_ENABLED=0", "-trimpath") // as `make build` does
+	raceRouter  = buildOnce("race", "CGO_ENABLED=1", "-race")
 )
 
-// guestBuilds maps a guest's folder to its build.
-var guestBuilds sync.Map
-
-func buildGuest(name, dir string) (string, error) {
-	build, _ := guestBuilds.LoadOrStore(dir, buildOnce(name, []string{"GOOS=wasip1", "GOARCH=wasm"}, "-buildmode=c-shared", "./"+dir))
-	return build.(func() (string, error))()
+// Binary returns the path of the router, built as it is shipped.
+func Binary(tb testing.TB) string {
+	tb.Helper()
+	path, err := plainRouter()
+	Must(tb, err)
+	return path
 }
 
-func buildOnce(name string, env []string, args ...string) func() (string, error) {
+// buildOnce returns a function that builds bin/test/VARIANT/router. All test
+// packages share that file. They take turns to run go build, which leaves a file
+// that is up to date alone, so only the first package compiles and links.
+func buildOnce(variant, env, buildFlag string) func() (string, error) {
 	return sync.OnceValues(func() (string, error) {
 		root, err := brokers.Root()
 		if err != nil {
@@ -61,9 +55,17 @@ func buildOnce(name string, env []string, args ...string) func() (string, error)
 		if err := visitSources(root); err != nil {
 			return "", err
 		}
-		path := filepath.Join(buildDir, name)
-		cmd := exec.Command("go", append([]string{"build", "-buildvcs=false", "-o", path}, args...)...)
-		cmd.Dir, cmd.Env = root, append(os.Environ(), env...)
+		path := filepath.Join(root, "bin", "test", variant, "router")
+		if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
+			return "", err
+		}
+		lock := flock.New(path + ".lock")
+		if err := lock.Lock(); err != nil {
+			return "", err
+		}
+		defer lock.Close()
+		cmd := exec.Command("go", "build", "-buildvcs=false", buildFlag, "-o", path, "./cmd/router")
+		cmd.Dir, cmd.Env = root, append(os.Environ(), env)
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return "", fmt.Errorf("%s: %w\n%s", cmd, err, out)
 		}

@@ -1,5 +1,6 @@
 // Package rig drives the router as a user does: the built command, a routes
 // file and real brokers. Its functions fail the test instead of returning errors.
+// It imports only the other test helpers and the brokers' clients, never the router's packages.
 //
 //	func TestMain(m *testing.M) { os.Exit(rig.Run(m)) }
 //
@@ -29,19 +30,11 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"wasmrouter/test/brokers"
+	"wasmrouter/test/toolchains"
 )
 
 // Patience bounds every wait. It is long because it only ends a failing test.
 const Patience = 2 * time.Minute
-
-// Brokers starts a routes file: it names the rig's brokers "nats" and "rabbit".
-const Brokers = `[brokers.nats]
-url = "${NATS_URL}"
-
-[brokers.rabbit]
-url = "${AMQP_URL}"
-management_url = "${MANAGEMENT_URL}"
-`
 
 // Rig is one test's brokers and working directory.
 type Rig struct {
@@ -71,12 +64,10 @@ func New(tb testing.TB) *Rig {
 // On returns a rig on the given brokers.
 func On(tb testing.TB, server *brokers.NATS, vhost *brokers.Vhost) *Rig {
 	tb.Helper()
-	if buildDir == "" {
-		tb.Fatal("this package needs: func TestMain(m *testing.M) { os.Exit(rig.Run(m)) }")
-	}
 	return &Rig{NATS: server, Vhost: vhost, Dir: tb.TempDir(), LogFormat: "json", tb: tb, Env: []string{
 		"NATS_URL=" + server.URL(),
 		"AMQP_URL=" + vhost.URL(),
+		"FAR_URL=" + vhost.URL(),
 		"MANAGEMENT_URL=" + vhost.ManagementURL(),
 	}}
 }
@@ -111,12 +102,7 @@ func (r *Rig) AddTriage() {
 // AddGuest builds the Go guest in a folder of the module, and puts it at guests/FOLDER.wasm.
 func (r *Rig) AddGuest(dir string) {
 	r.tb.Helper()
-	name := filepath.Base(dir) + ".wasm"
-	path, err := buildGuest(name, dir)
-	r.check(err)
-	module, err := os.ReadFile(path)
-	r.check(err)
-	r.Write("guests/"+name, module)
+	r.Write("guests/"+filepath.Base(dir)+".wasm", toolchains.Go(r.tb, dir))
 }
 
 // JetStream returns the test's own client, dialled again if the server restarted.

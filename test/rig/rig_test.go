@@ -11,7 +11,7 @@ func TestMain(m *testing.M) { os.Exit(Run(m)) }
 func TestAccountFindsEveryDifference(t *testing.T) {
 	sent := Messages("m", 4, 64)
 	arrived := []Message{sent[0], sent[0], {ID: "m-1", Body: []byte("changed")}, {ID: "stray"}, sent[3]}
-	want := Tally{Missing: []string{"m-2"}, Duplicated: []string{"m-0"}, Unexpected: []string{"stray"}, Altered: []string{"m-1"}}
+	want := Diff{Missing: []string{"m-2"}, Duplicated: []string{"m-0"}, Unexpected: []string{"stray"}, Altered: []string{"m-1"}}
 	if got := Account(sent, arrived); !reflect.DeepEqual(got, want) || got.Within(1) {
 		t.Errorf("got %s, want %s", got, want)
 	}

@@ -84,6 +84,33 @@ func (r *Router) WaitForLog(msg string, attributes ...string) {
 	}))
 }
 
+// WaitForLogCount waits until CountLog counts at least n lines.
+func (r *Router) WaitForLogCount(n int, msg string, attributes ...string) {
+	r.rig.tb.Helper()
+	Eventually(r.rig.tb, func() error {
+		if have := CountLog(r.Log(), msg, attributes...); have < n {
+			return fmt.Errorf("%d lines %q %v, want %d", have, msg, attributes, n)
+		}
+		return nil
+	})
+}
+
+// CheckLogLength requires that the log has at most so many lines.
+func (r *Router) CheckLogLength(most int) {
+	r.rig.tb.Helper()
+	if lines := strings.Count(r.Log(), "\n"); lines > most {
+		r.rig.tb.Errorf("the log has %d lines, want at most %d", lines, most)
+	}
+}
+
+// Reload sends SIGHUP, and waits until the router has loaded its routes file again.
+func (r *Router) Reload() {
+	r.rig.tb.Helper()
+	before := CountLog(r.Log(), "reloaded")
+	r.Signal(syscall.SIGHUP)
+	r.WaitForLogCount(before+1, "reloaded")
+}
+
 // Signal sends sig without waiting for its effect.
 func (r *Router) Signal(sig os.Signal) {
 	r.rig.tb.Helper()

@@ -10,14 +10,6 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// Unmanaged is Brokers with no management_url, so the router cannot see RabbitMQ's settings.
-const Unmanaged = `[brokers.nats]
-url = "${NATS_URL}"
-
-[brokers.rabbit]
-url = "${AMQP_URL}"
-`
-
 // SetPolicy applies a policy, whose definition is JSON, to the queues that match pattern.
 func (r *Rig) SetPolicy(name, pattern, definition string) {
 	r.tb.Helper()
@@ -49,4 +41,52 @@ func (r *Rig) PutStream(conf jetstream.StreamConfig) jetstream.Stream {
 	stream, err := r.JetStream().CreateOrUpdateStream(context.Background(), conf)
 	r.check(err)
 	return stream
+}
+
+// PutConsumer creates a consumer, or changes the one of that name.
+func (r *Rig) PutConsumer(stream string, conf jetstream.ConsumerConfig) {
+	r.tb.Helper()
+	_, err := r.JetStream().CreateOrUpdateConsumer(context.Background(), stream, conf)
+	r.check(err)
+}
+
+// DeleteQueue deletes a queue with its messages.
+func (r *Rig) DeleteQueue(name string) {
+	r.tb.Helper()
+	ch := r.Channel()
+	defer ch.Close()
+	_, err := ch.QueueDelete(name, false, false, false)
+	r.check(err)
+}
+
+// Queue returns the present counts of a queue, which must exist.
+func (r *Rig) Queue(name string) amqp.Queue {
+	r.tb.Helper()
+	ch := r.Channel()
+	defer ch.Close()
+	queue, err := ch.QueueDeclarePassive(name, true, false, false, false, nil)
+	r.check(err)
+	return queue
+}
+
+// Stream returns a stream, which must exist.
+func (r *Rig) Stream(name string) jetstream.Stream {
+	r.tb.Helper()
+	stream, err := r.JetStream().Stream(context.Background(), name)
+	r.check(err)
+	return stream
+}
+
+// StreamLength returns how many messages a stream holds now.
+func (r *Rig) StreamLength(name string) int {
+	r.tb.Helper()
+	return int(r.Stream(name).CachedInfo().State.Msgs)
+}
+
+// Consumer returns the present state of a consumer, which must exist.
+func (r *Rig) Consumer(stream, name string) *jetstream.ConsumerInfo {
+	r.tb.Helper()
+	consumer, err := r.JetStream().Consumer(context.Background(), stream, name)
+	r.check(err)
+	return consumer.CachedInfo()
 }

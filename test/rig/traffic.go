@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -24,10 +25,7 @@ func (r *Rig) CreateStream(name string, subjects ...string) {
 // CreateQueue creates a quorum queue.
 func (r *Rig) CreateQueue(name string) {
 	r.tb.Helper()
-	ch := r.Channel()
-	defer ch.Close()
-	_, err := ch.QueueDeclare(name, true, false, false, false, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum})
-	r.check(err)
+	r.DeclareQueue(name, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum})
 }
 
 // PublishNATS returns once a stream has stored every message.
@@ -89,6 +87,27 @@ func (r *Rig) PublishExchange(exchange, key string, messages []Message) {
 	}
 }
 
+// PublishAMQP publishes one message with any properties, and returns once it is confirmed.
+func (r *Rig) PublishAMQP(exchange, key string, m amqp.Publishing) {
+	r.tb.Helper()
+	ch := r.Channel()
+	defer ch.Close()
+	PublishOn(r.tb, ch, exchange, key, m)
+}
+
+// PublishOn is PublishAMQP on a channel of the caller's, such as one with another login.
+func PublishOn(tb testing.TB, ch *amqp.Channel, exchange, key string, m amqp.Publishing) {
+	tb.Helper()
+	Must(tb, ch.Confirm(false))
+	confirm, err := ch.PublishWithDeferredConfirm(exchange, key, true, false, m)
+	Must(tb, err)
+	ctx, cancel := context.WithTimeout(tb.Context(), Patience)
+	defer cancel()
+	if acked, err := confirm.WaitContext(ctx); !acked {
+		tb.Fatalf("RabbitMQ did not confirm: %v", err)
+	}
+}
+
 func (r *Rig) queueLength(name string) (int, error) {
 	r.tb.Helper()
 	ch := r.Channel()
@@ -113,7 +132,7 @@ func atLeast(where string, have, want int) error {
 	return nil
 }
 
-// waitForLength starts its patience anew with each arrival, so a long transfer
+// waitForLength starts its timeout again with each arrival, so a long transfer
 // on a slow machine is not a failure.
 func (r *Rig) waitForLength(name string, want int, length func(string) (int, error)) {
 	r.tb.Helper()

@@ -61,9 +61,9 @@ const (
 )
 
 // certify writes the files that mutualTLS names.
-func (s *scene) certify(a *authority, name string) {
-	cert, key := a.issue(s.t, name)
-	s.Write("ca.pem", []byte(a.pem))
-	s.Write("client.pem", []byte(cert))
-	s.secret("client.key", key)
+func (f *fixture) certify(a *authority, name string) {
+	cert, key := a.issue(f.T, name)
+	f.Write("ca.pem", []byte(a.pem))
+	f.Write("client.pem", []byte(cert))
+	f.secret("client.key", key)
 }

@@ -17,18 +17,18 @@ import (
 	"wasmrouter/test/rig"
 )
 
-const natsSaysNo = "Authorization Violation"
+const natsLoginError = "Authorization Violation"
 
-func natsScene(t *testing.T, config string) *scene {
+func newNATSFixture(t *testing.T, config string) *fixture {
 	t.Helper()
 	t.Parallel()
-	return newScene(t, brokers.PrivateNATS(t, config), brokers.NewVhost(t))
+	return newFixture(t, brokers.PrivateNATS(t, config), brokers.NewVhost(t))
 }
 
 // reloadNATS makes the server drop the clients that config does not let in.
-func (s *scene) reloadNATS(config string) {
-	rig.Must(s.t, s.NATS.Configure(config))
-	rig.Must(s.t, s.NATS.Process().Signal(syscall.SIGHUP))
+func (f *fixture) reloadNATS(config string) {
+	rig.Must(f.T, f.NATS.Configure(config))
+	rig.Must(f.T, f.NATS.Process().Signal(syscall.SIGHUP))
 }
 
 func natsTLS(a *authority, mapped bool) string {
@@ -43,38 +43,38 @@ func natsUser(fields string) string {
 func TestNATSPasswordRotates(t *testing.T) {
 	a := newAuthority(t)
 	config := func(password string) string {
-		return natsTLS(a, false) + natsUser("user: router, password: "+planted+password)
+		return natsTLS(a, false) + natsUser("user: router, password: "+secretPrefix+password)
 	}
-	s := natsScene(t, config("one"))
-	s.Write("ca.pem", []byte(a.pem))
-	s.Write("password", []byte("\ufeff"+planted+"one\r\n"))
-	s.configure(fmt.Sprintf(`url = "tls://localhost:%d", user = "router", password_file = "password", `, s.NATS.Port)+trusting, plainRabbit)
-	s.start()
-	s.rotate(func() { s.reloadNATS(config("two")) }, func() { s.secret("password", planted+"two\n") }, natsSaysNo)
-	s.finish()
+	f := newNATSFixture(t, config("one"))
+	f.Write("ca.pem", []byte(a.pem))
+	f.Write("password", []byte("\ufeff"+secretPrefix+"one\r\n"))
+	f.configure(fmt.Sprintf(`url = "tls://localhost:%d", user = "router", password_file = "password", `, f.NATS.Port)+trusting, plainRabbit)
+	f.start()
+	f.rotate(func() { f.reloadNATS(config("two")) }, func() { f.secret("password", secretPrefix+"two\n") }, natsLoginError)
+	f.finish()
 
-	s.Write("password", nil)
-	s.refused("is empty")
+	f.Write("password", nil)
+	f.checkLoginFails("is empty")
 }
 
 func TestNATSCertificateRotates(t *testing.T) {
 	a := newAuthority(t)
-	s := natsScene(t, natsTLS(a, true)+natsUser("user: first"))
-	s.certify(a, "first")
-	s.configure(fmt.Sprintf(`url = "tls://localhost:%d", `, s.NATS.Port)+mutualTLS, plainRabbit)
-	s.start()
-	s.rotate(func() { s.reloadNATS(natsTLS(a, true) + natsUser("user: second")) }, func() { s.certify(a, "second") }, natsSaysNo)
-	s.finish()
+	f := newNATSFixture(t, natsTLS(a, true)+natsUser("user: first"))
+	f.certify(a, "first")
+	f.configure(fmt.Sprintf(`url = "tls://localhost:%d", `, f.NATS.Port)+mutualTLS, plainRabbit)
+	f.start()
+	f.rotate(func() { f.reloadNATS(natsTLS(a, true) + natsUser("user: second")) }, func() { f.certify(a, "second") }, natsLoginError)
+	f.finish()
 
-	s.Write("ca.pem", []byte(newAuthority(t).pem))
-	s.refused("unknown authority")
-	s.certify(a, "second")
-	s.configure(plainNATS+", "+mutualTLS, plainRabbit)
-	s.refused("certificate for 127.0.0.1")
+	f.Write("ca.pem", []byte(newAuthority(t).pem))
+	f.checkLoginFails("unknown authority")
+	f.certify(a, "second")
+	f.configure(plainNATS+", "+mutualTLS, plainRabbit)
+	f.checkLoginFails("certificate for 127.0.0.1")
 }
 
 func TestNATSInlineSecrets(t *testing.T) {
-	token, password := "authorization { timeout: 30, token: "+planted+"right }", natsUser("user: u, password: "+planted+"right")
+	token, password := "authorization { timeout: 30, token: "+secretPrefix+"right }", natsUser("user: u, password: "+secretPrefix+"right")
 	for name, c := range map[string]struct{ server, broker string }{
 		"token in the URL":    {token, `url = "nats://${SECRET}@${ADDR}"`},
 		"token file":          {token, plainNATS + `, token_file = "token"`},
@@ -82,21 +82,21 @@ func TestNATSInlineSecrets(t *testing.T) {
 		"password":            {password, plainNATS + `, user = "u", password = "${SECRET}"`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := natsScene(t, c.server)
-			s.configure(c.broker, plainRabbit)
+			f := newNATSFixture(t, c.server)
+			f.configure(c.broker, plainRabbit)
 			use := func(secret string) {
-				s.Env = append(s.Env, "ADDR="+s.NATS.Addr(), "SECRET="+secret)
-				s.secret("token", secret)
+				f.Env = append(f.Env, "ADDR="+f.NATS.Addr(), "SECRET="+secret)
+				f.secret("token", secret)
 			}
-			use(planted + "wrong")
-			result := s.Command("parked", "list")
-			s.unseen("an error", result.String())
-			if result.Status != 1 || strings.Count(result.Stderr, "\n") != 1 || !strings.Contains(result.Stderr, natsSaysNo) {
+			use(secretPrefix + "wrong")
+			result := f.Command("parked", "list")
+			f.checkNoSecrets("an error", result.String())
+			if result.Status != 1 || strings.Count(result.Stderr, "\n") != 1 || !strings.Contains(result.Stderr, natsLoginError) {
 				t.Errorf("want one line with the server's answer: %s", result)
 			}
-			use(planted + "right")
-			s.start()
-			s.finish()
+			use(secretPrefix + "right")
+			f.start()
+			f.finish()
 		})
 	}
 }
@@ -115,15 +115,15 @@ func newKey(t *testing.T, kind nkeys.PrefixByte) (pair nkeys.KeyPair, public str
 func TestNATSNKey(t *testing.T) {
 	_, public, seed := newKey(t, nkeys.PrefixByteUser)
 	_, _, stranger := newKey(t, nkeys.PrefixByteUser)
-	s := natsScene(t, natsUser("nkey: "+public))
-	s.configure(plainNATS+`, nkey_file = "seed"`, plainRabbit)
-	s.secret("seed", planted)
-	s.refused("nkey_file")
-	s.secret("seed", string(stranger))
-	s.refused(natsSaysNo)
-	s.secret("seed", string(seed)+"\r\n")
-	s.start()
-	s.finish()
+	f := newNATSFixture(t, natsUser("nkey: "+public))
+	f.configure(plainNATS+`, nkey_file = "seed"`, plainRabbit)
+	f.secret("seed", secretPrefix)
+	f.checkLoginFails("nkey_file")
+	f.secret("seed", string(stranger))
+	f.checkLoginFails(natsLoginError)
+	f.secret("seed", string(seed)+"\r\n")
+	f.start()
+	f.finish()
 }
 
 func TestNATSCreds(t *testing.T) {
@@ -138,27 +138,27 @@ func TestNATSCreds(t *testing.T) {
 	}
 	claims := jwt.NewAccountClaims(accountID)
 	claims.Limits.DiskStorage, claims.Limits.MemoryStorage = jwt.NoLimit, jwt.NoLimit
-	s := natsScene(t, fmt.Sprintf("operator: %q\nsystem_account: %s\nresolver: MEMORY\nresolver_preload { %s: %q, %s: %q }",
+	f := newNATSFixture(t, fmt.Sprintf("operator: %q\nsystem_account: %s\nresolver: MEMORY\nresolver_preload { %s: %q, %s: %q }",
 		sign(jwt.NewOperatorClaims(operatorID), operator), systemID,
 		systemID, sign(jwt.NewAccountClaims(systemID), operator), accountID, sign(claims, operator)))
-	s.configure(plainNATS+`, creds_file = "creds"`, plainRabbit)
+	f.configure(plainNATS+`, creds_file = "creds"`, plainRabbit)
 	issue := func(by nkeys.KeyPair, expires int64) {
 		user := jwt.NewUserClaims(userID)
 		user.Expires = expires
 		creds, err := jwt.FormatUserConfig(sign(user, by), seed)
 		rig.Must(t, err)
-		s.secret("creds", strings.ReplaceAll(string(creds), "\n", "\r\n"))
+		f.secret("creds", strings.ReplaceAll(string(creds), "\n", "\r\n"))
 	}
 	issue(stranger, 1)
-	s.refused(natsSaysNo)
+	f.checkLoginFails(natsLoginError)
 	issue(account, 0)
-	s.start()
-	s.finish()
+	f.start()
+	f.finish()
 }
 
 func TestEmbeddedServerLetsInOnlyItsOwn(t *testing.T) {
-	s := natsScene(t, "")
-	addr := freeAddr(t)
+	f := newNATSFixture(t, "")
+	addr := rig.FreeAddr(t)
 	embedded := fmt.Sprintf(`embedded = { dir = "data", listen = %q }`, addr)
 	admits := func(userinfo string, want bool) {
 		t.Helper()
@@ -168,9 +168,9 @@ func TestEmbeddedServerLetsInOnlyItsOwn(t *testing.T) {
 			t.Errorf("logging in as %q: %v", userinfo, err)
 		}
 	}
-	s.configure(embedded, plainRabbit)
-	s.start()
-	path := filepath.Join(s.Dir, "data", "router.token")
+	f.configure(embedded, plainRabbit)
+	f.start()
+	path := filepath.Join(f.Dir, "data", "router.token")
 	info, err := os.Stat(path)
 	rig.Must(t, err)
 	if info.Mode() != 0o600 {
@@ -179,23 +179,23 @@ func TestEmbeddedServerLetsInOnlyItsOwn(t *testing.T) {
 	content, err := os.ReadFile(path)
 	rig.Must(t, err)
 	token := strings.TrimSpace(string(content))
-	s.secrets = append(s.secrets, token)
+	f.secrets = append(f.secrets, token)
 	admits("", false)
-	admits(planted+"@", false)
-	s.finish()
+	admits(secretPrefix+"@", false)
+	f.finish()
 
 	for _, c := range []struct{ more, in, out string }{
 		{"", token + "@", "u:p@"},
-		{`, user = "u", password = "` + planted + `", allow_insecure = true`, "u:" + planted + "@", token + "@"},
+		{`, user = "u", password = "` + secretPrefix + `", allow_insecure = true`, "u:" + secretPrefix + "@", token + "@"},
 		{", allow_insecure = true", "", ""},
 	} {
-		s.configure(embedded+c.more, plainRabbit)
-		s.start()
+		f.configure(embedded+c.more, plainRabbit)
+		f.start()
 		admits(c.in, true)
 		if c.out != "" {
 			admits(c.out, false)
 		}
-		s.router.Stop()
-		s.unseen("the log", s.router.Log())
+		f.Router.Stop()
+		f.checkNoSecrets("the log", f.Router.Log())
 	}
 }

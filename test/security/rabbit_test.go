@@ -21,10 +21,10 @@ import (
 	"wasmrouter/test/rig"
 )
 
-const rabbitSaysNo = "refuses the user or the password"
+const rabbitLoginError = "refuses the user or the password"
 
-// secured is a node that takes every kind of login. Its TLS port has a certificate for localhost.
-type secured struct {
+// securedNode is a node that takes every kind of login. Its TLS port has a certificate for localhost.
+type securedNode struct {
 	*brokers.Rabbit
 	authority *authority
 	tlsAddr   string
@@ -32,7 +32,7 @@ type secured struct {
 
 func TestRabbit(t *testing.T) {
 	t.Parallel()
-	node := secured{authority: newAuthority(t), tlsAddr: freeAddr(t)}
+	node := securedNode{authority: newAuthority(t), tlsAddr: rig.FreeAddr(t)}
 	keyFile := filepath.Join(node.authority.dir, "signing.pem")
 	public, err := x509.MarshalPKIXPublicKey(node.authority.key.Public())
 	rig.Must(t, err)
@@ -52,7 +52,7 @@ auth_oauth2.resource_server_id = rabbitmq
 auth_oauth2.default_key = static
 auth_oauth2.signing_keys.static = %[3]s`, node.tlsAddr, node.authority.dir, keyFile),
 		"rabbitmq_auth_mechanism_ssl", "rabbitmq_auth_backend_oauth2")
-	for name, test := range map[string]func(*scene){
+	for name, test := range map[string]func(*fixture){
 		"password rotates":    node.passwordRotates,
 		"certificate rotates": node.certificateRotates,
 		"token is renewed":    node.tokenIsRenewed,
@@ -60,93 +60,93 @@ auth_oauth2.signing_keys.static = %[3]s`, node.tlsAddr, node.authority.dir, keyF
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := newScene(t, brokers.PrivateNATS(t, ""), node.NewVhost(t))
-			s.Write("ca.pem", []byte(node.authority.pem))
-			test(s)
+			f := newFixture(t, brokers.PrivateNATS(t, ""), node.NewVhost(t))
+			f.Write("ca.pem", []byte(node.authority.pem))
+			test(f)
 		})
 	}
 }
 
-func (n secured) url(s *scene) string {
-	return fmt.Sprintf(`url = "amqps://%s/%s", `, strings.Replace(n.tlsAddr, "127.0.0.1", "localhost", 1), s.Vhost.Name)
+func (n securedNode) url(f *fixture) string {
+	return fmt.Sprintf(`url = "amqps://%s/%s", `, strings.Replace(n.tlsAddr, "127.0.0.1", "localhost", 1), f.Vhost.Name)
 }
 
-func (s *scene) api(method, path, body string) []byte {
-	s.t.Helper()
-	answer, err := s.Vhost.Rabbit.API(method, path, body)
-	rig.Must(s.t, err)
+func (f *fixture) api(method, path, body string) []byte {
+	f.T.Helper()
+	answer, err := f.Vhost.Rabbit.API(method, path, body)
+	rig.Must(f.T, err)
 	return answer
 }
 
-func (s *scene) putUser(name, password string) {
-	s.api(http.MethodPut, "users/"+name, fmt.Sprintf(`{"password":%q,"tags":"management"}`, password))
-	rig.Must(s.t, s.Vhost.Permit(brokers.User{Name: name}, brokers.Everything))
+func (f *fixture) putUser(name, password string) {
+	f.api(http.MethodPut, "users/"+name, fmt.Sprintf(`{"password":%q,"tags":"management"}`, password))
+	rig.Must(f.T, f.Vhost.Permit(brokers.User{Name: name}, brokers.Everything))
 }
 
-func (n secured) passwordRotates(s *scene) {
-	s.putUser("rotating", planted+"one")
-	s.secret("password", planted+"one\n")
-	s.configure(plainNATS, n.url(s)+`user = "rotating", password_file = "password", management_url = "${MANAGEMENT_URL}", `+trusting)
-	s.start()
-	s.rotate(func() {
-		s.putUser("rotating", planted+"two")
-		s.api(http.MethodDelete, "connections/username/rotating", "")
-	}, func() { s.secret("password", planted+"two\n") }, rabbitSaysNo)
-	s.finish()
+func (n securedNode) passwordRotates(f *fixture) {
+	f.putUser("rotating", secretPrefix+"one")
+	f.secret("password", secretPrefix+"one\n")
+	f.configure(plainNATS, n.url(f)+`user = "rotating", password_file = "password", management_url = "${MANAGEMENT_URL}", `+trusting)
+	f.start()
+	f.rotate(func() {
+		f.putUser("rotating", secretPrefix+"two")
+		f.api(http.MethodDelete, "connections/username/rotating", "")
+	}, func() { f.secret("password", secretPrefix+"two\n") }, rabbitLoginError)
+	f.finish()
 }
 
-func (n secured) certificateRotates(s *scene) {
-	s.putUser("first", "unused")
-	s.putUser("second", "unused")
-	s.certify(n.authority, "first")
-	s.configure(plainNATS, n.url(s)+mutualTLS)
-	s.start()
-	s.rotate(func() { s.api(http.MethodDelete, "users/first", "") }, func() { s.certify(n.authority, "second") }, "refuses the certificate")
-	s.finish()
+func (n securedNode) certificateRotates(f *fixture) {
+	f.putUser("first", "unused")
+	f.putUser("second", "unused")
+	f.certify(n.authority, "first")
+	f.configure(plainNATS, n.url(f)+mutualTLS)
+	f.start()
+	f.rotate(func() { f.api(http.MethodDelete, "users/first", "") }, func() { f.certify(n.authority, "second") }, "refuses the certificate")
+	f.finish()
 
-	s.certify(newAuthority(s.t), "second")
-	s.refused("unknown authority")
-	s.Write("ca.pem", []byte(n.authority.pem))
-	s.refused("certificate")
-	s.configure(plainNATS, strings.Replace(n.url(s), "localhost", "127.0.0.1", 1)+mutualTLS)
-	s.refused("certificate for 127.0.0.1")
+	f.certify(newAuthority(f.T), "second")
+	f.checkLoginFails("unknown authority")
+	f.Write("ca.pem", []byte(n.authority.pem))
+	f.checkLoginFails("certificate")
+	f.configure(plainNATS, strings.Replace(n.url(f), "localhost", "127.0.0.1", 1)+mutualTLS)
+	f.checkLoginFails("certificate for 127.0.0.1")
 }
 
-func (n secured) inlineSecrets(s *scene) {
-	s.putUser("inline", planted+"right")
+func (n securedNode) inlineSecrets(f *fixture) {
+	f.putUser("inline", secretPrefix+"right")
 	for _, broker := range []string{`url = "amqp://inline:${SECRET}@${AT}"`, `url = "amqp://${AT}", user = "inline", password = "${SECRET}"`} {
-		s.configure(plainNATS, broker+fmt.Sprintf(`, management_url = "http://inline:${SECRET}@%s"`, brokers.Addr(n.ManagementPort)))
-		s.Env = append(s.Env, "AT="+n.Addr()+"/"+s.Vhost.Name, "SECRET="+planted+"wrong")
-		s.refused(rabbitSaysNo)
-		s.Env = append(s.Env, "SECRET="+planted+"right")
-		s.start()
-		s.finish()
+		f.configure(plainNATS, broker+fmt.Sprintf(`, management_url = "http://inline:${SECRET}@%s"`, brokers.Addr(n.ManagementPort)))
+		f.Env = append(f.Env, "AT="+n.Addr()+"/"+f.Vhost.Name, "SECRET="+secretPrefix+"wrong")
+		f.checkLoginFails(rabbitLoginError)
+		f.Env = append(f.Env, "SECRET="+secretPrefix+"right")
+		f.start()
+		f.finish()
 	}
 }
 
-// token returns an OAuth 2 token that may read and configure everything, and write to what matches writable, in the scene's vhost.
-func (n secured) token(s *scene, life time.Duration, writable string) string {
+// token returns an OAuth 2 token that may read and configure everything, and write to what matches writable, in the fixture's vhost.
+func (n securedNode) token(f *fixture, life time.Duration, writable string) string {
 	encode := base64.RawURLEncoding.EncodeToString
 	text := encode([]byte(`{"alg":"ES256","kid":"static"}`)) + "." + encode(fmt.Appendf(nil,
 		`{"sub":"router","aud":"rabbitmq","exp":%d,"scope":"rabbitmq.configure:%[2]s/* rabbitmq.read:%[2]s/* rabbitmq.write:%[2]s/%[3]s"}`,
-		time.Now().Add(life).Unix(), s.Vhost.Name, writable))
+		time.Now().Add(life).Unix(), f.Vhost.Name, writable))
 	digest := sha256.Sum256([]byte(text))
 	first, second, err := ecdsa.Sign(rand.Reader, n.authority.key, digest[:])
-	rig.Must(s.t, err)
+	rig.Must(f.T, err)
 	return text + "." + encode(append(first.FillBytes(make([]byte, 32)), second.FillBytes(make([]byte, 32))...))
 }
 
 // connections waits for the broker to list so many of the router's connections, and returns their addresses.
-func (s *scene) connections(want int) (names []string) {
-	s.t.Helper()
-	rig.Eventually(s.t, func() error {
+func (f *fixture) connections(want int) (names []string) {
+	f.T.Helper()
+	rig.Eventually(f.T, func() error {
 		var all []struct {
 			Name   string `json:"name"`
 			Client struct {
 				Name string `json:"connection_name"`
 			} `json:"client_properties"`
 		}
-		rig.Must(s.t, json.Unmarshal(s.api(http.MethodGet, "vhosts/"+s.Vhost.Name+"/connections", ""), &all))
+		rig.Must(f.T, json.Unmarshal(f.api(http.MethodGet, "vhosts/"+f.Vhost.Name+"/connections", ""), &all))
 		names = nil
 		for _, c := range all {
 			if strings.HasPrefix(c.Client.Name, "router") {
@@ -162,21 +162,21 @@ func (s *scene) connections(want int) (names []string) {
 	return names
 }
 
-func (n secured) tokenIsRenewed(s *scene) {
-	s.configure(plainNATS, n.url(s)+`token_file = "token", `+trusting)
-	s.secret("token", n.token(s, -time.Hour, "*"))
-	s.refused("refuses the token")
+func (n securedNode) tokenIsRenewed(f *fixture) {
+	f.configure(plainNATS, n.url(f)+`token_file = "token", `+trusting)
+	f.secret("token", n.token(f, -time.Hour, "*"))
+	f.checkLoginFails("refuses the token")
 
 	// Only the second token may publish, so arrivals show that it is in force.
-	s.secret("token", n.token(s, time.Hour, "nothing"))
-	s.router = s.Start("there", "back")
-	s.send()
-	s.router.WaitForLog("route holding", "route=back", "cause=denied")
-	before := s.connections(3)
-	s.secret("token", n.token(s, time.Hour, "*"))
-	s.awaitAll()
-	if after := s.connections(3); !slices.Equal(before, after) {
-		s.t.Errorf("connections were %q and are %q", before, after)
+	f.secret("token", n.token(f, time.Hour, "nothing"))
+	f.Router = f.Start("there", "back")
+	f.send()
+	f.Router.WaitForLog("route holding", "route=back", "cause=denied")
+	before := f.connections(3)
+	f.secret("token", n.token(f, time.Hour, "*"))
+	f.awaitAll()
+	if after := f.connections(3); !slices.Equal(before, after) {
+		f.T.Errorf("connections were %q and are %q", before, after)
 	}
-	s.finish()
+	f.finish()
 }

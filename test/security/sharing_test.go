@@ -17,8 +17,8 @@ import (
 // With 64 sources, 16 have their own connections and the rest are three to each shared one.
 func TestManySourcesShareConnections(t *testing.T) {
 	const sources, connections = 64, 16 + 16 + 2 + 1 // the last three publish, declare, and serve the ordered route
-	s := natsScene(t, "")
-	ch := s.Channel()
+	f := newNATSFixture(t, "")
+	ch := f.Channel()
 	var routes strings.Builder
 	var names []string
 	for i := range sources + 1 {
@@ -29,51 +29,51 @@ func TestManySourcesShareConnections(t *testing.T) {
 		fmt.Fprintf(&routes, `routes.%s = { from = { broker = "rabbit", queue = %[1]q }, ordered = %v, to.out = { broker = "rabbit", queue = "out", create = true } }`+"\n",
 			name, i == sources)
 	}
-	s.Routes(s.header(plainNATS, plainRabbit) + routes.String())
-	s.router = s.Start(names...)
+	f.Routes(f.header(plainNATS, plainRabbit) + routes.String())
+	f.Router = f.Start(names...)
 	flows := func(round string, queues []string) {
 		for _, name := range queues {
 			batch := rig.Messages(round+name, 2, 100)
-			s.PublishQueue(name, batch)
-			s.sent = append(s.sent, batch...)
+			f.PublishQueue(name, batch)
+			f.Sent = append(f.Sent, batch...)
 		}
-		s.awaitAll()
+		f.awaitAll()
 	}
 	flows("first", names)
-	before := s.connections(connections)
+	before := f.connections(connections)
 
 	// A pause closes a channel, and leaves the connection to its other routes.
-	sharer := s.sharer()
-	s.awaitSharedChannels(sources - 16)
-	s.Output("pause", sharer)
-	s.awaitSharedChannels(sources - 16 - 1)
-	if queue, err := ch.QueueDeclarePassive(sharer, true, false, false, false, nil); err != nil || queue.Consumers != 0 {
+	shared := f.queueOnSharedConnection()
+	f.awaitSharedChannels(sources - 16)
+	f.Output("pause", shared)
+	f.awaitSharedChannels(sources - 16 - 1)
+	if queue, err := ch.QueueDeclarePassive(shared, true, false, false, false, nil); err != nil || queue.Consumers != 0 {
 		t.Errorf("the paused route's queue: %+v, %v", queue, err)
 	}
-	s.Output("resume", sharer)
+	f.Output("resume", shared)
 	flows("second", names)
-	if after := s.connections(connections); !slices.Equal(before, after) {
+	if after := f.connections(connections); !slices.Equal(before, after) {
 		t.Errorf("connections were %q and are %q", before, after)
 	}
-	rig.ExactlyOnce(t, s.sent, s.arrived)
+	rig.ExactlyOnce(t, f.Sent, f.arrived)
 
 	// The client cannot decode so long an array, and no route on its connection may notice.
 	odd := rig.Messages("odd", 1, 100)[0]
-	rig.Must(t, ch.Publish("", sharer, false, false, amqp.Publishing{
+	rig.Must(t, ch.Publish("", shared, false, false, amqp.Publishing{
 		MessageId: odd.ID, Body: odd.Body, Headers: amqp.Table{"many": slices.Repeat([]any{true}, 8193)},
 	}))
-	s.sent = append(s.sent, odd)
+	f.Sent = append(f.Sent, odd)
 	flows("third", names)
-	if after := s.connections(connections); !slices.Equal(before, after) {
+	if after := f.connections(connections); !slices.Equal(before, after) {
 		t.Errorf("connections were %q and are %q", before, after)
 	}
-	rig.ExactlyOnce(t, s.sent, s.arrived)
-	s.router.Stop()
+	rig.ExactlyOnce(t, f.Sent, f.arrived)
+	f.Router.Stop()
 }
 
-// sharer returns a queue that is consumed on a connection with others.
-func (s *scene) sharer() (queue string) {
-	rig.Eventually(s.t, func() error {
+// queueOnSharedConnection returns a queue that is consumed on a connection with others.
+func (f *fixture) queueOnSharedConnection() (queue string) {
+	rig.Eventually(f.T, func() error {
 		var consumers []struct {
 			Queue   struct{ Name string }
 			Channel struct {
@@ -81,7 +81,7 @@ func (s *scene) sharer() (queue string) {
 			} `json:"channel_details"`
 		}
 		// A consumer's channel is [] until its statistics have come.
-		if err := json.Unmarshal(s.api(http.MethodGet, "consumers/"+s.Vhost.Name, ""), &consumers); err != nil {
+		if err := json.Unmarshal(f.api(http.MethodGet, "consumers/"+f.Vhost.Name, ""), &consumers); err != nil {
 			return err
 		}
 		seen := map[string]string{}
@@ -97,14 +97,14 @@ func (s *scene) sharer() (queue string) {
 	return queue
 }
 
-func (s *scene) awaitSharedChannels(want int) {
-	s.t.Helper()
-	rig.Eventually(s.t, func() error {
+func (f *fixture) awaitSharedChannels(want int) {
+	f.T.Helper()
+	rig.Eventually(f.T, func() error {
 		var all []struct {
 			Channels int
 			Name     string `json:"user_provided_name"`
 		}
-		rig.Must(s.t, json.Unmarshal(s.api(http.MethodGet, "vhosts/"+s.Vhost.Name+"/connections", ""), &all))
+		rig.Must(f.T, json.Unmarshal(f.api(http.MethodGet, "vhosts/"+f.Vhost.Name+"/connections", ""), &all))
 		open := 0
 		for _, c := range all {
 			if strings.HasPrefix(c.Name, "router routes ") {

@@ -16,17 +16,17 @@ import (
 	"wasmrouter/test/rig"
 )
 
-// trio is three NATS nodes. Commands know them all, and the test's own client uses the first.
-type trio struct {
+// cluster is three NATS nodes. Commands know them all, and the test's own client uses the first.
+type cluster struct {
 	*rig.Rig
 	t       *testing.T
 	members []*brokers.NATS
 }
 
-// newTrio replicates each named stream, which takes the subjects under its name.
-func newTrio(t *testing.T, streams ...string) *trio {
+// newCluster replicates each named stream, which takes the subjects under its name.
+func newCluster(t *testing.T, streams ...string) *cluster {
 	members := brokers.PrivateNATSCluster(t, 3)
-	c := &trio{rig.On(t, members[0], brokers.NewVhost(t)), t, members}
+	c := &cluster{rig.On(t, members[0], brokers.NewVhost(t)), t, members}
 	for _, name := range streams {
 		rig.Eventually(t, func() error {
 			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
@@ -38,18 +38,18 @@ func newTrio(t *testing.T, streams ...string) *trio {
 	return c
 }
 
-func (c *trio) routes(text string) {
+func (c *cluster) routes(text string) {
 	c.Routes(fmt.Sprintf("brokers.nats.urls = [%q, %q, %q]\nbrokers.rabbit.url = \"${AMQP_URL}\"\n%s",
 		c.members[0].URL(), c.members[1].URL(), c.members[2].URL(), text))
 }
 
-func (c *trio) leaderOf(name string) int {
+func (c *cluster) leaderOf(name string) int {
 	server := leader(c.t, c.Rig, name)
 	return slices.IndexFunc(c.members, func(n *brokers.NATS) bool { return n.Name() == server })
 }
 
 // crash kills a node, and brings it back once the others have a leader for the named stream.
-func (c *trio) crash(node int, name string) {
+func (c *cluster) crash(node int, name string) {
 	rig.Must(c.t, c.members[node].Kill())
 	leader(c.t, rig.On(c.t, c.members[(node+1)%3], c.Vhost), name)
 	rig.Must(c.t, c.members[node].Start())
@@ -58,8 +58,8 @@ func (c *trio) crash(node int, name string) {
 	}
 }
 
-// holds requires that exactly these messages are parked, by their ids.
-func (c *trio) holds(want []rig.Message) (all []rig.Parked) {
+// checkParkedIDs requires that exactly these messages are parked, by their ids.
+func (c *cluster) checkParkedIDs(want []rig.Message) (all []rig.Parked) {
 	c.t.Helper()
 	var ids, got []rig.Message
 	for _, m := range want {
@@ -75,31 +75,31 @@ func (c *trio) holds(want []rig.Message) (all []rig.Parked) {
 
 func TestClusterRedriveOutlastsTheStoresLeader(t *testing.T) {
 	const each, batch, maxPayload, store = 1500, 50, 1 << 20, "router_parked"
-	const routes = `[routes.mended]
+	const routes = `[routes.fixed]
 from = { broker = "nats", stream = "IN" }
-to.out = { broker = "nats", stream = "OUT", subject = "OUT.mended", when = 'subject == %q' }
+to.out = { broker = "nats", stream = "OUT", subject = "OUT.fixed", when = 'subject == %q' }
 [routes.kept]
 from = { broker = "rabbit", queue = "in", create = true }
 to.out = { broker = "nats", stream = "OUT", subject = "OUT.kept", when = 'subject == "other"' }`
-	c := newTrio(t, "IN", "OUT")
+	c := newCluster(t, "IN", "OUT")
 	c.routes(fmt.Sprintf(routes, "IN.other"))
-	router := c.Start("mended", "kept")
+	router := c.Start("fixed", "kept")
 	// Both go to the object store. The first still fits OUT, though its record exceeds a message.
-	mended, kept := rig.Messages("mended", each, 128), rig.Messages("kept", each, 128)
-	mended[each-batch], kept[0] = rig.Messages("large", 1, maxPayload-400)[0], rig.Messages("huge", 1, 2*maxPayload)[0]
+	fixed, kept := rig.Messages("fixed", each, 128), rig.Messages("kept", each, 128)
+	fixed[each-batch], kept[0] = rig.Messages("large", 1, maxPayload-400)[0], rig.Messages("huge", 1, 2*maxPayload)[0]
 	for i := 0; i < each; i += batch {
 		c.PublishQueue("in", kept[i:i+batch])
-		c.PublishNATS("IN.new", mended[i:i+batch])
+		c.PublishNATS("IN.new", fixed[i:i+batch])
 		c.WaitForStream(store, 2*(i+batch))
 	}
 	router.Stop()
-	c.holds(slices.Concat(mended, kept))
-	rig.Equal(t, "replicas of the store", stream(t, c.Rig, store).CachedInfo().Config.Replicas, 3)
-	rig.Equal(t, "subjects of two objects", stream(t, c.Rig, "OBJ_router_bodies").CachedInfo().State.NumSubjects, 4)
+	c.checkParkedIDs(slices.Concat(fixed, kept))
+	rig.Equal(t, "replicas of the store", c.Rig.Stream(store).CachedInfo().Config.Replicas, 3)
+	rig.Equal(t, "subjects of two objects", c.Rig.Stream("OBJ_router_bodies").CachedInfo().State.NumSubjects, 4)
 
 	c.routes(fmt.Sprintf(routes, "IN.new"))
 	victim := c.leaderOf(store)
-	redrive := c.Background("redrive", "--route", "mended", "--rate", "150", "--op", "mend")
+	redrive := c.Background("redrive", "--route", "fixed", "--rate", "150", "--op", "fix")
 	c.WaitForStream("OUT", each/5)
 	if strings.Contains(redrive.Log(), "completed") {
 		t.Fatal("the redrive ended before the fault")
@@ -107,24 +107,24 @@ to.out = { broker = "nats", stream = "OUT", subject = "OUT.kept", when = 'subjec
 	c.crash(victim, store)
 	if redrive.Wait() != 0 {
 		t.Logf("the redrive gave up:\n%s", redrive.Log())
-		c.Output("redrive", "--op", "mend")
+		c.Output("redrive", "--op", "fix")
 	}
-	rig.ExactlyOnce(t, mended, c.ReadStream("OUT"))
-	c.holds(kept)
+	rig.ExactlyOnce(t, fixed, c.ReadStream("OUT"))
+	c.checkParkedIDs(kept)
 	for node := range c.members {
 		c.crash(node, store)
-		all := c.holds(kept)
+		all := c.checkParkedIDs(kept)
 		huge := slices.IndexFunc(all, func(p rig.Parked) bool { return p.MessageID == kept[0].ID })
 		if huge < 0 || c.Show(all[huge], "--body") != string(kept[0].Body) {
 			t.Fatalf("the largest body is lost or altered after node %d restarted", node)
 		}
 	}
-	rig.Contains(t, c.Output("ops", "--json"), `"id":"mend"`, `"state":"completed"`, `"parked":0,"dropped":0`)
+	rig.Contains(t, c.Output("ops", "--json"), `"id":"fix"`, `"state":"completed"`, `"parked":0,"dropped":0`)
 	t.Log(c.Output("ops"))
 }
 
 // bill is the application. It takes n deliveries, and returns the messages that it did not fail.
-func (c *trio) bill(n int, fails func(jetstream.Msg) bool) (billed []rig.Message) {
+func (c *cluster) bill(n int, fails func(jetstream.Msg) bool) (billed []rig.Message) {
 	consumer, err := c.JetStream().Consumer(c.t.Context(), "ORDERS", "billing")
 	rig.Must(c.t, err)
 	messages, err := consumer.Messages()
@@ -142,15 +142,15 @@ func (c *trio) bill(n int, fails func(jetstream.Msg) bool) (billed []rig.Message
 }
 
 func TestClusterParksDeadLettersAcrossANodesCrash(t *testing.T) {
-	c := newTrio(t, "ORDERS")
-	putConsumer(t, c.Rig, "ORDERS", jetstream.ConsumerConfig{Durable: "billing", MaxDeliver: 1, AckWait: rig.Patience})
+	c := newCluster(t, "ORDERS")
+	c.Rig.PutConsumer("ORDERS", jetstream.ConsumerConfig{Durable: "billing", MaxDeliver: 1, AckWait: rig.Patience})
 	c.routes(`[routes.dead]
 from = { broker = "nats", stream = "ORDERS", dead_letters_of = "billing" }
 to.home = { broker = "nats", stream = "ORDERS" }`)
 	router := c.Start("dead")
 	capture, err := c.JetStream().StreamNameBySubject(t.Context(), "$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.ORDERS.billing")
 	rig.Must(t, err)
-	rig.Equal(t, "replicas of the capture stream", stream(t, c.Rig, capture).CachedInfo().Config.Replicas, 3)
+	rig.Equal(t, "replicas of the capture stream", c.Rig.Stream(capture).CachedInfo().Config.Replicas, 3)
 
 	var dead []rig.Message
 	batch := func(name string) {
@@ -174,7 +174,7 @@ to.home = { broker = "nats", stream = "ORDERS" }`)
 	c.crash(c.leaderOf(capture), capture)
 	batch("after")
 	rig.Equal(t, "messages given up", len(dead), 100)
-	for _, p := range c.holds(dead) {
+	for _, p := range c.checkParkedIDs(dead) {
 		rig.Equal(t, "reason of "+p.MessageID, p.Reason, "consumer_exhausted")
 	}
 
@@ -182,5 +182,5 @@ to.home = { broker = "nats", stream = "ORDERS" }`)
 	router.Stop()
 	rig.ExactlyOnce(t, dead, c.ReadStream("ORDERS")[1000:])
 	rig.ExactlyOnce(t, dead, c.bill(len(dead), func(jetstream.Msg) bool { return false }))
-	c.holds(nil)
+	c.checkParkedIDs(nil)
 }

@@ -39,44 +39,44 @@ func stepDown(t *testing.T, r *rig.Rig, subject string) {
 	rig.Contains(t, string(reply.Data), `"success":true`)
 }
 
-// publishSurely resends until a leader answers.
-func (s *scene) publishSurely(messages []rig.Message) {
-	s.t.Helper()
+// publishWithRetries resends until a leader answers.
+func (f *fixture) publishWithRetries(messages []rig.Message) {
+	f.T.Helper()
 	for _, m := range messages {
-		rig.Eventually(s.t, func() error {
-			ctx, cancel := context.WithTimeout(s.t.Context(), 500*time.Millisecond)
+		rig.Eventually(f.T, func() error {
+			ctx, cancel := context.WithTimeout(f.T.Context(), 500*time.Millisecond)
 			defer cancel()
-			_, err := s.JetStream().Publish(ctx, "in.new", m.Body, jetstream.WithMsgID(m.ID))
+			_, err := f.JetStream().Publish(ctx, "in.new", m.Body, jetstream.WithMsgID(m.ID))
 			return err
 		})
 	}
 }
 
-// catchesUp waits for the leaders, and logs how long the route then takes to deliver all that was sent.
-func (s *scene) catchesUp(after string) {
-	s.t.Helper()
-	leader(s.t, s.Rig, "IN")
-	leader(s.t, s.Rig, "OUT")
-	rig.Eventually(s.t, func() error {
-		ctx, cancel := context.WithTimeout(s.t.Context(), 500*time.Millisecond)
+// waitForCatchUp waits for the leaders, and logs how long the route then takes to deliver all that was sent.
+func (f *fixture) waitForCatchUp(after string) {
+	f.T.Helper()
+	leader(f.T, f.Rig, "IN")
+	leader(f.T, f.Rig, "OUT")
+	rig.Eventually(f.T, func() error {
+		ctx, cancel := context.WithTimeout(f.T.Context(), 500*time.Millisecond)
 		defer cancel()
-		consumer, err := s.JetStream().Consumer(ctx, "IN", "router-main")
+		consumer, err := f.JetStream().Consumer(ctx, "IN", "router-main")
 		if err == nil && consumer.CachedInfo().Cluster.Leader == "" {
 			return errors.New("the consumer has no leader")
 		}
 		return err
 	})
 	back := time.Now()
-	s.publishSurely(s.expect(1))
-	s.far.WaitForStream("OUT", len(s.sent))
-	s.t.Logf("%s: caught up %s after the elections", after, time.Since(back).Round(time.Millisecond))
+	f.publishWithRetries(f.Expect(f.Batch(1, 128)))
+	f.far.WaitForStream("OUT", len(f.Sent))
+	f.T.Logf("%s: caught up %s after the elections", after, time.Since(back).Round(time.Millisecond))
 }
 
 func TestClusterChangesLeaders(t *testing.T) {
 	t.Parallel()
 	members, vhost := brokers.PrivateNATSCluster(t, 3), brokers.NewVhost(t)
 	r := rig.On(t, members[0], vhost)
-	s := sceneOn(t, r, r)
+	f := newFixtureOn(t, r, r)
 	for name, subject := range map[string]string{"IN": "in.>", "OUT": "out.>"} {
 		rig.Eventually(t, func() error {
 			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
@@ -85,12 +85,12 @@ func TestClusterChangesLeaders(t *testing.T) {
 			return err
 		})
 	}
-	router := s.run(fromIN, `{ broker = "far", stream = "OUT", subject = "out.{subject}", require = "replicated" }`)
-	rig.Contains(t, s.Output("check", "--live"), "replicated")
+	router := f.run(fromIN, `{ broker = "far", stream = "OUT", subject = "out.{subject}", require = "replicated" }`)
+	rig.Contains(t, f.Output("check", "--live"), "replicated")
 	for _, subject := range []string{"STREAM.LEADER.STEPDOWN.OUT", "STREAM.LEADER.STEPDOWN.IN", "CONSUMER.LEADER.STEPDOWN.IN.router-main"} {
-		s.load()
+		f.startSlowTransfer()
 		stepDown(t, r, subject)
-		s.catchesUp(subject)
+		f.waitForCatchUp(subject)
 	}
 
 	// The router stays connected to a survivor, so nothing tells it that its publishes died with the leader.
@@ -98,9 +98,9 @@ func TestClusterChangesLeaders(t *testing.T) {
 		stepDown(t, r, "STREAM.LEADER.STEPDOWN.OUT")
 	}
 	name := leader(t, r, "OUT")
-	s.load()
+	f.startSlowTransfer()
 	rig.Must(t, members[slices.IndexFunc(members, func(n *brokers.NATS) bool { return n.Name() == name })].Kill())
-	s.catchesUp("leader killed")
+	f.waitForCatchUp("leader killed")
 	leader(t, r, "router_parked")
-	s.endInStream(router, nil)
+	f.finishInStream(router, nil)
 }

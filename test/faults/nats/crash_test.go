@@ -16,119 +16,119 @@ import (
 func TestRouterKilledWithConfirmsWithheld(t *testing.T) {
 	t.Parallel()
 	for name, direction := range map[string]links.Direction{"publishes lost": links.ToBroker, "confirms lost": links.FromBroker} {
-		crash := func(s *scene, to string, link *links.Link) *rig.Router {
-			putStream(s.t, s.Rig, jetstream.StreamConfig{Name: "IN", Subjects: []string{"in.>"}, Retention: jetstream.WorkQueuePolicy})
-			router := s.run(fromIN, to)
-			s.send(inFlight)
-			s.unsettled(0)
+		crash := func(f *fixture, to string, link *links.Link) *rig.Router {
+			f.PutStream(jetstream.StreamConfig{Name: "IN", Subjects: []string{"in.>"}, Retention: jetstream.WorkQueuePolicy})
+			router := f.run(fromIN, to)
+			f.send(inFlight)
+			f.waitForUnacked(0)
 			link.BlackHole(direction)
-			s.send(backlog)
-			s.holding(inFlight)
+			f.send(backlog)
+			f.waitForAtLeastUnacked(inFlight)
 			router.Kill()
 			link.Restore()
-			return s.Start("main")
+			return f.Start("main")
 		}
 		t.Run(name+" to a stream", func(t *testing.T) {
-			s := newScene(t)
-			s.endInStream(crash(s, toOUT, s.farLink), nil)
+			f := newFixture(t)
+			f.finishInStream(crash(f, toOUT, f.farLink), nil)
 		})
 		t.Run(name+" to a queue", func(t *testing.T) {
-			s := newScene(t)
-			s.endInQueue(inFlight, nil, crash(s, toQueue, s.rabbitLink))
+			f := newFixture(t)
+			f.finishInQueue(inFlight, nil, crash(f, rig.ToQueue, f.rabbitLink))
 		})
 	}
 }
 
 func TestServerKilled(t *testing.T) {
 	t.Parallel()
-	for on, server := range map[string]func(*scene) *brokers.NATS{
-		"source": func(s *scene) *brokers.NATS { return s.NATS },
-		"out":    func(s *scene) *brokers.NATS { return s.far.NATS },
+	for on, server := range map[string]func(*fixture) *brokers.NATS{
+		"source": func(f *fixture) *brokers.NATS { return f.NATS },
+		"out":    func(f *fixture) *brokers.NATS { return f.far.NATS },
 	} {
 		t.Run(on, func(t *testing.T) {
-			s := newScene(t)
-			router := s.run(fromIN, toOUT)
+			f := newFixture(t)
+			router := f.run(fromIN, toOUT)
 			for range restarts {
-				s.load()
-				rig.Must(t, server(s).Kill())
+				f.startSlowTransfer()
+				rig.Must(t, server(f).Kill())
 				router.WaitForLog("route holding", "on="+on)
-				rig.Must(t, server(s).Start())
-				s.resumes()
+				rig.Must(t, server(f).Start())
+				f.waitForFlow()
 			}
-			s.endInStream(router, nil)
+			f.finishInStream(router, nil)
 		})
 	}
 }
 
 // The outage takes the store too, and every delivery that is given back counts towards the queue's limit.
 func TestLongOutageBehindAQueue(t *testing.T) {
-	s := newScene(t)
-	s.store = "far"
-	router := s.run(`{ broker = "rabbit", queue = "in", create = true }`, toOUT)
-	s.farLink.Delay(links.FromBroker, 50*time.Millisecond)
-	s.PublishQueue("in", s.expect(backlog))
-	s.far.WaitForStream("OUT", inFlight)
-	rig.Must(t, s.far.NATS.Stop())
-	s.farLink.Restore()
-	s.PublishQueue("in", s.expect(2*inFlight))
+	f := newFixture(t)
+	f.store = "far"
+	router := f.run(`{ broker = "rabbit", queue = "in", create = true }`, toOUT)
+	f.farLink.Delay(links.FromBroker, 50*time.Millisecond)
+	f.PublishQueue("in", f.Expect(f.Batch(backlog, 128)))
+	f.far.WaitForStream("OUT", inFlight)
+	rig.Must(t, f.far.NATS.Stop())
+	f.farLink.Restore()
+	f.PublishQueue("in", f.Expect(f.Batch(2*inFlight, 128)))
 	router.WaitForLog("route holding", "on=out")
-	lasts(longOutage)
-	rig.Must(t, s.far.NATS.Start())
+	letFaultLast(longOutage)
+	rig.Must(t, f.far.NATS.Start())
 	back := time.Now()
-	s.far.WaitForStream("OUT", s.arrived()+1)
+	f.far.WaitForStream("OUT", f.arrived()+1)
 	t.Logf("flow resumed after %s", time.Since(back).Round(time.Millisecond))
-	s.far.WaitForStream("OUT", len(s.sent))
+	f.far.WaitForStream("OUT", len(f.Sent))
 	router.Stop()
-	rig.ExactlyOnce(t, s.sent, s.far.ReadStream("OUT"))
-	rig.ExactlyOnce(t, nil, s.DrainQueue("in"))
-	s.parked(nil)
-	s.quiet(router)
+	rig.ExactlyOnce(t, f.Sent, f.far.ReadStream("OUT"))
+	rig.ExactlyOnce(t, nil, f.DrainQueue("in"))
+	f.CheckParked(nil)
+	router.CheckLogLength(maxLogLines)
 }
 
 func TestLameDuckRestarts(t *testing.T) {
 	t.Parallel()
 	r := rig.On(t, brokers.PrivateNATS(t, `lame_duck_grace_period: "200ms", lame_duck_duration: "30s"`), brokers.NewVhost(t))
-	s := sceneOn(t, r, r)
-	router := s.run(fromIN, toOUT)
+	f := newFixtureOn(t, r, r)
+	router := f.run(fromIN, toOUT)
 	for range restarts {
-		s.load()
-		rig.Must(t, s.NATS.Process().Signal(syscall.SIGUSR2))
+		f.startSlowTransfer()
+		rig.Must(t, f.NATS.Process().Signal(syscall.SIGUSR2))
 		select {
-		case <-s.NATS.Process().Done():
+		case <-f.NATS.Process().Done():
 		case <-time.After(rig.Patience):
 			t.Fatal("the server did not leave lame-duck mode")
 		}
 		router.WaitForLog("route holding")
-		rig.Must(t, s.NATS.Start())
-		s.resumes()
+		rig.Must(t, f.NATS.Start())
+		f.waitForFlow()
 	}
-	s.endInStream(router, nil)
+	f.finishInStream(router, nil)
 }
 
 func TestFailedDialNamesItsCause(t *testing.T) {
-	s := newScene(t)
-	s.route(fromIN, toOUT)
-	s.nearLink.Cut()
-	rig.Contains(t, s.Command("parked", "list").Stderr, s.nearLink.Addr(), "connection refused")
+	f := newFixture(t)
+	f.route(fromIN, toOUT)
+	f.nearLink.Cut()
+	rig.Contains(t, f.Command("parked", "list").Stderr, f.nearLink.Addr(), "connection refused")
 
-	s.Routes(`brokers.near.embedded = { dir = "data", listen = "` + s.nearLink.Addr() + `" }
+	f.Routes(`brokers.near.embedded = { dir = "data", listen = "` + f.nearLink.Addr() + `" }
 		routes.main.from = ` + fromIN + `
 		routes.main.to.out = { broker = "near", stream = "OUT", subject = "out", create = true }`)
-	rig.Contains(t, s.Command("parked", "list").Stderr, s.nearLink.Addr(), "only `router run` starts it")
+	rig.Contains(t, f.Command("parked", "list").Stderr, f.nearLink.Addr(), "only `router run` starts it")
 }
 
 // A server writes its consumers' state a little late, so at full speed a kill makes it forget many windows of acks.
 func TestSourceKilledRepeatsNothingIntoAQueue(t *testing.T) {
-	s := newScene(t)
-	s.CreateStream("IN", "in.>")
-	s.send(4000)
-	_, err := s.Channel().QueueDeclare("out", true, false, false, false, nil)
+	f := newFixture(t)
+	f.CreateStream("IN", "in.>")
+	f.send(4000)
+	_, err := f.Channel().QueueDeclare("out", true, false, false, false, nil)
 	rig.Must(t, err)
-	router := s.run(fromIN, toQueue)
+	router := f.run(fromIN, rig.ToQueue)
 	for i := range restarts {
-		s.WaitForQueue("out", (i+1)*600)
-		rig.Must(t, s.NATS.Kill())
-		rig.Must(t, s.NATS.Start())
+		f.WaitForQueue("out", (i+1)*600)
+		rig.Must(t, f.NATS.Kill())
+		rig.Must(t, f.NATS.Start())
 	}
-	s.endInQueue(0, nil, router)
+	f.finishInQueue(0, nil, router)
 }

@@ -9,54 +9,54 @@ import (
 )
 
 func TestFullStream(t *testing.T) {
-	s := newScene(t)
+	f := newFixture(t)
 	conf := jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.>"}, MaxBytes: 10_000, Discard: jetstream.DiscardNew}
-	putStream(t, s.far, conf)
-	router := s.run(fromIN, toOUT)
-	s.send(backlog)
+	f.far.PutStream(conf)
+	router := f.run(fromIN, toOUT)
+	f.send(backlog)
 	router.WaitForLog("route holding", "on=out", "cause=nacked")
-	lasts(fullOutage)
+	letFaultLast(fullOutage)
 	conf.MaxBytes = -1
-	putStream(t, s.far, conf)
-	s.resumes()
-	s.endInStream(router, nil)
-	s.quiet(router)
+	f.far.PutStream(conf)
+	f.waitForFlow()
+	f.finishInStream(router, nil)
+	router.CheckLogLength(maxLogLines)
 }
 
 func TestOwnConsumerDeleted(t *testing.T) {
-	s := newScene(t)
+	f := newFixture(t)
 	// Starting anew as the file says would skip the backlog.
-	router := s.run(`{ broker = "near", stream = "IN", subjects = ["in.>"], create = true, start = "new" }`, toOUT)
-	s.load()
-	rig.Must(t, s.JetStream().DeleteConsumer(t.Context(), "IN", "router-main"))
-	s.resumes()
-	s.endInStream(router, nil)
+	router := f.run(`{ broker = "near", stream = "IN", subjects = ["in.>"], create = true, start = "new" }`, toOUT)
+	f.startSlowTransfer()
+	rig.Must(t, f.JetStream().DeleteConsumer(t.Context(), "IN", "router-main"))
+	f.waitForFlow()
+	f.finishInStream(router, nil)
 }
 
 func TestBoundConsumerDeleted(t *testing.T) {
-	s := newScene(t)
-	s.CreateStream("IN", "in.>")
-	putConsumer(t, s.Rig, "IN", jetstream.ConsumerConfig{Durable: "work"})
-	router := s.run(fromWork, toOUT)
-	s.load()
-	rig.Must(t, s.JetStream().DeleteConsumer(t.Context(), "IN", "work"))
+	f := newFixture(t)
+	f.CreateStream("IN", "in.>")
+	f.PutConsumer("IN", jetstream.ConsumerConfig{Durable: "work"})
+	router := f.run(fromWork, toOUT)
+	f.startSlowTransfer()
+	rig.Must(t, f.JetStream().DeleteConsumer(t.Context(), "IN", "work"))
 	router.WaitForLog("route holding", "on=source", "cause=missing")
-	putConsumer(t, s.Rig, "IN", jetstream.ConsumerConfig{Durable: "work"})
-	s.resumes()
-	s.endInStream(router, nil)
+	f.PutConsumer("IN", jetstream.ConsumerConfig{Durable: "work"})
+	f.waitForFlow()
+	f.finishInStream(router, nil)
 }
 
 // The new stream uses the old one's sequences, and its messages must not pass for those.
 func TestSourceStreamReplaced(t *testing.T) {
-	s := newScene(t)
-	s.CreateStream("IN", "in.>")
-	router := s.run(`{ broker = "near", stream = "IN" }`, toOUT)
-	s.send(inFlight)
-	s.unsettled(0)
-	rig.Must(t, s.JetStream().DeleteStream(t.Context(), "IN"))
-	s.CreateStream("IN", "in.>")
-	s.resumes()
-	s.endInStream(router, nil)
+	f := newFixture(t)
+	f.CreateStream("IN", "in.>")
+	router := f.run(`{ broker = "near", stream = "IN" }`, toOUT)
+	f.send(inFlight)
+	f.waitForUnacked(0)
+	rig.Must(t, f.JetStream().DeleteStream(t.Context(), "IN"))
+	f.CreateStream("IN", "in.>")
+	f.waitForFlow()
+	f.finishInStream(router, nil)
 }
 
 func TestDestinationStreamDeleted(t *testing.T) {
@@ -66,37 +66,37 @@ func TestDestinationStreamDeleted(t *testing.T) {
 		"templated": `{ broker = "far", subject = "out.{subject}" }`,
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newScene(t)
-			s.far.CreateStream("OUT", "out.>")
-			router := s.run(fromIN, to, "retry.attempts = 1")
-			s.send(inFlight)
-			s.unsettled(0)
-			rig.ExactlyOnce(t, s.sent, s.far.ReadStream("OUT"))
-			s.sent = nil
-			rig.Must(t, s.far.JetStream().DeleteStream(t.Context(), "OUT"))
-			s.send(backlog)
+			f := newFixture(t)
+			f.far.CreateStream("OUT", "out.>")
+			router := f.run(fromIN, to, "retry.attempts = 1")
+			f.send(inFlight)
+			f.waitForUnacked(0)
+			rig.ExactlyOnce(t, f.Sent, f.far.ReadStream("OUT"))
+			f.Sent = nil
+			rig.Must(t, f.far.JetStream().DeleteStream(t.Context(), "OUT"))
+			f.send(backlog)
 			router.WaitForLog("route holding", "on=out", "cause=missing")
-			lasts(fullOutage)
-			s.far.CreateStream("OUT", "out.>")
-			s.resumes()
-			s.endInStream(router, nil)
+			letFaultLast(fullOutage)
+			f.far.CreateStream("OUT", "out.>")
+			f.waitForFlow()
+			f.finishInStream(router, nil)
 		})
 	}
 }
 
 // Such a stream acks what it does not keep.
 func TestInterestStreamLosesItsConsumer(t *testing.T) {
-	s := newScene(t)
-	putStream(t, s.far, jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.>"}, Retention: jetstream.InterestPolicy})
-	putConsumer(t, s.far, "OUT", jetstream.ConsumerConfig{Durable: "reader"})
-	router := s.run(fromIN, toOUT, "retry.attempts = 1")
-	s.send(inFlight)
-	s.unsettled(0)
-	s.sent = nil // they go with their consumer
-	rig.Must(t, s.far.JetStream().DeleteConsumer(t.Context(), "OUT", "reader"))
-	s.send(backlog)
+	f := newFixture(t)
+	f.far.PutStream(jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.>"}, Retention: jetstream.InterestPolicy})
+	f.far.PutConsumer("OUT", jetstream.ConsumerConfig{Durable: "reader"})
+	router := f.run(fromIN, toOUT, "retry.attempts = 1")
+	f.send(inFlight)
+	f.waitForUnacked(0)
+	f.Sent = nil // they go with their consumer
+	rig.Must(t, f.far.JetStream().DeleteConsumer(t.Context(), "OUT", "reader"))
+	f.send(backlog)
 	router.WaitForLog("route holding", "on=out", "cause=unfit")
-	putConsumer(t, s.far, "OUT", jetstream.ConsumerConfig{Durable: "reader"})
-	s.resumes()
-	s.endInStream(router, nil)
+	f.far.PutConsumer("OUT", jetstream.ConsumerConfig{Durable: "reader"})
+	f.waitForFlow()
+	f.finishInStream(router, nil)
 }

@@ -14,62 +14,62 @@ import (
 	"wasmrouter/test/rig"
 )
 
-func (s *stage) leader(queue string) string {
-	s.t.Helper()
-	answer, err := s.node.API(http.MethodGet, fmt.Sprintf("queues/%s/%s?disable_stats=true", s.Vhost.Name, queue), "")
-	rig.Must(s.t, err)
+func (f *fixture) leader(queue string) string {
+	f.T.Helper()
+	answer, err := f.node.API(http.MethodGet, fmt.Sprintf("queues/%s/%s?disable_stats=true", f.Vhost.Name, queue), "")
+	rig.Must(f.T, err)
 	var q struct {
 		Node string `json:"node"`
 	}
-	rig.Must(s.t, json.Unmarshal(answer, &q))
+	rig.Must(f.T, json.Unmarshal(answer, &q))
 	return q.Node
 }
 
 // The node that is lost leads the queues, and is the first of urls and the one behind management_url.
 func TestClusterOutlastsItsLeader(t *testing.T) {
 	nodes := brokers.PrivateCluster(t, 3, "")
-	doomed, survivor := nodes[0], nodes[1]
-	var stages []*stage
+	failing, survivor := nodes[0], nodes[1]
+	var fixtures []*fixture
 	for _, from := range []end{fromStream, fromQueue} {
-		s := newStage(t, setup{from: from, to: toQueue.with(`require = "replicated"`), node: doomed})
+		f := newFixture(t, setup{from: from, to: toQueue.with(`require = "replicated"`), node: failing})
 		var urls []string
 		for _, node := range nodes {
-			urls = append(urls, fmt.Sprintf("%q", s.Vhost.URLFor(brokers.Admin, node.Addr())))
+			urls = append(urls, fmt.Sprintf("%q", f.Vhost.URLFor(brokers.Admin, node.Addr())))
 		}
-		s.Routes(fmt.Sprintf("[brokers.nats]\nurl = %q\n[brokers.rabbit]\nurls = [%s]\nmanagement_url = %q\n%s",
-			s.NATS.URL(), strings.Join(urls, ", "), doomed.ManagementURL(), s.routeText()))
-		if report := s.Output("check", "--live"); !strings.Contains(report, "replicated") {
+		f.Routes(fmt.Sprintf("[brokers.nats]\nurl = %q\n[brokers.rabbit]\nurls = [%s]\nmanagement_url = %q\n%s",
+			f.NATS.URL(), strings.Join(urls, ", "), failing.ManagementURL(), f.routeText()))
+		if report := f.Output("check", "--live"); !strings.Contains(report, "replicated") {
 			t.Errorf("the output is not rated as replicated:\n%s", report)
 		}
-		if leader := s.leader("out"); leader != doomed.Node {
-			t.Fatalf("the leader is %s, want %s", leader, doomed.Node)
+		if leader := f.leader("out"); leader != failing.Node {
+			t.Fatalf("the leader is %s, want %s", leader, failing.Node)
 		}
-		s.send(backlog)
-		stages = append(stages, s)
+		f.send(backlog)
+		fixtures = append(fixtures, f)
 	}
-	for _, s := range stages {
-		s.start()
+	for _, f := range fixtures {
+		f.start()
 	}
-	for _, s := range stages {
-		s.awaitCount(inFlight)
+	for _, f := range fixtures {
+		f.awaitCount(inFlight)
 	}
 	// A queue with no leader reports no messages, so the count is taken first.
-	before := map[*stage]int{}
-	for _, s := range stages {
-		before[s] = s.count()
+	before := map[*fixture]int{}
+	for _, f := range fixtures {
+		before[f] = f.count()
 	}
-	rig.Must(t, doomed.Kill())
+	rig.Must(t, failing.Kill())
 	lost := time.Now()
-	for _, s := range stages {
-		s.Vhost.Rabbit, s.node = survivor, survivor
-		s.send(2 * inFlight)
+	for _, f := range fixtures {
+		f.Vhost.Rabbit, f.node = survivor, survivor
+		f.send(2 * inFlight)
 	}
-	for _, s := range stages {
-		s.awaitCount(min(max(before[s], s.count())+4*inFlight, len(s.sent)))
+	for _, f := range fixtures {
+		f.awaitCount(min(max(before[f], f.count())+4*inFlight, len(f.Sent)))
 		t.Logf("flow resumed %s after the leader was lost", time.Since(lost).Round(time.Millisecond))
 	}
-	for _, s := range stages {
+	for _, f := range fixtures {
 		// One window was unconfirmed, and the acks of another may have died with the source's leader.
-		s.finish(2 * inFlight)
+		f.finish(2 * inFlight)
 	}
 }

@@ -10,47 +10,47 @@ import (
 	"wasmrouter/test/rig"
 )
 
-// underWay starts on a backlog, and returns in the middle of it. The link is
+// startOnBacklog starts on a backlog, and returns in the middle of it. The link is
 // slowed so that the backlog outlasts the test's next step.
-func (s *stage) underWay() {
-	s.t.Helper()
-	s.send(backlog)
-	s.link.Delay(links.FromBroker, 100*time.Millisecond)
-	s.start()
-	s.awaitCount(inFlight)
+func (f *fixture) startOnBacklog() {
+	f.T.Helper()
+	f.send(backlog)
+	f.link.Delay(links.FromBroker, 100*time.Millisecond)
+	f.start()
+	f.awaitCount(inFlight)
 }
 
-// replace starts the next router, which goes round the link.
-func (s *stage) replace() {
-	s.t.Helper()
-	s.link.Cut()
-	s.dialAs(brokers.Admin, s.node.Addr())
-	s.start()
+// startWithoutLink starts the next router, which goes round the link.
+func (f *fixture) startWithoutLink() {
+	f.T.Helper()
+	f.link.Cut()
+	f.dialAs(brokers.Admin, f.node.Addr())
+	f.start()
 }
 
 func TestKilledRouterLosesNothing(t *testing.T) {
 	each(t, func(t *testing.T, to end) {
-		s := newStage(t, setup{from: fromQueue.linked(), to: to})
-		s.underWay()
-		s.router.Kill()
-		s.replace()
-		s.finish(inFlight)
+		f := newFixture(t, setup{from: fromQueue.linked(), to: to})
+		f.startOnBacklog()
+		f.Router.Kill()
+		f.startWithoutLink()
+		f.finish(inFlight)
 	}, toStream, toQueue)
 }
 
 // This is the worst moment for a crash: the output has what the source has not let go of.
 func TestKilledRouterRepeatsAtMostItsWindow(t *testing.T) {
 	each(t, func(t *testing.T, to end) {
-		s := newStage(t, setup{from: fromQueue.linked(), to: to})
-		s.warm()
-		before := s.count()
-		s.link.BlackHole(links.ToBroker)
-		s.send(backlog)
-		s.awaitCount(before + inFlight/2)
-		s.router.Kill()
-		s.replace()
-		s.finish(inFlight)
-		if to == toStream && !strings.Contains(s.router.Log(), `"deduplicated"`) {
+		f := newFixture(t, setup{from: fromQueue.linked(), to: to})
+		f.warmUp()
+		before := f.count()
+		f.link.BlackHole(links.ToBroker)
+		f.send(backlog)
+		f.awaitCount(before + inFlight/2)
+		f.Router.Kill()
+		f.startWithoutLink()
+		f.finish(inFlight)
+		if to == toStream && !strings.Contains(f.Router.Log(), `"deduplicated"`) {
 			t.Error("the stream saw no resend")
 		}
 	}, toStream, toQueue)
@@ -58,23 +58,23 @@ func TestKilledRouterRepeatsAtMostItsWindow(t *testing.T) {
 
 func TestKilledRouterGivesBackWhatWasNotConfirmed(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, setup{from: fromQueue, to: toQueue.linked().with(`timeout = "2s"`)})
-	s.warm()
-	s.link.BlackHole(links.ToBroker)
-	s.send(backlog)
-	s.holding("on=out")
-	s.router.Kill()
-	s.replace()
-	s.finish(inFlight)
+	f := newFixture(t, setup{from: fromQueue, to: toQueue.linked().with(`timeout = "2s"`)})
+	f.warmUp()
+	f.link.BlackHole(links.ToBroker)
+	f.send(backlog)
+	f.waitForHold("on=out")
+	f.Router.Kill()
+	f.startWithoutLink()
+	f.finish(inFlight)
 }
 
 func TestGracefulStopRepeatsNothing(t *testing.T) {
 	t.Parallel()
-	s := newStage(t, setup{from: fromQueue.linked(), to: toQueue})
-	s.underWay()
-	s.router.Stop()
-	s.replace()
-	s.finish(0)
+	f := newFixture(t, setup{from: fromQueue.linked(), to: toQueue})
+	f.startOnBacklog()
+	f.Router.Stop()
+	f.startWithoutLink()
+	f.finish(0)
 }
 
 func blackHole(l *links.Link) {
@@ -91,16 +91,16 @@ func TestBrokenLinkIsOutlasted(t *testing.T) {
 		} {
 			t.Run(name+" "+on, func(t *testing.T) {
 				t.Parallel()
-				s := newStage(t, with)
-				s.underWay()
-				fault(s.link)
-				s.send(10)
-				s.holding("on=" + on)
-				before := s.endure()
-				s.link.Restore()
-				s.resumes(before)
-				s.finish(inFlight)
-				s.quiet()
+				f := newFixture(t, with)
+				f.startOnBacklog()
+				fault(f.link)
+				f.send(10)
+				f.waitForHold("on=" + on)
+				before := f.letFaultLast()
+				f.link.Restore()
+				f.waitForFlow(before)
+				f.finish(inFlight)
+				f.Router.CheckLogLength(maxLogLines)
 			})
 		}
 	}
@@ -108,18 +108,18 @@ func TestBrokenLinkIsOutlasted(t *testing.T) {
 
 func TestLostConfirmsSettleNothing(t *testing.T) {
 	each(t, func(t *testing.T, from end) {
-		s := newStage(t, setup{from: from, to: toQueue.linked().with(`timeout = "3s"`)})
-		s.warm()
-		s.link.BlackHole(links.FromBroker)
-		s.send(backlog)
-		s.holding("on=out", "cause=timeout")
+		f := newFixture(t, setup{from: from, to: toQueue.linked().with(`timeout = "3s"`)})
+		f.warmUp()
+		f.link.BlackHole(links.FromBroker)
+		f.send(backlog)
+		f.waitForHold("on=out", "cause=timeout")
 		// The copies that were never confirmed vanish, so only a resend can bring them.
-		_, err := s.Channel().QueuePurge("out", false)
+		_, err := f.Channel().QueuePurge("out", false)
 		rig.Must(t, err)
-		before := s.endure()
-		s.link.Restore()
-		s.resumes(before)
-		s.finish(inFlight)
-		s.quiet()
+		before := f.letFaultLast()
+		f.link.Restore()
+		f.waitForFlow(before)
+		f.finish(inFlight)
+		f.Router.CheckLogLength(maxLogLines)
 	}, fromStream, fromQueue)
 }

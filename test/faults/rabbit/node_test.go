@@ -24,13 +24,13 @@ func TestNode(t *testing.T) {
 }
 
 func oversizedPublish(t *testing.T, node *brokers.Rabbit) {
-	s := newStage(t, setup{from: fromStream, to: toQueue, node: node})
-	messages := s.batch(300, 256)
-	messages[150] = s.batch(1, 2*maxMessage)[0]
-	s.doomed[messages[150].ID] = "too_large"
-	s.publish(messages)
-	s.start()
-	s.finish(inFlight)
+	f := newFixture(t, setup{from: fromStream, to: toQueue, node: node})
+	messages := f.Batch(300, 256)
+	messages[150] = f.Batch(1, 2*maxMessage)[0]
+	f.MustPark[messages[150].ID] = "too_large"
+	f.publish(messages)
+	f.start()
+	f.finish(inFlight)
 }
 
 func watermark(t *testing.T, node *brokers.Rabbit, fraction string) {
@@ -39,12 +39,12 @@ func watermark(t *testing.T, node *brokers.Rabbit, fraction string) {
 	rig.Must(t, err)
 }
 
-// One router sits the alarm out, and another is stopped with its socket full.
+// One router waits for the alarm to end, and another is stopped with its socket full.
 func memoryAlarm(t *testing.T, node *brokers.Rabbit) {
-	patient := newStage(t, setup{from: fromStream, to: toQueue.with(`timeout = "3s"`), node: node})
-	stopped := newStage(t, setup{from: fromStream, to: toQueue, route: `drain_timeout = "1s"`, node: node})
-	patient.warm()
-	stopped.warm()
+	waiting := newFixture(t, setup{from: fromStream, to: toQueue.with(`timeout = "3s"`), node: node})
+	stopped := newFixture(t, setup{from: fromStream, to: toQueue, route: `drain_timeout = "1s"`, node: node})
+	waiting.warmUp()
+	stopped.warmUp()
 	watermark(t, node, "0")
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -52,64 +52,64 @@ func memoryAlarm(t *testing.T, node *brokers.Rabbit) {
 		}
 	})
 
-	patient.send(backlog)
-	stopped.publish(stopped.batch(inFlight, maxMessage/2))
-	patient.holding("on=out", "cause=blocked")
-	stopped.holding("on=out", "cause=blocked")
-	stopped.router.Stop()
+	waiting.send(backlog)
+	stopped.publish(stopped.Batch(inFlight, maxMessage/2))
+	waiting.waitForHold("on=out", "cause=blocked")
+	stopped.waitForHold("on=out", "cause=blocked")
+	stopped.Router.Stop()
 	if n := stopped.unsettled(); n < inFlight-1 { // the publish that gets a connection blocked may pass
 		t.Errorf("the source has %d of %d messages left", n, inFlight)
 	}
-	before := patient.endure()
+	before := waiting.letFaultLast()
 
 	watermark(t, node, "0.6")
-	patient.resumes(before)
+	waiting.waitForFlow(before)
 	stopped.start()
-	patient.finish(0)
-	patient.quiet()
+	waiting.finish(0)
+	waiting.Router.CheckLogLength(maxLogLines)
 	stopped.finish(inFlight)
 }
 
 // The route from a queue also loses its source, whose delivery tags must settle nothing afterwards.
 func killedNode(t *testing.T, node *brokers.Rabbit) {
 	const outstanding = 100
-	var stages []*stage
+	var fixtures []*fixture
 	for _, from := range []end{fromStream, fromQueue} {
-		s := newStage(t, setup{from: from, to: toQueue.linked(), node: node})
-		s.warm()
-		stages = append(stages, s)
+		f := newFixture(t, setup{from: from, to: toQueue.linked(), node: node})
+		f.warmUp()
+		fixtures = append(fixtures, f)
 	}
-	for _, s := range stages {
+	for _, f := range fixtures {
 		// The publishes die with the node, so only a resend can bring them.
-		s.link.BlackHole(links.ToBroker)
-		s.send(outstanding)
+		f.link.BlackHole(links.ToBroker)
+		f.send(outstanding)
 	}
-	for _, s := range stages {
-		s.awaitTaken()
-		s.awaitRegistered()
+	for _, f := range fixtures {
+		f.awaitTaken()
+		f.awaitRegistered()
 	}
 	rig.Must(t, node.Kill())
-	for _, s := range stages {
-		s.link.Restore()
-		s.holding()
+	for _, f := range fixtures {
+		f.link.Restore()
+		f.waitForHold()
 	}
 	rig.Must(t, node.Start())
-	for _, s := range stages {
-		s.resumes(len(s.taken))
+	for _, f := range fixtures {
+		f.waitForFlow(len(f.taken))
 	}
-	for _, s := range stages {
-		s.finish(inFlight)
-		s.quiet()
+	for _, f := range fixtures {
+		f.finish(inFlight)
+		f.Router.CheckLogLength(maxLogLines)
 	}
 }
 
-// awaitRegistered waits until the node has the names of the stage's queues on disk.
+// awaitRegistered waits until the node has the names of the fixture's queues on disk.
 // RabbitMQ writes them late, and a quorum queue that is killed before then never works again.
-func (s *stage) awaitRegistered() {
-	s.t.Helper()
-	rig.Eventually(s.t, func() error {
-		names, err := os.ReadFile(filepath.Join(s.node.Dir, "data", s.node.Node, "quorum", s.node.Node, "names.dets"))
-		if last := s.Vhost.Name + "_out"; err == nil && !bytes.Contains(names, []byte(last)) {
+func (f *fixture) awaitRegistered() {
+	f.T.Helper()
+	rig.Eventually(f.T, func() error {
+		names, err := os.ReadFile(filepath.Join(f.node.Dir, "data", f.node.Node, "quorum", f.node.Node, "names.dets"))
+		if last := f.Vhost.Name + "_out"; err == nil && !bytes.Contains(names, []byte(last)) {
 			return fmt.Errorf("%s is not registered", last)
 		}
 		return err
@@ -117,16 +117,14 @@ func (s *stage) awaitRegistered() {
 }
 
 // awaitTaken waits until the router has been handed all that the source has.
-func (s *stage) awaitTaken() {
-	s.t.Helper()
-	rig.Eventually(s.t, func() error {
+func (f *fixture) awaitTaken() {
+	f.T.Helper()
+	rig.Eventually(f.T, func() error {
 		var waiting int
-		if s.from.name == fromStream.name {
-			consumer, err := s.JetStream().Consumer(s.t.Context(), "IN", "router-main")
-			rig.Must(s.t, err)
-			waiting = int(consumer.CachedInfo().NumPending)
+		if f.from.name == fromStream.name {
+			waiting = int(f.Consumer("IN", "router-main").NumPending)
 		} else {
-			waiting = s.peek("in").Messages
+			waiting = f.Queue("in").Messages
 		}
 		if waiting > 0 {
 			return fmt.Errorf("%d messages have not been handed over", waiting)

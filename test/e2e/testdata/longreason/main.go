@@ -1,4 +1,4 @@
-// Wordy is a guest that refuses every message with a reason of 200 KiB.
+// Longreason is a guest that refuses every message with a reason of 200 KiB.
 package main
 
 import (

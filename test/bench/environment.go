@@ -26,8 +26,8 @@ func sink(i int) string   { return fmt.Sprintf("out%d", i) }
 // subject is the subject, or the binding key, that leads to a stream or queue.
 func subject(name string) string { return name + ".ok" }
 
-// A stage is the brokers, which last for the whole run.
-type stage struct {
+// An environment is the brokers, which last for the whole run.
+type environment struct {
 	options
 	dir           string
 	nats          *brokers.NATS
@@ -36,8 +36,8 @@ type stage struct {
 	trialsStarted int
 }
 
-func openStage(o options) (_ *stage, err error) {
-	s := &stage{options: o}
+func openEnvironment(o options) (_ *environment, err error) {
+	s := &environment{options: o}
 	if s.dir, err = os.MkdirTemp("", "router-bench-"); err != nil {
 		return nil, err
 	}
@@ -50,7 +50,7 @@ func openStage(o options) (_ *stage, err error) {
 	return s, nil
 }
 
-func (s *stage) close() error {
+func (s *environment) close() error {
 	err := os.RemoveAll(s.dir)
 	if s.nats != nil {
 		err = errors.Join(err, s.nats.Close())
@@ -61,9 +61,9 @@ func (s *stage) close() error {
 	return err
 }
 
-// A bed is one trial's vhost, streams and children. The next trial inherits none of them.
-type bed struct {
-	*stage
+// A trialEnv is one trial's vhost, streams and children. The next trial inherits none of them.
+type trialEnv struct {
+	*environment
 	trial    trial
 	vhost    *brokers.Vhost
 	conn     *amqp.Connection
@@ -72,7 +72,7 @@ type bed struct {
 	children []*brokers.Process
 }
 
-func (b *bed) open(ctx context.Context) (err error) {
+func (b *trialEnv) open(ctx context.Context) (err error) {
 	b.trialsStarted++
 	if b.vhost, err = b.rabbit.AddVhost(fmt.Sprintf("trial%d", b.trialsStarted)); err != nil {
 		return err
@@ -92,7 +92,7 @@ func (b *bed) open(ctx context.Context) (err error) {
 	return nil
 }
 
-func (b *bed) close() (err error) {
+func (b *trialEnv) close() (err error) {
 	for _, child := range b.children {
 		err = errors.Join(err, child.Kill())
 	}
@@ -134,7 +134,7 @@ func dialNATS(url string) (jetstream.JetStream, error) {
 	return jetstream.New(conn)
 }
 
-func (b *bed) declare(ctx context.Context, on broker, name string) error {
+func (b *trialEnv) declare(ctx context.Context, on broker, name string) error {
 	if on == natsBroker {
 		_, err := b.js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Subjects: []string{name + ".>"}, Storage: jetstream.FileStorage})
 		return err
@@ -151,7 +151,7 @@ func (b *bed) declare(ctx context.Context, on broker, name string) error {
 	return b.ch.QueueBind(name, subject(name), exchange, false, nil)
 }
 
-func (b *bed) count(ctx context.Context, on broker, name string) (int, error) {
+func (b *trialEnv) count(ctx context.Context, on broker, name string) (int, error) {
 	if on == rabbitBroker {
 		queue, err := b.ch.QueueDeclarePassive(name, true, false, false, false, nil)
 		return queue.Messages, err
@@ -170,7 +170,7 @@ func body(size, serial int) []byte {
 }
 
 // preload fills a source, and returns once the broker has confirmed it all.
-func (b *bed) preload(ctx context.Context, name string) error {
+func (b *trialEnv) preload(ctx context.Context, name string) error {
 	t := b.trial
 	publish := publisher(ctx, t.way.from, b.js, b.ch)
 	pending := make(chan confirm, windowFor(t.size))

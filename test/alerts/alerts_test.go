@@ -1,4 +1,7 @@
-package control
+//go:build sdk
+
+// Package alerts checks deploy/alerts.yml with promtool.
+package alerts
 
 import (
 	"os"

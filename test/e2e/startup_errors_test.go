@@ -10,10 +10,10 @@ import (
 	"wasmrouter/test/rig"
 )
 
-// refusal is a file that `router run` must refuse, in a line that has the key and the fix.
-type refusal struct{ name, routes, key, fix string }
+// startupError is a file that `router run` must refuse, in a line that has the key and the fix.
+type startupError struct{ name, routes, key, fix string }
 
-func (c refusal) check(t *testing.T, r *rig.Rig) {
+func (c startupError) check(t *testing.T, r *rig.Rig) {
 	t.Helper()
 	r.Routes(rig.Brokers + c.routes)
 	result := r.Command("run")
@@ -32,7 +32,7 @@ func TestRefusedFromTheFile(t *testing.T) {
 	plain := func(more ...string) string { return route(onRabbit.from, onRabbit.to, more...) }
 	// No route uses this broker, so it is never dialled.
 	spare := func(keys string) string { return plain("[brokers.spare]", keys) }
-	for _, c := range []refusal{
+	for _, c := range []startupError{
 		{"unknown key", plain("in_fligth = 1"), "routes.main", `did you mean "in_flight"`},
 		{"zero window", plain("in_flight = 0"), "routes.main.in_flight", "from 1 to"},
 		{"negative window", plain("in_flight = -1"), "routes.main.in_flight", "from 1 to"},
@@ -71,7 +71,7 @@ func TestRefusedByNATS(t *testing.T) {
 	}
 	bound := func(name string, more ...string) string { return from("stream = 'IN', consumer = '"+name+"'", more...) }
 	to := func(keys string) string { return route(onNATS.from, "{ broker = 'nats', "+keys+" }") }
-	for _, c := range []refusal{
+	for _, c := range []startupError{
 		{"no source stream", from("stream = 'GONE'"), "routes.main.from.stream", "create = true"},
 		{"filter not covered", from("stream = 'IN', subjects = ['other.>']"), "routes.main.from.subjects", "narrow the filter"},
 		{"no such consumer", bound("gone"), "routes.main.from.consumer", "create it"},
@@ -101,12 +101,12 @@ func TestRefusedByRabbitMQ(t *testing.T) {
 	rig.Must(t, err)
 	_, err = r.Channel().QueueDeclare("transient", false, false, false, false, nil)
 	rig.Must(t, err)
-	declare(t, r, "lossy", amqp.Table{"x-dead-letter-exchange": "amq.fanout"})
+	r.DeclareQueue("lossy", amqp.Table{"x-dead-letter-exchange": "amq.fanout"})
 	from := func(keys string, more ...string) string {
 		return route("{ broker = 'rabbit', "+keys+" }", onNATS.to, more...)
 	}
 	to := func(keys string) string { return route(onNATS.from, "{ broker = 'rabbit', "+keys+" }") }
-	for _, c := range []refusal{
+	for _, c := range []startupError{
 		{"competing workers", from("queue = 'busy'", "ordered = true"), "routes.main.ordered", "stop them"},
 		{"no dead-letter exchange", from("queue = 'plain', native_dead_letter = true"), "routes.main.from.native_dead_letter", "give it one"},
 		{"lossy dead letters", from("queue = 'lossy', native_dead_letter = true"), "routes.main.from.native_dead_letter", "at-least-once"},
@@ -126,7 +126,7 @@ func TestRenamedRouteDoesNotResendItsStream(t *testing.T) {
 	onRabbit.wait(r, 10)
 	router.Stop()
 	renamed := func(from string) string { return strings.Replace(route(from, onRabbit.to), "main", "renamed", 1) }
-	refusal{"orphan", renamed(onNATS.from), "routes.renamed.from", `set consumer = "router-main"`}.check(t, r)
+	startupError{"orphan", renamed(onNATS.from), "routes.renamed.from", `set consumer = "router-main"`}.check(t, r)
 
 	r.Routes(rig.Brokers + renamed(`{ broker = "nats", stream = "IN", consumer = "router-main" }`))
 	router = r.Start("renamed")

@@ -1,4 +1,4 @@
-// Unruly is a dead-letter policy whose advice cannot be followed. A message's id picks the advice.
+// Badpolicy is a dead-letter policy whose advice cannot be followed. A message's id picks the advice.
 package main
 
 import guest "wasmrouter/guests/sdk/go"
