@@ -10,7 +10,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"wasmrouter/engine/broker"
-	"wasmrouter/engine/expr"
 	"wasmrouter/engine/message"
 	"wasmrouter/engine/store"
 )
@@ -44,26 +43,27 @@ func (s *Source) archive(ctx context.Context) (a archive, err error) {
 	return a, err
 }
 
-// Replay selects messages of a source's stream. It implements store.Archive.
-type Replay struct {
-	Source *Source
-	// Where, if set, leaves out the messages for which it does not hold, or fails.
-	Where *expr.Condition
+// replay implements store.Archive.
+type replay struct {
+	source *Source
+	where  func(*message.Message) bool
 }
 
-func (r Replay) selects(m *message.Message) bool {
-	if r.Where == nil {
-		return true
+// Archive implements store.Replayable.
+func (s *Source) Archive(where func(*message.Message) bool) store.Archive {
+	if s.conf.DeadLettersOf != "" {
+		return nil
 	}
-	holds, err := r.Where.Matches(expr.NewInput(m))
-	return holds && err == nil
+	return replay{s, where}
 }
+
+func (r replay) selects(m *message.Message) bool { return r.where == nil || r.where(m) }
 
 // Locate narrows a span to what the stream has between two times, either of
 // which may be zero, and to the first limit selected messages there, unless that
 // is 0. It also counts the selected messages in the result.
-func (r Replay) Locate(ctx context.Context, span store.Span, since, until time.Time, limit uint64) (store.Span, uint64, error) {
-	s := r.Source
+func (r replay) Locate(ctx context.Context, span store.Span, since, until time.Time, limit uint64) (store.Span, uint64, error) {
+	s := r.source
 	a, err := s.archive(ctx)
 	if err != nil {
 		return span, 0, err
@@ -83,7 +83,7 @@ func (r Replay) Locate(ctx context.Context, span store.Span, since, until time.T
 				return err
 			}
 		}
-		if span.After >= span.Through || limit > 0 || r.Where != nil {
+		if span.After >= span.Through || limit > 0 || r.where != nil {
 			return nil
 		}
 		from, err := a.countAfter(ctx, span.After)
@@ -128,8 +128,8 @@ func (a archive) countAfter(ctx context.Context, sequence uint64) (uint64, error
 
 // Read implements store.Archive. It pulls as a session does, and for the same
 // reasons, through a passing consumer that acks nothing.
-func (r Replay) Read(ctx context.Context, span store.Span) iter.Seq2[*broker.Delivery, error] {
-	s := r.Source
+func (r replay) Read(ctx context.Context, span store.Span) iter.Seq2[*broker.Delivery, error] {
+	s := r.source
 	return func(yield func(*broker.Delivery, error) bool) {
 		span := span
 		err := persevere(ctx, span.After, func() (uint64, error) {

@@ -7,46 +7,8 @@ import (
 	"fmt"
 	"math"
 
-	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-
-	"wasmrouter/engine/broker"
-	"wasmrouter/engine/config"
-	"wasmrouter/engine/store"
 )
-
-// Write implements store.Notes.
-func (s *Store) Write(ctx context.Context, key string, value []byte) broker.Evidence {
-	var ack *jetstream.PubAck
-	err := s.with(ctx, &s.attempts, true, func(ctx context.Context, stream *openedStream) (err error) {
-		ack, err = stream.publish(ctx, &natsgo.Msg{Subject: s.attempts.prefix + key, Data: value})
-		return err
-	})
-	return weighWrite(ack, config.Stored, err)
-}
-
-// Read implements store.Notes.
-func (s *Store) Read(ctx context.Context, key string) (value []byte, revision uint64, err error) {
-	err = s.with(ctx, &s.attempts, false, func(ctx context.Context, stream *openedStream) error {
-		msg, err := stream.GetLastMsgForSubject(ctx, s.attempts.prefix+key)
-		if err == nil {
-			value, revision = msg.Data, msg.Sequence
-		}
-		return err
-	})
-	return value, revision, err
-}
-
-// Erase implements store.Notes.
-func (s *Store) Erase(ctx context.Context, revision uint64) error {
-	err := s.with(ctx, &s.attempts, false, func(ctx context.Context, stream *openedStream) error {
-		return stream.deleteMsg(ctx, revision)
-	})
-	if errors.Is(err, store.ErrNotFound) {
-		return nil
-	}
-	return err
-}
 
 // attemptsOf is the filter for one route's entries.
 func (s *Store) attemptsOf(route string) string { return s.attempts.prefix + route + ".*" }

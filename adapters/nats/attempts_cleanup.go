@@ -11,7 +11,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
-	"wasmrouter/engine/attempts"
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/store"
 )
@@ -100,8 +99,8 @@ func (a *attemptsCleaner) cleanRoute(ctx context.Context, source *Source, route 
 		if err != nil {
 			return errors.Join(err, group.Wait())
 		}
-		if !attempts.IsNewerAttempts(entry.Data) {
-			group.Go(func() error { return a.store.Erase(deleting, entry.Sequence) })
+		if !store.HasNewerVersion(entry.Data) {
+			group.Go(func() error { return a.store.Attempts().Delete(deleting, "", entry.Sequence) })
 		}
 	}
 	if err := group.Wait(); err != nil {
@@ -157,7 +156,7 @@ func (a *attemptsCleaner) renew(ctx context.Context, count *jetstream.StreamInfo
 		if err != nil || entry.Time.After(due) {
 			return err
 		}
-		if saved := firstSaved(entry); now.Sub(saved) < attemptsLife && !attempts.IsNewerAttempts(entry.Data) {
+		if saved := firstSaved(entry); now.Sub(saved) < attemptsLife && !store.HasNewerVersion(entry.Data) {
 			if err := a.store.rewriteAttempts(ctx, entry, saved); err != nil {
 				return err
 			}

@@ -146,7 +146,7 @@ func TestRetryingCountsOneRoutesEntries(t *testing.T) {
 	}
 	has("orders", 0)
 	for _, key := range []string{"orders.1", "orders.2", "orders.2", "payments.1"} {
-		contract.Confirmed(t, store.Write(t.Context(), key, []byte("{}")))
+		contract.Must(t, store.Attempts().Put(t.Context(), key, []byte("{}")))
 	}
 	has("orders", 2)
 	has("other", 0)

@@ -26,14 +26,16 @@ const firstLookup = time.Second
 // While JetStream is full, it writes to the bucket's overflow.
 type Register struct {
 	store  *Store
-	bucket ownStream
+	bucket *ownStream
+	// hasOverflow is false for the attempts. They are in a plain stream, and a route holds while that is full.
+	hasOverflow bool
 	// overflowed is set from a Put that found no room until one that does.
 	overflowed atomic.Bool
 }
 
 // Register returns one of the store's buckets.
 func (s *Store) Register(purpose string) *Register {
-	r, name := &Register{store: s}, s.bucket(purpose)
+	r, name := &Register{store: s, bucket: &ownStream{}, hasOverflow: true}, s.bucket(purpose)
 	r.bucket.prefix = "$KV." + name + "."
 	r.bucket.conf = jetstream.StreamConfig{
 		Name: "KV_" + name, Description: "The router's " + purpose, Subjects: []string{r.bucket.prefix + ">"},
@@ -49,28 +51,27 @@ func (s *Store) Register(purpose string) *Register {
 // with runs fn, once, on the bucket. A lookup may go unanswered while a racer
 // creates the stream, so a short one comes first.
 func (r *Register) with(ctx context.Context, create bool, fn func(ctx context.Context, stream *openedStream) error) error {
-	if r.bucket.opened.Load() == nil {
+	if r.hasOverflow && r.bucket.opened.Load() == nil {
 		brief, cancel := context.WithTimeout(ctx, firstLookup)
-		_ = r.store.with(brief, &r.bucket, false, func(context.Context, *openedStream) error { return nil }) // the next try reports
+		_ = r.store.with(brief, r.bucket, false, func(context.Context, *openedStream) error { return nil }) // the next try reports
 		cancel()
 	}
-	return r.store.with(ctx, &r.bucket, create, fn)
+	return r.store.with(ctx, r.bucket, create, fn)
 }
 
 // Get implements store.KV. A key that someone deleted has a revision all the same.
 func (r *Register) Get(ctx context.Context, key string) (value []byte, revision uint64, err error) {
 	err = r.with(ctx, false, func(ctx context.Context, stream *openedStream) error {
-		if stream.conf.AllowDirect {
-			// A replica that lags could show a live operation as interrupted.
-			return refuse("store", "stream %q allows direct gets, whose answers may be stale: turn allow_direct off", stream.conf.Name)
-		}
-		entry, err := overflow{r.store, stream}.latest(ctx, key)
-		if err != nil {
-			return err
-		}
-		if entry.State == inOverflow {
-			value, revision = entry.Value, entry.Revision
-			return nil
+		if r.hasOverflow {
+			if stream.conf.AllowDirect {
+				// A replica that lags could show a live operation as interrupted.
+				return refuse("store", "stream %q allows direct gets, whose answers may be stale: turn allow_direct off", stream.conf.Name)
+			}
+			entry, err := overflow{r.store, stream}.latest(ctx, key)
+			if err != nil || entry.State == inOverflow {
+				value, revision = entry.Value, entry.Revision
+				return err
+			}
 		}
 		msg, err := stream.GetLastMsgForSubject(ctx, r.bucket.prefix+key)
 		if err != nil {
@@ -103,7 +104,7 @@ func (r *Register) Swap(ctx context.Context, key string, value []byte, revision 
 			if written, err = r.publish(ctx, stream, key, value, revision); err == nil {
 				return confirmInBucket(ctx, o, entry)
 			}
-			if !r.store.noteIfFull(err) {
+			if !r.hasOverflow || !r.store.noteIfFull(err) {
 				return err
 			}
 			if err := o.checkPermitted(ctx, err); err != nil {
@@ -196,7 +197,7 @@ type overflowMover struct {
 
 func (m *overflowMover) moveBack(ctx context.Context) error {
 	r := m.register
-	return r.store.with(ctx, &r.bucket, false, func(ctx context.Context, stream *openedStream) error {
+	return r.store.with(ctx, r.bucket, false, func(ctx context.Context, stream *openedStream) error {
 		if created := stream.CachedInfo().Created; !created.Equal(m.bucketCreated) {
 			m.finished, m.bucketCreated = map[overflowName]bool{}, created
 		}

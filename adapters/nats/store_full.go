@@ -64,7 +64,7 @@ func (s *Store) jetStreamIsFull(ctx context.Context) bool {
 	if at := s.refusedAt.Load(); at != nil && time.Since(*at) < fullTimeout {
 		return true
 	}
-	status := &s.Register(string(store.StatusBucket)).bucket
+	status := s.Register(string(store.StatusBucket)).bucket
 	return isFull(s.with(ctx, status, false, func(ctx context.Context, stream *openedStream) error {
 		probe := &natsgo.Msg{Subject: status.prefix + probeKey, Data: make([]byte, smallRecord)}
 		return stream.conn.unlessDenied(ctx, probe.Subject, func(ctx context.Context) error {

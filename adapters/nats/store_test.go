@@ -192,11 +192,11 @@ func TestSweepSparesAYoungObjectAtTheEndOfABlock(t *testing.T) {
 func TestTheLedgerKeepsTheLatestProgress(t *testing.T) {
 	t.Parallel()
 	b := newBed(t, contract.Options{})
-	ledger := attempts.Store{Notes: b.store, Route: "orders"}
+	ledger := attempts.Store{Bucket: b.store.Attempts(), Route: "orders"}
 	d := &broker.Delivery{Message: &message.Message{ID: "a"}, Identity: message.Identity{1}, ProgressKey: message.Identity{1}}
 	has := func(route string, want broker.Progress) {
 		t.Helper()
-		got, err := attempts.Store{Notes: b.store, Route: route}.Load(t.Context(), d)
+		got, err := attempts.Store{Bucket: b.store.Attempts(), Route: route}.Load(t.Context(), d)
 		if err != nil || got.Attempts != want.Attempts || !slices.Equal(got.Confirmed, want.Confirmed) {
 			t.Fatalf("route %s has %+v (%v), want %+v", route, got, err, want)
 		}

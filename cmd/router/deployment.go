@@ -179,7 +179,7 @@ func (d *deployment) output(route *config.Route, to config.Output) broker.Output
 // route assembles a route. Its guests must be loaded.
 func (d *deployment) route(conf *config.Route) *route.Route {
 	route := &route.Route{
-		Rules: &conf.Rules, Source: d.source(conf), Parker: d.lot, Attempts: attempts.Store{Notes: d.store.Attempts(), Route: conf.Rules.Name},
+		Rules: &conf.Rules, Source: d.source(conf), Parker: d.lot, Attempts: attempts.Store{Bucket: d.store.Attempts(), Route: conf.Rules.Name},
 		Log: d.log.With("route", conf.Rules.Name),
 	}
 	for _, to := range conf.To {

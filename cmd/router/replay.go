@@ -5,8 +5,9 @@ import (
 	"context"
 	"math"
 
-	"wasmrouter/adapters/nats"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/expr"
+	"wasmrouter/engine/message"
 	"wasmrouter/engine/operation"
 	"wasmrouter/engine/store"
 )
@@ -54,8 +55,8 @@ func (c *replayCommand) Run(ctx context.Context, g *globals) error {
 	if err != nil {
 		return err
 	}
-	source, ok := d.source(route).(*nats.Source)
-	if !ok {
+	source := d.source(route)
+	if store.ArchiveOf(source, nil) == nil {
 		return usagef("route %q reads a queue or dead letters, which cannot be replayed: for parked messages use router redrive --route %s", c.Route, c.Route)
 	}
 	o := &operationRun{deployment: d, operationFlags: c.operationFlags, verb: operation.Replay}
@@ -77,17 +78,21 @@ func (c *replayCommand) Run(ctx context.Context, g *globals) error {
 	return o.run(ctx, func(op *operation.Operation) operation.Items { return operation.ReplayItems(replay, op) })
 }
 
-func newReplay(source *nats.Source, where string) (replay nats.Replay, err error) {
-	replay.Source = source
-	if where != "" {
-		if replay.Where, err = expr.CompileCondition(where); err != nil {
-			return replay, usagef("--where: %w", err)
-		}
+func newReplay(source broker.Source, where string) (store.Archive, error) {
+	if where == "" {
+		return store.ArchiveOf(source, nil), nil
 	}
-	return replay, nil
+	condition, err := expr.CompileCondition(where)
+	if err != nil {
+		return nil, usagef("--where: %w", err)
+	}
+	return store.ArchiveOf(source, func(m *message.Message) bool {
+		holds, err := condition.Matches(expr.NewInput(m))
+		return holds && err == nil
+	}), nil
 }
 
-func (c *replayCommand) plan(ctx context.Context, source *nats.Source, op *operation.Operation) error {
+func (c *replayCommand) plan(ctx context.Context, source broker.Source, op *operation.Operation) error {
 	since, until, err := c.times()
 	if err != nil {
 		return err

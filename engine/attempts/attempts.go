@@ -18,87 +18,81 @@ import (
 
 // Store has one route's entries. It implements route.AttemptStore.
 type Store struct {
-	Notes store.Notes
-	Route string
+	Bucket store.KV
+	Route  string
 }
 
-type ledgerEntry struct {
+// entry is the stored form of a broker.Progress.
+type entry struct {
 	Version   int      `json:"version"`
 	Identity  string   `json:"identity"`
 	Attempts  int      `json:"attempts"`
 	Confirmed []string `json:"confirmed,omitempty"`
 }
 
-func ledgerKey(route string, key message.Identity) string {
-	return route + "." + hex.EncodeToString(key[:])
+func (s Store) key(id message.Identity) string { return s.Route + "." + hex.EncodeToString(id[:]) }
+
+func decode(data []byte) (entry, error) {
+	return store.DecodeVersioned[entry]("its attempt counter", data)
 }
 
 // Load implements route.AttemptStore.
-func (l Store) Load(ctx context.Context, d *broker.Delivery) (broker.Progress, error) {
-	data, _, err := l.Notes.Read(ctx, ledgerKey(l.Route, d.ProgressKey))
+func (s Store) Load(ctx context.Context, d *broker.Delivery) (broker.Progress, error) {
+	data, _, err := s.Bucket.Get(ctx, s.key(d.ProgressKey))
 	if errors.Is(err, store.ErrNotFound) {
 		return broker.Progress{}, nil
 	}
 	if err != nil {
 		return broker.Progress{}, err
 	}
-	entry, err := store.DecodeVersioned[ledgerEntry]("its attempt counter", data)
-	if err == nil && entry.Attempts < 1 {
-		err = fmt.Errorf("its attempt counter is damaged: it reads %d", entry.Attempts)
+	saved, err := decode(data)
+	if err == nil && saved.Attempts < 1 {
+		err = fmt.Errorf("its attempt counter is damaged: it reads %d", saved.Attempts)
 	}
 	if err != nil {
 		return broker.Progress{}, message.NewFailure(message.Malformed, err.Error())
 	}
-	progress := broker.Progress{Attempts: entry.Attempts}
-	// Identical messages with no id share a key. One's confirms are not another's.
-	if entry.Identity == hex.EncodeToString(d.Identity[:]) {
-		progress.Confirmed = entry.Confirmed
+	progress := broker.Progress{Attempts: saved.Attempts}
+	// Identical messages with no id share a key. The confirms count only for the one that got them.
+	if saved.Identity == hex.EncodeToString(d.Identity[:]) {
+		progress.Confirmed = saved.Confirmed
 	}
 	return progress, nil
 }
 
-// writable returns ErrNotFound if there is no entry, and a *NewerError for one
-// that must be left alone. A damaged one may be replaced.
-func (l Store) writable(ctx context.Context, key string) (revision uint64, err error) {
-	data, revision, err := l.Notes.Read(ctx, key)
-	if err != nil {
-		return 0, err
+// Schedule implements route.AttemptStore. It replaces a damaged entry, but not one that a later release wrote.
+func (s Store) Schedule(ctx context.Context, d *broker.Delivery, p broker.Progress, _ time.Duration) broker.Evidence {
+	key := s.key(d.ProgressKey)
+	old, _, err := s.Bucket.Get(ctx, key)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return broker.Unavailable(err)
 	}
-	if _, err := store.DecodeVersioned[ledgerEntry]("its attempt counter", data); store.IsNewer(err) {
-		return 0, err
-	}
-	return revision, nil
-}
-
-// IsNewerAttempts reports whether a later release wrote an entry of the ledger, which must then be left alone.
-func IsNewerAttempts(data []byte) bool {
-	_, err := store.DecodeVersioned[ledgerEntry]("its attempt counter", data)
-	return store.IsNewer(err)
-}
-
-// Schedule implements route.AttemptStore.
-func (l Store) Schedule(ctx context.Context, d *broker.Delivery, p broker.Progress, _ time.Duration) broker.Evidence {
-	key := ledgerKey(l.Route, d.ProgressKey)
-	if _, err := l.writable(ctx, key); store.IsNewer(err) {
+	if _, err := decode(old); store.IsNewer(err) {
 		return broker.Unsent(broker.Unfit, err.Error())
-	} else if err != nil && !errors.Is(err, store.ErrNotFound) {
-		return broker.Unavailable(err)
 	}
-	data, err := json.Marshal(ledgerEntry{store.FormatVersion, hex.EncodeToString(d.Identity[:]), p.Attempts, p.Confirmed})
+	data, err := json.Marshal(entry{store.FormatVersion, hex.EncodeToString(d.Identity[:]), p.Attempts, p.Confirmed})
 	if err != nil {
 		return broker.Unavailable(err)
 	}
-	return l.Notes.Write(ctx, key, data)
+	err = s.Bucket.Put(ctx, key, data)
+	if err == nil {
+		return broker.Evidence{Outcome: broker.Confirmed, Sent: broker.WasSent}
+	}
+	e := broker.Unavailable(err)
+	if e.Cause == broker.Nacked {
+		return broker.Declined(e.Cause, e.Detail)
+	}
+	return broker.Unknown(e.Cause, e.Detail)
 }
 
-// Forget implements route.AttemptStore.
-func (l Store) Forget(ctx context.Context, key message.Identity) error {
-	revision, err := l.writable(ctx, ledgerKey(l.Route, key))
-	if errors.Is(err, store.ErrNotFound) || store.IsNewer(err) {
+// Forget implements route.AttemptStore. It leaves alone an entry that a later release wrote.
+func (s Store) Forget(ctx context.Context, id message.Identity) error {
+	data, revision, err := s.Bucket.Get(ctx, s.key(id))
+	if errors.Is(err, store.ErrNotFound) || store.HasNewerVersion(data) {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	return l.Notes.Erase(ctx, revision)
+	return s.Bucket.Delete(ctx, s.key(id), revision)
 }

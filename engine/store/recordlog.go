@@ -24,12 +24,12 @@ type RecordLog interface {
 	Count(ctx context.Context, kind Kind) ([]Group, Span, error)
 	// Remove deletes entries with their objects. One that is already gone is no error.
 	Remove(ctx context.Context, entries []Entry) error
-	// DeleteOrphans deletes the objects that an interrupted Remove left behind. On a shelf
-	// with no entry, it also deletes what an interrupted Append left at least age ago.
+	// DeleteOrphans deletes the objects that an interrupted Remove left behind. If the log
+	// has no entry, it also deletes what an interrupted Append left at least age ago.
 	DeleteOrphans(ctx context.Context, age time.Duration) error
 }
 
-// Encoded is a record on its way to the Shelf.
+// Encoded is a record that is ready for RecordLog.Append.
 type Encoded struct {
 	Route  string
 	Reason message.Reason
@@ -39,7 +39,7 @@ type Encoded struct {
 	Head int
 }
 
-// Entry is a record as the Shelf has it.
+// Entry is a record as a RecordLog has it.
 type Entry struct {
 	ID uint64
 	// Scan also tells the entry's Kind, and in Follows the entry of that kind before it.
@@ -75,3 +75,10 @@ type Span struct {
 
 // SameStream allows for a cluster, whose members each note their own time.
 func (s Span) SameStream(other Span) bool { return s.Created.Sub(other.Created).Abs() <= time.Second }
+
+// UnreadableError says that one record cannot be read. The caller leaves that record parked, and goes on with the others.
+type UnreadableError struct{ Err error }
+
+func (e *UnreadableError) Error() string { return e.Err.Error() }
+
+func (e *UnreadableError) Unwrap() error { return e.Err }

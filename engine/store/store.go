@@ -18,8 +18,8 @@ type Store interface {
 	RecordLog
 	// Bucket returns a key-value bucket, which is created when it is first written to.
 	Bucket(name BucketName) KV
-	// Attempts returns where the attempts of messages that wait at their source are kept.
-	Attempts() Notes
+	// Attempts returns the bucket that has the attempts of messages that wait at their source for a retry.
+	Attempts() KV
 	// Full names the limit that the store has reached, or is empty.
 	Full(ctx context.Context) string
 	// Maintain does the store's periodic work until ctx ends. sources returns the source of each route that this replica has.

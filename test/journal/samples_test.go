@@ -59,8 +59,8 @@ func (b *bed) lot() *parking.Store {
 
 // ledger also returns the subject of the entry for delivery.
 func (b *bed) ledger() (attempts.Store, string) {
-	ledger := attempts.Store{Notes: b.store(), Route: "orders"}
-	same(b, "the write that makes the stream", attempts.Store{Notes: b.store(), Route: "other"}.Schedule(b.Context(), d, broker.Progress{Attempts: 1}, 0).Outcome, broker.Confirmed)
+	ledger := attempts.Store{Bucket: b.store().Attempts(), Route: "orders"}
+	same(b, "the write that makes the stream", attempts.Store{Bucket: b.store().Attempts(), Route: "other"}.Schedule(b.Context(), d, broker.Progress{Attempts: 1}, 0).Outcome, broker.Confirmed)
 	return ledger, "$ROUTER.test.attempts.orders.aa" + strings.Repeat("00", 15)
 }
 
