@@ -1,0 +1,83 @@
+// Package admin has all that an operator can ask of a deployment or do to it, as methods of [Admin].
+// They return values and print nothing, so that a command line or a console can be a thin layer over them.
+//
+// It may import every package of engine/ but attempts and supervisor.
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/deployment"
+	"wasmrouter/engine/operation"
+	"wasmrouter/engine/store"
+	"wasmrouter/internal/display"
+)
+
+// Admin serves one operator. It has no state of its own, so one can be made for each request.
+type Admin struct {
+	Deployment *deployment.Deployment
+	Progress   Progress
+}
+
+// Progress is told what happens while a method of Admin runs.
+type Progress interface {
+	// StoreFull says that the store has reached a limit, so that no message can be parked. The method goes on.
+	StoreFull(limit string)
+	// RecordSkipped says that a parked record cannot be read. The method goes on, and fails at its end.
+	RecordSkipped(err error)
+	// WaitingForLease says that another process has an operation's lease, and is watched for at most so long to see whether it is alive.
+	WaitingForLease(op operation.Operation, most time.Duration)
+	// OperationStarted says that this process has the lease, and OperationAdvanced follows each write to the journal.
+	OperationStarted(op operation.Operation)
+	OperationAdvanced(p operation.Progress)
+}
+
+// UsageError is a mistake in what the operator asked for.
+type UsageError struct{ error }
+
+// Usagef returns a UsageError.
+func Usagef(format string, args ...any) error { return UsageError{fmt.Errorf(format, args...)} }
+
+func (a *Admin) findRoute(name string) (*config.Route, error) {
+	var names []string
+	for _, route := range a.Deployment.Plan.Routes {
+		if route.Rules.Name == name {
+			return route, nil
+		}
+		names = append(names, route.Rules.Name)
+	}
+	return nil, Usagef("%s has no route %q%s", a.Deployment.Plan.Path, name, config.Suggest(name, names))
+}
+
+func (a *Admin) warnIfStoreFull(ctx context.Context) {
+	if limit := a.Deployment.Store.Full(ctx); limit != "" {
+		a.Progress.StoreFull(limit)
+	}
+}
+
+// skippedRecords counts the parked records that could not be read.
+type skippedRecords struct {
+	progress Progress
+	count    int
+}
+
+func isUnreadable(err error) bool {
+	_, unreadable := errors.AsType[*store.UnreadableError](err)
+	return unreadable
+}
+
+func (s *skippedRecords) add(err error) {
+	s.count++
+	s.progress.RecordSkipped(err)
+}
+
+func (s *skippedRecords) err() error {
+	if s.count == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s could not be read, and stayed as before", display.Plural(s.count, "record"))
+}

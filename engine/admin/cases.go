@@ -1,0 +1,126 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/route"
+	"wasmrouter/internal/display"
+)
+
+// CaseResult is how one case of `router test` ended. It passed if it has no differences.
+type CaseResult struct {
+	Name        string
+	File        string
+	Line        int
+	Differences []Difference
+}
+
+// Difference is one way in which a route did not do what a case expects.
+type Difference struct{ What, Want, Got string }
+
+// RunCases takes the cases in a file through the routes and guests, with no broker, and calls
+// each with every result. If file is empty, the cases of routes.toml are in routes.test.toml.
+func (a *Admin) RunCases(ctx context.Context, file string, each func(CaseResult)) error {
+	d := a.Deployment
+	if file == "" {
+		file = strings.TrimSuffix(d.Plan.Path, filepath.Ext(d.Plan.Path)) + ".test.toml"
+	}
+	cases, err := config.LoadCases(file, d.Plan)
+	if err != nil {
+		return err
+	}
+	if err := d.LoadGuests(ctx); err != nil {
+		return err
+	}
+	for _, c := range cases {
+		got, err := d.Route(c.Route).Simulate(ctx, caseDelivery(&c), c.Unroutable)
+		if err != nil {
+			return err
+		}
+		each(CaseResult{Name: c.Name, File: file, Line: c.Line, Differences: differences(&c, &got)})
+	}
+	return nil
+}
+
+// caseDelivery makes the message a dead letter if the route reads those. On RabbitMQ it died in the queue that its subject names.
+func caseDelivery(c *config.Case) broker.Delivery {
+	d := broker.Delivery{Message: &c.Message}
+	switch from := c.Route.From; {
+	case from.DeadLettersOf != "":
+		d.Death = &message.Death{Consumer: from.DeadLettersOf, Reason: "max_deliveries", Count: 1}
+	case from.DeadLetters:
+		d.Message.Origin = c.Message.Subject
+		d.Death = &message.Death{Queue: c.Message.Subject, Key: c.Message.Subject, Reason: "rejected", Count: 1}
+	}
+	return d
+}
+
+// describeOutcome says where a message went, in the same words for what was expected and what happened.
+func describeOutcome(to []string, parked message.Reason, dropped bool) string {
+	var parts []string
+	if len(to) > 0 {
+		parts = append(parts, "to "+strings.Join(slices.Compact(slices.Sorted(slices.Values(to))), ", "))
+	}
+	if parked != "" {
+		parts = append(parts, "parked as "+string(parked))
+	}
+	if dropped {
+		parts = append(parts, "dropped")
+	}
+	return strings.Join(parts, ", and ")
+}
+
+func simulatedOutcome(s *route.Simulation) string {
+	var to []string
+	for _, sent := range s.Sent {
+		to = append(to, sent.Output)
+	}
+	switch s.Disposition {
+	case broker.Delivered:
+		return describeOutcome(to, "", false)
+	case broker.Parked, broker.DeadLettered:
+		return describeOutcome(to, s.Failure.Reason, false)
+	case broker.Retried:
+		return "still being retried after " + display.Plural(s.Attempts, "attempt")
+	default:
+		return describeOutcome(to, "", true)
+	}
+}
+
+func differences(c *config.Case, s *route.Simulation) []Difference {
+	if want, got := describeOutcome(c.To, c.Parked, c.Dropped), simulatedOutcome(s); want != got {
+		if s.Failure != nil {
+			got += ": " + s.Failure.Detail
+		}
+		return []Difference{{"outcome", want, got}}
+	}
+	var diffs []Difference
+	if c.Detail != "" && !strings.Contains(s.Failure.Detail, c.Detail) {
+		diffs = append(diffs, Difference{"detail", fmt.Sprintf("it to contain %q", c.Detail), fmt.Sprintf("%q", s.Failure.Detail)})
+	}
+	if c.Attempts > 0 && c.Attempts != s.Attempts {
+		diffs = append(diffs, Difference{"attempts", fmt.Sprint(c.Attempts), fmt.Sprint(s.Attempts)})
+	}
+	for _, sent := range s.Sent {
+		if want, ok := c.Addresses.Get(sent.Output); ok && want.String() != sent.Address {
+			diffs = append(diffs, Difference{"address at " + sent.Output, fmt.Sprintf("%q", want), fmt.Sprintf("%q", sent.Address)})
+		}
+		for _, header := range c.Headers {
+			want, got := fmt.Sprintf("%q", header.Value), "no such header"
+			if value, ok := sent.Message.Headers.Get(header.Name); ok {
+				got = fmt.Sprintf("%q", value)
+			}
+			if want != got {
+				diffs = append(diffs, Difference{fmt.Sprintf("header %s at %s", header.Name, sent.Output), want, got})
+			}
+		}
+	}
+	return diffs
+}

@@ -1,0 +1,159 @@
+package admin
+
+import (
+	"context"
+	"slices"
+
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/cluster"
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/delivery"
+	"wasmrouter/engine/deployment"
+)
+
+// notRunning is the state of a route of the file that no live replica has.
+const notRunning delivery.State = "stopped"
+
+// Status is the state of a deployment across its replicas.
+type Status struct {
+	// Routes has the file's routes, and after them any others that a replica runs.
+	Routes   []*RouteStatus
+	Replicas []cluster.Report
+	// Incidents and Risks have each one once, however many routes and replicas report it.
+	Incidents []cluster.IncidentSummary
+	Risks     []cluster.RiskReport
+	// StoreFull names the limit that the store has reached, or is empty.
+	StoreFull string
+}
+
+// RouteStatus is one route across replicas.
+type RouteStatus struct {
+	Route string `json:"route"`
+	// State and Hold are from the replica that most needs attention.
+	State    delivery.State `json:"state"`
+	Hold     *delivery.Hold `json:"hold,omitempty"`
+	PausedBy string         `json:"paused_by,omitempty"`
+	Replicas int            `json:"replicas"`
+	Rate     float64        `json:"rate"`
+	InFlight int            `json:"in_flight"`
+	// Backlog, Retrying and Parked are nil if the broker did not answer.
+	Backlog  *uint64                `json:"backlog"`
+	Retrying *uint64                `json:"retrying"`
+	Parked   *uint64                `json:"parked"`
+	Outputs  []cluster.OutputReport `json:"outputs"`
+	// ReloadError is from a replica that runs this route and refused its last reload.
+	ReloadError string                    `json:"reload_error,omitempty"`
+	Incidents   []cluster.IncidentSummary `json:"incidents,omitempty"`
+	// StoreIncidents are the same for every route.
+	StoreIncidents []cluster.IncidentSummary `json:"store_incidents,omitempty"`
+	Risks          []RouteRisk               `json:"risks,omitempty"`
+	// OmittedRisks counts the risks, of any route, for which the report of a replica that runs this route had no room.
+	OmittedRisks int `json:"omitted_risks,omitempty"`
+	// PoliciesUnseen names the route's RabbitMQ brokers that have no management_url.
+	PoliciesUnseen []string `json:"policies_unseen,omitempty"`
+}
+
+// RouteRisk is a risk to a route's source or to one of its outputs.
+type RouteRisk struct {
+	Part string `json:"part"`
+	broker.Risk
+}
+
+// Status reads the reports of the live replicas, and the brokers' counts.
+func (a *Admin) Status(ctx context.Context) (*Status, error) {
+	d := a.Deployment
+	controls, err := d.Cluster.Controls(ctx)
+	if err != nil {
+		return nil, err
+	}
+	reports, err := d.Cluster.Reports(ctx)
+	if err != nil {
+		return nil, err
+	}
+	reports = slices.DeleteFunc(reports, func(r cluster.Report) bool { return r.Stopped })
+	return NewStatus(d.Plan, reports, controls, d.Count(ctx)), nil
+}
+
+// NewStatus merges the reports of replicas. It does no I/O.
+func NewStatus(plan *config.Plan, reports []cluster.Report, controls cluster.Controls, counts *deployment.Counts) *Status {
+	s := &Status{Replicas: reports, Incidents: cluster.MergeIncidents(reports), StoreFull: counts.StoreFull}
+	byName := map[string]*RouteStatus{}
+	route := func(name string) *RouteStatus {
+		if byName[name] == nil {
+			byName[name] = newRouteStatus(name, controls.Routes[name], counts)
+			s.Routes = append(s.Routes, byName[name])
+		}
+		return byName[name]
+	}
+	for _, conf := range plan.Routes {
+		route(conf.Rules.Name).PoliciesUnseen = deployment.BrokersWithUnseenPolicies(conf)
+	}
+	for _, replica := range reports {
+		for _, report := range replica.Routes {
+			route(report.Route).addReplica(&replica, &report)
+		}
+		s.Risks = append(s.Risks, replica.Risks...)
+	}
+	s.Risks = cluster.GroupRisks(s.Risks)
+	for _, risk := range s.Risks {
+		for _, part := range risk.Parts {
+			r := route(part.Route)
+			r.Risks = append(r.Risks, RouteRisk{Part: part.Key, Risk: risk.Risk})
+		}
+	}
+	var storeIncidents []cluster.IncidentSummary
+	for _, incident := range s.Incidents {
+		if incident.Route == "" {
+			storeIncidents = append(storeIncidents, incident)
+		} else {
+			r := route(incident.Route)
+			r.Incidents = append(r.Incidents, incident)
+		}
+	}
+	for _, r := range s.Routes {
+		r.StoreIncidents = storeIncidents
+	}
+	return s
+}
+
+// newRouteStatus returns the status of a route that no replica runs.
+func newRouteStatus(name string, control cluster.RouteControl, counts *deployment.Counts) *RouteStatus {
+	r := &RouteStatus{Route: name, State: notRunning, Outputs: []cluster.OutputReport{}}
+	if control.Paused {
+		r.State, r.PausedBy = cluster.Paused, control.By
+	}
+	if backlog, ok := counts.Backlog[name]; ok {
+		r.Backlog = &backlog
+	}
+	if retrying, ok := counts.Retrying[name]; ok {
+		r.Retrying = &retrying
+	}
+	if counts.StoreErr == nil {
+		r.Parked = new(uint64)
+		for _, group := range counts.Parked {
+			if group.Route == name {
+				*r.Parked += group.Count
+			}
+		}
+	}
+	return r
+}
+
+func (r *RouteStatus) addReplica(replica *cluster.Report, report *cluster.RouteReport) {
+	byUrgency := cluster.States()
+	if r.Replicas == 0 || slices.Index(byUrgency, report.State) > slices.Index(byUrgency, r.State) {
+		r.State, r.Hold, r.Outputs = report.State, report.Hold, report.Outputs
+	}
+	r.Replicas++
+	r.Rate += report.Rate
+	r.InFlight += report.InFlight
+	if replica.ReloadError != "" {
+		r.ReloadError = replica.ReloadError
+	}
+	r.OmittedRisks = max(r.OmittedRisks, replica.OmittedRisks)
+}
+
+// OutputAtRisk reports whether one of the route's risks is to that output.
+func (r *RouteStatus) OutputAtRisk(name string) bool {
+	return slices.ContainsFunc(r.Risks, func(risk RouteRisk) bool { return risk.Part == deployment.OutputPart(name) })
+}

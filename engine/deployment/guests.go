@@ -1,0 +1,63 @@
+package deployment
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/sandbox"
+)
+
+// GuestSpec returns a guest's settings for the sandbox. The caller adds which handlers the guest must have.
+func GuestSpec(g *config.Guest) sandbox.Spec {
+	return sandbox.Spec{Name: g.Name, File: g.File, Config: g.Config, SHA256: g.SHA256, Timeout: g.Timeout, Memory: g.Memory}
+}
+
+// LoadGuests loads every guest that is not loaded yet, and reports all that fail as config.FileErrors.
+func (d *Deployment) LoadGuests(ctx context.Context) error {
+	var failures config.FileErrors
+	for _, conf := range d.Plan.Guests {
+		if d.guests[conf] != nil {
+			continue
+		}
+		guest, err := d.loadGuest(ctx, conf)
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if err != nil {
+			key := "guests." + conf.Name
+			failures = append(failures, config.FileError{Path: d.Plan.Path, Key: key, Text: strings.TrimPrefix(err.Error(), key+": ")})
+			continue
+		}
+		d.guests[conf] = guest
+	}
+	if len(failures) > 0 {
+		return failures
+	}
+	return nil
+}
+
+// loadGuest reuses a guest that a reload has not changed.
+func (d *Deployment) loadGuest(ctx context.Context, conf *config.Guest) (*sandbox.Guest, error) {
+	spec := GuestSpec(conf)
+	spec.Classify = slices.ContainsFunc(d.Plan.Routes, func(r *config.Route) bool { return r.Classify == conf })
+	spec.DeadLetter = slices.ContainsFunc(d.Plan.Routes, func(r *config.Route) bool { return r.DeadLetterPolicy == conf })
+	if guest := d.previousGuests[conf.Fingerprint()]; guest != nil && guest.Serves(spec) {
+		return guest, nil
+	}
+	return sandbox.Load(ctx, spec, d.Log)
+}
+
+func (d *Deployment) closeGuestsExcept(other *Deployment) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	shared := slices.Collect(maps.Values(other.guests))
+	for _, guest := range d.guests {
+		if !slices.Contains(shared, guest) {
+			_ = guest.Close(ctx) // no route uses it any more
+		}
+	}
+}

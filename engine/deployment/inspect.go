@@ -1,0 +1,82 @@
+package deployment
+
+import (
+	"context"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
+)
+
+// SourcePart and StorePart name a route's source and the store by their keys in the routes file.
+const (
+	SourcePart = "from"
+	StorePart  = "store"
+)
+
+// OutputPart names a route's output by its key in the routes file.
+func OutputPart(name string) string { return "to." + name }
+
+// Inspection is what a broker shows of one source, one output or the store.
+type Inspection struct {
+	Route  string `json:"route,omitempty"`
+	Part   string `json:"part"`
+	Broker string `json:"broker"`
+	broker.Capabilities
+	// Err is why the part could not be inspected, and Error is its text.
+	Err   error  `json:"-"`
+	Error string `json:"error,omitempty"`
+}
+
+// Inspect inspects the source and the outputs of each route, and last the store. It changes nothing on the brokers.
+func (d *Deployment) Inspect(ctx context.Context, routes []*config.Route) (all []*Inspection, errs []error) {
+	var group errgroup.Group
+	group.SetLimit(MaxParallelCalls)
+	inspect := func(route, part string, on *config.Broker, endpoint broker.Endpoint) {
+		result := &Inspection{Route: route, Part: part, Broker: on.Name}
+		all = append(all, result)
+		group.Go(func() error {
+			if found, err := endpoint.Inspect(ctx); err != nil {
+				result.Err, result.Error = err, err.Error()
+			} else {
+				result.Capabilities = found
+			}
+			return nil
+		})
+	}
+	for _, conf := range routes {
+		inspect(conf.Rules.Name, SourcePart, conf.From.Broker, d.Source(conf))
+		for i, output := range d.outputs(conf) {
+			inspect(conf.Rules.Name, OutputPart(conf.Rules.Outputs[i].Name), conf.To[i].Broker, output)
+		}
+	}
+	inspect("", StorePart, d.Plan.Store.Broker, d.Store)
+	_ = group.Wait() // each inspection has its own error
+	for _, result := range all {
+		if result.Err != nil {
+			errs = append(errs, result.Err)
+		}
+	}
+	return all, errs
+}
+
+// PoliciesUnseen reports whether a broker has policies that the router cannot read.
+func PoliciesUnseen(conf *config.Broker) bool {
+	return conf.Kind == config.Rabbit && conf.ManagementURL == ""
+}
+
+// BrokersWithUnseenPolicies names those of a route's brokers for which PoliciesUnseen holds.
+func BrokersWithUnseenPolicies(route *config.Route) (names []string) {
+	brokers := []*config.Broker{route.From.Broker}
+	for _, to := range route.To {
+		brokers = append(brokers, to.Broker)
+	}
+	for _, conf := range brokers {
+		if PoliciesUnseen(conf) && !slices.Contains(names, conf.Name) {
+			names = append(names, conf.Name)
+		}
+	}
+	return names
+}

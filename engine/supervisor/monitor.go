@@ -1,0 +1,163 @@
+package supervisor
+
+import (
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/cluster"
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/delivery"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
+)
+
+// Metrics is told what the routes do.
+type Metrics interface {
+	// Route is called for each route at start, and again when a reload changes it.
+	Route(rules *config.Rules) RouteMetrics
+	// Forget is called when a route that a reload removed has drained.
+	Forget(route string)
+}
+
+// RouteMetrics is told what one route does. Its methods must be quick, and safe for concurrent use.
+type RouteMetrics interface {
+	// StatsChanged is called after each step of the route's state machine.
+	StatsChanged(before, after *delivery.Stats)
+	Confirmed(output int, e *broker.Evidence)
+	Parked(reason message.Reason)
+	GuestCalled(role pipeline.Role, took time.Duration)
+}
+
+// monitor keeps what one route is doing, for its report, and passes it on to the metrics. It implements route.Observer.
+type monitor struct {
+	RouteMetrics
+	route string
+
+	mu      sync.Mutex
+	status  delivery.Status
+	resumes uint64
+	outputs []cluster.OutputReport
+	// confirmedLevels has the level of each output's latest confirm.
+	confirmedLevels []config.Level
+	// risks is replaced and never changed, so it can be shared.
+	risks []cluster.RiskReport
+	// rate is the messages finished in a second, over the last second or more. finished counts them since sampledAt.
+	rate      float64
+	finished  uint64
+	sampledAt time.Time
+}
+
+func newMonitor(rules *config.Rules, metrics RouteMetrics) *monitor {
+	m := &monitor{
+		RouteMetrics: metrics, route: rules.Name, status: delivery.Status{State: delivery.Starting},
+		confirmedLevels: make([]config.Level, len(rules.Outputs)), sampledAt: time.Now(),
+	}
+	for _, out := range rules.Outputs {
+		m.outputs = append(m.outputs, cluster.OutputReport{Output: out.Name})
+	}
+	return m
+}
+
+func (m *monitor) StatusChanged(s *delivery.Status) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.StatsChanged(&m.status.Stats, &s.Stats)
+	m.finished += countFinished(&s.Stats) - countFinished(&m.status.Stats)
+	m.status = *s
+	if s.Hold != nil && s.Hold.Cause == broker.Standby && s.State == delivery.Holding {
+		m.status.State, m.status.Hold = cluster.Standby, nil
+	}
+}
+
+// countFinished counts messages for the rate. One that is retried or requeued
+// will come again, and one that is ignored was counted by the route that sent it.
+func countFinished(stats *delivery.Stats) (n uint64) {
+	for _, settled := range stats.Settled {
+		n += settled
+	}
+	return n - stats.Settled[broker.Retried] - stats.Settled[broker.Requeued] - stats.Settled[broker.Ignored]
+}
+
+func (m *monitor) Confirmed(output int, e *broker.Evidence) {
+	m.RouteMetrics.Confirmed(output, e)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	// A confirm's level is from when its publisher last checked the broker, which may be before the last
+	// inspection. So it counts only when it changes, and cannot raise a level that an inspection verified.
+	if m.confirmedLevels[output] == e.Level {
+		return
+	}
+	m.confirmedLevels[output] = e.Level
+	out := &m.outputs[output]
+	if out.Level != e.Level && (out.Level == "" || out.Unverified || out.Level.AtLeast(e.Level)) {
+		out.Level, out.Unverified = e.Level, e.Level == config.Accepted && out.Level == ""
+	}
+}
+
+func (m *monitor) setLevel(output int, level config.Level, unverified bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.outputs[output].Level, m.outputs[output].Unverified = level, unverified
+}
+
+func (m *monitor) currentRisks() []cluster.RiskReport {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.risks
+}
+
+func (m *monitor) setRisks(risks []cluster.RiskReport) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.risks = risks
+}
+
+// enter sets the state of a route that is not running, and reports whether the state or its cause has changed.
+func (m *monitor) enter(state delivery.State, hold *delivery.Hold) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.status.State == state && (hold == nil || m.status.Hold.Cause == hold.Cause) {
+		return false
+	}
+	m.status = delivery.Status{State: state, Hold: hold}
+	return true
+}
+
+// runEnded resets the stats, because the route's next Run counts from zero.
+func (m *monitor) runEnded() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.status = delivery.Status{State: delivery.Draining}
+}
+
+func (m *monitor) setResumes(resumes uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.resumes = resumes
+}
+
+func (m *monitor) state() delivery.State {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.status.State
+}
+
+func (m *monitor) report(now time.Time) cluster.RouteReport {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if elapsed := now.Sub(m.sampledAt); elapsed >= time.Second {
+		m.rate = math.Round(10*float64(m.finished)/elapsed.Seconds()) / 10
+		m.finished, m.sampledAt = 0, now
+	}
+	report := cluster.RouteReport{
+		Route: m.route, State: m.status.State, Resumes: m.resumes, Rate: m.rate, InFlight: m.status.InFlight, Outputs: slices.Clone(m.outputs),
+	}
+	if m.status.Hold != nil {
+		report.Hold = new(*m.status.Hold)
+		report.Hold.Detail = message.Clip(report.Hold.Detail, maxHoldDetailBytes)
+	}
+	return report
+}

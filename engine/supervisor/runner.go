@@ -1,0 +1,232 @@
+package supervisor
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/cluster"
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/delivery"
+	"wasmrouter/engine/deployment"
+	"wasmrouter/internal/wait"
+)
+
+// prepareRetryWait is the pause between tries to prepare a route whose broker is down.
+const prepareRetryWait = 500 * time.Millisecond
+
+// phase says whether a route's next start is part of the process's own start.
+type phase uint8
+
+const (
+	// afterBoot is for a route that has run or been paused, or that a reload added. An error in
+	// the routes file only makes it wait, because a resume days later must not end the other routes.
+	afterBoot phase = iota
+	// bootUnprepared is for a route that has yet to start. An error in the routes file ends the process.
+	bootUnprepared
+	// bootPrepared is like bootUnprepared, but the route has just been prepared and can start at once.
+	bootPrepared
+)
+
+// runner runs one route, as one version of the file has it. A pause is a drain,
+// and a resume a fresh start, so a paused route holds nothing on its brokers.
+type runner struct {
+	name       string
+	supervisor *Supervisor
+	deployment *deployment.Deployment
+	route      *deployment.Route
+	monitor    *monitor
+	phase      phase
+	// inspectSoon asks for an inspection before the next one is due.
+	inspectSoon chan struct{}
+
+	stop context.CancelFunc
+	done chan struct{}
+}
+
+func (s *Supervisor) newRunner(d *deployment.Deployment, conf *config.Route) *runner {
+	r := &runner{
+		name: conf.Rules.Name, supervisor: s, deployment: d, route: d.Route(conf), monitor: newMonitor(&conf.Rules, s.metrics.Route(&conf.Rules)),
+		inspectSoon: make(chan struct{}, 1), done: make(chan struct{}),
+	}
+	r.route.Observer = r.monitor
+	return r
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// signal wakes the receiver of a channel with a buffer of one, unless that is pending already.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// start runs the route once its predecessors have drained.
+func (r *runner) start(ctx context.Context, predecessors []*runner) {
+	ctx, r.stop = context.WithCancel(ctx)
+	r.supervisor.warnOfUnseenPolicies(r.route.Config)
+	r.supervisor.group.Go(func() error {
+		defer close(r.done)
+		// Maintenance begins before the predecessors have drained, and ends after this runner has, so that a reload leaves no gap.
+		backgroundCtx, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
+		var background sync.WaitGroup
+		background.Go(func() { r.route.BrokerSource.Maintain(backgroundCtx) })
+		defer background.Wait()
+		defer stopBackground()
+		for _, predecessor := range predecessors {
+			<-predecessor.done
+		}
+		background.Go(func() { r.keepInspecting(backgroundCtx) })
+		for ctx.Err() == nil {
+			if err := r.apply(ctx, r.supervisor.controlOf(r.name)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// apply runs the route or keeps it stopped, until its control changes or ctx ends.
+func (r *runner) apply(ctx context.Context, control controlSnapshot) error {
+	switch {
+	case control.err != nil:
+		// The route cannot start, because it may be paused and a pause outlasts a restart.
+		r.expirePreparation()
+		r.enterWaiting(fmt.Errorf("reading from the store whether the route is paused: %w", control.err))
+	case !control.known:
+	case control.Paused:
+		r.phase = afterBoot
+		if r.monitor.enter(cluster.Paused, nil) {
+			r.route.Log.Info("route paused", "by", control.By)
+			signal(r.inspectSoon)
+		}
+	default:
+		return r.run(ctx, control)
+	}
+	select {
+	case <-control.changed:
+	case <-ctx.Done():
+	}
+	return nil
+}
+
+// run prepares the route and runs it, until it is paused, or is resumed from a halt, or ctx ends.
+func (r *runner) run(ctx context.Context, control controlSnapshot) error {
+	ctx, stop := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	defer stop()
+	r.monitor.enter(delivery.Starting, nil)
+	// Until that line the route was reported as paused, so a newer pause may have returned already.
+	if isClosed(control.changed) {
+		return nil
+	}
+	r.monitor.setResumes(control.Resumes)
+	watcher.Go(func() {
+		r.awaitPauseOrRestart(ctx, control)
+		stop()
+	})
+	if err := r.prepare(ctx); err != nil || ctx.Err() != nil {
+		return err
+	}
+	r.phase = afterBoot
+	signal(r.inspectSoon)
+	logStats(r.route.Log, r.route.Run(ctx))
+	r.monitor.runEnded()
+	return nil
+}
+
+// awaitPauseOrRestart returns when the route is paused, or is resumed from a halt, or ctx ends.
+func (r *runner) awaitPauseOrRestart(ctx context.Context, control controlSnapshot) {
+	for {
+		select {
+		case <-control.changed:
+		case <-ctx.Done():
+			return
+		}
+		next := r.supervisor.controlOf(r.name)
+		if next.Paused || next.Resumes != control.Resumes && r.monitor.state() == delivery.Halted {
+			return
+		}
+		control = next
+		r.monitor.setResumes(control.Resumes)
+	}
+}
+
+// expirePreparation makes the route's next start prepare it again.
+func (r *runner) expirePreparation() {
+	if r.phase == bootPrepared {
+		r.phase = bootUnprepared
+	}
+}
+
+// prepare tries until the route is ready or ctx ends. It fails only at boot, for an error in the routes file.
+func (r *runner) prepare(ctx context.Context) error {
+	if r.phase == bootPrepared {
+		r.expirePreparation()
+		return nil
+	}
+	for {
+		var err error
+		r.supervisor.withCallSlot(ctx, func() { err = r.route.Prepare(ctx) })
+		if err == nil || ctx.Err() != nil {
+			return nil
+		}
+		if fileErrs := r.deployment.FileErrors(err); fileErrs != nil && r.phase != afterBoot {
+			return fileErrs
+		}
+		r.enterWaiting(err)
+		wait.Sleep(ctx, prepareRetryWait)
+	}
+}
+
+// withCallSlot calls fn unless ctx ends first, and keeps many routes from all calling a broker at once. A call
+// that lasts, as to a broker that is down, gives up its slot after a second, so that it keeps no other route waiting.
+func (s *Supervisor) withCallSlot(ctx context.Context, fn func()) {
+	select {
+	case s.callSlots <- struct{}{}:
+	case <-ctx.Done():
+		return
+	}
+	release := sync.OnceFunc(func() { <-s.callSlots })
+	defer release()
+	defer time.AfterFunc(time.Second, release).Stop()
+	fn()
+}
+
+func (r *runner) enterWaiting(err error) {
+	e := broker.Unavailable(err)
+	if r.monitor.enter(cluster.Waiting, &delivery.Hold{On: "start", Cause: e.Cause, Detail: e.Detail, Since: time.Now()}) {
+		r.route.Log.Warn("route waiting", "cause", e.Cause, "detail", e.Detail)
+	}
+}
+
+func logStats(log *slog.Logger, stats delivery.Stats) {
+	var attrs []slog.Attr
+	add := func(name string, n uint64) {
+		if n > 0 {
+			attrs = append(attrs, slog.Uint64(name, n))
+		}
+	}
+	for disposition, n := range stats.Settled {
+		add(broker.Disposition(disposition).String(), n)
+	}
+	add("returned", stats.Returned)
+	add("past_limit", stats.PastLimit)
+	add("holds", stats.Holds)
+	add("deduplicated", stats.Deduplicated)
+	add("maybe_duplicated", stats.MaybeDuplicated)
+	log.LogAttrs(context.Background(), slog.LevelInfo, "route stopped", attrs...)
+}

@@ -1,0 +1,150 @@
+// Package supervisor runs the routes of one replica. It starts them (runner.go), applies pauses and
+// reports to the cluster (sync.go), replaces them on a reload (reload.go), and keeps the
+// incidents and risks that it finds. It reaches metrics only through [Metrics].
+//
+// It may import message, config, broker, store, pipeline, delivery, route, parking, cluster and deployment.
+package supervisor
+
+import (
+	"context"
+	"crypto/rand"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/cluster"
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/deployment"
+)
+
+// firstPrepareTimeout is how long the routes that are ready wait at start for the others to be prepared.
+const firstPrepareTimeout = 5 * time.Second
+
+// Supervisor runs the routes of a plan, through pauses and reloads.
+type Supervisor struct {
+	log     *slog.Logger
+	cluster cluster.Cluster
+	self    cluster.Member
+	metrics Metrics
+	counts  countCache
+	// callSlots is a semaphore that bounds how many routes prepare or inspect at once.
+	callSlots      chan struct{}
+	reloadRequests chan struct{}
+	group          *errgroup.Group
+	// warnedBrokers names the brokers of which the log has said that their policies cannot be seen.
+	warnedBrokers map[string]bool
+
+	mu         sync.Mutex
+	deployment *deployment.Deployment
+	// runners are the current plan's, in its order. draining are those that a reload has stopped and still waits for.
+	runners, draining []*runner
+	reloadErr         error
+	incidents         map[incidentKey]cluster.IncidentSummary
+	// controls is nil until the store has been read. controlsChanged is closed and replaced when it changes.
+	controls        *cluster.Controls
+	controlsChanged chan struct{}
+	// storeErr is from the latest read of the controls.
+	storeErr error
+}
+
+// New returns a supervisor that has not started anything. The caller must call Close.
+func New(plan *config.Plan, options deployment.Options, metrics Metrics) *Supervisor {
+	s := &Supervisor{
+		log: options.Log, self: cluster.Member{ID: rand.Text(), Replica: options.Identity}, metrics: metrics,
+		callSlots: make(chan struct{}, deployment.MaxParallelCalls), reloadRequests: make(chan struct{}, 1),
+		warnedBrokers: map[string]bool{}, incidents: map[incidentKey]cluster.IncidentSummary{}, controlsChanged: make(chan struct{}),
+	}
+	s.deployment = deployment.New(plan, options, s.recordIncident)
+	s.cluster = s.deployment.Cluster // a reload cannot change the store
+	return s
+}
+
+// Deployment returns the current deployment. A reload replaces it.
+func (s *Supervisor) Deployment() *deployment.Deployment {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.deployment
+}
+
+// Close closes the connections and guests. Run must have returned.
+func (s *Supervisor) Close() { s.Deployment().Close() }
+
+// Run routes until ctx ends, and then drains. It consumes nothing until it has tried
+// to prepare every route, so that the errors in the file that brokers reveal are
+// reported together. A route whose broker is down waits for it, and the others run meanwhile.
+func (s *Supervisor) Run(ctx context.Context) error {
+	d := s.Deployment()
+	if err := d.LoadGuests(ctx); err != nil {
+		return err
+	}
+	var runners []*runner
+	for _, conf := range d.Plan.Routes {
+		runners = append(runners, s.newRunner(d, conf))
+	}
+	s.mu.Lock()
+	s.runners = runners
+	s.mu.Unlock()
+	if err := prepareAll(ctx, d, runners); err != nil {
+		return err
+	}
+
+	// The replica goes on reporting while it drains.
+	syncCtx, stopSync := context.WithCancel(context.WithoutCancel(ctx))
+	var syncing sync.WaitGroup
+	syncing.Go(func() { s.syncWithCluster(syncCtx) })
+	defer syncing.Wait()
+	defer stopSync()
+
+	defer context.AfterFunc(ctx, func() { s.log.Info("draining; a second signal stops at once") })()
+	s.group, ctx = errgroup.WithContext(ctx)
+	for _, r := range runners {
+		r.start(ctx, nil)
+	}
+	s.group.Go(func() error {
+		d.Store.Maintain(ctx, s.sources)
+		return nil
+	})
+	s.group.Go(func() error {
+		s.serveReloads(ctx)
+		return nil
+	})
+	return s.group.Wait()
+}
+
+// sources returns the source of each current route.
+func (s *Supervisor) sources() (all []broker.Source) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.runners {
+		all = append(all, r.route.BrokerSource)
+	}
+	return all
+}
+
+// prepareAll tries once to prepare the store and each route. It fails only for errors in the routes file.
+func prepareAll(ctx context.Context, d *deployment.Deployment, runners []*runner) error {
+	ctx, cancel := context.WithTimeout(ctx, firstPrepareTimeout)
+	defer cancel()
+	errs := make([]error, len(runners)+1)
+	var group errgroup.Group
+	group.SetLimit(deployment.MaxParallelCalls)
+	group.Go(func() error {
+		errs[len(runners)] = d.Store.Prepare(ctx)
+		return nil
+	})
+	for i, r := range runners {
+		group.Go(func() error {
+			errs[i] = r.route.Prepare(ctx)
+			r.phase = bootPrepared
+			if errs[i] != nil {
+				r.phase = bootUnprepared
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // the errors are in errs
+	return d.FileErrors(errs...)
+}
