@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -21,60 +20,61 @@ func (l *loader) broker(t *table) *Broker {
 	given := slices.DeleteFunc([]string{"url", "urls", "embedded"}, func(name string) bool { return !t.has(name) })
 	switch {
 	case len(given) == 0:
-		t.refuse("", `has no address: add url = "nats://…" or "amqp://…", or embedded = { dir = "…" }`)
+		t.fail("", `has no address: add url = "nats://…" or "amqp://…", or embedded = { dir = "…" }`)
 	case len(given) > 1:
-		t.refuse("", "has %s: keep one", strings.Join(given, " and "))
-	case t.refused(given[0]):
+		t.fail("", "has %s: keep one", strings.Join(given, " and "))
+	case t.failed(given[0]):
 	case given[0] == "embedded":
 		l.embedded(t, b)
 	default:
-		l.remote(t, given[0], b)
+		loadRemote(t, given[0], b)
 	}
 	return b
 }
 
-func (l *loader) remote(t *table, name string, b *Broker) {
+func loadRemote(t *table, name string, b *Broker) {
 	written := t.texts("urls")
 	if name == "url" {
 		written = []string{t.text("url")}
 	}
 	var first *url.URL
 	var user *url.Userinfo
-	var farHost string
+	var remoteHost string
 	for _, raw := range written {
 		u, err := parseURL(raw, "nats", "tls", "amqp", "amqps")
 		if err != nil {
-			t.refuse(name, "%v", err)
+			t.fail(name, "%v", err)
 			return
 		}
 		first, user = cmp.Or(first, u), cmp.Or(user, u.User)
 		if u.Scheme != first.Scheme || u.User != nil && u.User.String() != user.String() {
-			t.refuse(name, "the URLs differ in scheme or credentials: the members of a cluster share both")
+			t.fail(name, "the URLs differ in scheme or credentials: the members of a cluster share both")
 			return
 		}
 		if !isLoopback(u.Hostname()) {
-			farHost = u.Hostname()
+			remoteHost = u.Hostname()
 		}
 		u.User = nil
 		b.URLs = append(b.URLs, u.String())
 	}
 	b.Kind = schemeKinds[first.Scheme]
-	t.narrow(b)
-	l.tls(t, b, first.Scheme)
-	authenticated := l.credentials(t, b, user) || t.section("tls").has("cert")
+	t.checkKind(b)
+	t.load(brokerKeys(b))
+	loadTLS(t, b, first.Scheme)
+	authenticated := resolveCredentials(t, b, user) || t.section("tls").has("cert")
 	if b.Kind == Rabbit && !authenticated {
 		b.User, b.Password = "guest", newSecret("guest")
 	}
-	if farHost != "" && !t.flag("allow_insecure") {
+	if remoteHost != "" && !t.flag("allow_insecure") {
 		if b.TLS == nil {
 			secure := map[Kind]string{NATS: "tls", Rabbit: "amqps"}[b.Kind]
-			t.refuse(name, "is plaintext to %q, which is not loopback: use %s://, or set allow_insecure = true", farHost, secure)
+			t.fail(name, "is plaintext to %q, which is not loopback: use %s://, or set allow_insecure = true", remoteHost, secure)
 		}
 		if !authenticated {
-			t.refuse(name, "has no authentication to %q, which is not loopback: add credentials, or set allow_insecure = true", farHost)
+			t.fail(name, "has no authentication to %q, which is not loopback: add credentials, or set allow_insecure = true", remoteHost)
 		}
 	}
-	management(t, b)
+	loadManagement(t, b)
 }
 
 // parseURL never quotes the URL in an error, since it may hold a password.
@@ -110,39 +110,23 @@ func isLoopback(host string) bool {
 	return strings.EqualFold(host, "localhost") || err == nil && address.IsLoopback()
 }
 
-func (l *loader) tls(t *table, b *Broker, scheme string) {
+func loadTLS(t *table, b *Broker, scheme string) {
 	if !t.has("tls") && scheme != "tls" && scheme != "amqps" {
 		return
 	}
 	files := t.section("tls")
-	b.TLS = &TLS{CA: l.existing(files, "ca"), Cert: l.existing(files, "cert"), Key: l.existing(files, "key")}
+	b.TLS = &TLS{CA: files.text("ca"), Cert: files.text("cert"), Key: files.text("key")}
 	if files.has("cert") != files.has("key") {
-		files.refuse("", "a client certificate needs both cert and key: add the other")
+		files.fail("", "a client certificate needs both cert and key: add the other")
 	}
 	if scheme == "amqp" {
-		t.refuse("tls", "has no effect on an amqp:// URL: use amqps://")
+		t.fail("tls", "has no effect on an amqp:// URL: use amqps://")
 	}
 }
 
-// existing returns the path of a credential file. A dial reads it later, where
-// a slip in its name would look like an outage.
-func (l *loader) existing(t *table, name string) string {
-	path := l.path(t, name)
-	if path == "" {
-		return ""
-	}
-	// The path is not quoted: the secret itself may have been put in its place.
-	if info, err := os.Stat(path); err != nil || info.IsDir() {
-		t.refuse(name, "names no file that can be reached: give a path, absolute or relative to the routes file")
-	}
-	return path
-}
-
-// credentials reads a broker's one kind of credential, and reports whether it has one.
-func (l *loader) credentials(t *table, b *Broker, inURL *url.Userinfo) bool {
-	b.User, b.Password = t.text("user"), newSecret(t.text("password"))
-	b.PasswordFile, b.TokenFile = l.existing(t, "password_file"), l.existing(t, "token_file")
-	b.CredsFile, b.NKeyFile = l.existing(t, "creds_file"), l.existing(t, "nkey_file")
+// resolveCredentials adds the credentials from a broker's URL, checks that the broker
+// has at most one kind of credential, and reports whether it has one.
+func resolveCredentials(t *table, b *Broker, inURL *url.Userinfo) bool {
 	kinds := slices.DeleteFunc([]string{"password", "password_file", "token_file", "creds_file", "nkey_file"},
 		func(name string) bool { return !t.has(name) })
 	hasUser, hasPassword := t.has("user"), t.has("password") || t.has("password_file")
@@ -153,7 +137,7 @@ func (l *loader) credentials(t *table, b *Broker, inURL *url.Userinfo) bool {
 		b.Token, kinds = newSecret(inURL.Username()), append(kinds, "a token in the URL")
 	default:
 		if hasUser && inURL.Username() != "" {
-			t.refuse("user", "the URL has a user too: keep one")
+			t.fail("user", "the URL has a user too: keep one")
 		}
 		b.User = cmp.Or(b.User, inURL.Username())
 		hasUser = hasUser || b.User != ""
@@ -163,28 +147,27 @@ func (l *loader) credentials(t *table, b *Broker, inURL *url.Userinfo) bool {
 	}
 
 	switch {
-	case slices.ContainsFunc(kinds, t.refused):
+	case slices.ContainsFunc(kinds, t.failed):
 	case len(kinds) > 1:
-		t.refuse("", "has conflicting credentials (%s): keep one", strings.Join(kinds, ", "))
+		t.fail("", "has conflicting credentials (%s): keep one", strings.Join(kinds, ", "))
 	case hasPassword && !hasUser:
-		t.refuse("", "has a password but no user: add user")
+		t.fail("", "has a password but no user: add user")
 	case hasUser && len(kinds) == 0:
-		t.refuse("", "has a user but no password: add password or password_file, or remove the user")
+		t.fail("", "has a user but no password: add password or password_file, or remove the user")
 	case hasUser && !hasPassword && b.Kind == NATS:
-		t.refuse("user", "does not go with %s: remove it", kinds[0])
+		t.fail("user", "does not go with %s: remove it", kinds[0])
 	}
 	return len(kinds) > 0
 }
 
-func management(t *table, b *Broker) {
+func loadManagement(t *table, b *Broker) {
 	const name = "management_url"
 	if t.text(name) == "" {
 		return
 	}
 	u, err := parseURL(t.text(name), "http", "https")
 	if err != nil {
-		t.refuse(name, "%v", err)
-		t.values[name] = nil
+		t.reject(name, "%v", err)
 		return
 	}
 	password, _ := u.User.Password()
@@ -192,36 +175,35 @@ func management(t *table, b *Broker) {
 	u.User = nil
 	b.ManagementURL = strings.TrimRight(u.String(), "/")
 	if u.Scheme == "http" && !isLoopback(u.Hostname()) && !t.flag("allow_insecure") {
-		t.refuse(name, "is plaintext to %q, which is not loopback: use https://, or set allow_insecure = true", u.Hostname())
+		t.fail(name, "is plaintext to %q, which is not loopback: use https://, or set allow_insecure = true", u.Hostname())
 	}
 	if t.section("tls").has("cert") && b.ManagementUser == "" && b.User == "" && !t.has("token_file") {
-		t.refuse(name, "the management API does not log in by certificate: put a user and password in this URL")
+		t.fail(name, "the management API does not log in by certificate: put a user and password in this URL")
 	}
 }
 
 func (l *loader) embedded(t *table, b *Broker) {
 	server := t.section("embedded")
 	b.Kind = NATS
-	t.narrow(b)
+	t.checkKind(b)
 	for _, name := range []string{"tls", "token_file", "creds_file", "nkey_file"} {
 		if t.values[name] != nil {
-			t.refuse(name, "an embedded server takes only user with password or password_file: remove it, or run NATS on its own")
-			t.values[name] = nil
+			t.reject(name, "an embedded server takes only user with password or password_file: remove it, or run NATS on its own")
 		}
 	}
-	authenticated := l.credentials(t, b, nil)
+	t.load(brokerKeys(b))
+	authenticated := resolveCredentials(t, b, nil)
 
-	host, port, err := net.SplitHostPort(cmp.Or(server.text("listen"), "127.0.0.1:4222"))
-	b.Embedded = &Embedded{Dir: l.path(server, "dir"), Host: cmp.Or(host, "0.0.0.0"), Port: portNumber(port)}
+	host, port, _ := net.SplitHostPort(server.text("listen")) // checkListen has passed.
+	b.Embedded = &Embedded{Dir: server.text("dir"), Host: cmp.Or(host, "0.0.0.0"), Port: portNumber(port)}
 	if !authenticated && !t.flag("allow_insecure") {
-		b.TokenFile = filepath.Join(b.Embedded.Dir, "router.token") // the server's first start writes it
+		b.TokenFile = filepath.Join(b.Embedded.Dir, "router.token") // The server writes it when it first starts.
 	}
-	if err != nil || b.Embedded.Port == 0 {
-		server.refuse("listen", `must be a host and a port from 1 to 65535, such as "127.0.0.1:4222"`)
+	if server.failed("listen") {
 		return
 	}
 	if !isLoopback(host) && !t.flag("allow_insecure") {
-		server.refuse("listen", "serves plaintext on %q, which is not loopback: listen on 127.0.0.1, or give the broker a user, a password and allow_insecure = true", b.Embedded.Host)
+		server.fail("listen", "serves plaintext on %q, which is not loopback: listen on 127.0.0.1, or give the broker a user, a password and allow_insecure = true", b.Embedded.Host)
 	}
 	if address, err := netip.ParseAddr(b.Embedded.Host); err == nil && address.IsUnspecified() {
 		host = "127.0.0.1"
@@ -229,7 +211,7 @@ func (l *loader) embedded(t *table, b *Broker) {
 	b.URLs = []string{"nats://" + net.JoinHostPort(host, port)}
 	for _, other := range l.plan.Brokers {
 		if other.Embedded != nil && (other.Embedded.Dir == b.Embedded.Dir || slices.Equal(other.URLs, b.URLs)) {
-			server.refuse("", "has the same dir or listen as broker %q: give each its own", other.Name)
+			server.fail("", "has the same dir or listen as broker %q: give each its own", other.Name)
 			break
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"path/filepath"
 	"slices"
 
 	"wasmrouter/engine/message"
@@ -13,22 +12,22 @@ import (
 // maxBodyFile is the most that either broker can be set to take.
 const maxBodyFile = 512 << 20
 
-var testFileKeys = []key{{name: "cases", holds: named, required: true, keys: []key{
-	{name: "route", holds: text, required: true},
-	{name: "subject", holds: text},
-	{name: "id", holds: text},
-	{name: "headers", holds: freeform},
-	{name: "body", holds: anyText},
-	{name: "body_file", holds: text},
-	{name: "unroutable", holds: texts},
-	{name: "expect", holds: section, required: true, keys: []key{
-		{name: "to", holds: texts},
-		{name: "addresses", holds: freeform},
-		{name: "headers", holds: freeform},
-		{name: "parked", holds: text, oneOf: message.ReasonNames()},
-		{name: "detail", holds: text},
-		{name: "attempts", holds: count, most: 1_000_000},
-		{name: "dropped", holds: flag},
+var testFileKeys = []key{{name: "cases", typ: named, required: true, keys: []key{
+	{name: "route", typ: text, required: true},
+	{name: "subject", typ: text},
+	{name: "id", typ: text},
+	{name: "headers", typ: freeform},
+	{name: "body", typ: anyText},
+	{name: "body_file", typ: filePath},
+	{name: "unroutable", typ: texts},
+	{name: "expect", typ: section, required: true, keys: []key{
+		{name: "to", typ: texts},
+		{name: "addresses", typ: freeform},
+		{name: "headers", typ: freeform},
+		{name: "parked", typ: text, oneOf: message.ReasonNames()},
+		{name: "detail", typ: text},
+		{name: "attempts", typ: count, max: 1_000_000},
+		{name: "dropped", typ: flag},
 	}},
 }}}
 
@@ -52,39 +51,39 @@ type Case struct {
 	Dropped  bool
 }
 
-// LoadCases reads the tests of a plan. An error is of type Mistakes.
+// LoadCases reads the tests of a plan. An error is of type FileErrors.
 func LoadCases(path string, plan *Plan) ([]Case, error) {
 	doc, raw, err := readDocument(path)
 	if err != nil {
 		return nil, err
 	}
-	l := &loader{dir: filepath.Dir(path), root: doc.table(nil, testFileKeys, raw)}
+	l := &loader{root: doc.table(nil, testFileKeys, raw)}
 	for _, route := range plan.Routes {
 		l.routes.add(route.Rules.Name, route)
 	}
 	var cases []Case
 	for _, t := range l.root.entries("cases") {
 		if route := l.routes.find(t, "route", t.text("route"), "route"); route != nil {
-			cases = append(cases, l.testCase(t, route))
+			cases = append(cases, testCase(t, route))
 		}
 	}
-	if len(cases) == 0 && len(doc.mistakes) == 0 {
-		l.root.refuse("cases", "the file has no case: add [cases.NAME]")
+	if len(cases) == 0 && len(doc.errors) == 0 {
+		l.root.fail("cases", "the file has no case: add [cases.NAME]")
 	}
 	return cases, doc.err()
 }
 
-func (l *loader) testCase(t *table, route *Route) Case {
+func testCase(t *table, route *Route) Case {
 	expect := t.section("expect")
 	c := Case{
 		Name: t.name(), Line: t.doc.line(t.path), Route: route, Unroutable: t.texts("unroutable"),
 		Message: message.Message{
 			ID: cmp.Or(t.text("id"), t.name()), Subject: cmp.Or(t.text("subject"), route.From.Queue),
-			Origin: cmp.Or(route.From.Stream, route.From.Queue), Headers: scalars(t, "headers"), Body: l.body(t),
+			Origin: cmp.Or(route.From.Stream, route.From.Queue), Headers: scalars(t, "headers"), Body: caseBody(t),
 		},
 		To: expect.texts("to"), Addresses: scalars(expect, "addresses"), Headers: scalars(expect, "headers"),
 		Parked: message.Reason(expect.text("parked")), Detail: expect.text("detail"),
-		Attempts: get(expect, "attempts", 0), Dropped: expect.flag("dropped"),
+		Attempts: get[int](expect, "attempts"), Dropped: expect.flag("dropped"),
 	}
 	if route.From.Broker.Kind == NATS {
 		checkNATSCase(t, &c)
@@ -93,34 +92,34 @@ func (l *loader) testCase(t *table, route *Route) Case {
 	checkOutputs(expect, "to", c.To, route)
 	for _, address := range c.Addresses {
 		if !slices.Contains(c.To, address.Name) {
-			expect.refuse("addresses", "%.80q is not in `to`: add it there", address.Name)
+			expect.fail("addresses", "%.80q is not in `to`: add it there", address.Name)
 		}
 	}
 	switch {
-	case t.refused("expect") || !t.has("expect"):
+	case t.failed("expect") || !t.has("expect"):
 	case !expect.has("to") && !expect.has("parked") && !c.Dropped:
-		expect.refuse("", "expects nothing: add to, parked or dropped = true")
+		expect.fail("", "expects nothing: add to, parked or dropped = true")
 	case c.Dropped && c.Parked != "":
-		expect.refuse("dropped", "a message is not both dropped and parked: keep one")
+		expect.fail("dropped", "a message is not both dropped and parked: keep one")
 	case c.Detail != "" && !expect.has("parked"):
-		expect.refuse("detail", "goes with parked")
+		expect.fail("detail", "goes with parked")
 	case len(c.Headers) > 0 && !expect.has("to"):
-		expect.refuse("headers", "goes with to")
+		expect.fail("headers", "goes with to")
 	}
 	return c
 }
 
-// checkNATSCase keeps a case to what the route could really be sent.
+// checkNATSCase allows only a message that the route could receive from NATS.
 func checkNATSCase(t *table, c *Case) {
 	filters := c.Route.From.Subjects
 	switch {
 	case !t.has("subject"):
-		t.refuse("", `"subject" is missing: add it, as the route reads from NATS`)
+		t.fail("", `"subject" is missing: add it, as the route reads from NATS`)
 	case len(filters) > 0 && !slices.ContainsFunc(filters, func(f string) bool { return message.SubjectCovers(f, c.Message.Subject) }):
-		t.refuse("subject", "the route reads only %q: use a subject that it would get", filters)
+		t.fail("subject", "the route reads only %q: use a subject that it would get", filters)
 	}
 	for i, h := range c.Message.Headers {
-		c.Message.Headers[i].Value = message.Text(h.Value.String()) // a NATS producer's headers are text
+		c.Message.Headers[i].Value = message.Text(h.Value.String()) // A NATS producer's headers are text.
 	}
 }
 
@@ -131,24 +130,24 @@ func checkOutputs(t *table, name string, outputs []string, route *Route) {
 	}
 	for _, output := range outputs {
 		if !slices.Contains(known, output) {
-			t.refuse(name, "route %q has no output %.80q%s", route.Rules.Name, output, Suggest(output, known))
+			t.fail(name, "route %q has no output %.80q%s", route.Rules.Name, output, Suggest(output, known))
 		}
 	}
 }
 
-func (l *loader) body(t *table) []byte {
-	path := l.path(t, "body_file")
+func caseBody(t *table) []byte {
+	path := t.text("body_file")
 	if path == "" {
 		return []byte(t.text("body"))
 	}
 	body, err := readAtMost(path, maxBodyFile+1)
 	switch {
 	case t.has("body"):
-		t.refuse("body_file", "body is given too: keep one")
+		t.fail("body_file", "body is given too: keep one")
 	case err != nil:
-		t.refuse("body_file", "%v", err)
+		t.fail("body_file", "%v", err)
 	case len(body) > maxBodyFile:
-		t.refuse("body_file", "is larger than 512 MiB, which no broker takes")
+		t.fail("body_file", "is larger than 512 MiB, which no broker takes")
 	}
 	return body
 }
@@ -156,9 +155,9 @@ func (l *loader) body(t *table) []byte {
 // scalars reads a table of strings, numbers and booleans.
 func scalars(t *table, name string) message.Headers {
 	var fields map[string]any
-	decoder := json.NewDecoder(bytes.NewReader(get(t, name, []byte("{}"))))
+	decoder := json.NewDecoder(bytes.NewReader(get[[]byte](t, name)))
 	decoder.UseNumber()
-	_ = decoder.Decode(&fields) // it was just written from a table
+	_ = decoder.Decode(&fields) // toJSON wrote it, so it is valid.
 	var headers []message.Header
 	for field, raw := range fields {
 		var value message.Value
@@ -174,7 +173,7 @@ func scalars(t *table, name string) message.Headers {
 				value = message.Float64(f)
 			}
 		default:
-			t.refuse(name, "%.80q must be a string, a number or a boolean (a name with a dot needs quotes)", field)
+			t.fail(name, "%.80q must be a string, a number or a boolean (a name with a dot needs quotes)", field)
 		}
 		headers = append(headers, message.Header{Name: field, Value: value})
 	}

@@ -7,14 +7,14 @@ import (
 	"wasmrouter/engine/message"
 )
 
-func (b *Broker) wantExchange(key, name string) {
+func (b *Broker) planExchange(key, name string) {
 	exists := name == "" || strings.HasPrefix(name, "amq.")
 	if !exists && !slices.ContainsFunc(b.Exchanges, func(e Exchange) bool { return e.Name == name }) {
 		b.Exchanges = append(b.Exchanges, Exchange{Key: key, Name: name})
 	}
 }
 
-func (b *Broker) wantQueue(key, name string, bindings []Binding) {
+func (b *Broker) planQueue(key, name string, bindings []Binding) {
 	i := slices.IndexFunc(b.Queues, func(q Queue) bool { return q.Name == name })
 	if i < 0 {
 		i, b.Queues = len(b.Queues), append(b.Queues, Queue{Key: key, Name: name})
@@ -32,8 +32,8 @@ type streamID struct {
 	name   string
 }
 
-// streamMention is a `from` or an output that names a stream.
-type streamMention struct {
+// streamUse is a `from` or an output that names a stream.
+type streamUse struct {
 	stream streamID
 	table  *table
 	// patterns came from the table's subjectKey.
@@ -41,53 +41,53 @@ type streamMention struct {
 	patterns   []string
 }
 
-func (l *loader) mention(t *table, subjectKey string, broker *Broker, stream string, patterns []string) {
+func (l *loader) useStream(t *table, subjectKey string, broker *Broker, stream string, patterns []string) {
 	if stream != "" {
-		l.mentions = append(l.mentions, streamMention{streamID{broker, stream}, t, subjectKey, patterns})
+		l.streamUses = append(l.streamUses, streamUse{streamID{broker, stream}, t, subjectKey, patterns})
 	}
 }
 
 // planStreams gives each stream to create the subjects of every route that names it.
 func (l *loader) planStreams() {
-	mentions := map[streamID][]streamMention{}
-	for _, m := range l.mentions {
-		mentions[m.stream] = append(mentions[m.stream], m)
+	uses := map[streamID][]streamUse{}
+	for _, use := range l.streamUses {
+		uses[use.stream] = append(uses[use.stream], use)
 	}
-	for _, m := range l.mentions {
-		if !m.table.flag("create") || mentions[m.stream] == nil {
+	for _, use := range l.streamUses {
+		if !use.table.flag("create") || uses[use.stream] == nil {
 			continue
 		}
-		stream := Stream{Key: m.table.path.String(), Name: m.stream.name, Subjects: streamSubjects(m.table, mentions[m.stream])}
-		delete(mentions, m.stream)
-		checkDisjoint(m.table, stream, m.stream.broker.Streams)
-		m.stream.broker.Streams = append(m.stream.broker.Streams, stream)
+		stream := Stream{Key: use.table.path.String(), Name: use.stream.name, Subjects: streamSubjects(use.table, uses[use.stream])}
+		delete(uses, use.stream)
+		checkDisjoint(use.table, stream, use.stream.broker.Streams)
+		use.stream.broker.Streams = append(use.stream.broker.Streams, stream)
 	}
 }
 
-func streamSubjects(creator *table, mentions []streamMention) []string {
+func streamSubjects(creator *table, uses []streamUse) []string {
 	var subjects []string
 	reported := false
-	for _, m := range mentions {
-		reported = reported || m.table.refused(m.subjectKey)
-		for _, pattern := range m.patterns {
+	for _, use := range uses {
+		reported = reported || use.table.failed(use.subjectKey)
+		for _, pattern := range use.patterns {
 			// A stream on such a pattern would capture the server's own API and replies.
 			if first, _, _ := strings.Cut(pattern, "."); first != "*" && first != ">" {
 				subjects = merge(subjects, pattern)
-			} else if m.table.flag("create") {
+			} else if use.table.flag("create") {
 				reported = true
-				m.table.refuse(m.subjectKey, "stream %q cannot be created on %q, which begins with a wildcard: begin %s with a fixed token, such as %q",
-					m.stream.name, pattern, m.subjectKey, strings.ToLower(m.stream.name)+".")
+				use.table.fail(use.subjectKey, "stream %q cannot be created on %q, which begins with a wildcard: begin %s with a fixed token, such as %q",
+					use.stream.name, pattern, use.subjectKey, strings.ToLower(use.stream.name)+".")
 			}
 		}
 	}
 	if subjects == nil && !reported {
-		name := mentions[0].stream.name
-		creator.refuse("create", `no route gives stream %q any subjects: add them, such as subjects = ["%s.>"]`, name, strings.ToLower(name))
+		name := uses[0].stream.name
+		creator.fail("create", `no route gives stream %q any subjects: add them, such as subjects = ["%s.>"]`, name, strings.ToLower(name))
 	}
 	return subjects
 }
 
-// merge adds a pattern to patterns that do not overlap, and keeps them so.
+// merge adds a pattern to a list in which no two overlap. It widens patterns where needed to keep that true.
 func merge(subjects []string, pattern string) []string {
 	for {
 		i := slices.IndexFunc(subjects, func(s string) bool { return message.SubjectsOverlap(s, pattern) })
@@ -121,7 +121,7 @@ func checkDisjoint(creator *table, stream Stream, others []Stream) {
 		for _, theirs := range other.Subjects {
 			for _, ours := range stream.Subjects {
 				if message.SubjectsOverlap(ours, theirs) {
-					creator.refuse("create", "stream %q on %q would overlap stream %q on %q (%s), which NATS forbids: use one stream, or subjects that differ",
+					creator.fail("create", "stream %q on %q would overlap stream %q on %q (%s), which NATS forbids: use one stream, or subjects that differ",
 						stream.Name, ours, other.Name, theirs, other.Key)
 					return
 				}

@@ -7,18 +7,19 @@ import (
 	"wasmrouter/engine/message"
 )
 
-// A cycle is proved by a witness: a made-up message that is followed through
-// the outputs that are sure to take it, and keeps coming back. Whatever hangs on
-// a `when`, a guest or a binding made elsewhere is left to the hop count.
+// The loader looks for a cycle by following a probe, which is a made-up message, through
+// the outputs that are certain to take it. A cycle that depends on a `when`, a guest or
+// a binding made elsewhere is not found here. The hop count stops that one at run time.
 const (
-	// witnessLaps is how often a witness whose subject keeps changing must return to a route.
-	witnessLaps = 16
-	// maxWitnessSteps bounds the search, as changing subjects can multiply.
-	maxWitnessSteps = 200_000
-	anyToken        = "␀"
+	// maxVisits is how often a probe whose subject keeps changing must return to a route.
+	maxVisits = 16
+	// maxSearchSteps bounds the search, as changing subjects can multiply.
+	maxSearchSteps = 200_000
+	// anyToken is the token that a probe has where a filter has a wildcard.
+	anyToken = "␀"
 )
 
-// arrival is a witness as a route receives it.
+// arrival is a probe as a route receives it.
 type arrival struct {
 	route   *Route
 	subject string
@@ -30,20 +31,24 @@ type cycleSearch struct {
 	// byQueue holds them by server and queue, and bindings the queues' planned bindings.
 	byQueue  map[[2]string][]*Route
 	bindings map[*Route][]Binding
-	// takes holds the subjects that a NATS source is known to receive.
-	takes map[*Route][]string
+	// subjects holds the subjects that a NATS source is known to receive.
+	subjects map[*Route][]string
 
-	trail   []arrival
-	onTrail map[arrival]bool
-	laps    map[*Route]int
-	cleared map[arrival]bool
-	steps   int
+	// path is the arrivals that led to the current one.
+	path   []arrival
+	onPath map[arrival]bool
+	// visits counts how often each route is on the path.
+	visits map[*Route]int
+	// acyclic has the arrivals known to lead to no cycle, and reported the routes that already have an error.
+	acyclic  map[arrival]bool
+	reported map[*Route]bool
+	steps    int
 }
 
 func (l *loader) checkCycles() {
 	s := newCycleSearch(l.plan.Routes)
 	for _, route := range l.plan.Routes {
-		for _, subject := range s.witnesses(route) {
+		for _, subject := range s.probeSubjects(route) {
 			cycle := s.follow(arrival{route, subject})
 			if cycle == nil {
 				continue
@@ -52,18 +57,18 @@ func (l *loader) checkCycles() {
 			for i, member := range cycle {
 				names[i] = member.Rules.Name
 			}
-			l.tables[cycle[0]].refuse("", "messages would go round for ever (%s -> %s): change an address, or add ignore_from = [%q] to this route",
+			l.tables[cycle[0]].fail("", "messages would go round for ever (%s -> %s): change an address, or add ignore_from = [%q] to this route",
 				strings.Join(names, " -> "), names[0], names[len(names)-1])
 			// Taking the route out lets the search find other cycles, and this one once.
-			s.laps[cycle[0]] = -1
+			s.reported[cycle[0]] = true
 		}
 	}
 }
 
 func newCycleSearch(routes []*Route) *cycleSearch {
 	s := &cycleSearch{
-		readers: map[string][]*Route{}, byQueue: map[[2]string][]*Route{}, bindings: map[*Route][]Binding{}, takes: map[*Route][]string{},
-		onTrail: map[arrival]bool{}, laps: map[*Route]int{}, cleared: map[arrival]bool{},
+		readers: map[string][]*Route{}, byQueue: map[[2]string][]*Route{}, bindings: map[*Route][]Binding{}, subjects: map[*Route][]string{},
+		onPath: map[arrival]bool{}, visits: map[*Route]int{}, acyclic: map[arrival]bool{}, reported: map[*Route]bool{},
 	}
 	for _, route := range routes {
 		from := route.From
@@ -79,9 +84,9 @@ func newCycleSearch(routes []*Route) *cycleSearch {
 		if i := slices.IndexFunc(from.Broker.Queues, func(q Queue) bool { return q.Name == from.Queue }); i >= 0 {
 			s.bindings[route] = from.Broker.Queues[i].Bindings
 		}
-		s.takes[route] = from.Subjects
+		s.subjects[route] = from.Subjects
 		if i := slices.IndexFunc(from.Broker.Streams, func(st Stream) bool { return st.Name == from.Stream }); i >= 0 && readsWholeStream(from) {
-			s.takes[route] = from.Broker.Streams[i].Subjects
+			s.subjects[route] = from.Broker.Streams[i].Subjects
 		}
 	}
 	return s
@@ -90,9 +95,9 @@ func newCycleSearch(routes []*Route) *cycleSearch {
 // readsWholeStream is false for a bound consumer, which may have filters of its own.
 func readsWholeStream(from Source) bool { return from.Subjects == nil && from.Consumer == "" }
 
-// witnesses returns subjects that a route could receive.
-func (s *cycleSearch) witnesses(route *Route) []string {
-	patterns := slices.Clone(s.takes[route])
+// probeSubjects returns subjects that a route could receive.
+func (s *cycleSearch) probeSubjects(route *Route) []string {
+	patterns := slices.Clone(s.subjects[route])
 	for _, binding := range s.bindings[route] {
 		patterns = append(patterns, strings.ReplaceAll(binding.RoutingKey, "#", ">"))
 	}
@@ -109,55 +114,57 @@ func (s *cycleSearch) witnesses(route *Route) []string {
 	return subjects
 }
 
-// follow returns the routes of a cycle that the witness falls into, or nil.
+// follow returns the routes of a cycle that the probe falls into, or nil.
 func (s *cycleSearch) follow(at arrival) []*Route {
-	if s.onTrail[at] || s.laps[at.route] == witnessLaps {
+	if s.onPath[at] || s.visits[at.route] == maxVisits {
 		var cycle []*Route
-		for _, step := range slices.Backward(s.trail) {
-			if cycle = append(cycle, step.route); step.route == at.route {
+		for _, step := range slices.Backward(s.path) {
+			cycle = append(cycle, step.route)
+			if step.route == at.route {
 				break
 			}
 		}
 		slices.Reverse(cycle)
 		return cycle
 	}
-	if s.steps++; s.cleared[at] || s.laps[at.route] < 0 || s.steps > maxWitnessSteps {
+	s.steps++
+	if s.acyclic[at] || s.reported[at.route] || s.steps > maxSearchSteps {
 		return nil
 	}
-	s.trail, s.onTrail[at] = append(s.trail, at), true
-	s.laps[at.route]++
+	s.path, s.onPath[at] = append(s.path, at), true
+	s.visits[at.route]++
 	defer func() {
-		s.trail, s.onTrail[at] = s.trail[:len(s.trail)-1], false
-		s.laps[at.route]--
+		s.path, s.onPath[at] = s.path[:len(s.path)-1], false
+		s.visits[at.route]--
 	}()
-	for _, next := range s.onward(at) {
+	for _, next := range s.nextArrivals(at) {
 		if cycle := s.follow(next); cycle != nil {
 			return cycle
 		}
 	}
-	s.cleared[at] = true
+	s.acyclic[at] = true
 	return nil
 }
 
-// onward returns the arrivals that are sure to follow from one.
-func (s *cycleSearch) onward(at arrival) []arrival {
+// nextArrivals returns the arrivals that are sure to follow from one.
+func (s *cycleSearch) nextArrivals(at arrival) []arrival {
 	route := at.route
 	if route.Classify != nil {
 		return nil
 	}
-	contested := slices.ContainsFunc(route.Rules.Outputs, func(r OutputRule) bool {
+	otherMayMatch := slices.ContainsFunc(route.Rules.Outputs, func(r OutputRule) bool {
 		return !r.Otherwise && (r.When == nil || !r.When.IsFalse())
 	})
 	var next []arrival
 	for i, out := range route.To {
-		if rule := route.Rules.Outputs[i]; out.Broker == nil || rule.When != nil || rule.Otherwise && contested {
+		if rule := route.Rules.Outputs[i]; out.Broker == nil || rule.When != nil || rule.Otherwise && otherMayMatch {
 			continue
 		}
-		witness := &message.Message{Subject: at.subject, Origin: route.From.Stream + route.From.Queue}
+		probe := &message.Message{Subject: at.subject, Origin: route.From.Stream + route.From.Queue}
 		for _, name := range out.Address.Headers() {
-			witness.Headers = witness.Headers.With(message.Header{Name: name, Value: message.Text(anyToken)})
+			probe.Headers = probe.Headers.With(message.Header{Name: name, Value: message.Text(anyToken)})
 		}
-		address, err := out.Address.Render(witness)
+		address, err := out.Address.Render(probe)
 		if err != nil {
 			continue
 		}
@@ -196,7 +203,7 @@ func (s *cycleSearch) receives(reader *Route, out Output, address string) bool {
 		return false
 	}
 	return out.Stream != "" && readsWholeStream(reader.From) ||
-		slices.ContainsFunc(s.takes[reader], func(filter string) bool { return message.SubjectCovers(filter, address) })
+		slices.ContainsFunc(s.subjects[reader], func(filter string) bool { return message.SubjectCovers(filter, address) })
 }
 
 // topicCovers reports whether a topic binding is sure to match a key. It

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -20,19 +21,23 @@ const (
 	maxFileSize = 1 << 20
 	// maxNesting protects the parser, whose work grows with the square of the depth.
 	maxNesting = 32
-	// maxMistakes bounds the report, as finding a mistake's line reads the whole file.
-	maxMistakes = 100
+	// maxErrors bounds the report, as finding an error's line reads the whole file.
+	maxErrors = 100
 	// namedDepth is the depth of routes.NAME.to.NAME.KEY, the deepest whose order matters.
 	namedDepth = 5
 )
 
-// document is a parsed file and the mistakes found in it so far.
+// document is a parsed file and the errors found in it so far.
 type document struct {
-	path     string
-	meta     toml.MetaData
-	root     toml.Primitive
-	order    map[string]int
-	mistakes FileErrors
+	path string
+	// dir is the folder that relative paths in the file start from.
+	dir  string
+	meta toml.MetaData
+	root toml.Primitive
+	// order has the position in the file of each key path.
+	order  map[string]int
+	errors FileErrors
+	// unlisted counts the errors beyond maxErrors.
 	unlisted int
 	// members holds the tables that line has opened, by key path.
 	members map[string]map[string]toml.Primitive
@@ -52,13 +57,13 @@ func readDocument(path string) (*document, map[string]any, error) {
 	if line := tooDeep(data); line > 0 {
 		return nil, nil, FileErrors{{Path: path, Line: line, Text: fmt.Sprintf("keys, tables and lists nest more than %d deep: flatten them", maxNesting)}}
 	}
-	d := &document{path: path, order: map[string]int{}, members: map[string]map[string]toml.Primitive{}}
+	d := &document{path: path, dir: filepath.Dir(path), order: map[string]int{}, members: map[string]map[string]toml.Primitive{}}
 	var values map[string]any
 	if d.meta, err = toml.Decode(string(data), &d.root); err == nil {
 		err = d.meta.PrimitiveDecode(d.root, &values)
 	}
 	if err != nil {
-		return nil, nil, FileErrors{syntaxMistake(path, err)}
+		return nil, nil, FileErrors{syntaxError(path, err)}
 	}
 	for i, key := range slices.Backward(d.meta.Keys()) {
 		for depth := range min(len(key), namedDepth) {
@@ -77,14 +82,14 @@ func readAtMost(path string, limit int64) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, limit))
 }
 
-// prose matches TOML's strings, closed or not, and its comments.
-var prose = regexp.MustCompile(`(?s)"""(?:\\.?|[^\\])*?(?:"{3,5}|$)|'''.*?(?:'{3,5}|$)|"(?:\\.|[^"\\\n])*"?|'[^'\n]*'?|#[^\n]*`)
+// stringOrComment matches TOML's strings, closed or not, and its comments.
+var stringOrComment = regexp.MustCompile(`(?s)"""(?:\\.?|[^\\])*?(?:"{3,5}|$)|'''.*?(?:'{3,5}|$)|"(?:\\.|[^"\\\n])*"?|'[^'\n]*'?|#[^\n]*`)
 
 // tooDeep returns the first line on which brackets and dotted keys pass maxNesting, or 0.
 func tooDeep(data []byte) int {
 	lineEnds := func(text []byte) []byte { return bytes.Repeat([]byte("\n"), bytes.Count(text, []byte("\n"))) }
 	line, depth, open := 1, 0, []int{0}
-	for _, c := range prose.ReplaceAllFunc(data, lineEnds) {
+	for _, c := range stringOrComment.ReplaceAllFunc(data, lineEnds) {
 		switch c {
 		case '.':
 			depth++
@@ -110,17 +115,17 @@ func tooDeep(data []byte) int {
 // punctuation that they quote as expected.
 var excerpt = regexp.MustCompile(`'[.=,\]}"]'|"'+"|'"+'|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\S*\d\S*`)
 
-// telling matches the excerpts that name a cause and give nothing away:
+// safeExcerpt matches the excerpts that explain the error and cannot be a secret:
 // punctuation, curly quotes and characters that cannot be seen.
-var telling = regexp.MustCompile(`^(['".=,\]}“”‘’]+|'(\\[nrt]|\\u[0-9a-f]{4}|0x[01][0-9a-f])'|UTF-\d+\W?)$`)
+var safeExcerpt = regexp.MustCompile(`^(['".=,\]}“”‘’]+|'(\\[nrt]|\\u[0-9a-f]{4}|0x[01][0-9a-f])'|UTF-\d+\W?)$`)
 
-// syntaxMistake leaves out the text that the parser quotes, which may be a secret.
-func syntaxMistake(path string, err error) FileError {
+// syntaxError leaves out the text that the parser quotes, which may be a secret.
+func syntaxError(path string, err error) FileError {
 	parseErr, _ := errors.AsType[toml.ParseError](err)
 	message := parseErr.Message
 	if !strings.HasPrefix(message, "Key '") { // those quote only a key that is defined twice
 		message = excerpt.ReplaceAllStringFunc(message, func(quoted string) string {
-			if telling.MatchString(quoted) {
+			if safeExcerpt.MatchString(quoted) {
 				return quoted
 			}
 			return "…"
@@ -144,16 +149,16 @@ func (d *document) namesIn(path toml.Key, values map[string]any) []string {
 
 func child(path toml.Key, name string) toml.Key { return append(slices.Clip(path), name) }
 
-// report records a mistake under key, on the line of at.
+// report records an error under key, on the line of at.
 func (d *document) report(key, at toml.Key, text string) {
-	if len(d.mistakes) == maxMistakes {
+	if len(d.errors) == maxErrors {
 		d.unlisted++
 		return
 	}
-	d.mistakes = append(d.mistakes, FileError{Path: d.path, Key: key.String(), Line: d.line(at), Text: text})
+	d.errors = append(d.errors, FileError{Path: d.path, Key: key.String(), Line: d.line(at), Text: text})
 }
 
-// lineProbe refuses any value, because the parser tells a key's line only in an error.
+// lineProbe rejects every value, because the parser tells a key's line only in an error.
 type lineProbe struct{}
 
 func (*lineProbe) UnmarshalTOML(any) error { return errors.ErrUnsupported }
@@ -177,14 +182,14 @@ func (d *document) line(path toml.Key) int {
 	return line
 }
 
-// err returns the mistakes in the order of the file, or nil.
+// err returns the errors in the order of the file, or nil.
 func (d *document) err() error {
-	if len(d.mistakes) == 0 {
+	if len(d.errors) == 0 {
 		return nil
 	}
-	slices.SortStableFunc(d.mistakes, func(a, b FileError) int { return a.Line - b.Line })
+	slices.SortStableFunc(d.errors, func(a, b FileError) int { return a.Line - b.Line })
 	if d.unlisted > 0 {
-		return append(d.mistakes, FileError{Path: d.path, Text: fmt.Sprintf("and %d more mistakes", d.unlisted)})
+		return append(d.errors, FileError{Path: d.path, Text: fmt.Sprintf("and %d more errors", d.unlisted)})
 	}
-	return d.mistakes
+	return d.errors
 }

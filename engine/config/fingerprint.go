@@ -2,65 +2,77 @@ package config
 
 import (
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
+	"reflect"
 	"slices"
+
+	"wasmrouter/engine/expr"
 )
 
-// Fingerprint is the same for two parts of two plans that behave alike. A reload leaves those alone.
+// Fingerprint is equal for two parts of two plans that behave alike, so a reload need not
+// restart them. It covers every field of the part, except those tagged `fingerprint:"-"`.
 type Fingerprint [sha256.Size]byte
 
-// fingerprint takes values that are whole as JSON.
-func fingerprint(parts ...any) Fingerprint {
-	data, err := json.Marshal(parts)
-	if err != nil {
-		panic(fmt.Sprintf("a plan cannot be compared: %v", err))
-	}
-	return sha256.Sum256(data)
-}
-
 // Fingerprint covers how the broker is reached, and not what is to be created there.
-func (b *Broker) Fingerprint() Fingerprint {
-	reach := *b
-	reach.Streams, reach.Queues, reach.Exchanges = nil, nil, nil
-	return fingerprint(reach, []byte(b.Password.Reveal()), []byte(b.Token.Reveal()), []byte(b.ManagementPassword.Reveal()))
-}
+func (b *Broker) Fingerprint() Fingerprint { return fingerprint(b) }
 
-// Fingerprint covers the store and the broker that has it.
-func (s Store) Fingerprint() Fingerprint {
-	return fingerprint(s.Name, s.Replicas, s.Broker.Fingerprint())
-}
+// Fingerprint covers the store and its broker.
+func (s Store) Fingerprint() Fingerprint { return fingerprint(s) }
 
-// Fingerprint covers the guest's settings, and not its module.
+// Fingerprint covers the guest's settings, and not the content of its module.
 func (g *Guest) Fingerprint() Fingerprint { return fingerprint(g) }
 
-// Fingerprint covers the route and its brokers, and not its guests.
+// Fingerprint covers the route, its brokers, its guests' settings, and what is to be created for it.
 func (r *Route) Fingerprint() Fingerprint {
-	from := r.From
-	from.Broker = nil
-	parts := []any{r.Rules, from, r.From.Broker.Fingerprint(), r.From.Broker.creates(from.Stream, from.Queue, "")}
+	parts := []any{r, r.From.Broker.creates(r.From.Stream, r.From.Queue, "")}
 	for _, queue := range r.From.Broker.Queues {
-		if queue.Name == from.Queue {
+		if queue.Name == r.From.Queue {
 			parts = append(parts, queue.Bindings)
 		}
 	}
-	for i, to := range r.To {
-		when := ""
-		if condition := r.Rules.Outputs[i].When; condition != nil {
-			when = condition.String()
-		}
-		broker, creates := to.Broker.Fingerprint(), to.Broker.creates(to.Stream, to.Address.String(), to.Exchange)
-		to.Broker = nil
-		parts = append(parts, to, broker, creates, when, to.Address.String(), to.Address.Fixed())
+	for _, to := range r.To {
+		parts = append(parts, to.Broker.creates(to.Stream, to.Address.String(), to.Exchange))
 	}
-	return fingerprint(parts...)
+	return fingerprint(parts)
 }
 
 // creates reports which of these `create = true` asks for.
-func (b *Broker) creates(stream, queue, exchange string) [3]bool {
-	return [3]bool{
+func (b *Broker) creates(stream, queue, exchange string) []bool {
+	return []bool{
 		slices.ContainsFunc(b.Streams, func(s Stream) bool { return s.Name == stream }),
 		slices.ContainsFunc(b.Queues, func(q Queue) bool { return q.Name == queue && exchange == "" }),
 		slices.ContainsFunc(b.Exchanges, func(e Exchange) bool { return e.Name == exchange }),
 	}
+}
+
+func fingerprint(part any) Fingerprint { return sha256.Sum256(appendValue(nil, reflect.ValueOf(part))) }
+
+// appendValue writes v and all that it points at, unexported fields included.
+// It panics on a type that it cannot write, so that no field is left out unnoticed.
+func appendValue(b []byte, v reflect.Value) []byte {
+	if v.Type() == reflect.TypeFor[*expr.Condition]() && !v.IsNil() {
+		v = reflect.ValueOf(v.Interface().(*expr.Condition).String()) // The compiled form consists of functions.
+	}
+	b = append(b, '(')
+	switch kind := v.Kind(); {
+	case kind == reflect.Pointer, kind == reflect.Interface:
+		if !v.IsNil() {
+			b = appendValue(b, v.Elem())
+		}
+	case kind == reflect.Struct:
+		for field, value := range v.Fields() {
+			if field.Tag.Get("fingerprint") != "-" {
+				b = appendValue(b, value)
+			}
+		}
+	case kind == reflect.Slice:
+		for i := range v.Len() {
+			b = appendValue(b, v.Index(i))
+		}
+	case kind == reflect.String, kind == reflect.Bool, v.CanInt(), v.CanUint(), v.CanFloat():
+		b = fmt.Appendf(b, "%#v", v)
+	default:
+		panic("config: a fingerprint cannot cover a field of type " + v.Type().String())
+	}
+	return append(b, ')')
 }

@@ -1,121 +1,175 @@
 package config
 
-// valueType is what a key holds.
+// valueType is the type of a key's value.
 type valueType uint8
 
 const (
 	text      valueType = iota // a string that is not empty
 	anyText                    // a string that may be empty
+	secret                     // a string that becomes a Secret
+	filePath                   // a string that becomes a path from the routes file's folder
 	texts                      // a list of strings
 	flag                       // a boolean
-	count                      // an integer from 1 to key.most
+	count                      // an integer from 1 to key.max
 	duration                   // a string such as "10s", above zero
 	durations                  // a list of those
-	size                       // a string such as "64MiB"
-	freeform                   // a table of anything
+	size                       // a string such as "64MiB", from key.min to key.max bytes
+	freeform                   // a table of anything, which becomes JSON
 	section                    // a table of key.keys
 	named                      // a table of sections, under names that the user picks
 )
 
 // key declares one key of the routes file.
 type key struct {
-	name     string
-	holds    valueType
+	name string
+	typ  valueType
+	// meaning is what an editor shows for the key.
+	meaning  string
 	required bool
-	// only is the one kind of broker that the key belongs to, if any.
-	only  Kind
-	oneOf []string
-	most  int64
-	keys  []key
+	// only is the one kind of broker that the key applies to, if any.
+	only Kind
+
+	oneOf    []string
+	min, max int64
+	// check tests any further limit. It gets the value as the Go type of typ.
+	check func(value any) error
+
+	// byDefault is the value of an absent key, as the TOML parser would give it.
+	byDefault any
+	// whenUnset tells the user what applies if there is no byDefault, and the field stays zero.
+	whenUnset string
+
+	// into points at the field that table.load sets. It is nil if the loader
+	// derives a field from the key, or combines the key with others.
+	into any
+	// keys are those of a section, or of each named table.
+	keys []key
 }
 
+// fileKeys describes the whole file, for the parser and the schema, which do not use
+// key.into. The loader calls the functions below again with the structs that it fills.
 var fileKeys = []key{
-	{name: "brokers", holds: named, keys: brokerKeys},
-	{name: "guests", holds: named, keys: guestKeys},
-	{name: "routes", holds: named, keys: routeKeys},
-	{name: "store", holds: section, keys: []key{
-		{name: "broker", holds: text},
-		{name: "name", holds: text},
-		{name: "replicas", holds: count, most: 5},
-	}},
-	{name: "http", holds: section, keys: []key{
-		{name: "listen", holds: text, required: true},
-	}},
+	{name: "brokers", typ: named, keys: brokerKeys(new(Broker)), meaning: "The brokers, by name. Each has one of url, urls and embedded."},
+	{name: "guests", typ: named, keys: guestKeys(new(Guest)), meaning: "The Wasm modules, by name."},
+	{name: "routes", typ: named, keys: routeKeys(new(Rules)), meaning: "The routes, by name."},
+	{name: "store", typ: section, keys: storeKeys(new(Store)), meaning: "Where parked messages and the router's own state are kept."},
+	{name: "http", typ: section, keys: httpKeys(new(Plan)), meaning: "Read-only metrics, health and status."},
 }
 
-var brokerKeys = []key{
-	{name: "url", holds: text},
-	{name: "urls", holds: texts},
-	{name: "embedded", holds: section, keys: []key{
-		{name: "dir", holds: text, required: true},
-		{name: "listen", holds: text},
-	}},
-	{name: "management_url", holds: text, only: Rabbit},
-	{name: "user", holds: text},
-	{name: "password", holds: text},
-	{name: "password_file", holds: text},
-	{name: "token_file", holds: text},
-	{name: "creds_file", holds: text, only: NATS},
-	{name: "nkey_file", holds: text, only: NATS},
-	{name: "tls", holds: section, keys: []key{
-		{name: "ca", holds: text},
-		{name: "cert", holds: text},
-		{name: "key", holds: text},
-	}},
-	{name: "allow_insecure", holds: flag},
+func routeKeys(r *Rules) []key {
+	return []key{
+		{name: "from", typ: section, required: true, keys: sourceKeys(new(Source)), meaning: "The source: a stream or a queue."},
+		{name: "to", typ: named, keys: outputKeys(new(Output)), meaning: "The outputs, by name."},
+		{name: "classify", typ: text, meaning: "The guest that picks among the outputs."},
+		{name: "dead_letter_policy", typ: text, meaning: "The guest that decides what to do about each failure that is the message's fault."},
+		{name: "retry", typ: section, meaning: "The schedule for a failure that may be temporary. An outage uses no attempts.", keys: []key{
+			{name: "attempts", typ: count, max: 1_000_000, byDefault: int64(DefaultAttempts), into: &r.Attempts,
+				meaning: "Attempts before parking, the first included."},
+			{name: "delays", typ: durations, check: checkDelays, byDefault: []any{"1s", "10s", "1m"}, into: &r.Delays,
+				meaning: "The waits between attempts; the last repeats."},
+		}},
+		// AMQP's prefetch count has 16 bits.
+		{name: "in_flight", typ: count, max: 65535, byDefault: int64(1024), into: &r.InFlight,
+			meaning: "Messages taken from the source and not yet settled."},
+		{name: "ordered", typ: flag, into: &r.Ordered, meaning: "One message at a time. A retry waits in place."},
+		{name: "unmatched", typ: text, oneOf: []string{"park", "drop"}, byDefault: "park",
+			meaning: "What happens to a message that no output takes."},
+		{name: "ignore_from", typ: texts, into: &r.IgnoreFrom, meaning: "Routes of this file whose messages are acked and not forwarded."},
+		{name: "drain_timeout", typ: duration, byDefault: "25s", into: &r.DrainTimeout, meaning: "How long a stop waits for messages in flight."},
+	}
 }
 
-var guestKeys = []key{
-	{name: "file", holds: text, required: true},
-	{name: "config", holds: freeform},
-	{name: "sha256", holds: text},
-	{name: "timeout", holds: duration},
-	{name: "memory", holds: size},
+func sourceKeys(s *Source) []key {
+	return []key{
+		{name: "broker", typ: text, required: true, meaning: "The broker to read from."},
+		{name: "create", typ: flag, meaning: "Create the stream, or the queue with its bindings, if it is missing."},
+		{name: "stream", typ: text, only: NATS, required: true, check: checkJetStreamName, into: &s.Stream, meaning: "The JetStream stream."},
+		{name: "subjects", typ: texts, only: NATS, check: checkFilters, whenUnset: "the whole stream", into: &s.Subjects,
+			meaning: "Filters, with * and >."},
+		{name: "consumer", typ: text, only: NATS, check: checkJetStreamName, into: &s.Consumer, meaning: "An existing durable consumer to bind to."},
+		{name: "start", typ: text, only: NATS, oneOf: []string{"all", "new"}, whenUnset: "all", into: &s.Start,
+			meaning: "Where the router's own consumer begins when it is first created."},
+		{name: "ack_wait", typ: duration, only: NATS, whenUnset: DefaultAckWait.String(), into: &s.AckWait,
+			meaning: "How long the server waits for an ack or a progress report before it redelivers."},
+		{name: "dead_letters_of", typ: text, only: NATS, check: checkJetStreamName, into: &s.DeadLettersOf,
+			meaning: "Take what this consumer of the stream gives up on."},
+		{name: "queue", typ: text, only: Rabbit, required: true, check: checkAMQPName, into: &s.Queue, meaning: "The queue."},
+		{name: "exchange", typ: text, only: Rabbit, check: checkAMQPName, meaning: "Bind the queue to this exchange. Needs keys and create."},
+		{name: "keys", typ: texts, only: Rabbit, check: checkBindingKeys, meaning: "The binding keys."},
+		{name: "delivery_limit", typ: count, only: Rabbit, max: 1<<31 - 1, whenUnset: "20", into: &s.DeliveryLimit,
+			meaning: "The queue's delivery limit, for when the router cannot see it."},
+		{name: "native_dead_letter", typ: flag, only: Rabbit, meaning: "Reject to the queue's dead-letter exchange instead of parking."},
+		{name: "dead_letters", typ: flag, only: Rabbit, into: &s.DeadLetters,
+			meaning: "The queue is a dead-letter queue: its messages arrive already failed."},
+	}
 }
 
-var routeKeys = []key{
-	{name: "from", holds: section, keys: sourceKeys, required: true},
-	{name: "to", holds: named, keys: outputKeys},
-	{name: "classify", holds: text},
-	{name: "dead_letter_policy", holds: text},
-	{name: "retry", holds: section, keys: []key{
-		{name: "attempts", holds: count, most: 1_000_000},
-		{name: "delays", holds: durations},
-	}},
-	{name: "in_flight", holds: count, most: 65535}, // AMQP's prefetch count has 16 bits
-	{name: "ordered", holds: flag},
-	{name: "unmatched", holds: text, oneOf: []string{"park", "drop"}},
-	{name: "ignore_from", holds: texts},
-	{name: "drain_timeout", holds: duration},
+func outputKeys(o *Output) []key {
+	return []key{
+		{name: "broker", typ: text, required: true, meaning: "The broker to publish to."},
+		{name: "create", typ: flag, meaning: "Create the stream, queue or exchange if it is missing."},
+		{name: "when", typ: text, meaning: "A condition over subject, id, headers and body, such as body.amount > 1000."},
+		{name: "otherwise", typ: flag, meaning: "Take the messages that no other output does."},
+		{name: "require", typ: text, oneOf: []string{"accepted", "stored", "replicated"}, into: &o.Require,
+			meaning: "The least durability that the destination must have. The route does not start if the router cannot verify it."},
+		{name: "timeout", typ: duration, byDefault: "10s", into: &o.Timeout, meaning: "How long to wait for a confirm."},
+		{name: "subject", typ: text, only: NATS, byDefault: "{subject}", meaning: "The subject, as a template."},
+		{name: "stream", typ: text, only: NATS, check: checkJetStreamName, into: &o.Stream, meaning: "The stream that must store the message."},
+		{name: "queue", typ: text, only: Rabbit, meaning: "Publish straight to this queue. It is a template."},
+		{name: "exchange", typ: text, only: Rabbit, check: checkAMQPName, into: &o.Exchange, meaning: "Publish to this exchange."},
+		{name: "key", typ: anyText, only: Rabbit, byDefault: "{subject}", meaning: "The routing key, as a template."},
+	}
 }
 
-var sourceKeys = []key{
-	{name: "broker", holds: text, required: true},
-	{name: "create", holds: flag},
-	{name: "stream", holds: text, only: NATS, required: true},
-	{name: "subjects", holds: texts, only: NATS},
-	{name: "consumer", holds: text, only: NATS},
-	{name: "start", holds: text, only: NATS, oneOf: []string{"all", "new"}},
-	{name: "ack_wait", holds: duration, only: NATS},
-	{name: "dead_letters_of", holds: text, only: NATS},
-	{name: "queue", holds: text, only: Rabbit, required: true},
-	{name: "exchange", holds: text, only: Rabbit},
-	{name: "keys", holds: texts, only: Rabbit},
-	{name: "delivery_limit", holds: count, only: Rabbit, most: 1<<31 - 1},
-	{name: "native_dead_letter", holds: flag, only: Rabbit},
-	{name: "dead_letters", holds: flag, only: Rabbit},
+func brokerKeys(b *Broker) []key {
+	return []key{
+		{name: "url", typ: text, meaning: "nats:// or tls:// for NATS; amqp:// or amqps:// for RabbitMQ, where the path is the virtual host."},
+		{name: "urls", typ: texts, meaning: "The members of a cluster, with one scheme and one set of credentials."},
+		{name: "embedded", typ: section, meaning: "A NATS server that `router run` starts.", keys: []key{
+			{name: "dir", typ: filePath, required: true, meaning: "Where the server keeps its streams."},
+			{name: "listen", typ: text, check: checkListen("127.0.0.1:4222"), byDefault: "127.0.0.1:4222", meaning: "Its host and port."},
+		}},
+		{name: "management_url", typ: text, only: Rabbit, meaning: "The management API, which shows queue types, bindings and limits."},
+		{name: "user", typ: text, into: &b.User, meaning: "Goes with password or password_file."},
+		{name: "password", typ: secret, into: &b.Password, meaning: "The password."},
+		{name: "password_file", typ: filePath, check: checkFileExists, into: &b.PasswordFile,
+			meaning: "A file that holds the password. It is read at every dial."},
+		{name: "token_file", typ: filePath, check: checkFileExists, into: &b.TokenFile,
+			meaning: "A file that holds a NATS token, or an OAuth 2 token for RabbitMQ."},
+		{name: "creds_file", typ: filePath, only: NATS, check: checkFileExists, into: &b.CredsFile, meaning: "A file that holds a user JWT with its seed."},
+		{name: "nkey_file", typ: filePath, only: NATS, check: checkFileExists, into: &b.NKeyFile, meaning: "A file that holds an NKey seed."},
+		{name: "tls", typ: section, meaning: "PEM files for TLS.", keys: []key{
+			{name: "ca", typ: filePath, check: checkFileExists, whenUnset: "the system's", meaning: "The authorities to trust."},
+			{name: "cert", typ: filePath, check: checkFileExists, meaning: "A client certificate. With no other credential it is the login."},
+			{name: "key", typ: filePath, check: checkFileExists, meaning: "That certificate's key."},
+		}},
+		{name: "allow_insecure", typ: flag,
+			meaning: "Permits plaintext, or no authentication, on a host that is not loopback. Opens an embedded server that has no user to everyone."},
+	}
 }
 
-var outputKeys = []key{
-	{name: "broker", holds: text, required: true},
-	{name: "create", holds: flag},
-	{name: "when", holds: text},
-	{name: "otherwise", holds: flag},
-	{name: "require", holds: text, oneOf: []string{"accepted", "stored", "replicated"}},
-	{name: "timeout", holds: duration},
-	{name: "subject", holds: text, only: NATS},
-	{name: "stream", holds: text, only: NATS},
-	{name: "queue", holds: text, only: Rabbit},
-	{name: "exchange", holds: text, only: Rabbit},
-	{name: "key", holds: anyText, only: Rabbit},
+func guestKeys(g *Guest) []key {
+	return []key{
+		{name: "file", typ: filePath, required: true, into: &g.File, meaning: "The module's path, absolute or relative to this file."},
+		{name: "config", typ: freeform, into: &g.Config, meaning: "Handed to the guest as JSON when it starts."},
+		{name: "sha256", typ: text, check: checkSHA256, into: &g.SHA256, meaning: "Pins the module to this digest, in hexadecimal."},
+		{name: "timeout", typ: duration, byDefault: DefaultGuestTimeout.String(), into: &g.Timeout, meaning: "The limit on one call."},
+		{name: "memory", typ: size, min: 64 << 10, max: 4 << 30, byDefault: formatSize(DefaultGuestMemory), into: &g.Memory,
+			meaning: "The limit on one instance."},
+	}
+}
+
+func storeKeys(s *Store) []key {
+	return []key{
+		{name: "broker", typ: text, whenUnset: "the only one", meaning: "A NATS broker."},
+		{name: "name", typ: text, check: checkName, byDefault: "router", into: &s.Name, meaning: "Keeps deployments on the same brokers apart."},
+		{name: "replicas", typ: count, max: 5, into: &s.Replicas, meaning: "Copies of the store on a cluster."},
+	}
+}
+
+func httpKeys(p *Plan) []key {
+	return []key{
+		{name: "listen", typ: text, required: true, check: checkListen("127.0.0.1:9464"), into: &p.Listen,
+			meaning: "The host and port, such as 127.0.0.1:9464."},
+	}
 }

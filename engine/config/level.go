@@ -1,6 +1,6 @@
 package config
 
-// Level is how much a confirm from a destination is seen to be worth. No level
+// Level is the durability that a confirm from a destination proves. No level
 // claims that the broker called fsync.
 type Level string
 

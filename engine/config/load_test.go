@@ -166,17 +166,17 @@ func TestReferenceHasEveryKey(t *testing.T) {
 				t.Errorf("%s has no row for %s%s", heading, prefix, k.name)
 			}
 			switch {
-			case k.holds == named:
+			case k.typ == named:
 				check(k.name+".NAME", "", k.keys)
 			case k.name == "from":
 				check(k.name, "", k.keys)
-			case k.holds == section:
+			case k.typ == section:
 				check(heading, k.name+".", k.keys)
 			}
 		}
 	}
 	for _, k := range fileKeys {
-		if k.holds == named {
+		if k.typ == named {
 			check("["+k.name+".NAME]", "", k.keys)
 		} else {
 			check("["+k.name+"]", "", k.keys)

@@ -1,4 +1,3 @@
-// Package config turns a routes file into a validated Plan.
 package config
 
 import (
@@ -20,11 +19,12 @@ type Plan struct {
 	Listen string
 }
 
-// The defaults that also hold for a guest tried without a routes file.
+// These defaults are also needed outside this package.
 const (
 	DefaultGuestTimeout       = 100 * time.Millisecond
 	DefaultGuestMemory  int64 = 64 << 20
 	DefaultAttempts           = 5
+	DefaultAckWait            = 30 * time.Second
 )
 
 // Kind is a kind of broker.
@@ -62,9 +62,10 @@ type Broker struct {
 	Embedded *Embedded
 
 	// Streams, Queues and Exchanges are what `create = true` asks for on this broker.
-	Streams   []Stream
-	Queues    []Queue
-	Exchanges []Exchange
+	// Route.Fingerprint covers the ones that the route uses.
+	Streams   []Stream   `fingerprint:"-"`
+	Queues    []Queue    `fingerprint:"-"`
+	Exchanges []Exchange `fingerprint:"-"`
 }
 
 // TLS names PEM files. All may be empty.
@@ -125,7 +126,7 @@ type Guest struct {
 type Route struct {
 	Rules Rules
 	From  Source
-	// To runs parallel to Rules.Outputs.
+	// To has the same order as Rules.Outputs.
 	To []Output
 	// Classify and DeadLetterPolicy are nil if the route has none.
 	Classify         *Guest
@@ -173,7 +174,7 @@ type Output struct {
 	// Address is the subject on NATS. On RabbitMQ it is the routing key, or the
 	// queue where Exchange is empty.
 	Address expr.Template
-	// Stream pins a NATS output, if set.
+	// Stream, if set, is the stream that must store the messages of a NATS output.
 	Stream   string
 	Exchange string
 	// Require is empty if the file does not set it.

@@ -8,7 +8,7 @@ import (
 	"wasmrouter/engine/expr"
 )
 
-// Rules are one route as the routes file declares it, less its brokers.
+// Rules are one route as the routes file declares it, without its brokers.
 type Rules struct {
 	// Deployment is the store's name. It keeps deployments' duplicate keys apart.
 	Deployment string
@@ -48,7 +48,7 @@ func (r *Rules) Scope(purpose, output string) string {
 // RequeueDelay is how long a message that is moved to the tail of its queue waits in a retry queue.
 func (r *Rules) RequeueDelay() time.Duration { return min(slices.Min(r.Delays), time.Second) }
 
-// OutputIndex returns the place of an output in Outputs, or -1.
+// OutputIndex returns the index of an output in Outputs, or -1.
 func (r *Rules) OutputIndex(name string) int {
 	return slices.IndexFunc(r.Outputs, func(o OutputRule) bool { return o.Name == name })
 }

@@ -1,6 +1,9 @@
 package config
 
-import "strings"
+import (
+	"fmt"
+	"strings"
+)
 
 // Schema is the part of JSON Schema, draft 7, that the routes file needs.
 type Schema struct {
@@ -31,21 +34,17 @@ const (
 
 // FileSchema describes the routes file's keys and their types. Rules between keys are left to Load.
 func FileSchema() *Schema {
-	schema := tableSchema("", fileKeys)
+	schema := tableSchema(fileKeys)
 	schema.Dialect = "http://json-schema.org/draft-07/schema#"
 	schema.Description = "The router's routes file. `router check` also applies the rules between keys."
 	return schema
 }
 
-func tableSchema(path string, keys []key) *Schema {
+func tableSchema(keys []key) *Schema {
 	schema := &Schema{Type: "object", Properties: map[string]*Schema{}, Additional: new(false)}
 	for _, k := range keys {
-		at := strings.TrimPrefix(path+"."+k.name, ".")
-		value := valueSchema(at, k)
-		value.Description = meanings[at]
-		if k.only != "" {
-			value.Description += " " + string(k.only) + " only."
-		}
+		value := valueSchema(k)
+		value.Description = k.description()
 		schema.Properties[k.name] = value
 		switch {
 		case k.required && k.only == "":
@@ -57,9 +56,28 @@ func tableSchema(path string, keys []key) *Schema {
 	return schema
 }
 
-func valueSchema(path string, k key) *Schema {
-	switch k.holds {
-	case text:
+// description is the key's meaning, followed by what the rest of its schema cannot express.
+func (k key) description() string {
+	description, byDefault := k.meaning, k.whenUnset
+	if k.typ == size {
+		description += fmt.Sprintf(" From %s to %s.", formatSize(k.min), formatSize(k.max))
+	}
+	if k.byDefault != nil {
+		// A list prints as [a b], and is shown as a, b.
+		byDefault = strings.NewReplacer("[", "", " ", ", ", "]", "").Replace(fmt.Sprint(k.byDefault))
+	}
+	if byDefault != "" {
+		description += " Default: " + byDefault + "."
+	}
+	if k.only != "" {
+		description += " " + string(k.only) + " only."
+	}
+	return description
+}
+
+func valueSchema(k key) *Schema {
+	switch k.typ {
+	case text, secret, filePath:
 		if k.oneOf != nil {
 			return &Schema{Type: "string", AnyOf: []*Schema{{Enum: k.oneOf}, {Pattern: variablePattern}}}
 		}
@@ -71,7 +89,7 @@ func valueSchema(path string, k key) *Schema {
 	case flag:
 		return &Schema{Type: "boolean"}
 	case count:
-		return &Schema{Type: "integer", Minimum: 1, Maximum: k.most}
+		return &Schema{Type: "integer", Minimum: 1, Maximum: k.max}
 	case duration:
 		return &Schema{Type: "string", Pattern: durationPattern}
 	case durations:
@@ -81,12 +99,12 @@ func valueSchema(path string, k key) *Schema {
 	case freeform:
 		return &Schema{Type: "object"}
 	case section:
-		return tableSchema(path, k.keys)
+		return tableSchema(k.keys)
 	default:
-		return &Schema{Type: "object", Patterns: map[string]*Schema{"^.*$": tableSchema(path, k.keys)}}
+		return &Schema{Type: "object", Patterns: map[string]*Schema{"^.*$": tableSchema(k.keys)}}
 	}
 }
 
 func listSchema(of valueType) *Schema {
-	return &Schema{Type: "array", Items: valueSchema("", key{holds: of}), MinItems: 1, MaxItems: maxList}
+	return &Schema{Type: "array", Items: valueSchema(key{typ: of}), MinItems: 1, MaxItems: maxList}
 }

@@ -2,7 +2,6 @@ package config
 
 import (
 	"encoding/json"
-	"maps"
 	"reflect"
 	"strings"
 	"testing"
@@ -18,20 +17,28 @@ func TestCommittedSchemaIsCurrent(t *testing.T) {
 	}
 }
 
-func TestEveryKeyHasAMeaning(t *testing.T) {
-	left := maps.Clone(meanings)
-	var check func(prefix string, keys []key)
-	check = func(prefix string, keys []key) {
-		for _, k := range keys {
-			if !strings.HasSuffix(left[prefix+k.name], ".") {
-				t.Errorf("meanings has no sentence for %s%s", prefix, k.name)
-			}
-			delete(left, prefix+k.name)
-			check(prefix+k.name+".", k.keys)
+// eachKey visits the keys at every depth. A path leaves out the names that the user picks.
+func eachKey(prefix string, keys []key, visit func(path string, k key)) {
+	for _, k := range keys {
+		visit(prefix+k.name, k)
+		eachKey(prefix+k.name+".", k.keys, visit)
+	}
+}
+
+func TestEveryKeyHasAMeaningAndAValidDefault(t *testing.T) {
+	eachKey("", fileKeys, func(path string, k key) {
+		if !strings.HasSuffix(k.meaning, ".") {
+			t.Errorf("the meaning of %s is not a sentence", path)
 		}
-	}
-	check("", fileKeys)
-	for path := range left {
-		t.Errorf("meanings has %s, which is no key", path)
-	}
+		if k.byDefault == nil {
+			return
+		}
+		value, err := new(document).convert(nil, k, k.byDefault)
+		if err == nil && k.check != nil {
+			err = k.check(value)
+		}
+		if err != nil {
+			t.Errorf("the default of %s %v", path, err)
+		}
+	})
 }

@@ -2,9 +2,9 @@ package config
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/BurntSushi/toml"
 )
@@ -15,7 +15,7 @@ type table struct {
 	path toml.Key
 	keys []key
 	// values holds each key that the user gave, as the Go type of its valueType.
-	// One that was refused is nil, so that it is not also reported as missing.
+	// A key that has an error is nil, so that it is not also reported as missing.
 	values map[string]any
 }
 
@@ -29,14 +29,14 @@ func (d *document) table(path toml.Key, keys []key, raw map[string]any) *table {
 		}
 		value, err := d.convert(child(path, name), keys[i], raw[name])
 		if err != nil {
-			t.refuse(name, "%v", err)
-			value = nil
+			t.reject(name, "%v", err)
+			continue
 		}
 		t.values[name] = value
 	}
 	for _, k := range keys {
 		if k.required && k.only == "" && !t.has(k.name) {
-			t.refuse("", "%q is missing: add it", k.name)
+			t.fail("", "%q is missing: add it", k.name)
 		}
 	}
 	return t
@@ -53,12 +53,12 @@ func (t *table) unknown(name string) {
 	}
 }
 
-// narrow applies the rules that depend on the kind of broker.
-func (t *table) narrow(broker *Broker) {
+// checkKind applies the rules that depend on the kind of broker.
+func (t *table) checkKind(broker *Broker) {
 	for _, k := range t.keys {
 		switch {
 		case k.only == broker.Kind && k.required && !t.has(k.name):
-			t.refuse("", "%q is missing: add it, as broker %q is %s", k.name, broker.Name, broker.Kind)
+			t.fail("", "%q is missing: add it, as broker %q is %s", k.name, broker.Name, broker.Kind)
 		case k.only != "" && k.only != broker.Kind && t.values[k.name] != nil:
 			var own []string
 			for _, other := range t.keys {
@@ -66,20 +66,45 @@ func (t *table) narrow(broker *Broker) {
 					own = append(own, other.name)
 				}
 			}
-			t.refuse(k.name, "is for %s, but broker %q is %s: remove it (%s has %s)",
+			t.reject(k.name, "is for %s, but broker %q is %s: remove it (%s has %s)",
 				k.only, broker.Name, broker.Kind, broker.Kind, strings.Join(own, ", "))
-			t.values[k.name] = nil
 		}
 	}
 }
 
-// refuse reports a mistake in one key, or in the whole table if name is empty.
-func (t *table) refuse(name, format string, args ...any) {
+// load runs the keys' checks, and copies each value or default into the key's field.
+// It includes inner sections, except those whose keys depend on the kind of broker:
+// the loader loads such a table itself, after checkKind.
+func (t *table) load(keys []key) {
+	for _, k := range keys {
+		if value := t.values[k.name]; value != nil && k.check != nil {
+			if err := k.check(value); err != nil {
+				t.reject(k.name, "%v", err)
+			}
+		}
+		if value := t.value(k.name); value != nil && k.into != nil {
+			field := reflect.ValueOf(k.into).Elem()
+			field.Set(reflect.ValueOf(value).Convert(field.Type()))
+		}
+		if k.typ == section && !slices.ContainsFunc(k.keys, func(inner key) bool { return inner.only != "" }) {
+			t.section(k.name).load(k.keys)
+		}
+	}
+}
+
+// fail reports an error in one key, or in the whole table if name is empty.
+func (t *table) fail(name, format string, args ...any) {
 	path := t.path
 	if name != "" {
 		path = child(path, name)
 	}
 	t.doc.report(path, path, fmt.Sprintf(format, args...))
+}
+
+// reject reports an error in a key and discards its value, so that the value causes no further errors.
+func (t *table) reject(name, format string, args ...any) {
+	t.fail(name, format, args...)
+	t.values[name] = nil
 }
 
 func (t *table) name() string { return t.path[len(t.path)-1] }
@@ -89,32 +114,38 @@ func (t *table) has(name string) bool {
 	return given
 }
 
-// refused reports whether a key was given and has been reported as a mistake.
-func (t *table) refused(name string) bool { return t.has(name) && t.values[name] == nil }
+// failed reports whether a key was given and its value was rejected.
+func (t *table) failed(name string) bool { return t.has(name) && t.values[name] == nil }
 
-// get returns a key's value, or fallback if it is absent or was refused.
-func get[T any](t *table, name string, fallback T) T {
-	if value, ok := t.values[name].(T); ok {
+// key returns a key's declaration. It panics if there is none.
+func (t *table) key(name string) key {
+	return t.keys[slices.IndexFunc(t.keys, func(k key) bool { return k.name == name })]
+}
+
+// value returns a key's value. If that is absent or was rejected, it returns the declared default, or nil.
+func (t *table) value(name string) any {
+	switch k := t.key(name); {
+	case t.values[name] != nil:
+		return t.values[name]
+	case k.typ == freeform:
+		return []byte("{}")
+	case k.typ == section:
+		return &table{doc: t.doc, path: child(t.path, name), keys: k.keys}
+	case k.byDefault != nil:
+		value, _ := t.doc.convert(nil, k, k.byDefault) // A test checks that every default is valid.
 		return value
 	}
-	return fallback
+	return nil
 }
 
-func (t *table) text(name string) string      { return get(t, name, "") }
-func (t *table) texts(name string) []string   { return get[[]string](t, name, nil) }
-func (t *table) flag(name string) bool        { return get(t, name, false) }
-func (t *table) entries(name string) []*table { return get[[]*table](t, name, nil) }
-
-// section returns an inner table, which is empty if the user gave none.
-func (t *table) section(name string) *table {
-	return get(t, name, &table{doc: t.doc, path: child(t.path, name)})
+// get is table.value, with the zero T in place of nil.
+func get[T any](t *table, name string) T {
+	value, _ := t.value(name).(T)
+	return value
 }
 
-const nameRule = "use letters, digits, - and _, at most 64 bytes"
-
-// validName reports whether a name is fit for a subject token, a consumer's name and a queue's.
-func validName(name string) bool {
-	return name != "" && len(name) <= 64 && !strings.ContainsFunc(name, func(r rune) bool {
-		return r != '-' && r != '_' && !unicode.In(r, unicode.Letter, unicode.Mark, unicode.Digit)
-	})
-}
+func (t *table) text(name string) string      { return get[string](t, name) }
+func (t *table) texts(name string) []string   { return get[[]string](t, name) }
+func (t *table) flag(name string) bool        { return get[bool](t, name) }
+func (t *table) section(name string) *table   { return get[*table](t, name) }
+func (t *table) entries(name string) []*table { return get[[]*table](t, name) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -20,17 +21,26 @@ const maxList = 1024
 // convert turns what the parser gave into the key's Go type. An error about a
 // value's type never quotes the value, which may be a secret.
 func (d *document) convert(path toml.Key, k key, raw any) (any, error) {
-	switch k.holds {
+	switch k.typ {
 	case text, anyText:
 		return toText(k, raw)
+	case secret:
+		s, err := toText(k, raw)
+		return newSecret(s), err
+	case filePath:
+		s, err := toText(k, raw)
+		if !filepath.IsAbs(s) {
+			s = filepath.Join(d.dir, s)
+		}
+		return s, err
 	case texts:
 		return toList(raw, `["a", "b"]`, func(raw any) (string, error) { return toString(raw, "a list of strings") })
 	case flag:
 		return as[bool](raw, "true or false, without quotes")
 	case count:
 		n, err := as[int64](raw, "a whole number, without quotes")
-		if err == nil && (n < 1 || n > k.most) {
-			err = fmt.Errorf("is %d: use a number from 1 to %d", n, k.most)
+		if err == nil && (n < 1 || n > k.max) {
+			err = fmt.Errorf("is %d: use a number from 1 to %d", n, k.max)
 		}
 		return int(n), err
 	case duration:
@@ -38,7 +48,7 @@ func (d *document) convert(path toml.Key, k key, raw any) (any, error) {
 	case durations:
 		return toList(raw, `["1s", "1m"]`, toDuration)
 	case size:
-		return toSize(raw)
+		return toSize(k, raw)
 	case freeform:
 		return toJSON(raw)
 	case section:
@@ -66,8 +76,8 @@ func (d *document) namedTables(path toml.Key, k key, raw any) ([]*table, error) 
 			d.report(at, at, err.Error())
 			continue
 		}
-		if !validName(name) {
-			d.report(at, at, "is not a valid name: "+nameRule)
+		if err := checkName(name); err != nil {
+			d.report(at, at, err.Error())
 		}
 		tables = append(tables, d.table(at, k.keys, values))
 	}
@@ -110,7 +120,7 @@ func toText(k key, raw any) (string, error) {
 	switch {
 	case err != nil:
 		return "", err
-	case s == "" && k.holds != anyText:
+	case s == "" && k.typ != anyText:
 		return "", errors.New("is empty: give it a value, or remove it")
 	case k.oneOf != nil && !slices.Contains(k.oneOf, s):
 		return "", fmt.Errorf(`is %.80q: use "%s"`, s, strings.Join(k.oneOf, `" or "`))
@@ -149,7 +159,7 @@ func toDuration(raw any) (time.Duration, error) {
 
 var sizeForm = regexp.MustCompile(`^(\d{1,9}) ?([KMG])iB$`)
 
-func toSize(raw any) (int64, error) {
+func toSize(k key, raw any) (int64, error) {
 	s, err := toString(raw, `a size in quotes, such as "64MiB"`)
 	if err != nil {
 		return 0, err
@@ -159,10 +169,19 @@ func toSize(raw any) (int64, error) {
 		bytes, _ = strconv.ParseInt(match[1], 10, 64)
 		bytes <<= 10 * (1 + strings.Index("KMG", match[2]))
 	}
-	if bytes < 64<<10 || bytes > 4<<30 {
-		return 0, fmt.Errorf(`is %.80q: use a size from "64KiB" to "4GiB", such as "64MiB"`, s)
+	if bytes < k.min || bytes > k.max {
+		return 0, fmt.Errorf(`is %.80q: use a size from %q to %q, such as "64MiB"`, s, formatSize(k.min), formatSize(k.max))
 	}
 	return bytes, nil
+}
+
+// formatSize writes a whole number of KiB in the largest unit that divides it.
+func formatSize(bytes int64) string {
+	n, unit := bytes>>10, 0
+	for n%1024 == 0 && unit < 2 {
+		n, unit = n>>10, unit+1
+	}
+	return fmt.Sprintf("%d%ciB", n, "KMG"[unit])
 }
 
 func toJSON(raw any) ([]byte, error) {

@@ -13,33 +13,33 @@ type FileError struct {
 	Path, Key string
 	// Line is 0 where it is not known.
 	Line int
-	// Text says what is wrong and how to mend it. It holds no secret.
+	// Text says what is wrong and how to fix it. It holds no secret.
 	Text string
 }
 
-func (m FileError) String() string {
-	place := m.Path
-	if m.Line > 0 {
-		place += fmt.Sprintf(":%d", m.Line)
+func (e FileError) String() string {
+	place := e.Path
+	if e.Line > 0 {
+		place += fmt.Sprintf(":%d", e.Line)
 	}
-	if m.Key != "" {
-		place += ": " + m.Key
+	if e.Key != "" {
+		place += ": " + e.Key
 	}
-	return place + ": " + m.Text
+	return place + ": " + e.Text
 }
 
-// FileErrors is the error for a routes file that is refused. It prints one a line.
+// FileErrors is the error for an invalid routes file. It prints one error on each line.
 type FileErrors []FileError
 
-func (ms FileErrors) Error() string {
-	lines := make([]string, len(ms))
-	for i, m := range ms {
-		lines[i] = m.String()
+func (errs FileErrors) Error() string {
+	lines := make([]string, len(errs))
+	for i, e := range errs {
+		lines[i] = e.String()
 	}
 	return strings.Join(lines, "\n")
 }
 
-// nearest returns the known word that word is likely a slip for, or "".
+// nearest returns the known word that word is probably a misspelling of, or "".
 func nearest(word string, known []string) string {
 	best, limit := "", min(1+len(word)/3, 4)
 	for _, candidate := range known {

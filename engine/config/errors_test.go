@@ -14,17 +14,17 @@ const (
 	plainRoute = fromQueue + toQueue
 )
 
-func refusal(t *testing.T, content string) FileErrors {
+func loadErrors(t *testing.T, content string) FileErrors {
 	t.Helper()
 	_, err := Load(write(t, content))
-	mistakes, ok := errors.AsType[FileErrors](err)
+	errs, ok := errors.AsType[FileErrors](err)
 	if !ok {
-		t.Fatalf("got %v, want mistakes for:\n%.2000s", err, content)
+		t.Fatalf("got %v, want errors for:\n%.2000s", err, content)
 	}
-	return mistakes
+	return errs
 }
 
-// Each of these returns a file that is sound but for its argument, in which "; " ends a line.
+// Each of these returns a file that is valid except for its argument, in which "; " ends a line.
 func withTop(s string) string    { return twoBrokers + strings.ReplaceAll(s, "; ", "\n") + "\n" }
 func withRoute(s string) string  { return withTop(plainRoute + s) }
 func withBroker(s string) string { return withRoute("[store]; broker = 'n'; [brokers.b]; " + s) }
@@ -32,9 +32,9 @@ func withGuest(s string) string  { return withRoute("[guests.g]; file = 'g.wasm'
 func withFrom(s string) string   { return withTop("[routes.a]; from = { " + s + " }; " + toQueue) }
 func withTo(s string) string     { return withTop(fromQueue + "to.o = { " + s + " }") }
 
-type mistakeCase struct{ file, key, text string }
+type errorCase struct{ file, key, text string }
 
-var valueMistakes = []mistakeCase{
+var valueErrors = []errorCase{
 	{withTo("broker = 'r', qeueu = 'q'"), "routes.a.to.o", `unknown key "qeueu" (did you mean "queue"?)`},
 	{withRoute("[metrics]"), "", `unknown key "metrics" (known: brokers`},
 	{withRoute("[http]; listen = '9464'"), "http.listen", "host and a port"},
@@ -67,7 +67,7 @@ var valueMistakes = []mistakeCase{
 	{withGuest("config" + strings.Repeat(".'a'", 200) + " = 1"), "", "nest more than 32"},
 }
 
-var brokerMistakes = []mistakeCase{
+var brokerErrors = []errorCase{
 	{withBroker(""), "brokers.b", "has no address"},
 	{withBroker("url = 'nats://localhost'; embedded.dir = 'd'"), "brokers.b", "keep one"},
 	{withBroker("url = 'localhost:4222'"), "brokers.b.url", "must be nats://"},
@@ -99,7 +99,7 @@ var brokerMistakes = []mistakeCase{
 	{withRoute("[store]; broker = 'b'; replicas = 3; [brokers.b]; embedded.dir = 'd'"), "store.replicas", "single embedded"},
 }
 
-var routeMistakes = []mistakeCase{
+var routeErrors = []errorCase{
 	{twoBrokers, "routes", "no route"},
 	{withTop(fromQueue), "routes.a", "no output"},
 	{withTop("[routes.a]; " + toQueue), "routes.a", `"from" is missing`},
@@ -142,11 +142,11 @@ var routeMistakes = []mistakeCase{
 		"to.q = { broker = 'n', stream = 'Q', subject = 'a.b', create = true }"), "routes.a.to.q.create", `overlap stream "P"`},
 }
 
-func TestEachMistakeIsReportedOnce(t *testing.T) {
-	for _, cases := range [][]mistakeCase{valueMistakes, brokerMistakes, routeMistakes} {
+func TestEachErrorIsReportedOnce(t *testing.T) {
+	for _, cases := range [][]errorCase{valueErrors, brokerErrors, routeErrors} {
 		for _, c := range cases {
 			t.Run(c.key+" "+c.text, func(t *testing.T) {
-				got := refusal(t, c.file)
+				got := loadErrors(t, c.file)
 				if len(got) != 1 || got[0].Key != c.key || !strings.Contains(got[0].Text, c.text) {
 					t.Errorf("got:\n%v", got)
 				}
@@ -155,8 +155,8 @@ func TestEachMistakeIsReportedOnce(t *testing.T) {
 	}
 }
 
-func TestMistakesComeTogetherWithTheirLines(t *testing.T) {
-	got := refusal(t, withTop(fromQueue+"to.review = { broker = 'r', qeueu = 'q' }; in_flight = -1; [routes.a.retry]; ; attempts = 0"))
+func TestErrorsComeTogetherWithTheirLines(t *testing.T) {
+	got := loadErrors(t, withTop(fromQueue+"to.review = { broker = 'r', qeueu = 'q' }; in_flight = -1; [routes.a.retry]; ; attempts = 0"))
 	equal(t, "report", strings.ReplaceAll(got.Error(), got[0].Path, "routes.toml"),
 		`routes.toml:7: routes.a.to.review: unknown key "qeueu" (did you mean "queue"?)
 routes.toml:8: routes.a.in_flight: is -1: use a number from 1 to 65535
@@ -165,11 +165,11 @@ routes.toml:11: routes.a.retry.attempts: is 0: use a number from 1 to 1000000`)
 
 func TestLongReportIsCutShort(t *testing.T) {
 	var keys string
-	for i := range maxMistakes + 5 {
+	for i := range maxErrors + 5 {
 		keys += fmt.Sprintf("x%d = 1\n", i)
 	}
-	got := refusal(t, withRoute(keys))
-	equal(t, "last line", got[maxMistakes:], FileErrors{{Path: got[0].Path, Text: "and 5 more mistakes"}})
+	got := loadErrors(t, withRoute(keys))
+	equal(t, "last line", got[maxErrors:], FileErrors{{Path: got[0].Path, Text: "and 5 more errors"}})
 }
 
 func TestPunctuationInTextIsNotNesting(t *testing.T) {
@@ -184,7 +184,7 @@ func TestMissingFile(t *testing.T) {
 	}
 }
 
-func TestMistakesHoldNoSecret(t *testing.T) {
+func TestErrorsHoldNoSecret(t *testing.T) {
 	t.Setenv("HIDDEN", "amqp://u:hunter/7391@localhost")
 	for _, line := range []string{
 		`password = hunter`, `password = 7391hunter`, `password = 07391`, `password = 73917391739173917391`, `password = 7391`,
@@ -194,7 +194,7 @@ func TestMistakesHoldNoSecret(t *testing.T) {
 		`url = "amqp://u:hunter@far.example"`, `url = ["amqp://u:hunter@localhost"]`, `pasword = "hunter"`,
 		`url = "amqp://localhost"; management_url = "http://u:hunter@far.example"`,
 	} {
-		for _, m := range refusal(t, withBroker(line)) {
+		for _, m := range loadErrors(t, withBroker(line)) {
 			if said := m.Key + m.Text; strings.Contains(said, "hunt") || strings.Contains(said, "7391") {
 				t.Errorf("%s: %s", line, said)
 			}
@@ -222,7 +222,7 @@ func TestCycles(t *testing.T) {
 		t.Run(routes, func(t *testing.T) {
 			if want == "" {
 				mustLoad(t, withTop(routes))
-			} else if got := refusal(t, withTop(routes)); len(got) != 1 || !strings.Contains(got[0].Text, "("+want+")") {
+			} else if got := loadErrors(t, withTop(routes)); len(got) != 1 || !strings.Contains(got[0].Text, "("+want+")") {
 				t.Errorf("got %v, want the cycle %s", got, want)
 			}
 		})

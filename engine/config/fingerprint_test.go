@@ -1,0 +1,153 @@
+package config
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// baseSettings is a routes file, with "; " between its lines. Route a goes from NATS to RabbitMQ, and b the other way.
+const baseSettings = `brokers.n.url = 'nats://localhost:1'; brokers.e.embedded.dir = 'd'; store.broker = 'e'; ` +
+	`brokers.r.url = 'amqps://localhost'; brokers.r.management_url = 'http://localhost'; guests.g.file = 'g'; guests.h.file = 'h'; ` +
+	`routes.a.from.broker = 'n'; routes.a.from.stream = 'S'; routes.a.to.o.broker = 'r'; routes.a.to.o.exchange = 'x'; routes.a.classify = 'g'; ` +
+	`routes.b.from.broker = 'r'; routes.b.from.queue = 'q'; routes.b.to.o.broker = 'n'; routes.b.to.o.subject = 'out'`
+
+const (
+	withPassword    = "brokers.n.user = 'u'; brokers.n.password = 'p'"
+	withCertificate = "brokers.n.tls.cert = 'secret'; brokers.n.tls.key = 'secret'"
+	withBinding     = "routes.b.from.create = true; routes.b.from.exchange = 'in'; routes.b.from.keys = ['k']"
+)
+
+// keyChanges has a change of each declared key. Both files get the settings in
+// given, in which an empty value removes a key.
+var keyChanges = []struct{ change, given string }{
+	{"routes.a.classify = 'h'", ""},
+	{"routes.a.dead_letter_policy = 'h'", ""},
+	{"routes.a.retry.attempts = 2", ""},
+	{"routes.a.retry.delays = ['1s', '10s']", ""},
+	{"routes.a.in_flight = 2", ""},
+	{"routes.a.ordered = true", "routes.a.in_flight = 1"},
+	{"routes.a.unmatched = 'drop'", ""},
+	{"routes.a.ignore_from = ['b']", ""},
+	{"routes.a.drain_timeout = '1s'", ""},
+
+	{"routes.a.from.broker = 'e'", ""},
+	{"routes.a.from.create = true", "routes.a.from.subjects = ['s']"},
+	{"routes.a.from.stream = 'T'", ""},
+	{"routes.a.from.subjects = ['s']", ""},
+	{"routes.a.from.consumer = 'c'", ""},
+	{"routes.a.from.start = 'new'", ""},
+	{"routes.a.from.ack_wait = '1s'", ""},
+	{"routes.a.from.dead_letters_of = 'c'", ""},
+	{"routes.b.from.create = true", ""},
+	{"routes.b.from.queue = 'other'", ""},
+	{"routes.b.from.exchange = 'other'", withBinding},
+	{"routes.b.from.keys = ['other']", withBinding},
+	{"routes.b.from.delivery_limit = 3", ""},
+	{"routes.b.from.native_dead_letter = true", ""},
+	{"routes.b.from.dead_letters = true", ""},
+
+	{"routes.b.to.o.broker = 'e'", ""},
+	{"routes.b.to.o.create = true", "routes.b.to.o.stream = 'T'"},
+	{"routes.b.to.o.when = 'body.b'", "routes.b.to.o.when = 'body.a'"},
+	{"routes.b.to.o.otherwise = true", ""},
+	{"routes.b.to.o.require = 'stored'", ""},
+	{"routes.b.to.o.timeout = '1s'", ""},
+	{"routes.b.to.o.subject = 'out.{subject}'", ""},
+	{"routes.b.to.o.stream = 'T'", ""},
+	{"routes.a.to.o.create = true", ""},
+	{"routes.a.to.o.queue = 'other'", "routes.a.to.o.exchange = ; routes.a.to.o.queue = 'out'"},
+	{"routes.a.to.o.exchange = 'other'", ""},
+	{"routes.a.to.o.key = '{{subject}}'", ""},
+
+	{"brokers.n.url = 'nats://localhost:2'", ""},
+	{"brokers.n.url = 'nats://other@localhost'", "brokers.n.url = 'nats://token@localhost'"},
+	{"brokers.n.urls = ['nats://localhost:2']", "brokers.n.url = ; brokers.n.urls = ['nats://localhost:1']"},
+	{"brokers.e.embedded.dir = 'other'", ""},
+	{"brokers.e.embedded.listen = '127.0.0.1:3'", ""},
+	{"brokers.e.allow_insecure = true", ""},
+	{"brokers.r.management_url = 'http://u:other@localhost'", "brokers.r.management_url = 'http://u:p@localhost'"},
+	{"brokers.n.user = 'other'", withPassword},
+	{"brokers.n.password = 'other'", withPassword},
+	{"brokers.n.password_file = 'routes.toml'", "brokers.n.user = 'u'; brokers.n.password_file = 'secret'"},
+	{"brokers.n.token_file = 'secret'", ""},
+	{"brokers.n.creds_file = 'secret'", ""},
+	{"brokers.n.nkey_file = 'secret'", ""},
+	{"brokers.n.tls.ca = 'secret'", withCertificate},
+	{"brokers.n.tls.cert = 'routes.toml'", withCertificate},
+	{"brokers.n.tls.key = 'routes.toml'", withCertificate},
+
+	{"guests.g.file = 'other'", ""},
+	{"guests.g.config = { a = 1 }", ""},
+	{"guests.g.sha256 = '" + strings.Repeat("0", 64) + "'", ""},
+	{"guests.g.timeout = '1s'", ""},
+	{"guests.g.memory = '1MiB'", ""},
+
+	{"store.broker = 'n'", ""},
+	{"store.name = 'other'", ""},
+	{"store.replicas = 1", ""},
+	{"http.listen = '127.0.0.1:4'", ""},
+}
+
+// affectedParts says whose fingerprints change with a key, by the first two names in the key's path.
+var affectedParts = map[string]string{
+	"routes.a": "a", "routes.b": "b", "brokers.n": "a b n", "brokers.r": "a b r", "brokers.e": "e store", "guests.g": "a g",
+	"store.broker": "store", "store.name": "a b store", "store.replicas": "store", "http.listen": "http",
+}
+
+// fingerprints loads baseSettings with further settings, and returns what a reload compares.
+func fingerprints(t *testing.T, path string, further ...string) map[string]any {
+	t.Helper()
+	lines := map[string]string{}
+	for line := range strings.SplitSeq(baseSettings+"; "+strings.Join(further, "; "), "; ") {
+		name, value, _ := strings.Cut(line, " = ")
+		lines[name] = line
+		if value == "" {
+			delete(lines, name)
+		}
+	}
+	if err := os.WriteFile(path, []byte(strings.Join(slices.Sorted(maps.Values(lines)), "\n")), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	plan, err := Load(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	parts := map[string]any{"store": plan.Store.Fingerprint(), "http": plan.Listen}
+	for _, broker := range plan.Brokers {
+		parts[broker.Name] = broker.Fingerprint()
+	}
+	for _, guest := range plan.Guests {
+		parts[guest.Name] = guest.Fingerprint()
+	}
+	for _, route := range plan.Routes {
+		parts[route.Rules.Name] = route.Fingerprint()
+	}
+	return parts
+}
+
+func TestEachKeyChangesTheRightFingerprints(t *testing.T) {
+	path, untested := write(t, ""), map[string]bool{}
+	eachKey("", fileKeys, func(path string, k key) { untested[path] = k.keys == nil })
+	dropNames := strings.NewReplacer(".a.", ".", ".b.", ".", ".o.", ".", ".n.", ".", ".r.", ".", ".e.", ".", ".g.", ".")
+	for _, c := range keyChanges {
+		name, _, _ := strings.Cut(c.change, " = ")
+		delete(untested, dropNames.Replace(name))
+		before, after := fingerprints(t, path, c.given), fingerprints(t, path, c.given, c.change)
+		changed := slices.DeleteFunc(slices.Sorted(maps.Keys(before)), func(part string) bool { return before[part] == after[part] })
+		equal(t, "the parts changed by "+c.change, strings.Join(changed, " "), affectedParts[strings.Join(strings.Split(name, ".")[:2], ".")])
+	}
+	for name, hasValue := range untested {
+		if hasValue {
+			t.Errorf("keyChanges has no row for %s", name)
+		}
+	}
+}
+
+func TestWritingOutADefaultChangesNoFingerprint(t *testing.T) {
+	path := write(t, "")
+	equal(t, "fingerprints", fingerprints(t, path, "routes.a.in_flight = 1024; routes.a.retry.delays = ['1s', '10s', '60s']",
+		"routes.a.to.o.key = '{subject}'; guests.g.memory = '64MiB'; guests.g.config = {}; store.name = 'router'"), fingerprints(t, path))
+}
