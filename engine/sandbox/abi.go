@@ -40,7 +40,7 @@ func (s Spec) needs() (needed []handler) {
 	return needed
 }
 
-// checkABI refuses a module that the host could not call, without running it.
+// checkABI rejects a module that the host could not call, without running it.
 func checkABI(module wazero.CompiledModule) error {
 	exports := module.ExportedFunctions()
 	for _, name := range []string{exportMarker, exportBuffer} {

@@ -101,23 +101,23 @@ func decodeVerdict(answer string) (v pipeline.Verdict, err error) {
 	return v, r.err
 }
 
-func decodeRuling(answer string) (ruling pipeline.PolicyDecision, err error) {
+func decodeDecision(answer string) (decision pipeline.PolicyDecision, err error) {
 	if answer == "" {
-		return ruling, errEmpty
+		return decision, errEmpty
 	}
 	r := reader{rest: answer}
 	switch tag := r.u32(); {
 	case r.err != nil:
 	case tag == tagPark:
-		ruling.Action = pipeline.Park
+		decision.Action = pipeline.Park
 	case tag == tagRetry:
-		ruling.Action, ruling.Delay = pipeline.Retry, time.Duration(r.u32())*time.Millisecond
+		decision.Action, decision.Delay = pipeline.Retry, time.Duration(r.u32())*time.Millisecond
 	case tag == tagDivert:
-		ruling.Action, ruling.Output = pipeline.Divert, r.text()
+		decision.Action, decision.Output = pipeline.Divert, r.text()
 	case tag == tagDiscard:
-		ruling.Action = pipeline.Discard
+		decision.Action = pipeline.Discard
 	default:
-		return ruling, fmt.Errorf("the answer's tag is %d, not park (1), retry (2), divert (3) or discard (4)", tag)
+		return decision, fmt.Errorf("the answer's tag is %d, not park (1), retry (2), divert (3) or discard (4)", tag)
 	}
-	return ruling, r.err
+	return decision, r.err
 }

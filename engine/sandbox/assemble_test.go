@@ -19,8 +19,8 @@ var (
 	marker = function{exportMarker, tiny.Void, nil}
 	buffer = function{exportBuffer, tiny.Buffer, tiny.I32(1024)}
 
-	trap = []byte{0x00}
-	spin = tiny.Forever()
+	trap        = []byte{0x00}
+	endlessLoop = tiny.Forever()
 	// The address and length of the module's data.
 	answerDrop = tiny.Answer(0, 4)
 )

@@ -48,8 +48,8 @@ func TestInvalidAnswers(t *testing.T) {
 		}
 	}
 	for _, answer := range []string{"", "\x01", "\x02\x00\x00\x00", "\x03\x00\x00\x00\xff\xff\xff\xff", "\x05\x00\x00\x00"} {
-		if _, err := decodeRuling(answer); err == nil {
-			t.Errorf("accepted the ruling %q", answer)
+		if _, err := decodeDecision(answer); err == nil {
+			t.Errorf("accepted the decision %q", answer)
 		}
 	}
 	for n, want := range map[int]error{maxItems: nil, maxItems + 1: errTooMany} {
@@ -83,18 +83,18 @@ func FuzzVerdict(f *testing.F) {
 				for _, name := range v.Outputs {
 					list = list.text(name)
 				}
-				return list.prefix(f).headers(v.Headers)
+				return list.fillLength(f).headers(v.Headers)
 			}
 		})
 	})
 }
 
-func FuzzRuling(f *testing.F) {
+func FuzzDecision(f *testing.F) {
 	for _, seed := range []string{"", "\x01\x00\x00\x00", "\x02\x00\x00\x00\xff\xff\xff\xff", "\x03\x00\x00\x00\x01\x00\x00\x00x", "\x04\x00\x00\x00x"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, answer string) {
-		r, err := decodeRuling(answer)
+		r, err := decodeDecision(answer)
 		if err != nil {
 			return
 		}

@@ -1,5 +1,8 @@
-// Package sandbox runs guests: WebAssembly modules that speak ABI 1, which
-// docs/guests.md specifies. Nothing that a guest does or answers is trusted.
+// Package sandbox runs guests: WebAssembly modules that implement ABI 1, which
+// docs/guests.md specifies. It limits a guest's time, memory and output, and
+// trusts nothing that the guest does or answers.
+//
+// It may import message, broker and pipeline. Only this package imports wazero.
 package sandbox
 
 import (
@@ -35,9 +38,9 @@ type Spec struct {
 // number of processors, so that a route stuck in a guest leaves others an instance.
 const maxInstances = 8
 
-// maxRulings bounds the policy calls in progress. A route classifies one message
+// maxPolicyCalls bounds the policy calls in progress. A route classifies one message
 // at a time, but asks about many failures at once.
-const maxRulings = 2
+const maxPolicyCalls = 2
 
 // Guest is a loaded module. It is safe for concurrent use.
 type Guest struct {
@@ -45,11 +48,12 @@ type Guest struct {
 	digest  string
 	runtime wazero.Runtime
 	// cache is nil if compiled code cannot be kept on disk.
-	cache   wazero.CompilationCache
-	module  wazero.CompiledModule
-	console *console
-	pool    *pool
-	rulings *semaphore.Weighted
+	cache     wazero.CompilationCache
+	module    wazero.CompiledModule
+	outputLog *outputLog
+	pool      *pool
+	// policyCalls limits the calls of Decide to maxPolicyCalls.
+	policyCalls *semaphore.Weighted
 }
 
 var (
@@ -60,36 +64,36 @@ var (
 // Digest is the module's SHA-256, in hexadecimal.
 func (g *Guest) Digest() string { return g.digest }
 
-// Classify asks the guest where m goes. The verdict's slices are read-only.
+// Classify asks the guest where m goes.
 func (g *Guest) Classify(ctx context.Context, m *message.Message) (pipeline.Verdict, error) {
-	in, answer, err := g.ask(ctx, classifyHandler, func(f frame) frame { return f.message(m) })
+	in, answer, err := g.call(ctx, classifyHandler, func(f frame) frame { return f.message(m) })
 	if err != nil {
-		return pipeline.Verdict{}, g.blame(ctx, classifyHandler, err)
+		return pipeline.Verdict{}, g.callError(ctx, classifyHandler, err)
 	}
-	v, err := in.verdicts.decode(answer)
+	v, err := decodeVerdict(string(answer))
 	g.pool.put(in)
 	if err != nil {
-		return pipeline.Verdict{}, g.blame(ctx, classifyHandler, err)
+		return pipeline.Verdict{}, g.callError(ctx, classifyHandler, err)
 	}
 	return v, nil
 }
 
 // Decide asks the guest what to do about a failure.
 func (g *Guest) Decide(ctx context.Context, c pipeline.FailedMessage) (pipeline.PolicyDecision, error) {
-	if err := g.rulings.Acquire(ctx, 1); err != nil {
+	if err := g.policyCalls.Acquire(ctx, 1); err != nil {
 		return pipeline.PolicyDecision{}, err
 	}
-	defer g.rulings.Release(1)
-	in, answer, err := g.ask(ctx, deadLetterHandler, func(f frame) frame { return f.failure(c) })
+	defer g.policyCalls.Release(1)
+	in, answer, err := g.call(ctx, deadLetterHandler, func(f frame) frame { return f.failure(c) })
 	if err != nil {
-		return pipeline.PolicyDecision{}, g.blame(ctx, deadLetterHandler, err)
+		return pipeline.PolicyDecision{}, g.callError(ctx, deadLetterHandler, err)
 	}
-	ruling, err := decodeRuling(string(answer))
+	decision, err := decodeDecision(string(answer))
 	g.pool.put(in)
 	if err != nil {
-		return pipeline.PolicyDecision{}, g.blame(ctx, deadLetterHandler, err)
+		return pipeline.PolicyDecision{}, g.callError(ctx, deadLetterHandler, err)
 	}
-	return ruling, nil
+	return decision, nil
 }
 
 // Close waits for the calls in progress and frees the module. If ctx ends
@@ -109,17 +113,19 @@ func (g *Guest) unload(ctx context.Context) error {
 	return err
 }
 
-// ask makes one call. The timeout starts only once an instance is ready, so a
-// message never pays for a busy pool or for replacing another's instance.
-// The answer lies in the instance, which the caller puts back after reading it.
-func (g *Guest) ask(ctx context.Context, h handler, input encoder) (in *instance, answer []byte, err error) {
-	if in, err = g.pool.get(ctx); err != nil {
+// call makes one call. The timeout starts only once an instance is ready, so waiting
+// for a busy pool or for a new instance does not count against the message.
+// The answer is a view of the memory of the instance, which the caller puts back after reading it.
+func (g *Guest) call(ctx context.Context, h handler, input encoder) (in *instance, answer []byte, err error) {
+	in, err = g.pool.get(ctx)
+	if err != nil {
 		return nil, nil, g.unavailable(err)
 	}
 	answer, err = in.call(ctx, g.spec.Timeout, h, input)
 	if err != nil && in.used && errors.Is(err, errTooLarge) {
-		// That failure is for good, so it must not rest on what earlier messages left behind.
-		if in, err = g.pool.replace(ctx, in); err != nil {
+		// That failure is permanent, so repeat the call on an instance that holds nothing from earlier messages.
+		in, err = g.pool.replace(ctx, in)
+		if err != nil {
 			return nil, nil, g.unavailable(err)
 		}
 		answer, err = in.call(ctx, g.spec.Timeout, h, input)
@@ -141,8 +147,8 @@ func (g *Guest) unavailable(err error) error {
 	return &broker.OutageError{Cause: broker.Unreachable, Err: fmt.Errorf("guest %q cannot start an instance: %w", g.spec.Name, err)}
 }
 
-// blame charges err to the message, unless the router is shutting down or the guest is unavailable.
-func (g *Guest) blame(ctx context.Context, h handler, err error) error {
+// callError makes err a failure of the message, unless the router is shutting down or the guest is unavailable.
+func (g *Guest) callError(ctx context.Context, h handler, err error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -154,7 +160,7 @@ func (g *Guest) blame(ctx context.Context, h handler, err error) error {
 		reason, prefix = message.TooLarge, fmt.Sprintf("guest %q: ", g.spec.Name)
 	}
 	failure := message.NewFailure(reason, prefix+err.Error())
-	// Of the errors of a call, only a trap's holds text of the guest's.
+	// Of the errors of a call, only a trap quotes the guest, and so perhaps the message.
 	failure.Summary = failure.Detail
 	if trap, ok := errors.AsType[*trapError](err); ok {
 		failure.Summary = prefix + trap.cause

@@ -54,7 +54,7 @@ func wantTooLarge(t *testing.T, err error) {
 	wantError(t, err, "raise `memory`")
 }
 
-func TestLoadRefuses(t *testing.T) {
+func TestLoadRejects(t *testing.T) {
 	good := []function{marker, buffer, classifier(answerDrop)}
 	with := func(f function) Spec { return assemble(t, append(slices.Clip(good), f)...) }
 	changed := func(change func(*Spec)) Spec {
@@ -109,7 +109,7 @@ func TestMisbehaviourFailsTheCall(t *testing.T) {
 }
 
 func TestLimits(t *testing.T) {
-	spec := assemble(t, marker, buffer, classifier(spin))
+	spec := assemble(t, marker, buffer, classifier(endlessLoop))
 	spec.Timeout = 20 * time.Millisecond
 	g := mustLoad(t, spec, quiet)
 	_, err := g.Classify(t.Context(), &message.Message{})
@@ -119,10 +119,10 @@ func TestLimits(t *testing.T) {
 }
 
 func TestTrappedInstanceIsReplaced(t *testing.T) {
-	// A message with a body spoils the answer in memory, then traps.
-	spoil := slices.Concat(tiny.I32(1024), []byte{0x28, 2, 0, 0x04, 0x40}, // i32.load; if
+	// A message with a body overwrites the answer in memory, then traps.
+	overwrite := slices.Concat(tiny.I32(1024), []byte{0x28, 2, 0, 0x04, 0x40}, // i32.load; if
 		tiny.I32(0), tiny.I32(0), []byte{0x36, 2, 0}, trap, []byte{0x0b}, answerDrop) // i32.store; end
-	g := mustLoad(t, assemble(t, marker, buffer, classifier(spoil)), quiet)
+	g := mustLoad(t, assemble(t, marker, buffer, classifier(overwrite)), quiet)
 	var callers sync.WaitGroup
 	for range 3 * maxInstances {
 		callers.Go(func() {
@@ -139,7 +139,7 @@ func TestTrappedInstanceIsReplaced(t *testing.T) {
 }
 
 func TestShutdownIsNotTheMessagesFault(t *testing.T) {
-	g := mustLoad(t, assemble(t, marker, buffer, classifier(spin)), quiet)
+	g := mustLoad(t, assemble(t, marker, buffer, classifier(endlessLoop)), quiet)
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
 	if _, err := g.Classify(ctx, &message.Message{}); !errors.Is(err, context.DeadlineExceeded) {
@@ -153,7 +153,7 @@ func TestShutdownIsNotTheMessagesFault(t *testing.T) {
 	}
 }
 
-func TestWaitingForAnInstanceIsNotCharged(t *testing.T) {
+func TestWaitingForAnInstanceDoesNotCountTowardsTheTimeout(t *testing.T) {
 	spec := assemble(t, marker, buffer, classifier(answerDrop))
 	spec.Timeout = 10 * time.Millisecond
 	g := mustLoad(t, spec, quiet)

@@ -11,7 +11,7 @@ import (
 	"github.com/tetratelabs/wazero/api"
 	"github.com/tetratelabs/wazero/experimental"
 
-	"wasmrouter/engine/sandbox/meter"
+	"wasmrouter/engine/sandbox/internal/meter"
 )
 
 // startTimeout is the least time that an instance gets to start. A language
@@ -26,23 +26,22 @@ var errTooLarge = errors.New("cannot fit")
 
 // instance is one running copy of a guest. It serves one call at a time.
 type instance struct {
-	module api.Module
-	memory api.Memory
-	arena  arena
-	depth  api.MutableGlobal
-	buffer api.Function
+	module   api.Module
+	memory   api.Memory
+	reserved reservedMemory
+	depth    api.MutableGlobal
+	buffer   api.Function
 	// handlers holds nil for those that the guest lacks.
 	handlers [len(handlerExports)]api.Function
-	// used says that it has had a message, and may hold memory that a new one would not.
-	used     bool
-	verdicts memo
+	// used means that the instance has handled a message, and may hold memory that a new one would not.
+	used bool
 
-	watch watch
-	// inside is the context of all guest code. It leads host functions to watch.
-	inside context.Context
-	stdout lineWriter
-	stderr errorOutput
-	stack  [1]uint64
+	timer callTimer
+	// hostCtx is the context of all guest code. Host functions find timer in it.
+	hostCtx context.Context
+	stdout  lineWriter
+	stderr  stderrWriter
+	stack   [1]uint64
 }
 
 // start makes an instance that is ready for messages.
@@ -51,17 +50,13 @@ func (g *Guest) start(ctx context.Context) (*instance, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reserving %d bytes of `memory`: %w", g.spec.Memory, err)
 	}
-	in := &instance{arena: arena{bytes: bytes}, verdicts: memo{}}
-	in.inside = context.WithValue(context.Background(), watchKey{}, &in.watch)
-	in.stdout, in.stderr.lines = g.console.stream("stdout"), g.console.stream("stderr")
+	in := &instance{reserved: reservedMemory{bytes: bytes}}
+	in.hostCtx = context.WithValue(context.Background(), timerKey{}, &in.timer)
+	in.stdout, in.stderr.lines = g.outputLog.stream("stdout"), g.outputLog.stream("stderr")
 
 	in.begin(ctx, max(startTimeout, g.spec.Timeout))
 	defer in.end(nil) // It has seen no message, so all that it prints is logged.
-	if err = in.instantiate(g); err != nil {
-		err = fmt.Errorf("starting: %w", err)
-	} else if err = in.findHandlers(g.spec.needs()); err == nil {
-		err = in.configure(g.spec.Config)
-	}
+	err = in.setUp(g)
 	if err != nil {
 		in.close()
 		return nil, err
@@ -69,16 +64,26 @@ func (g *Guest) start(ctx context.Context) (*instance, error) {
 	return in, nil
 }
 
+func (in *instance) setUp(g *Guest) error {
+	if err := in.instantiate(g); err != nil {
+		return fmt.Errorf("starting: %w", err)
+	}
+	if err := in.findHandlers(g.spec.needs()); err != nil {
+		return err
+	}
+	return in.configure(g.spec.Config)
+}
+
 // instantiate runs the module's start function and _initialize.
 func (in *instance) instantiate(g *Guest) error {
 	// What is not granted here is absent: files, sockets, arguments,
 	// environment and input. A sleep returns at once.
 	grants := wazero.NewModuleConfig().WithName("").WithStartFunctions().
-		WithStdout(&outlet{&in.stdout, &in.watch}).WithStderr(&outlet{&in.stderr, &in.watch}).
-		WithSysWalltime().WithSysNanotime().WithRandSource(entropy{&in.watch})
-	module, err := g.runtime.InstantiateModule(experimental.WithMemoryAllocator(in.inside, &in.arena), g.module, grants)
+		WithStdout(&outputWriter{&in.stdout, &in.timer}).WithStderr(&outputWriter{&in.stderr, &in.timer}).
+		WithSysWalltime().WithSysNanotime().WithRandSource(randomReader{&in.timer})
+	module, err := g.runtime.InstantiateModule(experimental.WithMemoryAllocator(in.hostCtx, &in.reserved), g.module, grants)
 	if err != nil {
-		return in.explain(err)
+		return in.describe(err)
 	}
 	in.module, in.memory, in.buffer = module, module.ExportedMemory(exportMemory), module.ExportedFunction(exportBuffer)
 	in.depth = module.ExportedGlobal(meter.StackGlobal).(api.MutableGlobal)
@@ -123,7 +128,7 @@ func (in *instance) configure(config []byte) error {
 	}
 	answer, err := in.exchange(initHandler, func(f frame) frame { return f.raw(config) })
 	if err != nil {
-		return fmt.Errorf("router_init: %s", err.Error()) // Not wrapped: its cause is no message's fault.
+		return fmt.Errorf("router_init: %s", err.Error()) // It is not wrapped, so that errTooLarge here fails no message.
 	}
 	if len(answer) > 0 {
 		return fmt.Errorf("router_init answered %#.*q: correct the guest's `config`", maxInitError, answer)
@@ -133,13 +138,13 @@ func (in *instance) configure(config []byte) error {
 
 // begin starts the clock. Guest code runs only between begin and end.
 func (in *instance) begin(ctx context.Context, timeout time.Duration) {
-	in.watch.begin(ctx, timeout)
-	in.arena.exhausted = false
+	in.timer.begin(ctx, timeout)
+	in.reserved.exhausted = false
 }
 
 // end stops the clock, and logs what the guest printed. err is the call's error.
 func (in *instance) end(err error) {
-	in.watch.end()
+	in.timer.end()
 	in.stdout.flush()
 	in.stderr.flush(err)
 }
@@ -147,8 +152,8 @@ func (in *instance) end(err error) {
 // run calls f with in.stack as its argument and result.
 func (in *instance) run(f api.Function) error {
 	in.depth.Set(meter.Stack)
-	if err := f.CallWithStack(in.inside, in.stack[:]); err != nil {
-		return in.explain(err)
+	if err := f.CallWithStack(in.hostCtx, in.stack[:]); err != nil {
+		return in.describe(err)
 	}
 	return nil
 }
@@ -161,13 +166,14 @@ func (in *instance) call(ctx context.Context, timeout time.Duration, h handler, 
 	return in.exchange(h, input)
 }
 
+// exchange writes an input, runs a handler and returns a view of its answer.
 func (in *instance) exchange(h handler, input encoder) ([]byte, error) {
 	size := input(frame{}).size
-	view, err := in.room(size)
+	view, err := in.inputBuffer(size)
 	if err != nil {
-		if _, stopped := errors.AsType[stop](err); !stopped && in.lacksRoom(size) {
+		if _, stopped := errors.AsType[stopError](err); !stopped && in.inputTooLarge(size) {
 			return nil, fmt.Errorf("an input of %d bytes %w beside the guest's own data in %d KiB: raise `memory`",
-				size, errTooLarge, len(in.arena.bytes)>>10)
+				size, errTooLarge, len(in.reserved.bytes)>>10)
 		}
 		return nil, err
 	}
@@ -179,9 +185,9 @@ func (in *instance) exchange(h handler, input encoder) ([]byte, error) {
 	return in.answer(uint32(in.stack[0]>>32), uint32(in.stack[0]))
 }
 
-// room returns a view of guest memory, valid until the guest runs again.
-func (in *instance) room(size int) ([]byte, error) {
-	if size >= len(in.arena.bytes) {
+// inputBuffer asks the guest where to write an input. The view is valid until the guest runs again.
+func (in *instance) inputBuffer(size int) ([]byte, error) {
+	if size >= len(in.reserved.bytes) {
 		return nil, errTooLarge
 	}
 	in.stack[0] = uint64(size)
@@ -189,7 +195,7 @@ func (in *instance) room(size int) ([]byte, error) {
 		return nil, fmt.Errorf("asking %s for %d bytes: %w", exportBuffer, size, err)
 	}
 	address := api.DecodeU32(in.stack[0])
-	// An allocator can fail without asking the arena, as at the module's own maximum.
+	// An allocator can fail without asking for more pages, as at the module's own maximum.
 	if address == 0 {
 		return nil, fmt.Errorf("%s answered address 0, so it has no room for %d bytes", exportBuffer, size)
 	}
@@ -200,10 +206,10 @@ func (in *instance) room(size int) ([]byte, error) {
 	return view, nil
 }
 
-// lacksRoom reports whether an input's size explains why it got no room. A
+// inputTooLarge reports whether an input's size explains why it got no buffer. A
 // guest that cannot take even one page is broken, whatever the message.
-func (in *instance) lacksRoom(size int) bool {
-	return size >= pageSize && (in.arena.exhausted || size >= len(in.arena.bytes) || uint64(size) >= uint64(in.memory.Size()))
+func (in *instance) inputTooLarge(size int) bool {
+	return size >= pageSize && (in.reserved.exhausted || size >= len(in.reserved.bytes) || uint64(size) >= uint64(in.memory.Size()))
 }
 
 func (in *instance) answer(address, size uint32) ([]byte, error) {
@@ -223,7 +229,7 @@ func (in *instance) answer(address, size uint32) ([]byte, error) {
 func (in *instance) close() {
 	if in.module != nil {
 		// Closing can only fail on open files, and a guest has none.
-		_ = in.module.Close(in.inside)
+		_ = in.module.Close(in.hostCtx)
 	}
-	release(in.arena.bytes)
+	release(in.reserved.bytes)
 }

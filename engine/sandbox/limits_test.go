@@ -17,10 +17,10 @@ import (
 	"wasmrouter/test/guests/tiny"
 )
 
-var provoking = &message.Message{Body: []byte("x")}
+var oneByteMessage = &message.Message{Body: []byte("x")}
 
-// Processor time is judged, since the machine's load does not change it.
-func TestRoguesAreStopped(t *testing.T) {
+// The test measures processor time, since the machine's load does not change it.
+func TestMisbehavingGuestsAreStopped(t *testing.T) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	for _, rogue := range tiny.Rogues() {
@@ -30,10 +30,10 @@ func TestRoguesAreStopped(t *testing.T) {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		began := threadTime()
-		_, err := g.Classify(t.Context(), provoking)
+		_, err := g.Classify(t.Context(), oneByteMessage)
 		used := threadTime() - began
 		runtime.ReadMemStats(&after)
-		if rogue.Name != "stray" && rogue.Name != "reserved" { // The engine judges these.
+		if rogue.Name != "stray" && rogue.Name != "reserved" { // The pipeline rejects these verdicts, not the sandbox.
 			wantFailure(t, err, rogue.Detail)
 		}
 		if rogue.Endless && (used < spec.Timeout/2 || used > 2*spec.Timeout) {
@@ -46,7 +46,7 @@ func TestRoguesAreStopped(t *testing.T) {
 	}
 }
 
-// BenchmarkStop reports the elapsed time to stop each endless rogue, in timeouts.
+// BenchmarkStop reports the elapsed time to stop each guest that never returns, as a multiple of the timeout.
 func BenchmarkStop(b *testing.B) {
 	for _, rogue := range slices.DeleteFunc(tiny.Rogues(), func(r tiny.Rogue) bool { return !r.Endless }) {
 		b.Run(rogue.Name, func(b *testing.B) {
@@ -54,7 +54,7 @@ func BenchmarkStop(b *testing.B) {
 			spec.Timeout = 50 * time.Millisecond
 			g := mustLoad(b, spec, quiet)
 			for b.Loop() {
-				if _, err := g.Classify(b.Context(), provoking); err == nil {
+				if _, err := g.Classify(b.Context(), oneByteMessage); err == nil {
 					b.Fatal("the call succeeded")
 				}
 			}
@@ -64,10 +64,13 @@ func BenchmarkStop(b *testing.B) {
 }
 
 func TestEndlessStartIsStopped(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the timeout for starting is 5 s")
+	}
 	for _, name := range []string{"", exportInitialize} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			m := module(function{name, tiny.Void, spin}, marker, buffer, classifier(answerDrop))
+			m := module(function{name, tiny.Void, endlessLoop}, marker, buffer, classifier(answerDrop))
 			m.Start = name == ""
 			spec := save(t, m.Bytes(), 1<<20)
 			spec.Timeout = time.Second
@@ -78,7 +81,7 @@ func TestEndlessStartIsStopped(t *testing.T) {
 }
 
 func TestPauseIsNotATimeout(t *testing.T) {
-	var w watch
+	var w callTimer
 	w.begin(t.Context(), 100*time.Millisecond)
 	defer w.end()
 	defer func() {
@@ -92,7 +95,7 @@ func TestPauseIsNotATimeout(t *testing.T) {
 	}
 }
 
-func TestTooLargeIsJudgedOnANewInstance(t *testing.T) {
+func TestTooLargeIsCheckedOnANewInstance(t *testing.T) {
 	// Each input gets new pages, and none are freed.
 	leak := slices.Concat([]byte{0x20, 0}, tiny.I32(16), []byte{0x76}, tiny.I32(1), []byte{0x6a, 0x40, 0}, tiny.I32(16), []byte{0x74})
 	g := mustLoad(t, assemble(t, marker, function{exportBuffer, tiny.Buffer, leak}, classifier(answerDrop)), quiet)
@@ -105,40 +108,40 @@ func TestTooLargeIsJudgedOnANewInstance(t *testing.T) {
 
 func TestTrapNamesItsFunction(t *testing.T) {
 	g := mustLoad(t, assemble(t, function{"culprit", tiny.Void, trap}, marker, buffer, classifier(append(tiny.Call(tiny.First), trap...))), quiet)
-	_, err := g.Classify(t.Context(), provoking)
+	_, err := g.Classify(t.Context(), oneByteMessage)
 	wantFailure(t, err, ".culprit()")
 }
 
 func TestPanicMessageOutlastsOtherOutput(t *testing.T) {
 	for _, message := range []string{"panic: why", "fatal error: why", "thread '<unnamed>' panicked at lib.rs:1:1:\nwhy", "abort: why"} {
-		var w lastWords
-		for _, s := range []string{strings.Repeat("chatter\n", 1<<14), message, strings.Repeat("\nframe", 2000)} {
+		var w stderrTail
+		for _, s := range []string{strings.Repeat("other output\n", 1<<14), message, strings.Repeat("\nframe", 2000)} {
 			w.add([]byte(s))
 		}
-		if got := w.quote(); !strings.HasPrefix(got, message) || len(got) > quotedWords || len(w) > 2*keptWords {
+		if got := w.quote(); !strings.HasPrefix(got, message) || len(got) > maxQuotedStderr || len(w) > 2*minTail {
 			t.Errorf("kept %d bytes, and quoted %q", len(w), got)
 		}
 	}
 }
 
 func TestPoliciesLeaveInstancesForClassifiers(t *testing.T) {
-	spec := assemble(t, marker, buffer, classifier(answerDrop), function{"router_dead_letter", tiny.Handler, spin})
+	spec := assemble(t, marker, buffer, classifier(answerDrop), function{"router_dead_letter", tiny.Handler, endlessLoop})
 	spec.DeadLetter = true
 	g := mustLoad(t, spec, quiet)
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error)
 	for range 2 * maxInstances {
 		go func() {
-			_, err := g.Decide(ctx, pipeline.FailedMessage{Message: provoking})
+			_, err := g.Decide(ctx, pipeline.FailedMessage{Message: oneByteMessage})
 			ended <- err
 		}()
 	}
-	for len(g.pool.vacant) > maxInstances-maxRulings {
+	for len(g.pool.vacant) > maxInstances-maxPolicyCalls {
 		runtime.Gosched()
 	}
 	for range 20 {
-		patient, done := context.WithTimeout(ctx, spec.Timeout/2)
-		if _, err := g.Classify(patient, provoking); err != nil {
+		callCtx, done := context.WithTimeout(ctx, spec.Timeout/2)
+		if _, err := g.Classify(callCtx, oneByteMessage); err != nil {
 			t.Error(err)
 			cancel()
 		}
@@ -160,7 +163,7 @@ func TestCache(t *testing.T) {
 	base, _ := os.UserCacheDir()
 	spec := assemble(t, marker, buffer, classifier(answerDrop))
 	load := func() []string {
-		wantVerdict(t, mustLoad(t, spec, quiet), provoking, pipeline.Verdict{Choice: pipeline.Drop})
+		wantVerdict(t, mustLoad(t, spec, quiet), oneByteMessage, pipeline.Verdict{Choice: pipeline.Drop})
 		files, _ := filepath.Glob(filepath.Join(base, "router", "guests", "*", "*", "*"))
 		return files
 	}
@@ -176,8 +179,8 @@ func TestCache(t *testing.T) {
 	if err := os.Truncate(files[0], first.Size()/2); err != nil {
 		t.Fatal(err)
 	}
-	if left, mended := load(), load(); len(left) != 0 || len(mended) != 1 {
-		t.Errorf("a damaged entry left %q, and then %q", left, mended)
+	if left, rewritten := load(), load(); len(left) != 0 || len(rewritten) != 1 {
+		t.Errorf("a damaged entry left %q, and then %q", left, rewritten)
 	}
 
 	for i := range 2 * cachedModules {

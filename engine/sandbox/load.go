@@ -16,7 +16,7 @@ import (
 	"github.com/tetratelabs/wazero/experimental"
 	"golang.org/x/sync/semaphore"
 
-	"wasmrouter/engine/sandbox/meter"
+	"wasmrouter/engine/sandbox/internal/meter"
 )
 
 const (
@@ -26,7 +26,7 @@ const (
 )
 
 // Load compiles a module and starts one instance, so that a guest which cannot
-// serve its routes is refused before any message is read. ctx bounds only the loading.
+// serve its routes is rejected before any message is read. ctx bounds only the loading.
 func Load(ctx context.Context, spec Spec, log *slog.Logger) (*Guest, error) {
 	g, err := load(ctx, spec, log.With("guest", spec.Name))
 	switch {
@@ -53,16 +53,16 @@ func load(ctx context.Context, spec Spec, log *slog.Logger) (*Guest, error) {
 	if err != nil {
 		return nil, err
 	}
-	metered, err := admit(ctx, binary, spec.Memory)
+	metered, err := checkAndMeter(ctx, binary, spec.Memory)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", spec.File, err)
 	}
-	g := &Guest{spec: spec, digest: digest, console: newConsole(log), rulings: semaphore.NewWeighted(maxRulings)}
+	g := &Guest{spec: spec, digest: digest, outputLog: newOutputLog(log), policyCalls: semaphore.NewWeighted(maxPolicyCalls)}
 	g.pool = newPool(maxInstances, g.start)
 	if err := g.compile(ctx, metered, log); err != nil {
 		return nil, fmt.Errorf("%s: cannot compile it: %w", spec.File, err)
 	}
-	if err := g.prepare(ctx, log); err != nil {
+	if err := g.startFirstInstance(ctx, log); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", spec.File, err), g.unload(ctx))
 	}
 	return g, nil
@@ -94,10 +94,10 @@ func readModule(spec Spec) (binary []byte, digest string, err error) {
 	return binary, digest, nil
 }
 
-// admit checks a module as its author built it, and returns its metered form.
-func admit(ctx context.Context, binary []byte, memory int64) ([]byte, error) {
+// checkAndMeter checks a module as its author built it, and returns its metered form.
+func checkAndMeter(ctx context.Context, binary []byte, memory int64) ([]byte, error) {
 	const advice = "cannot load it (%w): `file` must be a WebAssembly module"
-	// The rewriter goes first, since it refuses sizes that wazero would allocate.
+	// The rewriter goes first, since it rejects sizes that wazero would allocate.
 	metered, err := meter.Rewrite(binary)
 	if err != nil {
 		return nil, fmt.Errorf(advice, err)
@@ -105,7 +105,7 @@ func admit(ctx context.Context, binary []byte, memory int64) ([]byte, error) {
 	// The interpreter validates without making machine code.
 	validator := wazero.NewRuntimeWithConfig(ctx, wazero.NewRuntimeConfigInterpreter())
 	defer validator.Close(ctx)
-	module, err := validator.CompileModule(ctx, meter.Bare(binary))
+	module, err := validator.CompileModule(ctx, meter.WithoutCustomSections(binary))
 	if err != nil {
 		return nil, fmt.Errorf(advice, err)
 	}
@@ -123,7 +123,8 @@ func (g *Guest) compile(ctx context.Context, metered []byte, log *slog.Logger) e
 	ctx = experimental.WithCompilationWorkers(ctx, min(runtime.GOMAXPROCS(0), 4))
 	try := func(config wazero.RuntimeConfig) (err error) {
 		g.runtime = wazero.NewRuntimeWithConfig(ctx, config)
-		if g.module, err = g.runtime.CompileModule(ctx, metered); err != nil {
+		g.module, err = g.runtime.CompileModule(ctx, metered)
+		if err != nil {
 			return errors.Join(err, g.unload(ctx))
 		}
 		return nil
@@ -133,7 +134,8 @@ func (g *Guest) compile(ctx context.Context, metered []byte, log *slog.Logger) e
 		g.cache, err = wazero.NewCompilationCacheWithDir(folder)
 	}
 	if err == nil {
-		if err = try(wazero.NewRuntimeConfig().WithCompilationCache(g.cache)); err == nil || ctx.Err() != nil {
+		err = try(wazero.NewRuntimeConfig().WithCompilationCache(g.cache))
+		if err == nil || ctx.Err() != nil {
 			return err
 		}
 		// The entry may be damaged. The next load writes it again.
@@ -144,9 +146,9 @@ func (g *Guest) compile(ctx context.Context, metered []byte, log *slog.Logger) e
 	return try(wazero.NewRuntimeConfig())
 }
 
-// prepare leaves one instance in the pool.
-func (g *Guest) prepare(ctx context.Context, log *slog.Logger) error {
-	if err := provide(ctx, g.runtime); err != nil {
+// startFirstInstance leaves one instance in the pool.
+func (g *Guest) startFirstInstance(ctx context.Context, log *slog.Logger) error {
+	if err := instantiateImports(ctx, g.runtime); err != nil {
 		return fmt.Errorf("providing WASI: %w", err)
 	}
 	in, err := g.pool.get(ctx)

@@ -32,7 +32,7 @@ func TestInstanceThatCannotStartIsAnOutage(t *testing.T) {
 	_, err = g.Classify(t.Context(), &message.Message{})
 	wantOutage("Classify", err)
 	_, err = g.Decide(t.Context(), pipeline.FailedMessage{Message: &message.Message{}})
-	wantOutage("Rule", err)
+	wantOutage("Decide", err)
 
 	g.spec.Config = config
 	wantVerdict(t, g, &message.Message{}, pipeline.Verdict{Choice: pipeline.Drop})

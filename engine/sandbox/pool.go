@@ -14,16 +14,18 @@ var errClosed = fmt.Errorf("the guest is closed: %w", context.Canceled)
 // when all that exist are busy.
 type pool struct {
 	start func(context.Context) (*instance, error)
-	// Each place in the pool is in hot, in idle, in vacant or with a caller, until close takes it.
+	// Each slot of the pool is in recent, in idle, in vacant (it has no instance yet) or with a caller, until close takes it.
 	idle   chan *instance
 	vacant chan struct{}
 	closed chan struct{}
-	// hot spares a lone caller the channels. It is kept empty while anyone is waiting.
-	hot     atomic.Pointer[instance]
+	// recent lets a single caller use one instance again and again, without a channel operation.
+	// It is kept empty while anyone is waiting.
+	recent  atomic.Pointer[instance]
 	waiting atomic.Int32
 
 	closing sync.Mutex
-	taken   int
+	// taken counts the slots that close has collected.
+	taken int
 }
 
 func newPool(size int, start func(context.Context) (*instance, error)) *pool {
@@ -35,12 +37,12 @@ func newPool(size int, start func(context.Context) (*instance, error)) *pool {
 }
 
 func (p *pool) get(ctx context.Context) (*instance, error) {
-	if in := p.hot.Swap(nil); in != nil {
+	if in := p.recent.Swap(nil); in != nil {
 		return in, nil
 	}
 	p.waiting.Add(1)
 	defer p.waiting.Add(-1)
-	p.cool()
+	p.shareRecent()
 	select {
 	case in := <-p.idle:
 		return in, nil
@@ -58,7 +60,7 @@ func (p *pool) get(ctx context.Context) (*instance, error) {
 	}
 }
 
-// fill starts an instance in a place that the caller holds, or gives the place up.
+// fill starts an instance in a slot that the caller holds, or gives the slot up.
 func (p *pool) fill(ctx context.Context) (*instance, error) {
 	in, err := p.start(ctx)
 	if err != nil {
@@ -68,17 +70,18 @@ func (p *pool) fill(ctx context.Context) (*instance, error) {
 }
 
 func (p *pool) put(in *instance) {
-	if !p.hot.CompareAndSwap(nil, in) {
+	if !p.recent.CompareAndSwap(nil, in) {
 		p.idle <- in
 	} else if p.waiting.Load() > 0 {
-		p.cool()
+		p.shareRecent()
 	}
 }
 
-// cool moves the hot instance to where those who wait can see it. A waiter
-// counts itself and then cools, while put stores and then counts, so one of them does.
-func (p *pool) cool() {
-	if in := p.hot.Swap(nil); in != nil {
+// shareRecent moves the recent instance to idle, where waiting callers see it. A caller
+// increments waiting and then calls this, and put stores the instance and then reads
+// waiting, so at least one of the two moves it.
+func (p *pool) shareRecent() {
+	if in := p.recent.Swap(nil); in != nil {
 		p.idle <- in
 	}
 }
@@ -101,7 +104,7 @@ func (p *pool) close(ctx context.Context) error {
 	defer p.closing.Unlock()
 	p.waiting.Add(1)
 	defer p.waiting.Add(-1)
-	p.cool()
+	p.shareRecent()
 	for p.taken < cap(p.idle) {
 		select {
 		case in := <-p.idle:
@@ -114,7 +117,8 @@ func (p *pool) close(ctx context.Context) error {
 			}
 			continue
 		}
-		if p.taken++; p.taken == cap(p.idle) {
+		p.taken++
+		if p.taken == cap(p.idle) {
 			close(p.closed)
 		}
 	}

@@ -4,45 +4,72 @@ import (
 	"bytes"
 	"errors"
 	"log/slog"
+	"regexp"
 )
 
-// maxPending has room for a whole burst of the longest lines.
-const maxPending = 64 << 10
+const (
+	// maxPending has room for a whole burst of the longest lines.
+	maxPending = 64 << 10
+	// minTail has room for the longest stack that Go prints after a panic message.
+	minTail = 32 << 10
+)
 
-// errorOutput keeps a guest's standard error until the call ends. Only then is it
-// known whether the guest printed it on purpose, or as it crashed.
-type errorOutput struct {
-	lines lineWriter
-	// pending is the start of the call's output, and words is its end.
-	pending []byte
-	words   lastWords
+// panicStart matches the start of a panic message of Go, Rust or AssemblyScript.
+var panicStart = regexp.MustCompile(`(?m)panic: |fatal error: |^.*panicked at |abort: `)
+
+// stderrTail is the end of what a guest wrote to standard error in this call.
+type stderrTail []byte
+
+func (t *stderrTail) add(p []byte) {
+	*t = append(*t, p...)
+	if len(*t) > 2*minTail {
+		*t = append((*t)[:0], (*t)[len(*t)-minTail:]...)
+	}
 }
 
-func (o *errorOutput) Write(p []byte) (int, error) {
-	o.words.add(p)
+// quote returns the start of the panic message, or else the last bytes written.
+func (t stderrTail) quote() string {
+	from := max(0, len(t)-maxQuotedStderr)
+	if at := panicStart.FindIndex(t); at != nil {
+		from = at[0]
+	}
+	return string(bytes.TrimSpace(t[from:min(len(t), from+maxQuotedStderr)]))
+}
+
+// stderrWriter keeps a guest's standard error until the call ends. Only then is it
+// known whether the guest printed it on purpose, or as it crashed.
+type stderrWriter struct {
+	lines lineWriter
+	// pending is the start of the call's output, and tail is its end.
+	pending []byte
+	tail    stderrTail
+}
+
+func (o *stderrWriter) Write(p []byte) (int, error) {
+	o.tail.add(p)
 	kept := min(len(p), maxPending-len(o.pending))
 	o.pending = append(o.pending, p[:kept]...)
-	o.lines.console.dropped.Add(int64(bytes.Count(p[kept:], newline)))
+	o.lines.outputLog.dropped.Add(int64(bytes.Count(p[kept:], newline)))
 	return len(p), nil
 }
 
 // flush logs the output of a call that ended with err.
-func (o *errorOutput) flush(err error) {
+func (o *stderrWriter) flush(err error) {
 	if len(o.pending) == 0 {
 		return
 	}
 	crash := o.crashStart(err)
 	o.log(slog.LevelInfo, o.pending[:crash])
 	o.log(levelCrash, o.pending[crash:])
-	o.pending, o.words = o.pending[:0], o.words[:0]
+	o.pending, o.tail = o.pending[:0], o.tail[:0]
 }
 
 // crashStart returns where the guest's report of its own crash begins.
-func (o *errorOutput) crashStart(err error) int {
+func (o *stderrWriter) crashStart(err error) int {
 	if err == nil {
 		return len(o.pending)
 	}
-	if at := dying.FindIndex(o.pending); at != nil {
+	if at := panicStart.FindIndex(o.pending); at != nil {
 		return at[0]
 	}
 	if _, trapped := errors.AsType[*trapError](err); trapped {
@@ -51,7 +78,7 @@ func (o *errorOutput) crashStart(err error) int {
 	return len(o.pending)
 }
 
-func (o *errorOutput) log(level slog.Level, text []byte) {
+func (o *stderrWriter) log(level slog.Level, text []byte) {
 	o.lines.level = level
 	_, _ = o.lines.Write(text) // It never fails.
 	o.lines.flush()

@@ -22,8 +22,8 @@ func (r *reader) fail(format string, args ...any) {
 
 func (r *reader) more() bool { return len(r.rest) > 0 && *r.err == nil }
 
-// since returns what was read after r.rest was mark.
-func (r *reader) since(mark []byte) []byte { return mark[:len(mark)-len(r.rest)] }
+// since returns what was read after r.rest was start.
+func (r *reader) since(start []byte) []byte { return start[:len(start)-len(r.rest)] }
 
 func (r *reader) take(n uint32) []byte {
 	if uint64(n) > uint64(len(r.rest)) {

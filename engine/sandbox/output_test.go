@@ -10,10 +10,10 @@ import (
 	"time"
 )
 
-func TestConsoleBoundsWhatAGuestPrints(t *testing.T) {
+func TestOutputLogBoundsWhatAGuestPrints(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log bytes.Buffer
-		w := newConsole(slog.New(slog.NewTextHandler(&log, nil))).stream("stdout")
+		w := newOutputLog(slog.New(slog.NewTextHandler(&log, nil))).stream("stdout")
 		for _, s := range []string{"in two", " parts\x1b\n\n", strings.Repeat("y", 5000) + "\n", strings.Repeat("flood\n", 1000)} {
 			if n, err := w.Write([]byte(s)); n != len(s) || err != nil {
 				t.Fatal(n, err)
@@ -22,7 +22,7 @@ func TestConsoleBoundsWhatAGuestPrints(t *testing.T) {
 		if n := strings.Count(log.String(), "\n"); n != lineBurst {
 			t.Errorf("logged %d lines, want %d", n, lineBurst)
 		}
-		time.Sleep(time.Second) // on the bubble's clock
+		time.Sleep(time.Second) // synctest's clock, so it takes no real time
 		if _, err := w.Write([]byte("unfinished")); err != nil {
 			t.Fatal(err)
 		}

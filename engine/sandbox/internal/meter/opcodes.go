@@ -101,11 +101,11 @@ func (r *reader) skipAccess() {
 }
 
 func (r *reader) skipSIMD() {
-	mark := r.rest
+	start := r.rest
 	switch op := r.u32(); {
 	case op > 255, slices.Contains(simdGaps, op):
 		r.fail("the opcode 0xfd %d is not in WebAssembly 2.0", op)
-	case len(r.since(mark)) > 1+int(op>>7):
+	case len(r.since(start)) > 1+int(op>>7):
 		// wazero would take the padding for further instructions.
 		r.fail("the opcode 0xfd %d is padded", op)
 	case op <= 11, op == 92, op == 93: // loads and stores

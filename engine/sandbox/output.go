@@ -19,45 +19,45 @@ const (
 	levelCrash = slog.LevelDebug - 4
 )
 
-// console logs what a guest prints. Its instances share one rate limit.
-type console struct {
+// outputLog logs what a guest prints. Its instances share one rate limit.
+type outputLog struct {
 	log     *slog.Logger
 	limiter *rate.Limiter
 	// dropped counts the lines not logged since the last one that was.
 	dropped atomic.Int64
 }
 
-func newConsole(log *slog.Logger) *console {
-	return &console{log: log, limiter: rate.NewLimiter(linesPerSecond, lineBurst)}
+func newOutputLog(log *slog.Logger) *outputLog {
+	return &outputLog{log: log, limiter: rate.NewLimiter(linesPerSecond, lineBurst)}
 }
 
-func (c *console) stream(name string) lineWriter {
-	return lineWriter{console: c, stream: name, level: slog.LevelInfo}
+func (o *outputLog) stream(name string) lineWriter {
+	return lineWriter{outputLog: o, stream: name, level: slog.LevelInfo}
 }
 
 // print reports whether the rate limit let the line through.
-func (c *console) print(level slog.Level, stream string, line []byte) bool {
-	if !c.log.Enabled(context.Background(), level) {
+func (o *outputLog) print(level slog.Level, stream string, line []byte) bool {
+	if !o.log.Enabled(context.Background(), level) {
 		return true
 	}
-	if !c.limiter.Allow() {
-		c.dropped.Add(1)
+	if !o.limiter.Allow() {
+		o.dropped.Add(1)
 		return false
 	}
-	if n := c.dropped.Swap(0); n > 0 {
-		c.log.Warn("guest printed too much", "dropped_lines", n)
+	if n := o.dropped.Swap(0); n > 0 {
+		o.log.Warn("guest printed too much", "dropped_lines", n)
 	}
 	// As an attribute the text is escaped by the handler. A message is not.
-	c.log.Log(context.Background(), level, "guest output", "stream", stream, "text", string(line))
+	o.log.Log(context.Background(), level, "guest output", "stream", stream, "text", string(line))
 	return true
 }
 
 // lineWriter cuts one instance's stream into lines of bounded length.
 type lineWriter struct {
-	console *console
-	stream  string
-	level   slog.Level
-	line    []byte
+	outputLog *outputLog
+	stream    string
+	level     slog.Level
+	line      []byte
 }
 
 var newline = []byte{'\n'}
@@ -67,8 +67,8 @@ func (w *lineWriter) Write(p []byte) (int, error) {
 		part, after, ended := bytes.Cut(rest, newline)
 		w.line = append(w.line, part[:min(len(part), maxLine-len(w.line))]...)
 		if ended && !w.flush() {
-			// Skip the rest of a flood in one step.
-			w.console.dropped.Add(int64(bytes.Count(after, newline)))
+			// The rate limit is reached, so count the remaining lines in one step.
+			w.outputLog.dropped.Add(int64(bytes.Count(after, newline)))
 			break
 		}
 		rest = bytes.TrimLeft(after, "\n")
@@ -83,5 +83,5 @@ func (w *lineWriter) flush() bool {
 	}
 	line := w.line
 	w.line = w.line[:0]
-	return w.console.print(w.level, w.stream, line)
+	return w.outputLog.print(w.level, w.stream, line)
 }

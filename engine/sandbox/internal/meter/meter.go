@@ -1,8 +1,11 @@
 // Package meter rewrites a WebAssembly 2.0 module so that its host can stop it.
 //
-// The module spends fuel as it runs, and calls the host each time that it has
-// used up a Slice. It also keeps an estimate of its call stack, and its tables
-// get a maximum. Otherwise it behaves as before.
+// The rewritten module counts down fuel, a rough measure of the instructions that it runs.
+// Each time it has used FuelPerTick, it calls the host's tick function, which checks the time.
+// It also keeps an estimate of its call stack, and its tables get a maximum. Otherwise it
+// behaves as before.
+//
+// It imports only the standard library.
 package meter
 
 import (
@@ -14,7 +17,7 @@ import (
 // What a metered module imports and exports.
 const (
 	// Module and Tick name the import (stack i32) -> (fuel i32). The host traps
-	// if stack is negative or time is up, and otherwise returns a Slice.
+	// if stack is negative or time is up, and otherwise returns FuelPerTick.
 	Module = "router:meter"
 	Tick   = "tick"
 	// StackGlobal names an exported i32. Set it to Stack before each call.
@@ -22,8 +25,8 @@ const (
 )
 
 const (
-	// Slice is the fuel between ticks. A unit buys from one instruction to a few dozen.
-	Slice = 1 << 18
+	// FuelPerTick is the fuel between ticks. A unit covers from one instruction to a few dozen.
+	FuelPerTick = 1 << 18
 	// Stack bounds the estimated bytes of the call stack.
 	Stack = 8 << 20
 	// TableEntries bounds all tables together, and all element segments together.
@@ -72,9 +75,9 @@ type module struct {
 	elements  int
 
 	out [sectionDataCount + 1]vector
-	// whole holds the sections that are not vectors.
-	whole [sectionDataCount + 1]code
-	names code
+	// scalars holds the sections that are not vectors.
+	scalars [sectionDataCount + 1]code
+	names   code
 
 	// The indices of what is added.
 	tick, fuel, stack    uint32
@@ -94,7 +97,8 @@ func Rewrite(binary []byte) ([]byte, error) {
 	m := &module{references: map[uint32]uint32{}}
 	for _, id := range sectionOrder {
 		if r := sections[id]; r != nil && err == nil {
-			if m.section(id, r); r.more() {
+			m.section(id, r)
+			if r.more() {
 				r.fail("section %d has bytes after its end", id)
 			}
 		}
@@ -103,7 +107,7 @@ func Rewrite(binary []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.rename(names)
+	m.keepFunctionNames(names)
 	return m.encode(), nil
 }
 
@@ -127,9 +131,9 @@ func split(r *reader) (sections map[byte]*reader, names []byte) {
 	return sections, names
 }
 
-// Bare returns a module that Rewrite accepted, less its custom sections. They
+// WithoutCustomSections returns a module that Rewrite accepted, without its custom sections. They
 // have no bearing on its validity, and wazero trusts the sizes in them.
-func Bare(binary []byte) []byte {
+func WithoutCustomSections(binary []byte) []byte {
 	out := code(header)
 	for r := (&reader{rest: binary[len(header):], err: new(error)}); r.more(); {
 		if id, section := r.byte(), r.bytes(); id != sectionCustom {
@@ -151,7 +155,7 @@ func (m *module) extend(id byte) {
 		m.tick = out.add(code{}.bytes([]byte(Module)).bytes([]byte(Tick)).with(0, uint32(len(m.types))))
 	case sectionGlobal:
 		m.globals = out.count
-		m.fuel = out.add(code{typeI32, 1}.constant(Slice).op(opEnd))
+		m.fuel = out.add(code{typeI32, 1}.constant(FuelPerTick).op(opEnd))
 		m.stack = out.add(code{typeI32, 1}.constant(Stack).op(opEnd))
 	case sectionExport:
 		out.add(code{}.bytes([]byte(StackGlobal)).with(kindGlobal, m.stack))
@@ -159,14 +163,14 @@ func (m *module) extend(id byte) {
 		if m.memories > 0 {
 			for _, op := range []byte{memoryCopy, memoryFill} {
 				m.out[sectionFunction].add(code{}.u32(m.tripleType))
-				out.add(code{}.bytes(m.piecewise(op)))
+				out.add(code{}.bytes(m.chunked(op)))
 			}
 		}
 	}
 }
 
-// rename keeps the functions' names, for stack traces. Broken names are dropped.
-func (m *module) rename(section []byte) {
+// keepFunctionNames keeps the functions' names, for stack traces. Broken names are dropped.
+func (m *module) keepFunctionNames(section []byte) {
 	const functionNames = 1
 	var err error
 	for r := (&reader{rest: section, err: &err}); r.more(); {
@@ -183,8 +187,8 @@ func (m *module) rename(section []byte) {
 func (m *module) encode() []byte {
 	out := code(header)
 	for _, id := range sectionOrder {
-		if m.whole[id] != nil {
-			out = out.op(id).bytes(m.whole[id])
+		if m.scalars[id] != nil {
+			out = out.op(id).bytes(m.scalars[id])
 		} else if m.out[id].count > 0 {
 			out = out.op(id).bytes(m.out[id].encode())
 		}

@@ -4,12 +4,12 @@ package meter
 //
 //	loop  block ... block  local.get  br_table
 //
-// Go builds every function so, and jumps by setting the local and going round.
+// Go builds every function this way, and jumps by setting the local and going round.
 // A jump forwards repeats nothing, so it is sent straight to its block and is
 // not charged. That saves about as much time as the charges cost.
 type dispatch struct {
 	local uint32
-	// loop and targets are places in body.open. Those below intact have not ended.
+	// loop and targets are indexes into body.open. Those below intact have not ended.
 	loop, intact int
 	targets      []int
 }
@@ -22,7 +22,8 @@ func (b *body) findDispatch() {
 	for ; op == opBlock && r.byte() == typeNone; op = r.byte() {
 		d.intact++
 	}
-	if d.local = r.u32(); op != opLocalGet || r.byte() != opBrTable {
+	d.local = r.u32()
+	if op != opLocalGet || r.byte() != opBrTable {
 		return
 	}
 	r.each(func() { d.targets = append(d.targets, d.intact-1-int(r.index("label", d.intact))) })
@@ -31,9 +32,9 @@ func (b *body) findDispatch() {
 	}
 }
 
-// shortcut reads the rest of a forward jump, if one starts with the i32.const
+// directJump reads the rest of a forward jump, if one starts with the i32.const
 // whose opcode was just read, and writes the direct form.
-func (b *body) shortcut() bool {
+func (b *body) directJump() bool {
 	d := &b.dispatch
 	if d.intact <= d.loop+1 {
 		return false

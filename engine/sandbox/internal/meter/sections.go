@@ -10,9 +10,9 @@ func (m *module) section(id byte, r *reader) {
 	out := &m.out[id]
 	copyEach := func(read func()) int {
 		return r.each(func() {
-			mark := r.rest
+			start := r.rest
 			read()
-			out.add(r.since(mark))
+			out.add(r.since(start))
 		})
 	}
 	switch id {
@@ -31,11 +31,11 @@ func (m *module) section(id byte, r *reader) {
 	case sectionExport:
 		r.each(func() { out.add(m.export(r)) })
 	case sectionStart:
-		m.whole[id] = code{}.u32(m.function(r))
+		m.scalars[id] = code{}.u32(m.function(r))
 	case sectionElement:
 		r.each(func() { out.add(m.element(r)) })
 	case sectionDataCount:
-		m.whole[id] = code{}.u32(r.u32())
+		m.scalars[id] = code{}.u32(r.u32())
 	case sectionCode:
 		r.each(func() {
 			if i := m.imports + out.count; i < len(m.functions) {
@@ -65,9 +65,9 @@ func (m *module) signature(r *reader) signature {
 }
 
 // function reads a function's index, and returns its new one.
-func (m *module) function(r *reader) uint32 { return m.moved(r.index("function", len(m.functions))) }
+func (m *module) function(r *reader) uint32 { return m.newIndex(r.index("function", len(m.functions))) }
 
-func (m *module) moved(function uint32) uint32 {
+func (m *module) newIndex(function uint32) uint32 {
 	if function >= m.tick {
 		return function + 1
 	}
@@ -106,7 +106,8 @@ func (m *module) tables(r *reader) {
 		t := table{kind: r.byte()}
 		t.least, t.most = r.limits()
 		tables = append(tables, t)
-		if spare -= int64(max(t.least, 1)); spare < 0 {
+		spare -= int64(max(t.least, 1))
+		if spare < 0 {
 			r.fail("its tables start with more than %d entries", TableEntries)
 		}
 	})
@@ -118,13 +119,13 @@ func (m *module) tables(r *reader) {
 
 // expression appends a constant expression to out.
 func (m *module) expression(r *reader, out code) code {
-	mark := r.rest
+	start := r.rest
 	switch op := r.byte(); op {
 	case opRefFunc:
 		out = out.with(op, m.function(r))
 	case opI32Const, opI64Const, opF32Const, opF64Const, opRefNull, opSIMD:
 		r.skipOperands(op)
-		out = out.op(r.since(mark)...)
+		out = out.op(r.since(start)...)
 	default: // This includes global.get, which may read only an imported global.
 		r.fail("the opcode %#x is not a constant", op)
 	}
@@ -161,7 +162,8 @@ func (m *module) element(r *reader) code {
 	}
 	var items code
 	count := r.each(func() {
-		if m.elements++; m.elements > TableEntries {
+		m.elements++
+		if m.elements > TableEntries {
 			r.fail("its element segments have more than %d entries", TableEntries)
 		}
 		if flags&expressions != 0 {

@@ -16,8 +16,8 @@ import (
 	"wasmrouter/test/guests/tiny"
 )
 
-// around returns a module whose export "run" is code. Its first function adds one to the global.
-func around(code ...[]byte) tiny.Module {
+// moduleWith returns a module whose export "run" is code. Its first function adds one to the global.
+func moduleWith(code ...[]byte) tiny.Module {
 	return tiny.Module{TableMax: 8, Start: true, Data: []byte("some bytes to move about"), Functions: []tiny.Function{
 		{Code: []byte{opGlobalGet, 0, opI32Const, 1, opAdd, opGlobalSet, 0}},
 		{Name: "run", Type: tiny.Mask, Locals: 2, Code: slices.Concat(code...)},
@@ -40,10 +40,11 @@ func run(t *testing.T, binary []byte) (outcome string, ticks int, stopped bool) 
 	defer r.Close(ctx)
 	wasi_snapshot_preview1.MustInstantiate(ctx, r)
 	_, err := r.NewHostModuleBuilder(Module).NewFunctionBuilder().WithFunc(func(_ context.Context, stack int32) int32 {
-		if ticks++; ticks > 100 || stack < 0 {
+		ticks++
+		if ticks > 100 || stack < 0 {
 			panic(errStopped)
 		}
-		return Slice
+		return FuelPerTick
 	}).Export(Tick).Instantiate(ctx)
 	if err != nil {
 		t.Fatal(err)
@@ -72,20 +73,20 @@ func mustRewrite(t *testing.T, binary []byte) []byte {
 
 // programs are bodies for "run" that go through each thing that is rewritten.
 func programs() [][]byte {
-	const size = 3*piece + 12345
+	const size = 3*chunkBytes + 12345
 	global := []byte{opGlobalGet, 0}
-	noise := slices.Concat(tiny.Grow(100), tiny.Call(tiny.RandomGet, 0, size+1000), []byte{0x1a})
+	randomMemory := slices.Concat(tiny.Grow(100), tiny.Call(tiny.RandomGet, 0, size+1000), []byte{0x1a})
 	indirect := func(i int32) []byte { return append(tiny.I32(i), opCallIndirect, tiny.Void, 0) }
 	return [][]byte{
 		// A loop that takes and leaves a value, and counts past several ticks.
 		slices.Concat(tiny.I32(0), []byte{opLoop, tiny.Buffer}, tiny.Call(tiny.First), tiny.I32(1),
 			[]byte{opAdd, opLocalTee, 1, opLocalGet, 1}, tiny.I32(100_000), []byte{opLtS, opBrIf, 0, opEnd}, global, []byte{opAdd}),
 		slices.Concat([]byte{opBlock, typeI32}, tiny.I32(7, 1), []byte{opBrTable, 1, 0, 1, opEnd}),
-		slices.Concat(noise, tiny.Copy(999, 0, size), global),
-		slices.Concat(noise, tiny.Copy(0, 999, size), global),
-		slices.Concat(noise, tiny.Fill(5, 9, size), tiny.Copy(3, 0, 10), tiny.Fill(1, 2, 3), global),
-		slices.Concat(noise, tiny.Fill(0, 9, -1), global),
-		slices.Concat(noise, tiny.Copy(-2, 0, size), global),
+		slices.Concat(randomMemory, tiny.Copy(999, 0, size), global),
+		slices.Concat(randomMemory, tiny.Copy(0, 999, size), global),
+		slices.Concat(randomMemory, tiny.Fill(5, 9, size), tiny.Copy(3, 0, 10), tiny.Fill(1, 2, 3), global),
+		slices.Concat(randomMemory, tiny.Fill(0, 9, -1), global),
+		slices.Concat(randomMemory, tiny.Copy(-2, 0, size), global),
 		slices.Concat(tiny.I32(2, 1, 5), []byte{opBulk, memoryInit, 1, 0, opBulk, dataDrop, 1}, global),
 		slices.Concat([]byte{opRefFunc, tiny.First}, tiny.I32(3), []byte{opBulk, tableGrow, 0}, indirect(0), indirect(3), global, []byte{opAdd}),
 		slices.Concat([]byte{opRefNull, typeFuncref}, tiny.I32(4), []byte{opBulk, tableGrow, 0},
@@ -104,13 +105,13 @@ func programs() [][]byte {
 
 func FuzzSameBehaviour(f *testing.F) {
 	for i, code := range programs() {
-		if err := validate(f, around(code).Bytes()); err != nil {
+		if err := validate(f, moduleWith(code).Bytes()); err != nil {
 			f.Fatalf("program %d: %v", i, err)
 		}
 		f.Add(code)
 	}
 	f.Fuzz(func(t *testing.T, code []byte) {
-		original := around(code).Bytes()
+		original := moduleWith(code).Bytes()
 		metered, err := Rewrite(original)
 		seed := slices.ContainsFunc(programs(), func(p []byte) bool { return slices.Equal(p, code) })
 		if !seed && (err != nil || validate(t, original) != nil) {
@@ -128,15 +129,15 @@ func FuzzSameBehaviour(f *testing.F) {
 
 func FuzzValidStaysValid(f *testing.F) {
 	for _, code := range programs() {
-		f.Add(around(code).Bytes())
+		f.Add(moduleWith(code).Bytes())
 	}
-	for _, rogue := range tiny.Rogues() {
-		f.Add(rogue.Bytes())
+	for _, guest := range tiny.Rogues() {
+		f.Add(guest.Bytes())
 	}
 	f.Add([]byte(header))
 	f.Fuzz(func(t *testing.T, original []byte) {
 		metered, err := Rewrite(original)
-		if err != nil || validate(t, Bare(original)) != nil {
+		if err != nil || validate(t, WithoutCustomSections(original)) != nil {
 			return
 		}
 		if err := validate(t, metered); err != nil {
@@ -166,13 +167,14 @@ func TestEveryOpcode(t *testing.T) {
 	for _, opcode := range opcodes {
 		var valid, accepted bool
 		for _, operand := range operands {
-			original := around([]byte{0}, opcode, operand, []byte{0}).Bytes()
+			original := moduleWith([]byte{0}, opcode, operand, []byte{0}).Bytes()
 			metered, err := Rewrite(original)
 			accepted = accepted || err == nil
 			if opcode[0] == opSIMD && len(opcode) == 3 && opcode[2] > 1 || validate(t, original) != nil {
 				continue // wazero reads only the first byte of a vector opcode.
 			}
-			if valid = true; err == nil {
+			valid = true
+			if err == nil {
 				err = validate(t, metered)
 			}
 			if err != nil {
@@ -191,10 +193,10 @@ func TestEveryOpcode(t *testing.T) {
 	}
 }
 
-func TestRefusals(t *testing.T) {
-	body := func(code ...byte) []byte { return around(code).Bytes() }
-	crowded := around(tiny.I32(0))
-	crowded.Functions[1].Locals = 1 << 31
+func TestInvalidModulesAreRejected(t *testing.T) {
+	body := func(code ...byte) []byte { return moduleWith(code).Bytes() }
+	manyLocals := moduleWith(tiny.I32(0))
+	manyLocals.Functions[1].Locals = 1 << 31
 	for want, binary := range map[string][]byte{
 		"global 1, which":           body(opI32Const, 0, opGlobalSet, 1),
 		"local 2, which":            body(opI32Const, 0, opLocalSet, 2),
@@ -204,7 +206,7 @@ func TestRefusals(t *testing.T) {
 		"opcode 0x12":               body(0x12, 0),
 		"is padded":                 body(opSIMD, 0x8e, 0),
 		"does not end":              body(opBlock, typeNone),
-		"locals":                    crowded.Bytes(),
+		"locals":                    manyLocals.Bytes(),
 		"cut short":                 body()[:40],
 		"does not start":            []byte("#!/bin/sh"),
 		"out of order":              []byte(header + "\x03\x01\x00\x01\x01\x00"),
@@ -218,14 +220,14 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestOneLongFillTicksThroughout(t *testing.T) {
-	if _, ticks, _ := run(t, mustRewrite(t, around(tiny.Grow(127), tiny.Fill(0, 1, 8*piece), tiny.I32(0)).Bytes())); ticks < 8 {
+	if _, ticks, _ := run(t, mustRewrite(t, moduleWith(tiny.Grow(127), tiny.Fill(0, 1, 8*chunkBytes), tiny.I32(0)).Bytes())); ticks < 8 {
 		t.Errorf("%d ticks", ticks)
 	}
 }
 
 func TestTablesStopGrowing(t *testing.T) {
 	for entries, want := range map[int32]string{TableEntries - 1: "1 ", TableEntries: "-1 "} {
-		m := around([]byte{opRefNull, typeFuncref}, tiny.I32(entries), []byte{opBulk, tableGrow, 0})
+		m := moduleWith([]byte{opRefNull, typeFuncref}, tiny.I32(entries), []byte{opBulk, tableGrow, 0})
 		m.TableMax = 0
 		if got, _, _ := run(t, mustRewrite(t, m.Bytes())); !strings.HasPrefix(got, want) {
 			t.Errorf("growing by %d gave %s", entries, got)
