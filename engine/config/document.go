@@ -59,7 +59,8 @@ func readDocument(path string) (*document, map[string]any, error) {
 	}
 	d := &document{path: path, dir: filepath.Dir(path), order: map[string]int{}, members: map[string]map[string]toml.Primitive{}}
 	var values map[string]any
-	if d.meta, err = toml.Decode(string(data), &d.root); err == nil {
+	d.meta, err = toml.Decode(string(data), &d.root)
+	if err == nil {
 		err = d.meta.PrimitiveDecode(d.root, &values)
 	}
 	if err != nil {
@@ -172,7 +173,8 @@ func (d *document) line(path toml.Key) int {
 			break
 		}
 		d.members[path[:depth].String()] = members
-		if value, found = members[name]; !found {
+		value, found = members[name]
+		if !found {
 			break
 		}
 		if parseErr, ok := errors.AsType[toml.ParseError](d.meta.PrimitiveDecode(value, &lineProbe{})); ok {

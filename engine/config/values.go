@@ -138,7 +138,8 @@ func toList[T any](raw any, example string, convert func(any) (T, error)) ([]T, 
 	}
 	list := make([]T, len(items))
 	for i, item := range items {
-		if list[i], err = convert(item); err != nil {
+		list[i], err = convert(item)
+		if err != nil {
 			return nil, fmt.Errorf("entry %d %w", i+1, err)
 		}
 	}
@@ -214,7 +215,8 @@ func expandAll(raw any) (_ any, err error) {
 		}
 	case map[string]any:
 		for name, member := range value {
-			if value[name], err = expandAll(member); err != nil {
+			value[name], err = expandAll(member)
+			if err != nil {
 				break
 			}
 		}

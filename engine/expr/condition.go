@@ -1,3 +1,7 @@
+// Package expr has the two small languages of a routes file: a Condition (`when`)
+// says whether an output takes a message, and a Template makes its address.
+//
+// It may import message.
 package expr
 
 import (
@@ -29,13 +33,13 @@ func CompileCondition(source string) (*Condition, error) {
 func (c *Condition) String() string { return c.source }
 
 // IsFalse reports whether the condition is the literal false.
-func (c *Condition) IsFalse() bool { return c.compiled.Never() }
+func (c *Condition) IsFalse() bool { return c.compiled.IsFalse() }
 
-// Matches evaluates the condition. An error is a *Failure.
-func (c *Condition) Matches(f *Input) (bool, error) {
-	holds, err := c.compiled.Holds(&f.input)
+// Matches evaluates the condition. An error is a *message.Failure.
+func (c *Condition) Matches(in *Input) (bool, error) {
+	matched, err := c.compiled.Matches(&in.input)
 	if err == nil {
-		return holds, nil
+		return matched, nil
 	}
 	failure := message.NewFailure(message.ConditionFailed, err.Error())
 	if cause, ok := errors.AsType[*eval.Error](err); ok {
@@ -50,7 +54,7 @@ type Input struct {
 	input eval.Input
 }
 
-// NewInput returns the facts of a message.
+// NewInput prepares a message for the conditions of one route.
 func NewInput(m *message.Message) *Input {
 	return &Input{eval.Input{Subject: m.Subject, ID: m.ID, Headers: conditionHeaders{m}, Body: m.Body}}
 }

@@ -18,8 +18,8 @@ func mustCondition(t testing.TB, source string) *Condition {
 	return condition
 }
 
-func TestConditionHolds(t *testing.T) {
-	facts := NewInput(&message.Message{
+func TestConditionMatches(t *testing.T) {
+	input := NewInput(&message.Message{
 		ID: "m1", Subject: "orders.eu.new",
 		Headers: message.Headers{}.With(message.Header{Name: "Tenant-Id", Value: message.Text("東京")}, message.Header{Name: "n", Value: message.Text("7")}),
 		Body: []byte(`{"amount": 20000, "price": 1.5, "big": 9007199254740993, "paid": true, "null": null,
@@ -52,7 +52,7 @@ func TestConditionHolds(t *testing.T) {
 		},
 	} {
 		for _, source := range sources {
-			if got, err := mustCondition(t, source).Matches(facts); err != nil || got != want {
+			if got, err := mustCondition(t, source).Matches(input); err != nil || got != want {
 				t.Errorf("%s = %v, %v; want %v", source, got, err, want)
 			}
 		}
@@ -81,20 +81,20 @@ func TestConditionFails(t *testing.T) {
 }
 
 func TestConditionReadsBodyOnceAndOnlyIfAsked(t *testing.T) {
-	if holds, err := mustCondition(t, `subject == "a" || body.a`).Matches(NewInput(&message.Message{Subject: "a", Body: []byte("{")})); !holds || err != nil {
-		t.Errorf("with a body that is never read: %v, %v", holds, err)
+	if matched, err := mustCondition(t, `subject == "a" || body.a`).Matches(NewInput(&message.Message{Subject: "a", Body: []byte("{")})); !matched || err != nil {
+		t.Errorf("with a body that is never read: %v, %v", matched, err)
 	}
-	message := &message.Message{Body: []byte(`{"a": true}`)}
-	facts := NewInput(message)
+	m := &message.Message{Body: []byte(`{"a": true}`)}
+	input := NewInput(m)
 	for range 2 {
-		if holds, err := mustCondition(t, `body.a`).Matches(facts); !holds || err != nil {
-			t.Errorf("got %v, %v", holds, err)
+		if matched, err := mustCondition(t, `body.a`).Matches(input); !matched || err != nil {
+			t.Errorf("got %v, %v", matched, err)
 		}
-		message.Body = nil
+		m.Body = nil
 	}
 }
 
-func TestCompileConditionRefuses(t *testing.T) {
+func TestCompileConditionRejects(t *testing.T) {
 	for source, want := range map[string]string{
 		`bdy.a > 1`: "unknown name bdy", `body.a >`: "column", `subject`: "expected bool", `subject > 1`: "mismatched types",
 		`repeat("a", 9) == id`: "not available", `body.a in 1..9`: "ranges", `let a = 1; a == 1`: "one expression",
@@ -106,10 +106,10 @@ func TestCompileConditionRefuses(t *testing.T) {
 	}
 }
 
-func TestConditionNever(t *testing.T) {
+func TestConditionIsFalse(t *testing.T) {
 	for source, want := range map[string]bool{`false`: true, ` (false) `: true, `true`: false, `id == ""`: false} {
 		if got := mustCondition(t, source).IsFalse(); got != want {
-			t.Errorf("%s: Never = %v", source, got)
+			t.Errorf("%s: IsFalse = %v", source, got)
 		}
 	}
 }
@@ -126,10 +126,10 @@ func BenchmarkCondition(b *testing.B) {
 	} {
 		for _, kib := range []int{1, 17} {
 			b.Run(fmt.Sprintf("%s/%dKiB", c.name, kib), func(b *testing.B) {
-				condition, message := mustCondition(b, c.source), &message.Message{Subject: "orders.new", Body: orderOfSize(kib << 10)}
+				condition, m := mustCondition(b, c.source), &message.Message{Subject: "orders.new", Body: orderOfSize(kib << 10)}
 				b.ReportAllocs()
 				for b.Loop() {
-					if holds, err := condition.Matches(NewInput(message)); !holds {
+					if matched, err := condition.Matches(NewInput(m)); !matched {
 						b.Fatal(err)
 					}
 				}

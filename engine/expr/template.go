@@ -28,7 +28,7 @@ const maxAddress = 1024
 type Template struct {
 	text   string
 	syntax Syntax
-	// parts is empty in a fixed template, whose address is fixed.
+	// A template without placeholders has no parts, and has its address in fixed.
 	parts []addressPart
 	fixed string
 }
@@ -59,7 +59,7 @@ func ParseTemplate(text string, syntax Syntax) (Template, error) {
 		return Template{}, err
 	}
 	t := Template{text: text, syntax: syntax}
-	// The literals are checked around a harmless value for each placeholder.
+	// The literals are checked around a valid value for each placeholder.
 	var sample strings.Builder
 	for _, part := range parts {
 		if part.kind == literalPart {
@@ -72,18 +72,18 @@ func ParseTemplate(text string, syntax Syntax) (Template, error) {
 	if t.Fixed() {
 		t.fixed = sample.String()
 	}
-	var flaw string
+	var problem string
 	switch {
 	case sample.Len() == 0 && syntax != KeySyntax:
-		flaw = "is empty"
+		problem = "is empty"
 	case syntax == SubjectSyntax:
-		flaw = syntax.tokenFlaw(sample.String())
+		problem = syntax.tokenProblem(sample.String())
 	}
-	if flaw == "" && (syntax == SubjectSyntax || !t.Fixed()) {
-		flaw = syntax.addressFlaw(sample.String())
+	if problem == "" && (syntax == SubjectSyntax || !t.Fixed()) {
+		problem = syntax.addressProblem(sample.String())
 	}
-	if flaw != "" {
-		return Template{}, errors.New("the address " + flaw)
+	if problem != "" {
+		return Template{}, errors.New("the address " + problem)
 	}
 	return t, nil
 }
@@ -100,11 +100,13 @@ func splitTemplate(text string) ([]addressPart, error) {
 		case strings.HasPrefix(text, "{{"), strings.HasPrefix(text, "}}"):
 			part.text, length = text[:1], 2
 		default:
-			if length = strings.IndexByte(text, '}') + 1; length < 2 {
+			length = strings.IndexByte(text, '}') + 1
+			if length < 2 {
 				return nil, errors.New("a brace has no partner: close the placeholder, or double the brace to mean it literally")
 			}
 			var ok bool
-			if part, ok = parsePlaceholder(text[:length]); !ok {
+			part, ok = parsePlaceholder(text[:length])
+			if !ok {
 				return nil, fmt.Errorf("unknown placeholder %q: use {subject}, {subject.2}, {subject.2..} (tokens count from 1), {header.NAME} or {origin}", text[:length])
 			}
 		}
@@ -162,12 +164,12 @@ func (t Template) Pattern() string {
 		return t.fixed
 	}
 	var tokens []string
-	token, wild := "", false
+	token, hasWildcard := "", false
 	finish := func() {
-		if wild {
+		if hasWildcard {
 			token = "*"
 		}
-		tokens, token, wild = append(tokens, token), "", false
+		tokens, token, hasWildcard = append(tokens, token), "", false
 	}
 	for _, part := range t.parts {
 		switch part.kind {
@@ -179,7 +181,7 @@ func (t Template) Pattern() string {
 				token += piece
 			}
 		case tokenPart, headerPart:
-			wild = true
+			hasWildcard = true
 		case subjectPart, tailPart, originPart:
 			return strings.Join(append(tokens, ">"), ".")
 		}
@@ -188,7 +190,7 @@ func (t Template) Pattern() string {
 	return strings.Join(tokens, ".")
 }
 
-// Render returns the address for a message. An error is a *Failure.
+// Render returns the address for a message. An error is a *message.Failure.
 func (t Template) Render(m *message.Message) (string, error) {
 	if t.Fixed() {
 		return t.fixed, nil
@@ -198,8 +200,7 @@ func (t Template) Render(m *message.Message) (string, error) {
 	if t.syntax == KeySyntax && len(t.parts) == 1 && t.parts[0].kind == subjectPart {
 		return m.Subject, nil
 	}
-	var room [8]string
-	values := room[:0]
+	values := make([]string, 0, 8) // A constant capacity keeps it off the heap.
 	for _, part := range t.parts {
 		value, err := part.render(m, t.syntax)
 		if err != nil {
@@ -208,8 +209,8 @@ func (t Template) Render(m *message.Message) (string, error) {
 		values = append(values, value)
 	}
 	address := strings.Join(values, "")
-	if flaw := t.syntax.addressFlaw(address); flaw != "" {
-		return "", badValue(t.text, "gives", address, flaw)
+	if problem := t.syntax.addressProblem(address); problem != "" {
+		return "", badValue(t.text, "gives", address, problem)
 	}
 	return address, nil
 }
@@ -227,7 +228,8 @@ func (p addressPart) render(m *message.Message, syntax Syntax) (string, error) {
 		value = m.Subject
 		for range p.token - 1 {
 			var more bool
-			if _, value, more = strings.Cut(value, "."); !more {
+			_, value, more = strings.Cut(value, ".")
+			if !more {
 				return "", badAddress(fmt.Sprintf("%s: the subject %.80q has no token %d", p.text, m.Subject, p.token))
 			}
 		}
@@ -239,12 +241,13 @@ func (p addressPart) render(m *message.Message, syntax Syntax) (string, error) {
 		if !ok {
 			return "", badAddress(p.text + ": the message has no such header")
 		}
-		if value = header.String(); strings.Contains(value, ".") {
+		value = header.String()
+		if strings.Contains(value, ".") {
 			return "", badValue(p.text, "is", value, "has a dot: a header cannot add tokens")
 		}
 	}
-	if flaw := syntax.tokenFlaw(value); flaw != "" {
-		return "", badValue(p.text, "is", value, flaw)
+	if problem := syntax.tokenProblem(value); problem != "" {
+		return "", badValue(p.text, "is", value, problem)
 	}
 	return value, nil
 }
@@ -257,14 +260,14 @@ func badAddress(detail string) *message.Failure {
 }
 
 // badValue quotes the value of a template or a placeholder in the detail, but not in the summary.
-func badValue(template, verb, value, flaw string) *message.Failure {
-	failure := message.NewFailure(message.BadAddress, fmt.Sprintf("%s %s %.80q, which %s", template, verb, value, flaw))
-	failure.Summary = template + " " + flaw
+func badValue(template, verb, value, problem string) *message.Failure {
+	failure := message.NewFailure(message.BadAddress, fmt.Sprintf("%s %s %.80q, which %s", template, verb, value, problem))
+	failure.Summary = template + " " + problem
 	return failure
 }
 
-// tokenFlaw says why text is not a run of plain tokens, or returns "".
-func (s Syntax) tokenFlaw(text string) string {
+// tokenProblem says why text is not a run of plain tokens, or returns "".
+func (s Syntax) tokenProblem(text string) string {
 	switch {
 	case text == "":
 		return "is empty"
@@ -284,9 +287,9 @@ func (s Syntax) tokenFlaw(text string) string {
 	return ""
 }
 
-// addressFlaw says why a whole address is out of bounds, or returns "". It
+// addressProblem says why a whole address is not allowed, or returns "". It
 // looks at the whole because a prefix can be made of several parts.
-func (s Syntax) addressFlaw(address string) string {
+func (s Syntax) addressProblem(address string) string {
 	switch {
 	case len(address) > maxAddress:
 		return fmt.Sprintf("is %d bytes long, over the limit of %d", len(address), maxAddress)

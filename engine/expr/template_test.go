@@ -8,7 +8,7 @@ import (
 	"wasmrouter/engine/message"
 )
 
-func MustTemplate(t *testing.T, text string, syntax Syntax) Template {
+func mustTemplate(t *testing.T, text string, syntax Syntax) Template {
 	t.Helper()
 	template, err := ParseTemplate(text, syntax)
 	if err != nil {
@@ -18,7 +18,7 @@ func MustTemplate(t *testing.T, text string, syntax Syntax) Template {
 }
 
 func TestTemplateRenders(t *testing.T) {
-	message := &message.Message{Subject: "a.б.c", Origin: "in.box", Headers: message.Headers{{Name: "x.y", Value: message.Text("東京")}}}
+	m := &message.Message{Subject: "a.б.c", Origin: "in.box", Headers: message.Headers{{Name: "x.y", Value: message.Text("東京")}}}
 	for _, c := range []struct{ text, address, pattern string }{
 		{"fixed.one", "fixed.one", "fixed.one"},
 		{"a{{b}}", "a{b}", "a{b}"},
@@ -29,8 +29,8 @@ func TestTemplateRenders(t *testing.T) {
 		{"p.{header.x.y}", "p.東京", "p.*"},
 		{"dead.{origin}", "dead.in.box", "dead.>"},
 	} {
-		template := MustTemplate(t, c.text, SubjectSyntax)
-		if got, err := template.Render(message); got != c.address || err != nil || template.Pattern() != c.pattern {
+		template := mustTemplate(t, c.text, SubjectSyntax)
+		if got, err := template.Render(m); got != c.address || err != nil || template.Pattern() != c.pattern {
 			t.Errorf("%s gives %q, %v under %q; want %q under %q", c.text, got, err, template.Pattern(), c.address, c.pattern)
 		}
 	}
@@ -58,7 +58,7 @@ func TestTemplateKeepsValuesAsData(t *testing.T) {
 		{QueueSyntax, "{subject}", "amq.rabbitmq.reply-to", "amq."},
 		{QueueSyntax, "{header.h}.main.retry", "router", "own queues"},
 	} {
-		_, err := MustTemplate(t, c.text, c.syntax).Render(&message.Message{Subject: c.value, Headers: message.Headers{{Name: "h", Value: message.Text(c.value)}}})
+		_, err := mustTemplate(t, c.text, c.syntax).Render(&message.Message{Subject: c.value, Headers: message.Headers{{Name: "h", Value: message.Text(c.value)}}})
 		failure, ok := errors.AsType[*message.Failure](err)
 		if !ok || failure.Reason != message.BadAddress || !strings.Contains(failure.Detail, c.want) || !strings.Contains(failure.Detail, "{") {
 			t.Errorf("%s with %.20q: got %v, want bad_address with the placeholder and %q", c.text, c.value, err, c.want)
@@ -68,13 +68,13 @@ func TestTemplateKeepsValuesAsData(t *testing.T) {
 
 func TestTemplateForwardsAnyRoutingKey(t *testing.T) {
 	for _, key := range []string{"", "two words", "a..#", "$x", "\xff"} {
-		if got, err := MustTemplate(t, "{subject}", KeySyntax).Render(&message.Message{Subject: key}); got != key || err != nil {
+		if got, err := mustTemplate(t, "{subject}", KeySyntax).Render(&message.Message{Subject: key}); got != key || err != nil {
 			t.Errorf("%q became %q, %v", key, got, err)
 		}
 	}
 }
 
-func TestParseTemplateRefuses(t *testing.T) {
+func TestParseTemplateRejects(t *testing.T) {
 	for _, text := range []string{
 		"", "a b", "a.*", "a.>", "a..b", "{subject}.", "$JS.{subject}", "_INBOX.a", "{", "a}", "{}", "{body}",
 		"{subject.0}", "{subject.-1}", "{subject.x}", "{header}", "{header.}", "{origin.1}", strings.Repeat("a", 1025),
@@ -89,7 +89,7 @@ func TestCommonAddressesDoNotAllocate(t *testing.T) {
 	msg := &message.Message{Subject: "orders.eu.new"}
 	for _, text := range []string{"orders.all", "{subject}"} {
 		for _, syntax := range []Syntax{SubjectSyntax, KeySyntax, QueueSyntax} {
-			template := MustTemplate(t, text, syntax)
+			template := mustTemplate(t, text, syntax)
 			if n := testing.AllocsPerRun(100, func() {
 				if address, err := template.Render(msg); err != nil || !message.SubjectCovers("orders.>", address) {
 					t.Fatal(address, err)

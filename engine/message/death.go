@@ -2,18 +2,18 @@ package message
 
 import "fmt"
 
-// Death is how another application gave up on a message.
+// Death describes a dead letter of another application, from RabbitMQ's x-death header or a NATS advisory.
 type Death struct {
 	// Consumer is set on NATS, and the next three on RabbitMQ.
 	Consumer string `json:"consumer,omitempty"`
 	Queue    string `json:"queue,omitempty"`
 	Exchange string `json:"exchange,omitempty"`
 	Key      string `json:"key,omitempty"`
-	// Reason is the broker's word, such as max_deliveries, terminated or rejected.
-	// Note is what the application said when it terminated the message.
+	// Reason is the broker's own term, such as max_deliveries, terminated or rejected.
+	// Note is the reason that the application gave when it terminated the message.
 	Reason string `json:"reason"`
 	Note   string `json:"note,omitempty"`
-	// Count is the deliveries on NATS, and the deaths in that queue on RabbitMQ.
+	// Count is the deliveries on NATS, and how often that queue dead-lettered the message on RabbitMQ.
 	Count uint64 `json:"count"`
 	// Gone means that the stream no longer had the message.
 	Gone bool `json:"gone,omitempty"`

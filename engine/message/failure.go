@@ -49,7 +49,7 @@ type Failure struct {
 	Summary string
 	// Note says why the message was parked in place of a retry. It is logged after Summary, and is part of Detail.
 	Note string
-	// Output is the output that could not take the message, if one is to blame.
+	// Output is the output that could not take the message, if there is one.
 	Output string
 }
 
@@ -63,7 +63,7 @@ func (f *Failure) Error() string { return string(f.Reason) + ": " + f.Detail }
 // ClipDetail clips s to MaxDetail.
 func ClipDetail(s string) string { return Clip(s, MaxDetail) }
 
-// ForOutput returns a copy of f that blames an output.
+// ForOutput returns a copy of f that names the output that failed.
 func (f *Failure) ForOutput(output string) *Failure {
 	return &Failure{Reason: f.Reason, Detail: f.Detail, Summary: f.Summary, Output: output}
 }

@@ -28,15 +28,15 @@ const (
 
 // IsReserved reports whether a name, in any case, is the router's own or instructs
 // a broker. A guest may not set such a header.
-func IsReserved(name string) bool { return reserved(name, strings.EqualFold) }
+func IsReserved(name string) bool { return matchesReserved(name, strings.EqualFold) }
 
 // IsActive reports whether the router or a broker would act on a header of this
-// name. Both go by exact case, so an application's "cc" is left alone.
+// name. Both match case exactly, so an application's "cc" is left alone.
 func IsActive(name string) bool {
-	return reserved(name, func(a, b string) bool { return a == b }) && !strings.HasPrefix(name, OriginalPrefix)
+	return matchesReserved(name, func(a, b string) bool { return a == b }) && !strings.HasPrefix(name, OriginalPrefix)
 }
 
-func reserved(name string, equal func(a, b string) bool) bool {
+func matchesReserved(name string, equal func(a, b string) bool) bool {
 	for _, prefix := range &reservedPrefixes {
 		if len(name) >= len(prefix) && equal(name[:len(prefix)], prefix) {
 			return true
@@ -94,7 +94,7 @@ func Sorted(fields []Header) Headers {
 	return fields
 }
 
-// WithActiveRenamed returns h with every Live header, and every extra one, under
+// WithActiveRenamed returns h with every header for which IsActive is true, and every extra one, under
 // OriginalPrefix. An extra header replaces nothing. Where the new name is taken,
 // the older value gains one more prefix. With nothing to do, it returns h itself.
 func (h Headers) WithActiveRenamed(extra ...Header) Headers {

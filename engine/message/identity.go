@@ -29,8 +29,8 @@ func ContentIdentity(source string, m *Message) Identity {
 		}
 	}
 	b = append(b, 0)
-	if k, _ := ParseMark(m.Mark); k.source != 0 {
-		b = binary.BigEndian.AppendUint64(b, k.source)
+	if mark, _ := ParseMark(m.Mark); mark.source != 0 {
+		b = binary.BigEndian.AppendUint64(b, mark.source)
 	}
 
 	hash := sha256.New()
@@ -40,8 +40,8 @@ func ContentIdentity(source string, m *Message) Identity {
 	return Identity(hash.Sum(sum[:0]))
 }
 
-// countsDeliveries looks beneath every prefix, because a redelivery's count
-// pushes an older one down.
+// countsDeliveries strips every OriginalPrefix, because a redelivery's count
+// gives an older count one more prefix.
 func countsDeliveries(name string) bool {
 	for strings.HasPrefix(name, OriginalPrefix) {
 		name = name[len(OriginalPrefix):]

@@ -16,7 +16,7 @@ type Mark struct {
 	payload uint64
 	// address and deployment are hashes of where the route published the message, and of its store's name.
 	address, deployment uint32
-	// source stands for one source message and one output. It is 0 if the source could not tell identical messages apart.
+	// source is a hash of one source message and one output. It is 0 if the source could not tell identical messages apart.
 	source uint64
 	Copy   CopyKind
 }
@@ -35,7 +35,7 @@ const (
 
 const markSize = 8 + 4 + 4 + 8 + 1
 
-// NewMark returns a mark for m that says nothing of where it is sent.
+// NewMark returns a mark for m without an address or a source.
 func NewMark(m *Message) Mark {
 	const oddConstant = 0x9e3779b97f4a7c15 // so that an id and a body that are equal do not cancel out
 	return Mark{payload: xxhash.Sum64String(m.ID)*oddConstant ^ xxhash.Sum64(m.Body)}
@@ -44,39 +44,39 @@ func NewMark(m *Message) Mark {
 func shortHash(s string) uint32 { return uint32(xxhash.Sum64String(s)) }
 
 // SentTo returns the mark of a copy that a deployment publishes to an address.
-func (k Mark) SentTo(deployment, address string) Mark {
-	k.deployment, k.address = shortHash(deployment), shortHash(address)
-	return k
+func (mark Mark) SentTo(deployment, address string) Mark {
+	mark.deployment, mark.address = shortHash(deployment), shortHash(address)
+	return mark
 }
 
 // From returns the mark of the copy that one source message gets within one scope.
-func (k Mark) From(id Identity, scope string) Mark {
-	k.source = xxhash.Sum64(id[:]) ^ xxhash.Sum64String(scope)
-	return k
+func (mark Mark) From(id Identity, scope string) Mark {
+	mark.source = xxhash.Sum64(id[:]) ^ xxhash.Sum64String(scope)
+	return mark
 }
 
 // SamePayload reports whether both marks are for one id and one body.
-func (k Mark) SamePayload(other Mark) bool { return k.payload == other.payload }
+func (mark Mark) SamePayload(other Mark) bool { return mark.payload == other.payload }
 
 // HasSource reports whether the mark tells the message from others with the same content.
-func (k Mark) HasSource() bool { return k.source != 0 }
+func (mark Mark) HasSource() bool { return mark.source != 0 }
 
 // MadeBy reports whether that deployment made the mark.
-func (k Mark) MadeBy(deployment string) bool { return k.deployment == shortHash(deployment) }
+func (mark Mark) MadeBy(deployment string) bool { return mark.deployment == shortHash(deployment) }
 
-// MatchesAddress reports whether m was read at the address that k was made for.
+// MatchesAddress reports whether m was read at the address that mark was made for.
 // A message with an empty routing key has its queue's name as its subject.
-func (k Mark) MatchesAddress(m *Message) bool {
-	return k.address == shortHash(m.Subject) || m.Subject == m.Origin && k.address == shortHash("")
+func (mark Mark) MatchesAddress(m *Message) bool {
+	return mark.address == shortHash(m.Subject) || m.Subject == m.Origin && mark.address == shortHash("")
 }
 
-func (k Mark) String() string {
+func (mark Mark) String() string {
 	b := make([]byte, 0, markSize)
-	b = binary.BigEndian.AppendUint64(b, k.payload)
-	b = binary.BigEndian.AppendUint32(b, k.address)
-	b = binary.BigEndian.AppendUint32(b, k.deployment)
-	b = binary.BigEndian.AppendUint64(b, k.source)
-	b = append(b, byte(k.Copy))
+	b = binary.BigEndian.AppendUint64(b, mark.payload)
+	b = binary.BigEndian.AppendUint32(b, mark.address)
+	b = binary.BigEndian.AppendUint32(b, mark.deployment)
+	b = binary.BigEndian.AppendUint64(b, mark.source)
+	b = append(b, byte(mark.Copy))
 	var text [2 * markSize]byte
 	return string(base64.RawURLEncoding.AppendEncode(text[:0], b))
 }
@@ -98,29 +98,29 @@ func ParseMark(text string) (Mark, bool) {
 
 // HasCopiedMark reports whether the message carries the mark of another message.
 func (m *Message) HasCopiedMark() bool {
-	k, ok := ParseMark(m.Mark)
-	return ok && !k.SamePayload(NewMark(m))
+	mark, ok := ParseMark(m.Mark)
+	return ok && !mark.SamePayload(NewMark(m))
 }
 
 // MarkedFor returns the message with a mark for subject. It is for a destination
 // that stores a message under another subject than the one it is published to.
 func (m *Message) MarkedFor(subject string) *Message {
-	k := m.OwnMark()
-	k.address = shortHash(subject)
-	return m.WithMark(k)
+	mark := m.OwnMark()
+	mark.address = shortHash(subject)
+	return m.WithMark(mark)
 }
 
 // OwnMark returns the message's mark, or a new one if it has none.
 func (m *Message) OwnMark() Mark {
-	if k, ok := ParseMark(m.Mark); ok {
-		return k
+	if mark, ok := ParseMark(m.Mark); ok {
+		return mark
 	}
 	return NewMark(m)
 }
 
-// WithMark returns a copy of the message that has k as its mark.
-func (m *Message) WithMark(k Mark) *Message {
+// WithMark returns a copy of the message that has mark as its mark.
+func (m *Message) WithMark(mark Mark) *Message {
 	marked := *m
-	marked.Mark = k.String()
+	marked.Mark = mark.String()
 	return &marked
 }

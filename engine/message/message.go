@@ -1,15 +1,15 @@
-// Package message has a message in a form that belongs to neither broker: its
-// typed headers, its identity, its mark, and the failures that can be its fault.
+// Package message defines a message in a form that is independent of the broker: its
+// typed headers, its identity, its Router-Mark, and the failures that can be its fault.
 //
 // It imports nothing else of the router.
 package message
 
 import "time"
 
-// Message is a message in a form that belongs to neither broker. Once a
+// Message is a message in a form that is independent of the broker. Once a
 // source has handed it over it is shared between goroutines and never changed.
 type Message struct {
-	// ID is the logical id: the producer's, else derived, else generated.
+	// ID is the logical id: the producer's if it set one, and otherwise one that the source derives or generates.
 	ID string
 	// Subject is the NATS subject or the AMQP routing key.
 	Subject string
@@ -39,7 +39,7 @@ type Properties struct {
 	Timestamp       time.Time
 }
 
-// Texts points at the string properties, in the order of their declaration.
+// Texts returns pointers to the string properties, in the order of their declaration.
 func (p *Properties) Texts() [7]*string {
 	return [...]*string{&p.ContentType, &p.ContentEncoding, &p.CorrelationID, &p.ReplyTo, &p.Expiration, &p.Type, &p.AppID}
 }

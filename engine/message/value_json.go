@@ -86,7 +86,8 @@ func (h Headers) appendJSON(b []byte) []byte {
 // UnmarshalJSON reads what MarshalJSON wrote.
 func (v *Value) UnmarshalJSON(data []byte) (err error) {
 	var tree any
-	if err = json.Unmarshal(data, &tree); err == nil {
+	err = json.Unmarshal(data, &tree)
+	if err == nil {
 		*v, err = valueFromJSON(tree, 0)
 	}
 	return err
@@ -95,7 +96,8 @@ func (v *Value) UnmarshalJSON(data []byte) (err error) {
 // UnmarshalJSON reads what MarshalJSON wrote.
 func (h *Headers) UnmarshalJSON(data []byte) (err error) {
 	var tree map[string]any
-	if err = json.Unmarshal(data, &tree); err == nil {
+	err = json.Unmarshal(data, &tree)
+	if err == nil {
 		*h, err = headersFromJSON(tree, 0)
 	}
 	return err
@@ -117,7 +119,8 @@ func valueFromJSON(tree any, depth int) (Value, error) {
 		items := make([]Value, len(node))
 		for i, item := range node {
 			var err error
-			if items[i], err = valueFromJSON(item, depth+1); err != nil {
+			items[i], err = valueFromJSON(item, depth+1)
+			if err != nil {
 				return Value{}, err
 			}
 		}
@@ -212,7 +215,7 @@ func (p *Properties) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-type envelopeJSON struct {
+type messageJSON struct {
 	ID         rawString  `json:"id,omitempty"`
 	Subject    rawString  `json:"subject,omitempty"`
 	Origin     rawString  `json:"origin,omitempty"`
@@ -222,17 +225,17 @@ type envelopeJSON struct {
 	Properties Properties `json:"properties,omitzero"`
 }
 
-// MarshalJSON writes everything but the body. A struct that embeds an Envelope
+// MarshalJSON writes everything but the body. A struct that embeds a Message
 // inherits this method and loses its other fields, so give the field a name.
 func (m Message) MarshalJSON() ([]byte, error) {
-	return json.Marshal(envelopeJSON{
+	return json.Marshal(messageJSON{
 		rawString(m.ID), rawString(m.Subject), rawString(m.Origin), rawString(m.Route), m.Hops, m.Headers, m.Properties,
 	})
 }
 
 // UnmarshalJSON reads what MarshalJSON wrote, and leaves the body alone.
 func (m *Message) UnmarshalJSON(data []byte) error {
-	var in envelopeJSON
+	var in messageJSON
 	if err := json.Unmarshal(data, &in); err != nil {
 		return err
 	}

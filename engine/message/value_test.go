@@ -62,7 +62,7 @@ func TestEveryNestingThatParsesCanBeParked(t *testing.T) {
 	}
 }
 
-func TestStoredFormOfAnEnvelope(t *testing.T) {
+func TestStoredFormOfAMessage(t *testing.T) {
 	got, err := json.Marshal(&Message{
 		ID: "a1", Subject: "orders.new", Origin: "ORDERS", Route: "in", Hops: 1, Body: []byte("apart"),
 		Headers:    Headers{{"n", Integer(int32(5))}, {"\xff", Float64(math.NaN())}},
@@ -76,19 +76,19 @@ func TestStoredFormOfAnEnvelope(t *testing.T) {
 	}
 }
 
-func TestReservedAndLiveNames(t *testing.T) {
+func TestReservedAndActiveNames(t *testing.T) {
 	for name, want := range map[string][2]bool{
 		"Nats-Rollup": {true, true}, "nats-rollup": {true, false}, "CC": {true, true}, "cc": {true, false},
 		"x-last-death-queue": {true, true}, "Router-Hops": {true, true}, "Router-Original-CC": {true, false},
 		"Status": {}, "traceparent": {}, "Routers": {}, "x-deaths": {}, "": {},
 	} {
 		if got := [2]bool{IsReserved(name), IsActive(name)}; got != want {
-			t.Errorf("%q: reserved and live are %v, want %v", name, got, want)
+			t.Errorf("%q: reserved and active are %v, want %v", name, got, want)
 		}
 	}
 }
 
-func TestDisarmedPushesAnOlderValueDown(t *testing.T) {
+func TestRenamingGivesAnOlderValueOneMorePrefix(t *testing.T) {
 	got := Headers{{"CC", Text("new")}, {"Router-Original-CC", Text("old")}}.WithActiveRenamed()
 	want := Headers{{"Router-Original-CC", Text("new")}, {"Router-Original-Router-Original-CC", Text("old")}}
 	if !reflect.DeepEqual(got, want) {

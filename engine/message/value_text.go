@@ -88,12 +88,12 @@ func ParseValue(kind, literal string) (Value, bool) {
 	if k < 0 {
 		return Value{}, false
 	}
-	v := guess(Kind(k), literal)
+	v := parseUnchecked(Kind(k), literal)
 	return v, v.kind == Kind(k) && v.Literal() == literal
 }
 
-// guess ignores errors and overflow: a wrong guess is not written as s again.
-func guess(kind Kind, s string) Value {
+// parseUnchecked ignores errors and overflow. ParseValue detects both, because the result is then not written as s.
+func parseUnchecked(kind Kind, s string) Value {
 	switch kind {
 	case KindText:
 		return Text(s)
@@ -105,7 +105,7 @@ func guess(kind Kind, s string) Value {
 	case KindBool:
 		return Bool(s == "true")
 	case KindFloat32, KindFloat64:
-		return guessFloat(kind, s)
+		return parseFloatUnchecked(kind, s)
 	case KindDecimal:
 		whole, fraction, _ := strings.Cut(s, ".")
 		digits, _ := strconv.ParseInt(whole+fraction, 10, 32)
@@ -133,7 +133,7 @@ func guess(kind Kind, s string) Value {
 	}
 }
 
-func guessFloat(kind Kind, s string) Value {
+func parseFloatUnchecked(kind Kind, s string) Value {
 	size := 64
 	if kind == KindFloat32 {
 		size = 32

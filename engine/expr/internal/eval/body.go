@@ -59,7 +59,7 @@ func numberOf(text string) value {
 		large, _ := new(big.Int).SetString(text, 10)
 		return large
 	}
-	number, _ := strconv.ParseFloat(text, 64) // Out of range is infinity, which still compares rightly.
+	number, _ := strconv.ParseFloat(text, 64) // Out of range is infinity, which still compares correctly.
 	return number
 }
 

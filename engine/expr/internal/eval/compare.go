@@ -11,7 +11,7 @@ import (
 
 // comparison applies an operator to two values that are not nil. It returns
 // false for ok if the operator does not take their types.
-type comparison func(e *evaluation, left, right value) (holds, ok bool)
+type comparison func(e *evaluation, left, right value) (matched, ok bool)
 
 var comparisons = map[string]comparison{
 	"==":         func(e *evaluation, a, b value) (bool, bool) { return e.equal(a, b, 0), true },
@@ -45,7 +45,7 @@ func matching(pattern *regexp.Regexp) comparison {
 	return onTexts(func(text, _ string) bool { return pattern.MatchString(text) })
 }
 
-func (e *evaluation) isIn(wanted, container value) (holds, ok bool) {
+func (e *evaluation) isIn(wanted, container value) (matched, ok bool) {
 	switch container := container.(type) {
 	case list:
 		for _, item := range e.each(container) {
@@ -56,9 +56,9 @@ func (e *evaluation) isIn(wanted, container value) (holds, ok bool) {
 		return false, true
 	case object:
 		if name, isText := wanted.(string); isText {
-			_, holds = container.member(e, name)
+			_, matched = container.member(e, name)
 		}
-		return holds, true
+		return matched, true
 	default:
 		return false, false
 	}

@@ -24,7 +24,7 @@ type compiler struct {
 // runFunc computes a node's value.
 type runFunc = func(e *evaluation) value
 
-func (c *compiler) refuse(err error) runFunc {
+func (c *compiler) fail(err error) runFunc {
 	c.err = cmp.Or(c.err, err)
 	return nil
 }
@@ -58,7 +58,8 @@ func literalOf(n ast.Node) (value, bool) {
 		items := make([]value, len(n.Nodes))
 		for i, element := range n.Nodes {
 			var ok bool
-			if items[i], ok = literalOf(element); !ok {
+			items[i], ok = literalOf(element)
+			if !ok {
 				return nil, false
 			}
 		}
@@ -97,7 +98,7 @@ func (c *compiler) compileKind(n ast.Node) runFunc {
 	case *ast.BuiltinNode:
 		return c.builtin(n)
 	default:
-		return c.refuse(errors.New("a condition is one expression, with no let, semicolon or method call"))
+		return c.fail(errors.New("a condition is one expression, with no let, semicolon or method call"))
 	}
 }
 
@@ -112,7 +113,7 @@ func (c *compiler) name(name string) runFunc {
 	case "body":
 		return (*evaluation).body
 	default:
-		return c.refuse(fmt.Errorf("%s is not available: use subject, id, headers or body", name))
+		return c.fail(fmt.Errorf("%s is not available: use subject, id, headers or body", name))
 	}
 }
 
@@ -191,7 +192,7 @@ func (c *compiler) binary(n *ast.BinaryNode) runFunc {
 	}
 	switch n.Operator {
 	case "..":
-		return c.refuse(errors.New("ranges are not available: compare with >= and <="))
+		return c.fail(errors.New("ranges are not available: compare with >= and <="))
 	case "??":
 		left, right := c.operand(n.Left), c.operand(n.Right)
 		return func(e *evaluation) value {
@@ -237,16 +238,16 @@ func (c *compiler) comparison(n *ast.BinaryNode, want bool) runFunc {
 	case "matches":
 		literal, ok := n.Right.(*ast.StringNode)
 		if !ok {
-			return c.refuse(errors.New("matches takes a pattern in quotes"))
+			return c.fail(errors.New("matches takes a pattern in quotes"))
 		}
 		pattern, err := regexp.Compile(literal.Value)
 		if err != nil {
-			return c.refuse(err)
+			return c.fail(err)
 		}
 		compare = matching(pattern)
 	}
 	if compare == nil {
-		return c.refuse(fmt.Errorf("the operator %s is not available", n.Operator))
+		return c.fail(fmt.Errorf("the operator %s is not available", n.Operator))
 	}
 	left, right := c.operand(n.Left), compileRight(n.Right)
 	return func(e *evaluation) value {
@@ -256,11 +257,11 @@ func (c *compiler) comparison(n *ast.BinaryNode, want bool) runFunc {
 		if a == nil || b == nil {
 			return false
 		}
-		holds, ok := compare(e, a, b)
+		matched, ok := compare(e, a, b)
 		if !ok {
 			return e.fail("%q cannot compare %s with %s", n.Operator, kindOf(a), kindOf(b))
 		}
-		return holds == want
+		return matched == want
 	}
 }
 
@@ -283,7 +284,7 @@ func (c *compiler) builtin(n *ast.BuiltinNode) runFunc {
 	}
 	available := slices.AppendSeq(slices.Collect(maps.Keys(functions)), maps.Keys(loops))
 	slices.Sort(available)
-	return c.refuse(fmt.Errorf("the function %s is not available: use %s", n.Name, strings.Join(available, ", ")))
+	return c.fail(fmt.Errorf("the function %s is not available: use %s", n.Name, strings.Join(available, ", ")))
 }
 
 // call compiles a function or an arithmetic operator. It evaluates the arguments
@@ -294,7 +295,8 @@ func (c *compiler) call(name string, f function, argumentNodes ...ast.Node) runF
 		text := e.text
 		arguments := make([]value, len(operands))
 		for i, operand := range slices.Backward(operands) {
-			if arguments[i] = e.eval(operand); arguments[i] == nil {
+			arguments[i] = e.eval(operand)
+			if arguments[i] == nil {
 				return nil
 			}
 		}
@@ -325,7 +327,7 @@ func (c *compiler) loop(n *ast.BuiltinNode, run loop) runFunc {
 	if len(n.Arguments) > 1 {
 		written, ok := n.Arguments[1].(*ast.PredicateNode)
 		if !ok {
-			return c.refuse(fmt.Errorf("%s takes a list and a predicate", n.Name))
+			return c.fail(fmt.Errorf("%s takes a list and a predicate", n.Name))
 		}
 		outer := c.inLoop
 		c.inLoop = true

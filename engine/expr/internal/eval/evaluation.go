@@ -12,7 +12,7 @@ import (
 const (
 	// maxSteps bounds the work that reads a part of the message again and again:
 	// for each element of a loop, or for each level of a deeply nested value.
-	// It does not grow with the message, so such work is refused quickly.
+	// It does not grow with the message, so such work fails quickly.
 	maxSteps = 10_000_000
 	// A step is one element or member, or bytesPerStep bytes.
 	bytesPerStep = 16
@@ -126,7 +126,8 @@ const (
 
 // spend charges for repeated work, and reports whether the evaluation goes on.
 func (e *evaluation) spend(steps int) bool {
-	if e.stepsLeft -= steps; e.stepsLeft < 0 {
+	e.stepsLeft -= steps
+	if e.stepsLeft < 0 {
 		e.fail(tooManySteps)
 	}
 	return e.err == nil
@@ -151,7 +152,8 @@ func (e *evaluation) spendOnDepth(v value, depth int) bool {
 
 // countElement charges for passing one element or member, and reports whether the evaluation goes on.
 func (e *evaluation) countElement() bool {
-	if e.elementsLeft--; e.elementsLeft < 0 {
+	e.elementsLeft--
+	if e.elementsLeft < 0 {
 		e.fail(tooManySteps)
 	}
 	return e.err == nil
@@ -159,7 +161,8 @@ func (e *evaluation) countElement() bool {
 
 // reserveText charges for text that is built, and reports whether the evaluation goes on.
 func (e *evaluation) reserveText(size int) bool {
-	if e.text += size; e.text > e.maxText {
+	e.text += size
+	if e.text > e.maxText {
 		e.fail(tooMuchMemory)
 	} else if size >= hugeText {
 		// The collector would let several such texts pile up, and takes less time than building one.
@@ -168,7 +171,7 @@ func (e *evaluation) reserveText(size int) bool {
 	return e.err == nil
 }
 
-// truthOf takes nil for false.
+// truthOf converts a value to a boolean. Nil counts as false.
 func (e *evaluation) truthOf(v value) bool {
 	truth, ok := v.(bool)
 	if !ok && v != nil {

@@ -6,6 +6,8 @@
 //
 // A missing field is nil. Nil passes through arithmetic and functions, and a
 // comparison with it is false.
+//
+// Of the router, it imports only rawjson.
 package eval
 
 import (
@@ -24,11 +26,11 @@ type Condition struct {
 	root   *node
 	source file.Source
 	// cached is how many of its nodes keep their value during an evaluation.
-	cached int
-	never  bool
+	cached  int
+	isFalse bool
 }
 
-// names are what the author of an expression sees.
+// names are the variables that an expression can read.
 type names struct {
 	Subject string         `expr:"subject"`
 	ID      string         `expr:"id"`
@@ -51,18 +53,18 @@ func CompileCondition(source string) (*Condition, error) {
 		return nil, c.err
 	}
 	literal, ok := checked.Node().(*ast.BoolNode)
-	return &Condition{root: root, source: checked.Source(), cached: c.cached, never: ok && !literal.Value}, nil
+	return &Condition{root: root, source: checked.Source(), cached: c.cached, isFalse: ok && !literal.Value}, nil
 }
 
-// Never reports whether the condition is the literal false.
-func (c *Condition) Never() bool { return c.never }
+// IsFalse reports whether the condition is the literal false.
+func (c *Condition) IsFalse() bool { return c.isFalse }
 
-// Holds evaluates the condition. An error is an *Error.
-func (c *Condition) Holds(in *Input) (bool, error) {
+// Matches evaluates the condition. An error is an *Error.
+func (c *Condition) Matches(in *Input) (bool, error) {
 	e := newEvaluation(in, c.cached)
-	holds := e.truthOf(e.eval(c.root))
+	matched := e.truthOf(e.eval(c.root))
 	if e.err == nil {
-		return holds, nil
+		return matched, nil
 	}
 	if e.failedAt != nil {
 		e.err.Column = (&file.Error{Location: e.failedAt.location}).Bind(c.source).Column + 1

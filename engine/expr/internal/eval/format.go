@@ -35,7 +35,8 @@ type formatter struct {
 }
 
 func (w *formatter) write(text string) {
-	if w.size += len(text); w.size > w.maxText {
+	w.size += len(text)
+	if w.size > w.maxText {
 		w.fail(tooMuchMemory)
 	} else if w.out != nil {
 		w.out.WriteString(text)

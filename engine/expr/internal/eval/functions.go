@@ -52,7 +52,7 @@ var operators = map[string]function{
 	"^":  arithmetic(runtime.Exponent),
 }
 
-// try runs code of expr's, which panics on the wrong types. The panic's text is
+// try runs code of the expr library, which panics on the wrong types. The panic's text is
 // dropped, because it can quote a value.
 func try(run func() value) (result value, ok bool) {
 	defer func() { ok = recover() == nil }()

@@ -3,6 +3,7 @@ package eval
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 )
 
@@ -27,8 +28,19 @@ func catalogue(n int) []byte {
 		strings.Join(lines, ","), strings.Join(prices, ","), strings.Join(numbers, ","), n)
 }
 
-func TestOnePassOverALongListHolds(t *testing.T) {
-	body := catalogue(maxKeptWeight + 1)
+var longCatalogue = sync.OnceValue(func() []byte { return catalogue(maxKeptWeight + 1) })
+
+// largeBody returns a catalogue whose lists are too long for an expression to keep in memory.
+func largeBody(t *testing.T) []byte {
+	if testing.Short() {
+		t.Skip("the body has several MiB")
+	}
+	t.Parallel()
+	return longCatalogue()
+}
+
+func TestOnePassOverALongListMatches(t *testing.T) {
+	body := largeBody(t)
 	for _, source := range []string{
 		`all(body.lines, .n < body.limit and .n < len(body.numbers) and .kind in body.few)`,
 		`all(body.lines, .sku in body.prices and body.prices[.sku] == body.numbers[.n])`,
@@ -38,14 +50,14 @@ func TestOnePassOverALongListHolds(t *testing.T) {
 		`max(map(split(body.csv, ","), int(#))) == last(body.numbers)`,
 		`all(map(body.lines, string(#) + upper(.sku)), len(#) > 0)`,
 	} {
-		if holds, err := mustCompile(t, source).Holds(&Input{Body: body}); !holds || err != nil {
-			t.Errorf("%s: got %t, %v", source, holds, err)
+		if matched, err := mustCompile(t, source).Matches(&Input{Body: body}); !matched || err != nil {
+			t.Errorf("%s: got %t, %v", source, matched, err)
 		}
 	}
 }
 
-func TestRepeatedWorkIsRefused(t *testing.T) {
-	long := catalogue(maxKeptWeight + 1)
+func TestRepeatedWorkFails(t *testing.T) {
+	long := largeBody(t)
 	nested := func(inner string) string { return strings.Repeat("[", 9000) + inner + strings.Repeat("]", 9000) }
 	pad := `"` + strings.Repeat("x", 1<<20) + `"`
 	deep := []byte("[" + nested(pad+",1") + "," + nested(pad+",2") + "]")
@@ -67,7 +79,7 @@ func TestRepeatedWorkIsRefused(t *testing.T) {
 		{`body[0] + body[0] + body[0] + body[0] + body[0] + body[0] == ""`, []byte("[" + pad + "]"), tooMuchMemory},
 		{`string(map([1, 2, 3, 4, 5, 6, 7, 8], body)) == ""`, []byte(pad), tooMuchMemory},
 	} {
-		if _, err := mustCompile(t, c.source).Holds(&Input{Body: c.body}); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := mustCompile(t, c.source).Matches(&Input{Body: c.body}); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", c.source, err, c.want)
 		}
 	}
@@ -75,15 +87,15 @@ func TestRepeatedWorkIsRefused(t *testing.T) {
 
 func TestTextThatIsNoLongerInUseIsNotCharged(t *testing.T) {
 	source := strings.Repeat(`lower(body) contains "y" or `, 8) + `len(upper(body)) > 0`
-	if holds, err := mustCompile(t, source).Holds(&Input{Body: []byte(`"\n` + strings.Repeat("X", 1<<20) + `"`)}); !holds || err != nil {
-		t.Errorf("got %t, %v", holds, err)
+	if matched, err := mustCompile(t, source).Matches(&Input{Body: []byte(`"\n` + strings.Repeat("X", 1<<20) + `"`)}); !matched || err != nil {
+		t.Errorf("got %t, %v", matched, err)
 	}
 }
 
 func TestDeepestBodyIsRead(t *testing.T) {
 	body := []byte(strings.Repeat("[", 10000) + "7" + strings.Repeat("]", 10000))
-	if holds, err := mustCompile(t, `max(body) == 7 and body == body and len(body[0][0]) == 1`).Holds(&Input{Body: body}); !holds || err != nil {
-		t.Errorf("got %t, %v", holds, err)
+	if matched, err := mustCompile(t, `max(body) == 7 and body == body and len(body[0][0]) == 1`).Matches(&Input{Body: body}); !matched || err != nil {
+		t.Errorf("got %t, %v", matched, err)
 	}
 }
 
@@ -95,7 +107,7 @@ func BenchmarkLargeBody(b *testing.B) {
 			b.Run(name+"/"+source, func(b *testing.B) {
 				c := mustCompile(b, source)
 				for b.Loop() {
-					_, _ = c.Holds(&Input{Body: body}) // The last two are refused.
+					_, _ = c.Matches(&Input{Body: body}) // The last two take too many steps.
 				}
 			})
 		}

@@ -8,8 +8,8 @@ import (
 // maxKeptWeight bounds the elements that a built list keeps, at a few MiB.
 const maxKeptWeight = 1 << 17
 
-// builtList is a list that an expression made. A light one keeps its elements.
-// A heavy one takes no memory: it computes them again whenever it is read.
+// builtList is a list that an expression made. A small one keeps its elements.
+// One above maxKeptWeight takes no memory: it computes them again whenever it is read.
 type builtList struct {
 	count, steps int
 	items        []value
@@ -34,7 +34,8 @@ func (e *evaluation) build(compute func() cursor) *builtList {
 	var items []value
 	for _, item := range e.each(l) {
 		l.count++
-		if l.steps = addWeight(l.steps, item); l.steps <= maxKeptWeight {
+		l.steps = addWeight(l.steps, item)
+		if l.steps <= maxKeptWeight {
 			items = append(items, item)
 		}
 	}
@@ -54,7 +55,8 @@ func (l *builtList) at(e *evaluation, position int) value {
 	if l.compute == nil {
 		return l.items[position]
 	}
-	if l.lookups++; l.lookups > 1 && !e.spend(l.steps) {
+	l.lookups++
+	if l.lookups > 1 && !e.spend(l.steps) {
 		return nil
 	}
 	for i, item := range e.each(l) {
@@ -96,7 +98,8 @@ func (e *evaluation) split(text, separator string, limit int) *builtList {
 				return nil, false
 			}
 			part, after, more := cutPart(rest, separator)
-			if left--; left == 0 || !more {
+			left--
+			if left == 0 || !more {
 				part, left = rest, 0
 			}
 			rest = after
@@ -129,7 +132,8 @@ func (e *evaluation) sublist(source list, from, to int) *builtList {
 		return func() (value, bool) {
 			for position < to {
 				item, ok := next()
-				if position++; !ok || position > from {
+				position++
+				if !ok || position > from {
 					return item, ok
 				}
 			}

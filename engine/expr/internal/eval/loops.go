@@ -64,7 +64,8 @@ func (e *evaluation) sum(l list, predicate *node) value {
 			item = e.evalFor(predicate, item, i)
 		}
 		var ok bool
-		if total, ok = try(func() value { return runtime.Add(item, total) }); !ok {
+		total, ok = try(func() value { return runtime.Add(item, total) })
+		if !ok {
 			return e.fail("sum cannot add %s", kindOf(item))
 		}
 	}
@@ -77,7 +78,8 @@ func (e *evaluation) filter(l list, predicate *node) value {
 		return func() (value, bool) {
 			for {
 				item, ok := next()
-				if index++; !ok || e.truthOf(e.evalFor(predicate, item, index)) {
+				index++
+				if !ok || e.truthOf(e.evalFor(predicate, item, index)) {
 					return item, ok
 				}
 			}

@@ -42,6 +42,14 @@ func withExactNumbers(decoded any) any {
 	return decoded
 }
 
+// rounds is n, or a tenth of it under -short.
+func rounds(n int) int {
+	if testing.Short() {
+		return n / 10
+	}
+	return n
+}
+
 type generator struct{ *rand.Rand }
 
 func (g generator) pick(choices ...string) string { return choices[g.IntN(len(choices))] }
@@ -132,7 +140,7 @@ func TestReadingBytesAgreesWithDecoding(t *testing.T) {
 			samples = append(samples, sample{&Input{Body: []byte(body)}, &Input{container: fromNative(decodePlainly(t, body))}})
 		}
 	}
-	for range 3000 {
+	for range rounds(3000) {
 		// The operator hides the expression's type from the check that it is a boolean.
 		source := fmt.Sprintf("body.absent ?? (%s)", g.expression(3, false))
 		c, err := CompileCondition(source)
@@ -153,7 +161,7 @@ func TestReadingBytesAgreesWithDecoding(t *testing.T) {
 
 func TestStringAgreesWithFmt(t *testing.T) {
 	g, c := generator{rand.New(rand.NewPCG(3, 4))}, mustCompile(t, "body")
-	for range 2000 {
+	for range rounds(2000) {
 		body := g.json(3)
 		if got, want := outcome(c, &Input{Body: []byte(body)}), fmt.Sprint([]any{decodePlainly(t, body)}); !strings.HasSuffix(got, " "+want) {
 			t.Fatalf("%q: got %s, want %s", body, got, want)

@@ -35,7 +35,7 @@ type object interface {
 	weight() int
 }
 
-// elements returns a cursor that keeps to the evaluation's limits. Text that was
+// elements returns a cursor that enforces the evaluation's limits. Text that was
 // built for one element counts as no longer in use when the next is read.
 func (e *evaluation) elements(l list) cursor {
 	next, text := l.cursor(e), e.text
@@ -60,7 +60,7 @@ func (e *evaluation) each(l list) iter.Seq2[int, value] {
 	}
 }
 
-// weightOf estimates the steps of one pass over a value.
+// weightOf returns the weight of a value: an estimate of the steps that one pass over it takes.
 func weightOf(v value) int {
 	switch v := v.(type) {
 	case string:

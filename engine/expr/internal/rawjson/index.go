@@ -25,11 +25,11 @@ type checkpoint struct{ position, offset uint32 }
 // IndexArray reads an array once.
 func IndexArray(array Value) *ArrayIndex {
 	x := &ArrayIndex{array: array}
-	due := 0
+	nextCheckpoint := 0
 	for start := array.skipSeparators(1); start < len(array)-1; start = array.skipSeparators(array.valueEnd(start)) {
-		if start >= due {
+		if start >= nextCheckpoint {
 			x.checkpoints = append(x.checkpoints, checkpoint{uint32(x.length), uint32(start)})
-			due = start + checkpointGap
+			nextCheckpoint = start + checkpointGap
 		}
 		x.length++
 	}

@@ -2,8 +2,10 @@
 //
 // It gives the answers that encoding/json would: the last of a repeated key
 // wins, escapes in keys are resolved, invalid UTF-8 reads as U+FFFD, and the
-// same documents are refused. gjson differs in some of these, and decodes every
+// same documents are rejected. gjson differs in some of these, and decodes every
 // value that a loop passes, so it is used only to validate.
+//
+// It imports nothing else of the router.
 package rawjson
 
 import (

@@ -97,7 +97,8 @@ func randomDocument(r *rand.Rand, depth int) string {
 	}
 	parts := make([]string, r.IntN(8))
 	for i := range parts {
-		if parts[i] = randomDocument(r, depth-1); kind == 3 {
+		parts[i] = randomDocument(r, depth-1)
+		if kind == 3 {
 			parts[i] = space() + randomString(r) + space() + ":" + parts[i]
 		}
 	}
@@ -106,7 +107,11 @@ func randomDocument(r *rand.Rand, depth int) string {
 
 func TestAgreesWithEncodingJSON(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 2))
-	for range 10000 {
+	rounds := 10000
+	if testing.Short() {
+		rounds = 1000
+	}
+	for range rounds {
 		document := []byte(randomDocument(r, 3))
 		checkAgainstEncodingJSON(t, document)
 		at := r.IntN(len(document))
