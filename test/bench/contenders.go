@@ -14,17 +14,17 @@ import (
 	"wasmrouter/test/brokers"
 )
 
-func (b *trialEnv) start() error {
-	switch b.trial.who {
+func (env *trialEnv) start() error {
+	switch env.trial.who {
 	case floor:
-		return b.startFloor()
+		return env.startFloor()
 	case bento:
-		return b.startBento()
+		return env.startBento()
 	case shovel:
-		return b.startShovel()
+		return env.startShovel()
 	}
-	for range b.trial.replicas {
-		if err := b.startRouter(); err != nil {
+	for range env.trial.replicas {
+		if err := env.startRouter(); err != nil {
 			return err
 		}
 	}
@@ -32,50 +32,50 @@ func (b *trialEnv) start() error {
 }
 
 // file names a file of the next child.
-func (b *trialEnv) file(extension string) string {
-	return filepath.Join(b.dir, fmt.Sprintf("%s-%d.%s", b.vhost.Name, len(b.children), extension))
+func (env *trialEnv) file(extension string) string {
+	return filepath.Join(env.dir, fmt.Sprintf("%s-%d.%s", env.vhost.Name, len(env.children), extension))
 }
 
-func (b *trialEnv) spawn(cmd *exec.Cmd, variables ...string) error {
+func (env *trialEnv) spawn(cmd *exec.Cmd, variables ...string) error {
 	cmd.Env = append(os.Environ(), variables...)
-	child, err := brokers.Spawn(cmd, b.file("log"))
+	child, err := brokers.Spawn(cmd, env.file("log"))
 	if err == nil {
-		b.children = append(b.children, child)
+		env.children = append(env.children, child)
 	}
 	return err
 }
 
-func (b *trialEnv) startFloor() error {
+func (env *trialEnv) startFloor() error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	t := b.trial
-	job, err := json.Marshal(floorJob{From: t.way.from, To: t.way.to, NATS: b.nats.URL(), Rabbit: b.vhost.URL(), Window: windowFor(t.size)})
+	t := env.trial
+	job, err := json.Marshal(floorJob{From: t.way.from, To: t.way.to, NATS: env.nats.URL(), Rabbit: env.vhost.URL(), Window: windowFor(t.size)})
 	if err != nil {
 		return err
 	}
-	return b.spawn(exec.Command(self), floorVariable+"="+string(job))
+	return env.spawn(exec.Command(self), floorVariable+"="+string(job))
 }
 
-func (b *trialEnv) startRouter() error {
+func (env *trialEnv) startRouter() error {
 	port, err := brokers.FreePort()
 	if err != nil {
 		return err
 	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "[http]\nlisten = %q\n[brokers.nats]\nurl = %q\n[brokers.rabbit]\nurl = %q\n", brokers.Addr(port), b.nats.URL(), b.vhost.URL())
-	if b.trial.guest {
-		fmt.Fprintf(&text, "[guests.triage]\nfile = %q\nconfig = { threshold = 1000 }\n", b.guest)
+	fmt.Fprintf(&text, "[http]\nlisten = %q\n[brokers.nats]\nurl = %q\n[brokers.rabbit]\nurl = %q\n", brokers.Addr(port), env.nats.URL(), env.vhost.URL())
+	if env.trial.guest {
+		fmt.Fprintf(&text, "[guests.triage]\nfile = %q\nconfig = { threshold = 1000 }\n", env.guest)
 	}
-	for i := range b.trial.routes {
-		text.WriteString(b.trial.route(i))
+	for i := range env.trial.routes {
+		text.WriteString(env.trial.route(i))
 	}
-	path := b.file("toml")
+	path := env.file("toml")
 	if err := os.WriteFile(path, []byte(text.String()), 0o600); err != nil {
 		return err
 	}
-	return b.spawn(exec.Command(b.router, "run", "-c", path))
+	return env.spawn(exec.Command(env.router, "run", "-c", path))
 }
 
 func (t trial) route(i int) string {
@@ -96,34 +96,34 @@ func (t trial) route(i int) string {
 	return text
 }
 
-func (b *trialEnv) startBento() error {
+func (env *trialEnv) startBento() error {
 	port, err := brokers.FreePort()
 	if err != nil {
 		return err
 	}
-	input := fmt.Sprintf("amqp_0_9: { urls: [%q], queue: %s, prefetch_count: 2000 }", b.vhost.URL(), source(0))
-	if b.trial.way.from == natsBroker {
+	input := fmt.Sprintf("amqp_0_9: { urls: [%q], queue: %s, prefetch_count: 2000 }", env.vhost.URL(), source(0))
+	if env.trial.way.from == natsBroker {
 		// Without bind, Bento makes a push consumer.
-		input = fmt.Sprintf("nats_jetstream: { urls: [%q], subject: %s, durable: bench, deliver: all, max_ack_pending: 4096 }", b.nats.URL(), subject(source(0)))
+		input = fmt.Sprintf("nats_jetstream: { urls: [%q], subject: %s, durable: bench, deliver: all, max_ack_pending: 4096 }", env.nats.URL(), subject(source(0)))
 	}
-	output := fmt.Sprintf("amqp_0_9: { urls: [%q], exchange: %s, key: %s, max_in_flight: 1024, mandatory: true, persistent: true }", b.vhost.URL(), exchange, subject(sink(0)))
-	if b.trial.way.to == natsBroker {
-		output = fmt.Sprintf("nats_jetstream: { urls: [%q], subject: %s, max_in_flight: 1024 }", b.nats.URL(), subject(sink(0)))
+	output := fmt.Sprintf("amqp_0_9: { urls: [%q], exchange: %s, key: %s, max_in_flight: 1024, mandatory: true, persistent: true }", env.vhost.URL(), exchange, subject(sink(0)))
+	if env.trial.way.to == natsBroker {
+		output = fmt.Sprintf("nats_jetstream: { urls: [%q], subject: %s, max_in_flight: 1024 }", env.nats.URL(), subject(sink(0)))
 	}
-	path := b.file("yaml")
+	path := env.file("yaml")
 	text := fmt.Sprintf("http: { address: %q }\ninput:\n  %s\noutput:\n  %s\n", brokers.Addr(port), input, output)
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		return err
 	}
-	return b.spawn(exec.Command(b.bento, "-c", path), "GOGC=400")
+	return env.spawn(exec.Command(env.bento, "-c", path), "GOGC=400")
 }
 
 // startShovel uses a URI with no host, so the shovel works inside the node. It ends with its vhost.
-func (b *trialEnv) startShovel() error {
-	_, err := b.rabbit.API(http.MethodPut, "parameters/shovel/"+b.vhost.Name+"/bench", fmt.Sprintf(
+func (env *trialEnv) startShovel() error {
+	_, err := env.rabbit.API(http.MethodPut, "parameters/shovel/"+env.vhost.Name+"/bench", fmt.Sprintf(
 		`{"value": {"src-uri": %[1]q, "src-queue": %[2]q, "src-prefetch-count": %[3]d, "ack-mode": "on-confirm",
 		"dest-uri": %[1]q, "dest-exchange": %[4]q, "dest-exchange-key": %[5]q}}`,
-		"amqp:///"+b.vhost.Name, source(0), window, exchange, subject(sink(0))))
+		"amqp:///"+env.vhost.Name, source(0), window, exchange, subject(sink(0))))
 	return err
 }
 

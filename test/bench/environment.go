@@ -72,44 +72,44 @@ type trialEnv struct {
 	children []*brokers.Process
 }
 
-func (b *trialEnv) open(ctx context.Context) (err error) {
-	b.trialsStarted++
-	if b.vhost, err = b.rabbit.AddVhost(fmt.Sprintf("trial%d", b.trialsStarted)); err != nil {
+func (env *trialEnv) open(ctx context.Context) (err error) {
+	env.trialsStarted++
+	if env.vhost, err = env.rabbit.AddVhost(fmt.Sprintf("trial%d", env.trialsStarted)); err != nil {
 		return err
 	}
-	if b.conn, b.ch, err = dialRabbit(b.vhost.URL()); err != nil {
+	if env.conn, env.ch, err = dialRabbit(env.vhost.URL()); err != nil {
 		return err
 	}
-	if b.js, err = dialNATS(b.nats.URL()); err != nil {
+	if env.js, err = dialNATS(env.nats.URL()); err != nil {
 		return err
 	}
-	b.versions = fmt.Sprintf("RabbitMQ %s, NATS %s", b.conn.Properties["version"], b.js.Conn().ConnectedServerVersion())
-	for i := range b.trial.routes {
-		if err := errors.Join(b.declare(ctx, b.trial.way.from, source(i)), b.declare(ctx, b.trial.way.to, sink(i))); err != nil {
+	env.versions = fmt.Sprintf("RabbitMQ %s, NATS %s", env.conn.Properties["version"], env.js.Conn().ConnectedServerVersion())
+	for i := range env.trial.routes {
+		if err := errors.Join(env.declare(ctx, env.trial.way.from, source(i)), env.declare(ctx, env.trial.way.to, sink(i))); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (b *trialEnv) close() (err error) {
-	for _, child := range b.children {
+func (env *trialEnv) close() (err error) {
+	for _, child := range env.children {
 		err = errors.Join(err, child.Kill())
 	}
-	if b.js != nil {
+	if env.js != nil {
 		ctx := context.Background() // JetStream adds its own timeout.
-		streams := b.js.StreamNames(ctx)
+		streams := env.js.StreamNames(ctx)
 		for name := range streams.Name() {
-			err = errors.Join(err, b.js.DeleteStream(ctx, name))
+			err = errors.Join(err, env.js.DeleteStream(ctx, name))
 		}
 		err = errors.Join(err, streams.Err())
-		b.js.Conn().Close()
+		env.js.Conn().Close()
 	}
-	if b.conn != nil {
-		_ = b.conn.Close() // A trial that timed out has closed it.
+	if env.conn != nil {
+		_ = env.conn.Close() // A trial that timed out has closed it.
 	}
-	if b.vhost != nil {
-		err = errors.Join(err, b.vhost.Delete())
+	if env.vhost != nil {
+		err = errors.Join(err, env.vhost.Delete())
 	}
 	return err
 }
@@ -134,29 +134,29 @@ func dialNATS(url string) (jetstream.JetStream, error) {
 	return jetstream.New(conn)
 }
 
-func (b *trialEnv) declare(ctx context.Context, on broker, name string) error {
+func (env *trialEnv) declare(ctx context.Context, on broker, name string) error {
 	if on == natsBroker {
-		_, err := b.js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Subjects: []string{name + ".>"}, Storage: jetstream.FileStorage})
+		_, err := env.js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Subjects: []string{name + ".>"}, Storage: jetstream.FileStorage})
 		return err
 	}
-	if _, err := b.ch.QueueDeclare(name, true, false, false, false, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum}); err != nil {
+	if _, err := env.ch.QueueDeclare(name, true, false, false, false, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum}); err != nil {
 		return err
 	}
-	if b.trial.way == n2r {
+	if env.trial.way == n2r {
 		// From NATS the router keeps each message's subject as its key.
-		if err := b.ch.QueueBind(name, subject(strings.Replace(name, "out", "in", 1)), exchange, false, nil); err != nil {
+		if err := env.ch.QueueBind(name, subject(strings.Replace(name, "out", "in", 1)), exchange, false, nil); err != nil {
 			return err
 		}
 	}
-	return b.ch.QueueBind(name, subject(name), exchange, false, nil)
+	return env.ch.QueueBind(name, subject(name), exchange, false, nil)
 }
 
-func (b *trialEnv) count(ctx context.Context, on broker, name string) (int, error) {
+func (env *trialEnv) count(ctx context.Context, on broker, name string) (int, error) {
 	if on == rabbitBroker {
-		queue, err := b.ch.QueueDeclarePassive(name, true, false, false, false, nil)
+		queue, err := env.ch.QueueDeclarePassive(name, true, false, false, false, nil)
 		return queue.Messages, err
 	}
-	stream, err := b.js.Stream(ctx, name)
+	stream, err := env.js.Stream(ctx, name)
 	if err != nil {
 		return 0, err
 	}
@@ -170,9 +170,9 @@ func body(size, serial int) []byte {
 }
 
 // preload fills a source, and returns once the broker has confirmed it all.
-func (b *trialEnv) preload(ctx context.Context, name string) error {
-	t := b.trial
-	publish := publisher(ctx, t.way.from, b.js, b.ch)
+func (env *trialEnv) preload(ctx context.Context, name string) error {
+	t := env.trial
+	publish := publisher(ctx, t.way.from, env.js, env.ch)
 	pending := make(chan confirm, windowFor(t.size))
 	for i := range t.n {
 		if len(pending) == cap(pending) {

@@ -9,7 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// floorVariable holds a floorJob as JSON, and makes this program the floor.
+// floorVariable holds a floorJob as JSON, and makes this program the bare client loop that the router is compared with.
 const floorVariable = "ROUTER_BENCH_FLOOR"
 
 type floorJob struct {

@@ -36,36 +36,36 @@ func (r result) String() string {
 func (s *environment) measure(t trial) (_ result, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), trialTimeout)
 	defer cancel()
-	b := &trialEnv{environment: s, trial: t}
+	env := &trialEnv{environment: s, trial: t}
 	defer func() {
-		for _, child := range b.children {
+		for _, child := range env.children {
 			if err != nil {
 				err = fmt.Errorf("%w\n%s", err, child.Tail())
 			}
 		}
-		err = errors.Join(err, b.close())
+		err = errors.Join(err, env.close())
 	}()
-	if err := b.open(ctx); err != nil {
+	if err := env.open(ctx); err != nil {
 		return result{}, err
 	}
 	// AMQP calls take no deadline, so closing the connection gives them one.
-	defer context.AfterFunc(ctx, func() { _ = b.conn.CloseDeadline(time.Now()) })()
+	defer context.AfterFunc(ctx, func() { _ = env.conn.CloseDeadline(time.Now()) })()
 	if t.paced {
-		return b.latency(ctx)
+		return env.latency(ctx)
 	}
 	for i := range t.routes {
-		if err := b.preload(ctx, source(i)); err != nil {
+		if err := env.preload(ctx, source(i)); err != nil {
 			return result{}, err
 		}
 	}
-	if err := b.start(); err != nil {
+	if err := env.start(); err != nil {
 		return result{}, err
 	}
-	r, err := b.drain(ctx)
+	r, err := env.drain(ctx)
 	if err != nil {
 		return r, err
 	}
-	return r, b.verify(ctx)
+	return r, env.verify(ctx)
 }
 
 // A mark is the state of a drain at one poll.
@@ -75,16 +75,16 @@ type mark struct {
 	own, brokers usage
 }
 
-func (b *trialEnv) noteUsage(m *mark) (err error) {
-	if m.own, err = usageOf(b.children...); err == nil {
-		m.brokers, err = usageOf(b.nats.Process(), b.rabbit.Process())
+func (env *trialEnv) noteUsage(m *mark) (err error) {
+	if m.own, err = usageOf(env.children...); err == nil {
+		m.brokers, err = usageOf(env.nats.Process(), env.rabbit.Process())
 	}
 	return err
 }
 
 // drain measures from the first poll that finds a message to the one that finds them all.
-func (b *trialEnv) drain(ctx context.Context) (r result, err error) {
-	t := b.trial
+func (env *trialEnv) drain(ctx context.Context) (r result, err error) {
+	t := env.trial
 	counts := make([]int, t.routes)
 	ticker := time.NewTicker(min(time.Duration(t.routes)*20*time.Millisecond, 200*time.Millisecond))
 	defer ticker.Stop()
@@ -93,7 +93,7 @@ func (b *trialEnv) drain(ctx context.Context) (r result, err error) {
 	var firstFinish time.Time
 	for total := t.want() * t.routes; last.arrived < total; {
 		<-ticker.C
-		arrived, err := b.poll(ctx, counts)
+		arrived, err := env.poll(ctx, counts)
 		if err != nil {
 			return r, err
 		}
@@ -108,12 +108,12 @@ func (b *trialEnv) drain(ctx context.Context) (r result, err error) {
 		// A backlog that drains between two polls is timed from the empty one.
 		if first.arrived == 0 && arrived < total {
 			first = mark{at: time.Now(), arrived: arrived}
-			if err := b.noteUsage(&first); err != nil {
+			if err := env.noteUsage(&first); err != nil {
 				return r, err
 			}
 		}
 	}
-	err = b.noteUsage(&last)
+	err = env.noteUsage(&last)
 	moved := float64(last.arrived - first.arrived)
 	r.took, r.spread = last.at.Sub(first.at).Seconds(), last.at.Sub(firstFinish).Seconds()
 	r.rate, r.peak = moved/r.took, last.own.peak
@@ -122,15 +122,15 @@ func (b *trialEnv) drain(ctx context.Context) (r result, err error) {
 }
 
 // poll updates the counts of the unfinished routes, and returns the sum of all.
-func (b *trialEnv) poll(ctx context.Context, counts []int) (sum int, err error) {
-	for _, child := range b.children {
+func (env *trialEnv) poll(ctx context.Context, counts []int) (sum int, err error) {
+	for _, child := range env.children {
 		if state := child.State(); state != nil {
 			return 0, fmt.Errorf("the contender ended: %s", state)
 		}
 	}
 	for i := range counts {
-		if counts[i] < b.trial.want() {
-			if counts[i], err = b.count(ctx, b.trial.way.to, sink(i)); err != nil {
+		if counts[i] < env.trial.want() {
+			if counts[i], err = env.count(ctx, env.trial.way.to, sink(i)); err != nil {
 				return 0, err
 			}
 		}
@@ -140,19 +140,19 @@ func (b *trialEnv) poll(ctx context.Context, counts []int) (sum int, err error) 
 }
 
 // verify counts again once the children have ended, so that a late duplicate is seen.
-func (b *trialEnv) verify(ctx context.Context) error {
-	for _, child := range b.children {
+func (env *trialEnv) verify(ctx context.Context) error {
+	for _, child := range env.children {
 		if err := child.Kill(); err != nil {
 			return err
 		}
 	}
-	for i := range b.trial.routes {
-		got, err := b.count(ctx, b.trial.way.to, sink(i))
+	for i := range env.trial.routes {
+		got, err := env.count(ctx, env.trial.way.to, sink(i))
 		if err != nil {
 			return err
 		}
-		if got != b.trial.want() {
-			return fmt.Errorf("%s holds %d messages, want %d", sink(i), got, b.trial.want())
+		if got != env.trial.want() {
+			return fmt.Errorf("%s holds %d messages, want %d", sink(i), got, env.trial.want())
 		}
 	}
 	return nil
@@ -164,17 +164,17 @@ type arrival struct {
 }
 
 // latency times each message from its publish at the source to its delivery from the destination.
-func (b *trialEnv) latency(ctx context.Context) (result, error) {
-	if err := b.start(); err != nil {
+func (env *trialEnv) latency(ctx context.Context) (result, error) {
+	if err := env.start(); err != nil {
 		return result{}, err
 	}
-	t := b.trial
-	ctx, cancel := context.WithTimeout(ctx, b.paced+stallTimeout)
+	t := env.trial
+	ctx, cancel := context.WithTimeout(ctx, env.paced+stallTimeout)
 	arrivals := make(chan arrival, t.n)
 	var ended error // The reader sets it before it closes arrivals.
 	go func() {
 		defer close(arrivals)
-		ended = consume(ctx, t.way.to, b.js, b.vhost.URL(), sink(0), window, func(body []byte, ack func() error) error {
+		ended = consume(ctx, t.way.to, env.js, env.vhost.URL(), sink(0), window, func(body []byte, ack func() error) error {
 			arrivals <- arrival{at: time.Now(), serial: int(gjson.GetBytes(body, "serial").Int())}
 			return ack()
 		})
@@ -188,7 +188,7 @@ func (b *trialEnv) latency(ctx context.Context) (result, error) {
 	// One message proves that the contender runs, and a short burst warms it up.
 	var delays []float64
 	for _, n := range []int{1, t.n / 10, t.n} {
-		sent, err := b.pace(ctx, n)
+		sent, err := env.pace(ctx, n)
 		if err != nil {
 			return result{}, err
 		}
@@ -210,11 +210,11 @@ func (b *trialEnv) latency(ctx context.Context) (result, error) {
 }
 
 // pace sends n messages, one a millisecond, and returns when each left. Their arrival stands for a confirm.
-func (b *trialEnv) pace(ctx context.Context, n int) ([]time.Time, error) {
-	publish := publisher(ctx, b.trial.way.from, b.js, b.ch)
+func (env *trialEnv) pace(ctx context.Context, n int) ([]time.Time, error) {
+	publish := publisher(ctx, env.trial.way.from, env.js, env.ch)
 	sent, start := make([]time.Time, n), time.Now()
 	for i := range sent {
-		payload := body(b.trial.size, i)
+		payload := body(env.trial.size, i)
 		time.Sleep(time.Until(start.Add(time.Duration(i) * time.Millisecond)))
 		sent[i] = time.Now()
 		if _, err := publish(subject(source(0)), payload); err != nil {

@@ -51,7 +51,7 @@ func Spawn(cmd *exec.Cmd, logPath string) (*Process, error) {
 }
 
 // guard starts a shell that kills a process group when its input closes. That
-// happens on dismissal, and when this process dies, even by SIGKILL. The shell
+// happens when dismiss is called, and when this process dies, even by SIGKILL. The shell
 // is a member of the group, so the group's id cannot have been reused.
 func guard(group int) (dismiss func(), err error) {
 	shell := exec.Command("sh", "-c", `trap '' HUP INT TERM; read -r _; kill -s KILL -- "-$0"`, strconv.Itoa(group))
@@ -135,7 +135,7 @@ func (p *Process) Tail() string {
 func (p *Process) Await(timeout time.Duration, ready func() error) error {
 	deadline := time.After(timeout)
 	for {
-		// Read first, so that ready sees the last words of a process that ended.
+		// Read first, so that ready sees the last output of a process that ended.
 		state := p.State()
 		err := ready()
 		if err == nil {

@@ -10,12 +10,12 @@ import (
 	"wasmrouter/test/links"
 )
 
-// fault is one way to hurt the router. begin returns what ends it.
+// fault is one kind of failure that the router must survive. begin returns what ends it.
 type fault struct {
 	name   string
 	weight int
 	ends   ending
-	// slow faults begin before the round's messages are let go, or they would miss them.
+	// slow faults begin before the round's messages start to flow, or they would miss them.
 	slow  bool
 	begin func(s *soak) (end func())
 }

@@ -113,7 +113,7 @@ func TestSoak(t *testing.T) {
 	s.account(time.Since(began))
 }
 
-// round builds a backlog behind a frozen router, lets it go, and strikes while it is in flight.
+// round builds a backlog behind a suspended router, resumes it, and starts the fault while messages are in flight.
 func (s *soak) round(i int, f fault) {
 	s.router.Signal(syscall.SIGSTOP)
 	for _, route := range routeNames {

@@ -44,7 +44,8 @@ func TestPauseWaitsForEveryReplicaAndOutlastsARestart(t *testing.T) {
 		if !ok {
 			break
 		}
-		if left = append(left, rig.FromAMQP(&d)); d.Redelivered {
+		left = append(left, rig.FromAMQP(&d))
+		if d.Redelivered {
 			t.Errorf("%s has used up a delivery: %v", d.MessageId, d.Headers)
 		}
 	}

@@ -42,7 +42,8 @@ func TestExactlyTheFailuresAreParkedAndOneRedriveDeliversThem(t *testing.T) {
 		}
 		parked := r.Parked()
 		for _, p := range parked {
-			if got = append(got, rig.Message{ID: p.MessageID}); p.Reason != s.reason || p.Subject != "orders.new" {
+			got = append(got, rig.Message{ID: p.MessageID})
+			if p.Reason != s.reason || p.Subject != "orders.new" {
 				t.Fatalf("parked: %+v", p)
 			}
 		}

@@ -14,7 +14,7 @@ import (
 	"wasmrouter/test/rig"
 )
 
-// client plays the applications on both sides of the router.
+// client acts as the applications on both sides of the router.
 type client struct {
 	environment *environment
 	nats        *nats.Conn
@@ -75,16 +75,16 @@ func (c *client) send(ctx context.Context, s sample) error {
 	return err
 }
 
-// look reads every destination and the parked store.
-func (c *client) look(ctx context.Context) (sightings, error) {
-	seen := sightings{}
+// readAll reads every destination and the parked store.
+func (c *client) readAll(ctx context.Context) (copiesByID, error) {
+	seen := copiesByID{}
 	for _, p := range []place{normal, review, ledger, audit} {
 		messages, err := c.read(ctx, p)
 		if err != nil {
 			return nil, fmt.Errorf("reading %s: %w", p, err)
 		}
 		for _, m := range messages {
-			seen[m.ID] = append(seen[m.ID], sighting{place: p})
+			seen[m.ID] = append(seen[m.ID], foundCopy{place: p})
 		}
 	}
 	list := c.environment.command(ctx, "parked", "list", "--json")
@@ -95,7 +95,7 @@ func (c *client) look(ctx context.Context) (sightings, error) {
 	}
 	parked, err := rig.ParseParked(string(listing))
 	for _, p := range parked {
-		seen[p.MessageID] = append(seen[p.MessageID], sighting{place{parkedAs, p.Reason}, ": " + p.Detail})
+		seen[p.MessageID] = append(seen[p.MessageID], foundCopy{place{parkedAs, p.Reason}, ": " + p.Detail})
 	}
 	return seen, err
 }

@@ -82,7 +82,7 @@ func (e *environment) command(ctx context.Context, args ...string) *exec.Cmd {
 	return cmd
 }
 
-func (e *environment) invite() error {
+func (e *environment) printCommands() error {
 	var exports strings.Builder
 	for _, setting := range e.settings() {
 		name, value, _ := strings.Cut(setting, "=")

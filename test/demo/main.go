@@ -36,7 +36,7 @@ func run(stay bool) (err error) {
 	if !stay {
 		return nil
 	}
-	if err := e.invite(); err != nil {
+	if err := e.printCommands(); err != nil {
 		return err
 	}
 	select {

@@ -54,17 +54,17 @@ var samples = []sample{
 	{"payment-2", `{"amount":25000}`, payments, []place{ledger, audit}},
 }
 
-// sighting is one copy of a message.
-type sighting struct {
+// foundCopy is one copy of a message.
+type foundCopy struct {
 	place place
 	note  string
 }
 
-// sightings are keyed by message id.
-type sightings map[string][]sighting
+// copiesByID holds the copies of each message.
+type copiesByID map[string][]foundCopy
 
 // mismatch is nil when each sample is where it belongs, once, and nothing else was seen.
-func (seen sightings) mismatch() error {
+func (seen copiesByID) mismatch() error {
 	var problems []error
 	strays := maps.Clone(seen)
 	for _, s := range samples {
@@ -83,7 +83,7 @@ func (seen sightings) mismatch() error {
 	return errors.Join(problems...)
 }
 
-func (seen sightings) print() error {
+func (seen copiesByID) print() error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "\nMESSAGE\tBODY\tSENT TO\tFOUND IN")
 	for _, s := range samples {
@@ -113,9 +113,9 @@ func show(ctx context.Context, s *environment) error {
 			return fmt.Errorf("sending %s: %w", m.id, err)
 		}
 	}
-	var seen sightings
+	var seen copiesByID
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
-		if seen, err = c.look(ctx); err != nil {
+		if seen, err = c.readAll(ctx); err != nil {
 			return err
 		}
 		if seen.mismatch() == nil {

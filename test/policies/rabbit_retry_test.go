@@ -68,7 +68,7 @@ func TestWaitingRetriesOutlastAnExpiryPolicyAfterAChange(t *testing.T) {
 			router.Kill()
 			r.Start("main")
 		},
-		"a reload that removes the delay": func(t *testing.T, r *rig.Rig, router *rig.Router, waiting func()) {
+		"a reload that removes the delay": func(_ *testing.T, r *rig.Rig, router *rig.Router, waiting func()) {
 			waiting()
 			r.Routes(rig.Unmanaged + retryingRoute("2h"))
 			router.Reload()

@@ -94,8 +94,8 @@ to.out = { broker = "nats", stream = "OUT", subject = "OUT.kept", when = 'subjec
 	}
 	router.Stop()
 	c.checkParkedIDs(slices.Concat(fixed, kept))
-	rig.Equal(t, "replicas of the store", c.Rig.Stream(store).CachedInfo().Config.Replicas, 3)
-	rig.Equal(t, "subjects of two objects", c.Rig.Stream("OBJ_router_bodies").CachedInfo().State.NumSubjects, 4)
+	rig.Equal(t, "replicas of the store", c.Stream(store).CachedInfo().Config.Replicas, 3)
+	rig.Equal(t, "subjects of two objects", c.Stream("OBJ_router_bodies").CachedInfo().State.NumSubjects, 4)
 
 	c.routes(fmt.Sprintf(routes, "IN.new"))
 	victim := c.leaderOf(store)
@@ -143,14 +143,14 @@ func (c *cluster) bill(n int, fails func(jetstream.Msg) bool) (billed []rig.Mess
 
 func TestClusterParksDeadLettersAcrossANodesCrash(t *testing.T) {
 	c := newCluster(t, "ORDERS")
-	c.Rig.PutConsumer("ORDERS", jetstream.ConsumerConfig{Durable: "billing", MaxDeliver: 1, AckWait: rig.Patience})
+	c.PutConsumer("ORDERS", jetstream.ConsumerConfig{Durable: "billing", MaxDeliver: 1, AckWait: rig.Patience})
 	c.routes(`[routes.dead]
 from = { broker = "nats", stream = "ORDERS", dead_letters_of = "billing" }
 to.home = { broker = "nats", stream = "ORDERS" }`)
 	router := c.Start("dead")
 	capture, err := c.JetStream().StreamNameBySubject(t.Context(), "$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.ORDERS.billing")
 	rig.Must(t, err)
-	rig.Equal(t, "replicas of the capture stream", c.Rig.Stream(capture).CachedInfo().Config.Replicas, 3)
+	rig.Equal(t, "replicas of the capture stream", c.Stream(capture).CachedInfo().Config.Replicas, 3)
 
 	var dead []rig.Message
 	batch := func(name string) {

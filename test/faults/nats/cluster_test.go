@@ -23,7 +23,8 @@ func leader(t *testing.T, r *rig.Rig, name string) (server string) {
 		if err != nil {
 			return err
 		}
-		if server = found.CachedInfo().Cluster.Leader; server == "" {
+		server = found.CachedInfo().Cluster.Leader
+		if server == "" {
 			return errors.New("no leader")
 		}
 		return nil
