@@ -130,7 +130,7 @@ func wantUnmeteredAnswers(t *testing.T, g *Guest, binary []byte) {
 }
 
 func TestCallAllocatesTwice(t *testing.T) {
-	g := mustLoad(t, save(t, tiny.Rogues()[0].Bytes(), 1<<20), quiet)
+	g := mustLoad(t, save(t, tiny.FaultyGuests()[0].Bytes(), 1<<20), quiet)
 	m := &message.Message{Subject: strings.Repeat("x", 1024)}
 	allocations := testing.AllocsPerRun(100, func() {
 		if v, err := g.Classify(t.Context(), m); err != nil || len(v.Outputs) != 1 {

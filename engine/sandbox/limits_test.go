@@ -23,9 +23,9 @@ var oneByteMessage = &message.Message{Body: []byte("x")}
 func TestMisbehavingGuestsAreStopped(t *testing.T) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	for _, rogue := range tiny.Rogues() {
-		spec := save(t, rogue.Bytes(), tiny.Memory)
-		spec.Name, spec.Timeout = rogue.Name, 100*time.Millisecond
+	for _, faulty := range tiny.FaultyGuests() {
+		spec := save(t, faulty.Bytes(), tiny.Memory)
+		spec.Name, spec.Timeout = faulty.Name, 100*time.Millisecond
 		g := mustLoad(t, spec, quiet)
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
@@ -33,14 +33,14 @@ func TestMisbehavingGuestsAreStopped(t *testing.T) {
 		_, err := g.Classify(t.Context(), oneByteMessage)
 		used := threadTime() - began
 		runtime.ReadMemStats(&after)
-		if rogue.Name != "stray" && rogue.Name != "reserved" { // The pipeline rejects these verdicts, not the sandbox.
-			wantFailure(t, err, rogue.Detail)
+		if faulty.Name != "stray" && faulty.Name != "reserved" { // The pipeline rejects these verdicts, not the sandbox.
+			wantFailure(t, err, faulty.Detail)
 		}
-		if rogue.Endless && (used < spec.Timeout/2 || used > 2*spec.Timeout) {
-			t.Errorf("%s ran for %v", rogue.Name, used)
+		if faulty.Endless && (used < spec.Timeout/2 || used > 2*spec.Timeout) {
+			t.Errorf("%s ran for %v", faulty.Name, used)
 		}
 		if n := after.TotalAlloc - before.TotalAlloc; n > 48<<20 {
-			t.Errorf("%s made the host allocate %d MiB", rogue.Name, n>>20)
+			t.Errorf("%s made the host allocate %d MiB", faulty.Name, n>>20)
 		}
 		wantVerdict(t, g, &message.Message{}, pipeline.Verdict{Outputs: []string{"out"}})
 	}
@@ -48,9 +48,9 @@ func TestMisbehavingGuestsAreStopped(t *testing.T) {
 
 // BenchmarkStop reports the elapsed time to stop each guest that never returns, as a multiple of the timeout.
 func BenchmarkStop(b *testing.B) {
-	for _, rogue := range slices.DeleteFunc(tiny.Rogues(), func(r tiny.Rogue) bool { return !r.Endless }) {
-		b.Run(rogue.Name, func(b *testing.B) {
-			spec := save(b, rogue.Bytes(), tiny.Memory)
+	for _, faulty := range slices.DeleteFunc(tiny.FaultyGuests(), func(r tiny.FaultyGuest) bool { return !r.Endless }) {
+		b.Run(faulty.Name, func(b *testing.B) {
+			spec := save(b, faulty.Bytes(), tiny.Memory)
 			spec.Timeout = 50 * time.Millisecond
 			g := mustLoad(b, spec, quiet)
 			for b.Loop() {

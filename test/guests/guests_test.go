@@ -13,7 +13,7 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(rig.Run(m)) }
 
-func guest(r *rig.Rig, faulty tiny.Rogue, timeout string) string {
+func guest(r *rig.Rig, faulty tiny.FaultyGuest, timeout string) string {
 	r.Write(faulty.Name+".wasm", faulty.Bytes())
 	return fmt.Sprintf("[guests.%s]\nfile = '%[1]s.wasm'\ntimeout = %q\nmemory = '%dMiB'\n", faulty.Name, timeout, tiny.Memory>>20)
 }
@@ -41,7 +41,7 @@ func TestFaultyGuestsAreRetriedAndParked(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	routes, names, details := rig.Brokers+route("healthy", "loop"), []string{"healthy"}, map[string]string{}
-	for _, faulty := range tiny.Rogues() {
+	for _, faulty := range tiny.FaultyGuests() {
 		routes += guest(r, faulty, "50ms") + route(faulty.Name, faulty.Name)
 		names, details[faulty.Name] = append(names, faulty.Name), faulty.Detail
 	}
@@ -81,7 +81,7 @@ func TestLoopsStallNeitherAnotherRouteNorSIGTERM(t *testing.T) {
 	r := rig.New(t)
 	r.Env = append(r.Env, "GOMAXPROCS=1")
 	stuck := []string{"a", "b", "c"}
-	routes := rig.Brokers + guest(r, tiny.Rogues()[0], "10m") + route("healthy", "loop")
+	routes := rig.Brokers + guest(r, tiny.FaultyGuests()[0], "10m") + route("healthy", "loop")
 	for _, name := range stuck {
 		routes += route(name, "loop") + "drain_timeout = '1s'\n"
 	}
@@ -110,7 +110,7 @@ func TestLoopsStallNeitherAnotherRouteNorSIGTERM(t *testing.T) {
 func TestMessageTooLargeForTheGuestIsParkedAtOnce(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
-	r.Routes(rig.Brokers + guest(r, tiny.Rogues()[0], "1s") + route("main", "loop"))
+	r.Routes(rig.Brokers + guest(r, tiny.FaultyGuests()[0], "1s") + route("main", "loop"))
 	router := r.Start("main")
 	r.PublishNATS("main.new", rig.Messages("large", 1, 100<<10))
 	p := r.WaitForParked(1)[0]
@@ -124,7 +124,7 @@ func TestMessageTooLargeForTheGuestIsParkedAtOnce(t *testing.T) {
 // process, and fails past the margin in docs/sandbox.md.
 func BenchmarkPeakMemory(b *testing.B) {
 	const margin = 64 << 20
-	for _, faulty := range tiny.Rogues() {
+	for _, faulty := range tiny.FaultyGuests() {
 		b.Run(faulty.Name, func(b *testing.B) {
 			r := rig.New(b)
 			r.NoRace = true

@@ -131,7 +131,7 @@ func FuzzValidStaysValid(f *testing.F) {
 	for _, code := range programs() {
 		f.Add(moduleWith(code).Bytes())
 	}
-	for _, guest := range tiny.Rogues() {
+	for _, guest := range tiny.FaultyGuests() {
 		f.Add(guest.Bytes())
 	}
 	f.Add([]byte(header))

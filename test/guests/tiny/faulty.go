@@ -2,12 +2,12 @@ package tiny
 
 import "slices"
 
-// Memory is the `memory` that the rogues are written for.
+// Memory is the `memory` that the faulty guests are written for.
 const Memory = 16 << 20
 
-// Rogue is a classifier that sends a message with no body to the output "out",
+// FaultyGuest is a classifier that sends a message with no body to the output "out",
 // and misbehaves on any other.
-type Rogue struct {
+type FaultyGuest struct {
 	Name string
 	// Detail is part of the failure's detail.
 	Detail string
@@ -24,24 +24,24 @@ const (
 	reserved = "\x01\x00\x00\x00" + "\x07\x00\x00\x00\x03\x00\x00\x00out" + "\x0a\x00\x00\x00\x02\x00\x00\x00CC\x00\x00\x00\x00"
 )
 
-// Bytes encodes the rogue's module.
-func (r Rogue) Bytes() []byte {
+// Bytes encodes the faulty guest's module.
+func (g FaultyGuest) Bytes() []byte {
 	const input = 1024
 	ifBody := append(I32(input), 0x28, 2, 0, 0x04, 0x40) // i32.load; if
-	return Module{Data: []byte(healthy + stray + reserved), Functions: append(slices.Clip(r.helpers),
+	return Module{Data: []byte(healthy + stray + reserved), Functions: append(slices.Clip(g.helpers),
 		Function{Name: "router_abi_1"},
 		Function{Name: "router_buffer", Type: Buffer, Code: I32(input)},
-		Function{Name: "router_classify", Type: Handler, Code: slices.Concat(ifBody, r.code, []byte{0x0f, 0x0b}, Answer(0, uint32(len(healthy))))},
+		Function{Name: "router_classify", Type: Handler, Code: slices.Concat(ifBody, g.code, []byte{0x0f, 0x0b}, Answer(0, uint32(len(healthy))))},
 	)}.Bytes()
 }
 
-// Rogues returns one guest for each way to misbehave.
-func Rogues() []Rogue {
-	endless := func(name string, helpers []Function, code ...[]byte) Rogue {
-		return Rogue{Name: name, Detail: "past its timeout", Endless: true, code: append(slices.Concat(code...), 0x00), helpers: helpers}
+// FaultyGuests returns one guest for each way to misbehave.
+func FaultyGuests() []FaultyGuest {
+	endless := func(name string, helpers []Function, code ...[]byte) FaultyGuest {
+		return FaultyGuest{Name: name, Detail: "past its timeout", Endless: true, code: append(slices.Concat(code...), 0x00), helpers: helpers}
 	}
-	brief := func(name, detail string, helpers []Function, code ...[]byte) Rogue {
-		return Rogue{Name: name, Detail: detail, code: slices.Concat(code...), helpers: helpers}
+	brief := func(name, detail string, helpers []Function, code ...[]byte) FaultyGuest {
+		return FaultyGuest{Name: name, Detail: detail, code: slices.Concat(code...), helpers: helpers}
 	}
 	tree := make([]Function, 40)
 	for i := range byte(len(tree) - 1) {
@@ -56,7 +56,7 @@ func Rogues() []Rogue {
 	for size := int32(8); size < 8*4096; size *= 2 {
 		buffers = append(buffers, Copy(1<<16+size, 1<<16, size)...)
 	}
-	return []Rogue{
+	return []FaultyGuest{
 		endless("loop", nil, Forever()),
 		endless("tree", tree, Call(First)),
 		endless("fill", nil, all, Forever(Fill(0, 1, Memory))),
