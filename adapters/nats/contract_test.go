@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"wasmrouter/adapters/nats"
@@ -15,10 +14,11 @@ import (
 	"wasmrouter/test/brokers"
 	"wasmrouter/test/contract"
 	"wasmrouter/test/links"
+	"wasmrouter/test/natstest"
 )
 
 func TestContract(t *testing.T) {
-	contract.Run(t, func(t *testing.T, o contract.Options) *contract.Fixture { return newBed(t, o).Fixture })
+	contract.Run(t, func(t *testing.T, o contract.Options) *contract.Fixture { return newFixture(t, o).Fixture })
 }
 
 const routes = `
@@ -34,27 +34,18 @@ to.sink = { broker = "nats", stream = "SINK", subject = "sink" }
 in_flight = %[2]d
 from = { broker = "nats", stream = "FEED" }
 to.work = { broker = "nats", subject = "in.{subject}", timeout = %[3]q }
-[routes.dead]
-from = { broker = "nats", stream = "WORK", dead_letters_of = "app" }
-to.sink = { broker = "nats", stream = "SINK", subject = "sink" }
 `
 
-type bed struct {
+type fixture struct {
 	*contract.Fixture
-	store *nats.Store
-	dead  *nats.DeadLetters
 	// js is the test's own, and bypasses the link.
 	js jetstream.JetStream
 }
 
-func newBed(t *testing.T, o contract.Options) *bed {
+func newFixture(t *testing.T, o contract.Options) *fixture {
 	t.Helper()
 	server := brokers.PrivateNATS(t, "")
-	conn, err := natsgo.Connect(server.URL())
-	contract.Must(t, err)
-	t.Cleanup(conn.Close)
-	js, err := jetstream.New(conn)
-	contract.Must(t, err)
+	js := natstest.JetStream(t, server.URL())
 	stream, err := js.CreateStream(t.Context(), jetstream.StreamConfig{
 		Name: "WORK", Subjects: []string{"in.work.>"}, MaxMsgs: int64(o.Capacity), Discard: jetstream.DiscardNew,
 	})
@@ -62,9 +53,8 @@ func newBed(t *testing.T, o contract.Options) *bed {
 	link := links.New(t, server.Addr())
 	plan := contract.Plan(t, fmt.Sprintf(routes, link.Addr(), contract.Window, cmp.Or(o.Timeout, 30*time.Second)))
 	adapter := nats.NewBroker(plan.Brokers[0], func(broker.Incident) {})
-	store := adapter.Store(plan.Store)
-	adapter.UsePlan(plan, store)
-	b := &bed{store: store, dead: adapter.Source(plan.Routes[2]).(*nats.DeadLetters), js: js, Fixture: &contract.Fixture{
+	adapter.UsePlan(plan, adapter.Store(plan.Store))
+	f := &fixture{js: js, Fixture: &contract.Fixture{
 		Source: adapter.Source(plan.Routes[0]), Output: adapter.Output(plan.Routes[1], plan.Routes[1].To[0]), Link: link,
 		Address: "in.work.new", Unroutable: "in.nowhere", Illegal: "in.work.two words", UnroutableSent: broker.NotSent, Positions: true,
 		Close: sync.OnceFunc(adapter.Close),
@@ -74,6 +64,6 @@ func newBed(t *testing.T, o contract.Options) *bed {
 			return int(consumer.CachedInfo().NumPending)
 		},
 	}}
-	t.Cleanup(b.Close)
-	return b
+	t.Cleanup(f.Close)
+	return f
 }

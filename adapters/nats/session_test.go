@@ -12,15 +12,15 @@ import (
 
 func TestAnEmptyMessageWithAStatusHeaderIsAMessage(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, contract.Options{})
+	f := newFixture(t, contract.Options{})
 	statuses := []string{"409", "404", "408", "100", "503"}
 	for _, status := range statuses {
-		_, err := b.js.PublishMsg(t.Context(), &natsgo.Msg{
-			Subject: b.Address, Header: natsgo.Header{"Status": {status}, "Description": {"Consumer Deleted"}},
+		_, err := f.js.PublishMsg(t.Context(), &natsgo.Msg{
+			Subject: f.Address, Header: natsgo.Header{"Status": {status}, "Description": {"Consumer Deleted"}},
 		})
 		contract.Must(t, err)
 	}
-	r := contract.Open(t, b.Source, contract.Window)
+	r := contract.Open(t, f.Source, contract.Window)
 	got := r.Take(len(statuses))
 	for i, d := range got {
 		status, _ := d.Message.Headers.Get("Router-Original-Status")
@@ -30,14 +30,14 @@ func TestAnEmptyMessageWithAStatusHeaderIsAMessage(t *testing.T) {
 	}
 	r.Ack(got...)
 	r.End()
-	contract.Remain(t, b.Source)
+	contract.Remain(t, f.Source)
 }
 
-func TestLaterBringsTheMessageBackAfterItsDelay(t *testing.T) {
+func TestNakWithDelayBringsTheMessageBackAfterItsDelay(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, contract.Options{})
-	b.Seed(t, 1)
-	r := contract.Open(t, b.Source, 1)
+	f := newFixture(t, contract.Options{})
+	f.Seed(t, 1)
+	r := contract.Open(t, f.Source, 1)
 	first := r.Take(1)[0]
 	const delay = 400 * time.Millisecond
 	began := time.Now()
@@ -50,15 +50,15 @@ func TestLaterBringsTheMessageBackAfterItsDelay(t *testing.T) {
 
 func TestLargeBodiesStayWithinTheByteWindow(t *testing.T) {
 	t.Parallel()
-	contract.LargeBodies(t, newBed(t, contract.Options{}).Fixture, broker.WindowBytes)
+	contract.LargeBodies(t, newFixture(t, contract.Options{}).Fixture, broker.WindowBytes)
 }
 
 func TestABodyOverMaxPayloadIsNotSent(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, contract.Options{})
-	jobs := contract.Jobs("m", 2, b.Address)
-	jobs[0].Message.Body = make([]byte, b.js.Conn().MaxPayload()) // the headers take it over
-	e := contract.Start(t, b.Output).Publish(jobs...)
+	f := newFixture(t, contract.Options{})
+	jobs := contract.Jobs("m", 2, f.Address)
+	jobs[0].Message.Body = make([]byte, f.js.Conn().MaxPayload()) // the headers take it over
+	e := contract.Start(t, f.Output).Publish(jobs...)
 	contract.Expect(t, e[0], broker.Rejected, broker.NotSent, broker.Oversized)
 	contract.Confirmed(t, e[1])
 }

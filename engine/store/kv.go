@@ -14,7 +14,7 @@ var ErrConflict = errors.New("the entry has changed")
 // KV is a key-value bucket.
 type KV interface {
 	// Put writes whatever the revision is. It is for a key that has one writer at a time.
-	// If the store refuses the write, as a full one may, the error is a *broker.OutageError with the cause Nacked.
+	// If the bucket of attempts refuses a write, as when the store is full, the error is a *broker.OutageError with the cause Nacked.
 	Put(ctx context.Context, key string, value []byte) error
 	// Get returns ErrNotFound for a key with no value, with the revision to write over.
 	Get(ctx context.Context, key string) (value []byte, revision uint64, err error)

@@ -25,11 +25,11 @@ func Decode(subject string, h nats.Header, body []byte) *message.Message {
 	left := len(h)
 	for name, values := range h {
 		if name != typesHeader {
-			if v := r.value(name, values); !r.absorb(name, v) {
+			if v := r.value(name, values); !r.moveToField(name, v) {
 				if headers == nil {
 					headers = make([]message.Header, 0, left)
 				}
-				headers = append(headers, message.Header{Name: envelopeName(name, h), Value: v})
+				headers = append(headers, message.Header{Name: messageName(name, h), Value: v})
 			}
 		}
 		left--
@@ -38,12 +38,12 @@ func Decode(subject string, h nats.Header, body []byte) *message.Message {
 	if values, ok := h[typesHeader]; ok && (r.damaged || len(r.types) > 0) {
 		headers = append(headers, message.Header{Name: typesHeader, Value: untyped(values)})
 	}
-	if r.routed && m.HasCopiedMark() {
+	if r.hasRouterID && m.HasCopiedMark() {
 		// The id was copied with the mark. A consumer would take this message for a repeat of the other.
 		headers = append(headers, message.Header{Name: idHeader, Value: message.Text(m.ID)})
 		m.ID = ""
 	}
-	m.Headers = disarm(message.Sorted(headers), body)
+	m.Headers = renameActive(message.Sorted(headers), body)
 	return m
 }
 
@@ -52,9 +52,9 @@ type reader struct {
 	// types holds the entries of Router-Types that have not been applied.
 	types   map[string]string
 	damaged bool
-	// routed means that the id is from Router-Message-Id, and keyed that the
+	// hasRouterID means that the id is from Router-Message-Id, and hasRouterKey that the
 	// Nats-Msg-Id is a router's.
-	routed, keyed bool
+	hasRouterID, hasRouterKey bool
 }
 
 func (r *reader) readTypes(values []string) {
@@ -79,7 +79,7 @@ func (r *reader) readID(h nats.Header) {
 		return
 	}
 	if v, _ := r.typed(idHeader, h[idHeader]); v.Kind() == message.KindText && v.String() != "" {
-		r.m.ID, r.routed, r.keyed = v.String(), true, key != ""
+		r.m.ID, r.hasRouterID, r.hasRouterKey = v.String(), true, key != ""
 	}
 }
 
@@ -101,7 +101,7 @@ func (r *reader) typed(name string, values []string) (message.Value, bool) {
 	return untyped(values), false
 }
 
-// value is typed, and uses up the entry. Content-Type keeps its entry for readContentType.
+// value returns what typed does, and removes the entry that applied. Content-Type keeps its entry for readContentType.
 func (r *reader) value(name string, values []string) message.Value {
 	v, applied := r.typed(name, values)
 	if applied && name != contentType {
@@ -121,19 +121,19 @@ func untyped(values []string) message.Value {
 	return message.Array(items...)
 }
 
-// absorb moves a header into its field of the envelope, if it has one.
-func (r *reader) absorb(name string, v message.Value) bool {
+// moveToField moves a header into its field of the message, if it has one.
+func (r *reader) moveToField(name string, v message.Value) bool {
 	if v.Kind() != message.KindText || v.String() == "" {
 		return false
 	}
 	m, text := r.m, v.String()
 	switch name {
 	case keyHeader:
-		return r.keyed || (!r.routed && text == m.ID)
-	case pinHeader:
-		return r.keyed
+		return r.hasRouterKey || (!r.hasRouterID && text == m.ID)
+	case expectedStreamHeader:
+		return r.hasRouterKey
 	case idHeader:
-		return r.routed
+		return r.hasRouterID
 	case message.RouteHeader:
 		m.Route = text
 		return true
@@ -163,7 +163,7 @@ func (r *reader) absorb(name string, v message.Value) bool {
 	return i >= 0
 }
 
-// readContentType runs last, because Router-Content-Type has the first claim on the property.
+// readContentType runs last, because Router-Content-Type takes precedence for the property.
 func (r *reader) readContentType(values []string, headers []message.Header) []message.Header {
 	if len(values) != 1 {
 		return headers

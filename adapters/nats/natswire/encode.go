@@ -11,12 +11,12 @@ import (
 	"wasmrouter/engine/message"
 )
 
-// maxHeaderBytes is a stream's cap, less room for a pin to the longest stream name.
-const maxHeaderBytes = math.MaxUint16 - len(pinHeader+": \r\n") - 255
+// maxHeaderBytes is a stream's limit, less room for a Nats-Expected-Stream header with the longest name.
+const maxHeaderBytes = math.MaxUint16 - len(expectedStreamHeader+": \r\n") - 255
 
 // Encode returns the headers to publish m with. The key is its Nats-Msg-Id.
 func Encode(m *message.Message, key string) (nats.Header, *message.Failure) {
-	headers := disarm(m.Headers, m.Body)
+	headers := renameActive(m.Headers, m.Body)
 	room := len(headers) + 5
 	if m.Properties != (message.Properties{}) {
 		room += 4
@@ -44,9 +44,9 @@ func Encode(m *message.Message, key string) (nats.Header, *message.Failure) {
 	return w.header, nil
 }
 
-// disarm also moves Status where the body is empty, because clients take such a
-// message for one of the server's own.
-func disarm(h message.Headers, body []byte) message.Headers {
+// renameActive renames the headers that a broker would act on. That includes Status
+// where the body is empty, because clients take such a message for one of the server's own.
+func renameActive(h message.Headers, body []byte) message.Headers {
 	if len(body) == 0 {
 		if status, ok := h.Get(statusHeader); ok {
 			rest := slices.DeleteFunc(slices.Clone(h), func(e message.Header) bool { return e.Name == statusHeader })

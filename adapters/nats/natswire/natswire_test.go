@@ -19,11 +19,11 @@ func TestDecode(t *testing.T) {
 		"no headers":      {nil, `{}`},
 		"a producer's id": {nats.Header{keyHeader: {"router-1"}}, `{"id":"router-1"}`},
 		"a router's key and pin": {
-			nats.Header{keyHeader: {testKey}, idHeader: {"a1"}, pinHeader: {"S"}, "Router-Route": {"in"}, "Router-Hops": {"2"}},
+			nats.Header{keyHeader: {testKey}, idHeader: {"a1"}, expectedStreamHeader: {"S"}, "Router-Route": {"in"}, "Router-Hops": {"2"}},
 			`{"id":"a1","route":"in","hops":2}`,
 		},
 		"forwarded under a new id": {
-			nats.Header{keyHeader: {"b2"}, idHeader: {"a1"}, pinHeader: {"S"}},
+			nats.Header{keyHeader: {"b2"}, idHeader: {"a1"}, expectedStreamHeader: {"S"}},
 			`{"id":"b2","headers":{"Router-Original-Nats-Expected-Stream":"S","Router-Original-Router-Message-Id":"a1"}}`,
 		},
 		"a partly wrong Router-Types": {

@@ -1,5 +1,7 @@
-// Package natswire maps envelopes to NATS headers and back, losing nothing. It
+// Package natswire maps messages to NATS headers and back, losing nothing. It
 // does no I/O. docs/headers.md describes the format.
+//
+// Of engine/ it may import message.
 package natswire
 
 import (
@@ -14,10 +16,10 @@ import (
 )
 
 const (
-	keyHeader    = "Nats-Msg-Id"
-	pinHeader    = "Nats-Expected-Stream"
-	statusHeader = "Status"
-	contentType  = "Content-Type"
+	keyHeader            = "Nats-Msg-Id"
+	expectedStreamHeader = "Nats-Expected-Stream"
+	statusHeader         = "Status"
+	contentType          = "Content-Type"
 
 	idHeader        = "Router-Message-Id"
 	typesHeader     = "Router-Types"
@@ -33,7 +35,7 @@ var propertyHeaders = [...]string{
 	"Router-Expiration", "Router-Message-Type", "Router-App-Id",
 }
 
-// Types in Router-Types, beside the names of engine's kinds.
+// Types in Router-Types, beside the names of the kinds in package message.
 const (
 	// escapedType is percent-encoded text.
 	escapedType = "escaped"
@@ -83,9 +85,9 @@ func wireName(name string) string {
 	return escapedPrefix + escape(name)
 }
 
-// envelopeName undoes wireName. It leaves alone a name that wireName did not
+// messageName undoes wireName. It leaves alone a name that wireName did not
 // write, or that would become another of the message's names.
-func envelopeName(wire string, h nats.Header) string {
+func messageName(wire string, h nats.Header) string {
 	if escaped, ok := strings.CutPrefix(wire, escapedPrefix); ok {
 		if name, ok := unescape(escaped); ok && !plainName(name) && !message.IsActive(name) && h[name] == nil {
 			return name

@@ -1,0 +1,4 @@
+package deadletters
+
+// TrimAtOnce makes advisories old as soon as they are stored.
+func (d *DeadLetters) TrimAtOnce() { d.keepFor = 0 }

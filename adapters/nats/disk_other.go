@@ -1,6 +1,0 @@
-//go:build !linux && !darwin && !freebsd
-
-package nats
-
-// freeDiskSpace is not known on this system.
-func freeDiskSpace(string) int64 { return 0 }

@@ -1,0 +1,133 @@
+package natsconn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/adapters/internal/redial"
+	"wasmrouter/engine/broker"
+)
+
+// Conn is one connection. It never reconnects and buffers nothing for later, so
+// a publish that has timed out cannot be stored long afterwards.
+type Conn struct {
+	*natsgo.Conn
+	JS jetstream.JetStream
+	// Lifetime ends when the connection does.
+	Lifetime context.Context
+
+	mu             sync.Mutex
+	denialHandlers map[*func(subject string)]struct{}
+	// deniedAt has the subjects that UnlessDenied has seen denied.
+	deniedAt map[string]time.Time
+	socket   *redial.Socket
+	// dialErr is why there is no socket. The client would report only "no servers available".
+	dialErr error
+}
+
+func (c *Conn) breakSocket() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.socket != nil {
+		c.socket.Break()
+	}
+}
+
+// Alive implements redial.Conn.
+func (c *Conn) Alive() bool { return c.Lifetime.Err() == nil && !c.socket.Broken() }
+
+// Close implements redial.Conn. The client flushes first, which a silent peer could prolong.
+func (c *Conn) Close() {
+	defer time.AfterFunc(time.Second, c.breakSocket).Stop()
+	c.Conn.Close()
+}
+
+// onAsyncError tells the handlers of a denied publish. The server answers one with nothing but
+// an error on the connection, whose text is the only place that has the subject.
+func (c *Conn) onAsyncError(err error) {
+	if !errors.Is(err, natsgo.ErrPermissionViolation) {
+		return
+	}
+	text := err.Error()
+	quoted, _ := strconv.QuotedPrefix(text[max(strings.IndexByte(text, '"'), 0):])
+	subject, _ := strconv.Unquote(quoted)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for handler := range c.denialHandlers {
+		(*handler)(subject)
+	}
+}
+
+// OnDenied calls fn, which must not block, with each subject that the server denies.
+func (c *Conn) OnDenied(fn func(subject string)) (stop func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.denialHandlers[&fn] = struct{}{}
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.denialHandlers, &fn)
+	}
+}
+
+// deniedTTL is how long a denial is remembered. Each one is a line in the server's log.
+const deniedTTL = time.Minute
+
+// UnlessDenied runs fn, which publishes to a subject that the user need not be
+// allowed. It returns ErrDenied as soon as the server denies that subject.
+func (c *Conn) UnlessDenied(ctx context.Context, subject string, fn func(context.Context) error) error {
+	c.mu.Lock()
+	at := c.deniedAt[subject]
+	c.mu.Unlock()
+	if time.Since(at) < deniedTTL {
+		return ErrDenied
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer c.OnDenied(func(denied string) {
+		if denied == subject {
+			c.deniedAt[subject] = time.Now() // onAsyncError has locked c.mu
+			cancel(ErrDenied)
+		}
+	})()
+	err := fn(ctx)
+	if errors.Is(context.Cause(ctx), ErrDenied) {
+		return ErrDenied
+	}
+	return err
+}
+
+// WithTimeout runs fn with a context that ends after timeout, or with the connection.
+// A request that was denied can only time out; the error then names the subject.
+func (c *Conn) WithTimeout(ctx context.Context, timeout time.Duration, fn func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	defer context.AfterFunc(c.Lifetime, cancel)()
+	var denied string
+	stop := c.OnDenied(func(subject string) {
+		if strings.HasPrefix(subject, "$") || strings.HasPrefix(subject, natsgo.InboxPrefix) {
+			denied = subject
+		}
+	})
+	err := fn(ctx)
+	stop()
+	switch {
+	case err == nil:
+		return nil
+	case !c.Alive():
+		return ErrConnectionLost
+	case errors.Is(err, context.DeadlineExceeded) && denied != "":
+		return &broker.OutageError{Cause: broker.Denied, Err: fmt.Errorf("NATS denies this user the subject %q", denied)}
+	case errors.Is(err, context.DeadlineExceeded):
+		return &broker.OutageError{Cause: broker.TimedOut, Err: fmt.Errorf("JetStream does not answer: %w", err)}
+	}
+	return err
+}

@@ -1,0 +1,110 @@
+package output
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/adapters/nats/natsconn"
+	"wasmrouter/engine/broker"
+)
+
+func (p *publisher) readReplies() {
+	now := time.Now()
+	for range len(p.replies) {
+		p.onReply(<-p.replies, now)
+	}
+}
+
+func (p *publisher) onReply(reply *natsgo.Msg, now time.Time) {
+	serial, _ := strconv.ParseUint(reply.Subject[len(p.inbox):], 36, 64)
+	sent, ok := p.pending[serial]
+	if !ok {
+		return
+	}
+	e, ok := parseAck(reply, sent.target)
+	if !ok {
+		return
+	}
+	if e.Cause == broker.Missing || e.Cause == broker.Unfit {
+		p.streams = nil
+	}
+	p.streamsStale = p.streamsStale || e.Cause == broker.Nacked // max_bytes may have been lowered
+	e.Took, e.Resent = now.Sub(sent.at), sent.resent
+	delete(p.pending, serial)
+	p.resendAfterConfirm(serial, e, now)
+	if e.Outcome == broker.Confirmed && sent.consumerID != "" {
+		p.unverified = append(p.unverified, answeredPublish{sent, e})
+		return
+	}
+	if e.Cause == broker.Nacked && sent.target.conf.DiscardNewPerSubject && !p.conf.Address.Fixed() {
+		p.refused = append(p.refused, answeredPublish{sent, e})
+		return
+	}
+	p.results = append(p.results, broker.Result{Job: sent.job, Evidence: e})
+}
+
+// parseAck turns the answer to a publish into evidence. It reports false for one that is not JetStream's, or decides nothing.
+func parseAck(reply *natsgo.Msg, t *target) (broker.Evidence, bool) {
+	if len(reply.Data) == 0 && reply.Header.Get("Status") == "503" {
+		return broker.Declined(broker.Missing, fmt.Sprintf("stream %q does not answer", t.conf.Name)), true
+	}
+	var ack struct {
+		Error *jetstream.APIError `json:"error"`
+		jetstream.PubAck
+	}
+	switch err := json.Unmarshal(reply.Data, &ack); {
+	case err != nil, ack.Stream == "" && (ack.Error == nil || ack.Error.ErrorCode == 0):
+		return broker.Evidence{}, false
+	case ack.Error != nil && ack.Error.ErrorCode == natsconn.CodeStillStoring, ack.Error == nil && ack.Sequence == 0:
+		return broker.Evidence{}, false // an earlier copy is on its way to the replicas
+	case ack.Error != nil:
+		return declined(ack.Error), true
+	case ack.Stream != t.conf.Name:
+		return broker.Declined(broker.Unfit, fmt.Sprintf("stream %q answered in place of %q", ack.Stream, t.conf.Name)), true
+	}
+	return natsconn.Confirmed(&ack.PubAck, t.level), true
+}
+
+func declined(err *jetstream.APIError) broker.Evidence {
+	if err.ErrorCode == natsconn.CodeMessageTooLarge || err.ErrorCode == natsconn.CodeHeadersTooLarge {
+		return broker.Declined(broker.Oversized, err.Description)
+	}
+	return broker.Declined(broker.Nacked, err.Description)
+}
+
+func (p *publisher) onDenied(subjects []string) {
+	p.readReplies()
+	slices.Sort(subjects)
+	for _, subject := range slices.Compact(subjects) {
+		p.resolveIf(func(sent publish) bool { return sent.job.Address == subject },
+			p.maybeSubjectFault(broker.Declined(broker.Denied, fmt.Sprintf("NATS denies this user the subject %q", subject))))
+	}
+}
+
+func (p *publisher) expire() {
+	p.readReplies()
+	oldest := time.Now().Add(-p.conf.Timeout)
+	if p.resolveIf(func(sent publish) bool { return sent.at.Before(oldest) },
+		broker.Unknown(broker.TimedOut, "no ack within "+p.conf.Timeout.String())) {
+		p.streams = nil
+	}
+}
+
+// resolveIf reports e for the pending publishes that match, and whether there were any.
+func (p *publisher) resolveIf(match func(publish) bool, e broker.Evidence) bool {
+	before := len(p.pending)
+	for serial, sent := range p.pending {
+		if match(sent) {
+			e.Took, e.Resent = time.Since(sent.at), sent.resent
+			delete(p.pending, serial)
+			p.results = append(p.results, broker.Result{Job: sent.job, Evidence: e})
+		}
+	}
+	return len(p.pending) < before
+}

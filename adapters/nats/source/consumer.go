@@ -1,0 +1,197 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/adapters/nats/natsconn"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
+)
+
+// ownConfig sets what the router needs of its own consumer. It has no delivery limit
+// and no backoff, because the router counts and times the retries. Pending acks
+// are unlimited, because messages that wait for a retry count among them. It has no
+// inactive threshold, unless the server gives it that of the stream's consumer limits.
+func (s *Source) ownConfig(conf jetstream.ConsumerConfig) jetstream.ConsumerConfig {
+	conf.Durable, conf.AckPolicy = s.consumerName(), jetstream.AckExplicitPolicy
+	conf.AckWait = cmp.Or(s.conf.AckWait, defaultAckWait)
+	conf.MaxDeliver, conf.BackOff, conf.MaxAckPending = -1, nil, -1
+	conf.HeadersOnly, conf.InactiveThreshold = false, 0
+	if s.rules.Ordered {
+		conf.MaxAckPending = 1 // across all replicas
+	}
+	conf.FilterSubject, conf.FilterSubjects = "", s.conf.Subjects
+	if len(s.conf.Subjects) == 1 {
+		conf.FilterSubject, conf.FilterSubjects = s.conf.Subjects[0], nil
+	}
+	return conf
+}
+
+func generationOf(consumer *jetstream.ConsumerInfo) uint64 {
+	generation, _ := strconv.ParseUint(consumer.Config.Metadata[metaGeneration], 10, 64) // 0 if there is none
+	return generation
+}
+
+// createOwn returns nil if the mode leaves the consumer for later.
+func (s *Source) createOwn(ctx context.Context, c *natsconn.Conn, stream jetstream.Stream, mode bindMode) (*jetstream.ConsumerInfo, error) {
+	info := stream.CachedInfo()
+	conf := s.ownConfig(jetstream.ConsumerConfig{Metadata: map[string]string{metaDeployment: s.rules.Deployment, metaRoute: s.rules.Name}})
+	storeErr := s.tracker.locked(ctx, func() error { return s.loadCheckpoint(ctx) })
+	var after uint64
+	var err error
+	switch saved, deferredAt := s.tracker.current.Load(), s.deferredAt.Load(); {
+	case saved.appliesTo(s.client.Conf.Name, info):
+		// The route has run before, so `start` would skip or repeat messages.
+		conf.Metadata[metaGeneration] = strconv.FormatUint(saved.Generation+1, 10)
+		after, err = resumeAfter(ctx, c, info, saved)
+	case storeErr != nil && info.Config.Retention == jetstream.InterestPolicy:
+		// The stream keeps nothing without a consumer, so this cannot wait for the store. It takes all that is there.
+	case storeErr != nil && mode == bindPrepare:
+		s.deferredAt.CompareAndSwap(nil, &info.TimeStamp)
+		return nil, nil
+	case s.conf.Start == config.StartNew && deferredAt != nil:
+		after, err = c.LastSequenceBefore(ctx, info, *deferredAt)
+	case s.conf.Start == config.StartNew:
+		conf.DeliverPolicy = jetstream.DeliverNewPolicy
+	case s.conf.Start == config.StartUnset:
+		err = s.checkOrphans(ctx, stream)
+	}
+	if err != nil || mode == bindInspect {
+		return nil, err
+	}
+	if after > 0 {
+		conf.DeliverPolicy, conf.OptStartSeq = jetstream.DeliverByStartSequencePolicy, after+1
+	}
+	consumer, err := stream.CreateConsumer(ctx, conf)
+	if errors.Is(err, jetstream.ErrConsumerExists) {
+		if consumer, err = stream.Consumer(ctx, s.consumerName()); err == nil {
+			return s.updateOwn(ctx, stream, consumer.CachedInfo(), mode) // another replica was first
+		}
+	}
+	if err != nil {
+		return nil, s.consumerError("create", err)
+	}
+	return consumer.CachedInfo(), nil
+}
+
+// resumeAfter returns the sequence after which a new consumer goes on from a checkpoint.
+func resumeAfter(ctx context.Context, c *natsconn.Conn, stream *jetstream.StreamInfo, saved *checkpoint) (uint64, error) {
+	// All that a new stream holds is new, and all that a work queue holds is unacked.
+	if !saved.isOfStream(stream) || stream.Config.Retention == jetstream.WorkQueuePolicy {
+		return 0, nil
+	}
+	// A stream that lost its last messages in a crash uses their sequences again.
+	seen, err := c.LastSequenceBefore(ctx, stream, saved.SeenAt)
+	return min(saved.Floor, seen), err
+}
+
+// checkOrphans keeps a renamed route from sending its whole stream again.
+func (s *Source) checkOrphans(ctx context.Context, stream jetstream.Stream) error {
+	var orphan *jetstream.ConsumerInfo
+	lister := stream.ListConsumers(ctx)
+	for info := range lister.Info() {
+		if info.Config.Metadata[metaDeployment] == s.rules.Deployment && !slices.Contains(s.consumersInFile, info.Name) {
+			orphan = info
+		}
+	}
+	if orphan == nil {
+		return lister.Err()
+	}
+	return natsconn.ConfigErrorf(s.conf.Key, `a new consumer would send stream %q from its start, and route %q, which is no longer in the file, has read it before: `+
+		`to go on where that route stopped set consumer = %q, else set start = "all" or "new"`,
+		s.conf.Stream, orphan.Config.Metadata[metaRoute], orphan.Name)
+}
+
+// updateOwn brings the router's consumer into line with the file.
+func (s *Source) updateOwn(ctx context.Context, stream jetstream.Stream, info *jetstream.ConsumerInfo, mode bindMode) (*jetstream.ConsumerInfo, error) {
+	have, want := info.Config, s.ownConfig(info.Config)
+	if have.Metadata[metaDeployment] != s.rules.Deployment || have.Metadata[metaRoute] != s.rules.Name {
+		return nil, natsconn.ConfigErrorf(s.conf.Key, "stream %q has a consumer %q that this route did not make: set consumer = %q to use it, or rename the route",
+			s.conf.Stream, info.Name, info.Name)
+	}
+	same := have.AckWait == want.AckWait && have.MaxDeliver == want.MaxDeliver && len(have.BackOff) == 0 &&
+		have.MaxAckPending == want.MaxAckPending && !have.HeadersOnly &&
+		(have.InactiveThreshold == 0 || have.InactiveThreshold == stream.CachedInfo().Config.ConsumerLimits.InactiveThreshold) &&
+		natsconn.SameSet(natsconn.FiltersOf(&have), natsconn.FiltersOf(&want))
+	if same || mode == bindInspect || mode == bindRestore {
+		return info, nil
+	}
+	if !natsconn.SameSet(natsconn.FiltersOf(&have), natsconn.FiltersOf(&want)) {
+		s.checkBriefly(ctx) // the checkpoint must have the old filter, to show what that passed over
+	}
+	consumer, err := stream.UpdateConsumer(ctx, want)
+	if err != nil {
+		return nil, s.consumerError("update", err)
+	}
+	return consumer.CachedInfo(), nil
+}
+
+// consumerError returns a *broker.ConfigError for what the server calls a bad request.
+func (s *Source) consumerError(verb string, err error) error {
+	api, ok := errors.AsType[*jetstream.APIError](err)
+	// A replica may have created the consumer a moment ago.
+	if ok && api.Code == http.StatusBadRequest && !errors.Is(err, jetstream.ErrConsumerExists) && api.ErrorCode != natsconn.CodeNoSuitablePeers {
+		return natsconn.ConfigErrorf(s.conf.Key, "NATS will not %s consumer %q on stream %q (%s): change subjects or start, or name an existing one with consumer",
+			verb, s.consumerName(), s.conf.Stream, api.Description)
+	}
+	return fmt.Errorf("trying to %s consumer %q: %w", verb, s.consumerName(), err)
+}
+
+func (s *Source) editCommand(flags string) string {
+	return fmt.Sprintf("nats consumer edit %s %s %s", broker.ShellWord(s.conf.Stream), broker.ShellWord(s.consumerName()), flags)
+}
+
+// checkNamed checks a consumer that the routes file names, which the router never alters.
+func (s *Source) checkNamed(conf *jetstream.ConsumerConfig) error {
+	key, route, name := s.conf.Key+".consumer", "routes."+s.rules.Name, s.consumerName()
+	var errs []error
+	check := func(wrong bool, key, format string, args ...any) {
+		if wrong {
+			errs = append(errs, natsconn.ConfigErrorf(key, format, args...))
+		}
+	}
+	check(conf.AckPolicy != jetstream.AckExplicitPolicy, key,
+		"consumer %q has ack policy %s, so an undelivered message could count as acked: use a consumer with explicit acks, or remove this key",
+		name, conf.AckPolicy)
+	check(conf.HeadersOnly, key, "consumer %q delivers headers only, so bodies would be lost: %s", name, s.editCommand("--no-headers-only"))
+	check(len(conf.PriorityGroups) > 0, key, "consumer %q has priority groups, which the router does not join: use another, or remove this key", name)
+	check(conf.MaxDeliver == 1, key,
+		"consumer %q has max_deliver 1, so a message in flight at a crash would never come again: raise it with %s",
+		name, s.editCommand("--max-deliver=-1"))
+	check(conf.MaxDeliver > 1 && conf.MaxDeliver <= s.rules.Attempts, route+".retry.attempts",
+		"is %d, but consumer %q has max_deliver %d: use %d or fewer, or raise max_deliver",
+		s.rules.Attempts, name, conf.MaxDeliver, conf.MaxDeliver-1)
+	check(s.rules.Ordered && conf.MaxAckPending != 1, route+".ordered",
+		"consumer %q has max_ack_pending %d, so competing workers could overtake each other: %s",
+		name, conf.MaxAckPending, s.editCommand("--max-pending 1"))
+	check(s.conf.AckWait != 0 && s.conf.AckWait != conf.AckWait, s.conf.Key+".ack_wait",
+		"is %s, but consumer %q has %s and is not the router's to change: remove this key, or %s",
+		s.conf.AckWait, name, conf.AckWait, s.editCommand("--wait "+s.conf.AckWait.String()))
+	check(len(s.conf.Subjects) > 0 && !natsconn.SameSet(s.conf.Subjects, natsconn.FiltersOf(conf)), s.conf.Key+".subjects",
+		"consumer %q filters by %q and is not the router's to change: remove this key, or make the two agree", name, natsconn.FiltersOf(conf))
+	return errors.Join(errs...)
+}
+
+func (s *Source) consumerRisks(conf *jetstream.ConsumerConfig) []broker.Risk {
+	var risks []broker.Risk
+	add := func(applies bool, flags, format string, args ...any) {
+		if applies {
+			risks = append(risks, broker.Risk{What: fmt.Sprintf("consumer %q ", s.consumerName()) + fmt.Sprintf(format, args...), Fix: s.editCommand(flags)})
+		}
+	}
+	add(conf.MaxDeliver > 0, "--max-deliver=-1",
+		"gives up on a message after %d deliveries; the router parks it on the one before", conf.MaxDeliver)
+	add(conf.MaxAckPending > 0 && conf.MaxAckPending < 1e9 && !s.rules.Ordered, "--max-pending 1000000000",
+		"stops delivering while %d messages are in flight or wait for a retry", conf.MaxAckPending)
+	add(conf.InactiveThreshold > 0, "--inactive-threshold=-1s", "is deleted, with its position, when no router has run for %s", conf.InactiveThreshold)
+	add(len(conf.BackOff) > 0, "--backoff none", "has a backoff, which lengthens the route's retry delays")
+	return risks
+}

@@ -1,0 +1,99 @@
+package source
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+
+	natsgo "github.com/nats-io/nats.go"
+
+	"wasmrouter/engine/broker"
+)
+
+const (
+	// pullExpiry is how long a pull waits on an empty stream. It is short because a
+	// drain waits for the last pull to end, and its end shows that the server is there.
+	pullExpiry = time.Second
+	// pullGrace is how much longer a pull may stay silent before it counts as lost.
+	pullGrace = 2 * time.Second
+	// pullBytes keeps many routes on one connection from making it a slow consumer.
+	pullBytes = 1 << 20
+)
+
+// pull is the one request for messages that a session has open. The session
+// pulls for itself because the client's Consume buffers messages while their
+// ack timers run, and takes an empty message with a Status header for a signal.
+type pull struct {
+	open   bool
+	serial uint64
+	// messages and bytes are what it may still bring. bytes is 0 for no bound.
+	messages, bytes int
+	gotMessage      bool
+	deadline        time.Time
+
+	// endedEmpty means that the last pull ended at once with nothing, perhaps because
+	// the next message is larger than its bound. notBefore spaces such pulls out.
+	endedEmpty bool
+	notBefore  time.Time
+}
+
+func (p *pull) end() { p.open = false }
+
+func (p *pull) overdue(now time.Time) bool { return p.open && now.After(p.deadline) }
+
+func (p *pull) count(size int, now time.Time) {
+	p.gotMessage, p.endedEmpty, p.deadline = true, false, now.Add(pullExpiry+pullGrace)
+	p.messages--
+	if p.messages <= 0 || p.bytes == size {
+		p.end()
+	}
+	p.bytes -= size
+}
+
+// onStatus handles the status message by which the server ends a pull.
+func (s *session) onStatus(msg *natsgo.Msg) {
+	p := &s.pull
+	if !p.open || msg.Subject != s.inbox+strconv.FormatUint(p.serial, 36) {
+		return
+	}
+	p.end()
+	if p.gotMessage || msg.Header.Get("Status") == "408" {
+		p.endedEmpty = false
+		return
+	}
+	if p.endedEmpty {
+		p.notBefore = time.Now().Add(250 * time.Millisecond)
+		s.refresh()
+	}
+	p.endedEmpty = true
+}
+
+// fetch opens a pull if there is room. Under load it waits until a quarter of
+// the window is free, so that pulls are few; when idle any room will do.
+func (s *session) fetch(idle bool) {
+	p, now := &s.pull, time.Now()
+	room, roomBytes := s.demand.Limit-len(s.pending), broker.WindowBytes-s.bytes
+	if s.conn == nil || p.open || room <= 0 || roomBytes <= 0 || !idle && room < s.demand.Limit/4 || now.Before(p.notBefore) {
+		return
+	}
+	expires := pullExpiry
+	p.messages, p.bytes = room, pullBytes
+	if limit := s.consumer.MaxRequestBatch; limit > 0 {
+		p.messages = min(p.messages, limit)
+	}
+	if limit := s.consumer.MaxRequestMaxBytes; limit > 0 {
+		p.bytes = min(p.bytes, limit)
+	}
+	if limit := s.consumer.MaxRequestExpires; limit > 0 {
+		expires = min(expires, limit)
+	}
+	if p.endedEmpty {
+		p.messages, p.bytes = 1, 0
+	}
+	p.serial++
+	p.open, p.gotMessage, p.deadline = true, false, now.Add(expires+pullGrace)
+	// An error here is a lost connection, which serve learns of by itself.
+	_ = s.conn.Pull(s.initial.consumer.Stream, s.initial.consumer.Name,
+		s.inbox+strconv.FormatUint(p.serial, 36),
+		fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, p.messages, p.bytes, expires))
+}
