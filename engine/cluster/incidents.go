@@ -43,7 +43,7 @@ func (c *IncidentCounts) Add(incident broker.Incident) {
 	c.Messages += incident.Messages
 }
 
-// IncidentDetail is what one incident said.
+// IncidentDetail is the text of one incident.
 type IncidentDetail struct {
 	At     time.Time `json:"at"`
 	Detail string    `json:"detail"`

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"slices"
 	"strings"
 
@@ -13,7 +12,7 @@ import (
 )
 
 const (
-	// ReportLife is how long a replica that says nothing still counts as live.
+	// ReportLife is how long a replica counts as live after its latest report.
 	ReportLife   = store.StatusLife
 	reportPrefix = "replica."
 )
@@ -24,10 +23,10 @@ const (
 	roomForRisks           = 128 << 10
 )
 
-// The states of a route that the engine does not know of.
+// The states of a route that the supervisor adds to those of the state machine.
 const (
 	Paused delivery.State = "paused"
-	// Waiting is before a route has first been able to start.
+	// Waiting is a route that cannot start yet.
 	Waiting delivery.State = "waiting"
 	// Standby is an ordered route that another replica runs.
 	Standby delivery.State = "standby"
@@ -38,13 +37,13 @@ func States() []delivery.State {
 	return []delivery.State{Standby, Paused, delivery.Flowing, delivery.Starting, delivery.Draining, Waiting, delivery.Holding, delivery.Halted}
 }
 
-// Report is what one replica says of itself.
+// Report is the status of one replica.
 type Report struct {
 	Version int `json:"version"`
 	// ID is random, and Replica is for people.
 	ID      string `json:"id"`
 	Replica string `json:"replica"`
-	// Stopped marks the last report of a replica that ended in good order.
+	// Stopped marks the last report of a replica that shut down cleanly.
 	Stopped bool `json:"stopped,omitempty"`
 	// ControlsRevision is the revision of the Controls that the replica has read.
 	ControlsRevision uint64 `json:"obeys"`
@@ -54,7 +53,7 @@ type Report struct {
 	// Incidents are those since the replica started, and Risks those of its latest inspections.
 	Incidents []IncidentSummary `json:"incidents,omitempty"`
 	Risks     []RiskReport      `json:"risks,omitempty"`
-	// OmittedRisks counts the risks for which a posted report had no room.
+	// OmittedRisks counts the risks for which a stored report had no room.
 	OmittedRisks int `json:"omitted_risks,omitempty"`
 }
 
@@ -65,13 +64,13 @@ type RouteReport struct {
 	Hold  *delivery.Hold `json:"hold,omitempty"`
 	// Resumes is the count of resumes that the route has acted on.
 	Resumes uint64 `json:"resumes,omitempty"`
-	// Rate is the messages finished in a second, lately. Retries and ignored echoes do not count.
+	// Rate is the recent number of messages finished in a second. Retries and ignored echoes do not count.
 	Rate     float64        `json:"rate"`
 	InFlight int            `json:"in_flight"`
 	Outputs  []OutputReport `json:"outputs"`
 }
 
-// OutputReport is what a confirm from an output is seen to be worth. Level is empty until it has been inspected.
+// OutputReport has the durability that was observed at an output's destination. Level is empty until the output has been inspected.
 type OutputReport struct {
 	Output     string       `json:"output"`
 	Level      config.Level `json:"level,omitempty"`
@@ -91,16 +90,16 @@ func (r *Report) Route(name string) *RouteReport {
 	return nil
 }
 
-// PutReport publishes a replica's report.
-func (f Cluster) PutReport(ctx context.Context, r Report) error {
-	r.Version = formatVersion
+// PutReport stores a replica's report, less the details for which there is no room.
+func (c Cluster) PutReport(ctx context.Context, r Report) error {
+	r.Version = store.FormatVersion
 	r.Incidents = fitIncidents(r.Incidents, roomForIncidentDetails)
 	r.Risks, r.OmittedRisks = fitRisks(r.Risks, roomForRisks)
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	return f.StatusBucket.Put(ctx, reportPrefix+r.ID, data)
+	return c.StatusBucket.Put(ctx, reportPrefix+r.ID, data)
 }
 
 // takeRoom subtracts the size of an item of a JSON array from room, if it fits.
@@ -114,26 +113,21 @@ func takeRoom[T IncidentDetail | RiskReport](room *int, item T) bool {
 	return true
 }
 
-// Reports returns the latest report of each replica that has lately made one.
-func (f Cluster) Reports(ctx context.Context) ([]Report, error) {
-	keys, err := f.StatusBucket.Keys(ctx, reportPrefix)
+// Reports returns the latest report of each replica whose report has not expired.
+func (c Cluster) Reports(ctx context.Context) ([]Report, error) {
+	keys, err := c.StatusBucket.Keys(ctx, reportPrefix)
 	if err != nil {
 		return nil, err
 	}
 	var reports []Report
 	for _, key := range keys {
-		data, _, err := f.StatusBucket.Get(ctx, key)
-		if errors.Is(err, store.ErrNotFound) {
-			continue
-		}
+		report, _, err := read[*Report](ctx, c.StatusBucket, key, "a replica's report")
 		if err != nil {
 			return nil, err
 		}
-		report, err := store.DecodeVersioned[Report]("a replica's report", data)
-		if err != nil {
-			return nil, err
+		if report != nil { // it is nil if it has expired since Keys
+			reports = append(reports, *report)
 		}
-		reports = append(reports, report)
 	}
 	slices.SortFunc(reports, func(a, b Report) int { return strings.Compare(a.Replica, b.Replica) })
 	return reports, nil

@@ -86,18 +86,18 @@ func TestWhatOnlyOneReplicaReportsIsSummed(t *testing.T) {
 	}
 }
 
-// recordingBoard keeps the last value that was posted.
-type recordingBoard struct {
+// recordingBucket keeps the last value that was posted.
+type recordingBucket struct {
 	store.KV
 	value []byte
 }
 
-func (b *recordingBoard) Put(_ context.Context, _ string, value []byte) error {
+func (b *recordingBucket) Put(_ context.Context, _ string, value []byte) error {
 	b.value = value
 	return nil
 }
 
-func TestTheReportOf500TroubledRoutesFitsAMessage(t *testing.T) {
+func TestTheReportOf500FailingRoutesFitsAMessage(t *testing.T) {
 	var report Report
 	for n := range 500 {
 		name := fmt.Sprintf("%040d", n)
@@ -116,15 +116,15 @@ func TestTheReportOf500TroubledRoutesFitsAMessage(t *testing.T) {
 		report.Risks = append(report.Risks,
 			RiskReport{Risk: broker.Risk{What: "shared"}, Parts: part}, RiskReport{Risk: broker.Risk{What: name, Fix: strings.Repeat("m", 1000)}, Parts: part})
 	}
-	board := &recordingBoard{}
-	if err := (Cluster{StatusBucket: board}).PutReport(t.Context(), report); err != nil {
+	bucket := &recordingBucket{}
+	if err := (Cluster{StatusBucket: bucket}).PutReport(t.Context(), report); err != nil {
 		t.Fatal(err)
 	}
-	if len(board.value) > 1<<20 {
-		t.Errorf("the report has %d bytes", len(board.value))
+	if len(bucket.value) > 1<<20 {
+		t.Errorf("the report has %d bytes", len(bucket.value))
 	}
 	var posted Report
-	if err := json.Unmarshal(board.value, &posted); err != nil {
+	if err := json.Unmarshal(bucket.value, &posted); err != nil {
 		t.Fatal(err)
 	}
 	if posted.Version != 1 || len(posted.Incidents) != 1500 || len(posted.Risks)+posted.OmittedRisks != 501 || len(posted.Risks[0].Parts) != 500 {

@@ -15,7 +15,7 @@ import (
 
 // Item is one message of an operation.
 type Item struct {
-	// Entry is a parked record's. A replayed message has only an ID, its place in its stream.
+	// Entry locates a parked record. For a replayed message it has only an ID, which is the sequence in its stream.
 	Entry    store.Entry
 	Delivery *broker.Delivery
 }
@@ -23,36 +23,25 @@ type Item struct {
 // Items yields an operation's messages for one route, in order. It goes on after an *UnreadableError.
 type Items func(ctx context.Context, route string) iter.Seq2[Item, error]
 
-func derive(format string, args ...any) message.Identity {
+func deriveIdentity(format string, args ...any) message.Identity {
 	sum := sha256.Sum256(fmt.Appendf(nil, format, args...))
 	return message.Identity(sum[:])
 }
 
 // ParkedItems returns the parked messages of a selection, with attempts and hops reset.
 // With SummaryOnly they have no Delivery.
-//
-// A record's identity is its own, and not the operation's or the original
-// message's. So a redrive is stored although the stream remembers the original,
-// and is stored once even if it is killed and begun again under another id.
-func ParkedItems(l *parking.Store, s parking.Selection, depth parking.ReadMode) Items {
+func ParkedItems(parked *parking.Store, selection parking.Selection, mode parking.ReadMode) Items {
 	return func(ctx context.Context, route string) iter.Seq2[Item, error] {
 		return func(yield func(Item, error) bool) {
-			ofRoute := s
+			ofRoute := selection
 			ofRoute.Route = route
-			for r, err := range l.Select(ctx, ofRoute, depth) {
+			for r, err := range parked.Select(ctx, ofRoute, mode) {
 				var item Item
 				if err == nil {
-					item = Item{Entry: r.Entry}
+					item.Entry = r.Entry
 				}
-				if err == nil && depth == parking.Whole && r.Death != nil && r.Death.Gone {
-					err = &store.UnreadableError{Err: fmt.Errorf("parked record %d has no body to send: purge it once you have seen it", r.ID)}
-				}
-				if err == nil && depth == parking.Whole {
-					r.Message.Hops = 0
-					item.Delivery = &broker.Delivery{
-						Message: r.Message, Sequence: r.Sequence, Progress: broker.Progress{Confirmed: r.Confirmed},
-						Identity: derive("redrive %s %d %d", r.Identity, r.ID, r.ParkedAt.UnixNano()), Death: r.Death, Redriven: true,
-					}
+				if err == nil && mode == parking.Whole {
+					item.Delivery, err = redriveDelivery(r)
 				}
 				if !yield(item, err) {
 					return
@@ -62,8 +51,22 @@ func ParkedItems(l *parking.Store, s parking.Selection, depth parking.ReadMode) 
 	}
 }
 
-// ReplayItems returns what a replay has yet to send. Identities are the
-// operation's own, and the same whenever it is resumed.
+// redriveDelivery derives the identity from the record, and not from the operation or from the
+// original message alone. So a stream stores the redriven message although it remembers the
+// original, and stores it once even if the redrive is killed and begun again under another id.
+func redriveDelivery(r *parking.Record) (*broker.Delivery, error) {
+	if r.Death != nil && r.Death.Gone {
+		return nil, &store.UnreadableError{Err: fmt.Errorf("parked record %d has no body to send: purge it once you have seen it", r.ID)}
+	}
+	r.Message.Hops = 0
+	return &broker.Delivery{
+		Message: r.Message, Sequence: r.Sequence, Progress: broker.Progress{Confirmed: r.Confirmed},
+		Identity: deriveIdentity("redrive %s %d %d", r.Identity, r.ID, r.ParkedAt.UnixNano()), Death: r.Death, Redriven: true,
+	}, nil
+}
+
+// ReplayItems returns what a replay has yet to send. The identities differ
+// from one operation to the next, and stay the same when one is resumed.
 func ReplayItems(archive store.Archive, op *Operation) Items {
 	return func(ctx context.Context, _ string) iter.Seq2[Item, error] {
 		return func(yield func(Item, error) bool) {
@@ -74,7 +77,7 @@ func ReplayItems(archive store.Archive, op *Operation) Items {
 					yield(Item{}, err)
 					return
 				}
-				d.Identity = derive("replay %x %s %d", d.Identity, op.ID, op.StartedAt.UnixNano())
+				d.Identity = deriveIdentity("replay %x %s %d", d.Identity, op.ID, op.StartedAt.UnixNano())
 				if !yield(Item{Entry: store.Entry{ID: d.Sequence}, Delivery: d}, nil) {
 					return
 				}
@@ -85,8 +88,8 @@ func ReplayItems(archive store.Archive, op *Operation) Items {
 
 // SingleAttempt returns a route as an operation runs it: each message is tried once, and parked if it fails.
 func SingleAttempt(live *route.Route) *route.Route {
-	route, rules := *live, *live.Rules
+	single, rules := *live, *live.Rules
 	rules.Attempts, rules.NativeDeadLetter = 1, false
-	route.Rules, route.Policy = &rules, nil
-	return &route
+	single.Rules, single.Policy = &rules, nil
+	return &single
 }

@@ -18,10 +18,10 @@ import (
 const (
 	// purgeWindow is how many records a purge removes between two writes to the journal.
 	purgeWindow = 1024
-	// storeWait is the pause before the store is tried again.
-	storeWait = 250 * time.Millisecond
-	// strayAge is far longer than a record can follow behind its object.
-	strayAge = 24 * time.Hour
+	// storeRetryWait is the pause before the store is tried again.
+	storeRetryWait = 250 * time.Millisecond
+	// orphanAge is far longer than the time between storing a large record's object and storing its entry.
+	orphanAge = 24 * time.Hour
 )
 
 // ErrInterrupted says that a job stopped before the end of its selection.
@@ -35,7 +35,7 @@ type Job struct {
 	// Route returns the route to send through, prepared. It is nil for a purge.
 	Route   func(name string) *route.Route
 	Limiter *rate.Limiter
-	// Progressed is told of each write to the journal, and Skipped of each record that cannot be read.
+	// Progressed is called after each write to the journal, and Skipped for each record that cannot be read.
 	Progressed func(Progress)
 	Skipped    func(error)
 }
@@ -44,25 +44,26 @@ type Job struct {
 // When ctx ends, or the operation is cancelled, it finishes what is in flight
 // and returns ErrInterrupted.
 func (j *Job) Run(ctx context.Context) error {
-	// Writes outlast ctx. They end with the lease.
-	held, lose := context.WithCancelCause(context.WithoutCancel(ctx))
+	// Writes to the store use leased, so that they go on after ctx has ended and stop when the lease is lost.
+	leased, endLeased := context.WithCancelCause(context.WithoutCancel(ctx))
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	var keeper sync.WaitGroup
-	keeper.Go(func() { lose(j.Lease.KeepAlive(held, stop)) })
+	var renewer sync.WaitGroup
+	renewer.Go(func() { endLeased(j.Lease.KeepAlive(leased, stop)) })
 
 	var err error
-	for _, route := range j.Lease.Operation().Routes {
-		if err = j.runRoute(ctx, held, route); err != nil {
+	for _, name := range j.Lease.Operation().Routes {
+		err = j.runRoute(ctx, leased, name)
+		if err != nil {
 			break
 		}
 	}
 	if err == nil && j.Lease.Operation().Verb != Replay {
-		err = j.persist(held, func() error { return j.Log.DeleteOrphans(held, strayAge) })
+		err = j.retryWrite(leased, func() error { return j.Log.DeleteOrphans(leased, orphanAge) })
 	}
-	lost := context.Cause(held)
-	lose(nil)
-	keeper.Wait()
+	lost := context.Cause(leased)
+	endLeased(nil)
+	renewer.Wait()
 	if lost != nil || errors.Is(err, ErrLeaseLost) {
 		return cmp.Or(lost, err)
 	}
@@ -73,54 +74,57 @@ func (j *Job) Run(ctx context.Context) error {
 	return errors.Join(err, j.Lease.End(context.WithoutCancel(ctx), state, Progress{}))
 }
 
-func (j *Job) runRoute(ctx, held context.Context, name string) error {
+// runRoute does the operation's work on one route. One goroutine reads the items and one
+// records their settlements, while this one runs the route.
+func (j *Job) runRoute(ctx, leased context.Context, name string) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	defer context.AfterFunc(held, stop)()
-	loading, stopLoading := context.WithCancel(ctx)
-	defer stopLoading()
-	c := &source{
+	defer context.AfterFunc(leased, stop)()
+	reading, stopReading := context.WithCancel(ctx)
+	defer stopReading()
+	s := &source{
 		job: j, session: broker.NewSessionQueue(), settlements: mailbox.New[broker.Settlement](),
-		loaded: make(chan struct{}), stopLoading: stopLoading, room: make(chan struct{}, 1),
+		readDone: make(chan struct{}), stopReading: stopReading, roomChanged: make(chan struct{}, 1),
 	}
-	var loadErr, unloadErr error
+	var readErr, recordErr error
 	var group sync.WaitGroup
-	last := make(chan struct{})
-	group.Go(func() { loadErr = c.load(loading, j.Items(loading, name)) })
+	routeDone := make(chan struct{})
+	group.Go(func() { readErr = s.readItems(reading, j.Items(reading, name)) })
 	group.Go(func() {
-		if unloadErr = c.unload(held, last); unloadErr != nil {
+		recordErr = s.recordSettlements(leased, routeDone)
+		if recordErr != nil {
 			stop()
 		}
 	})
 	if j.Route == nil {
-		c.setLimit(purgeWindow)
+		s.setLimit(purgeWindow)
 	} else {
-		route := *j.Route(name)
-		route.Source, route.Permit = c, j.Lease.Valid
+		r := *j.Route(name)
+		r.Source, r.Permit = s, j.Lease.Valid
 		if j.Lease.Operation().Verb == Redrive {
-			route.Parker = redriveParker{route.Parker, c}
+			r.Parker = redriveParker{r.Parker, s}
 		}
-		route.Run(ctx)
-		stopLoading()
+		r.Run(ctx)
+		stopReading()
 	}
-	<-c.loaded
-	close(last)
+	<-s.readDone
+	close(routeDone)
 	group.Wait()
 	switch {
-	case unloadErr != nil:
-		return unloadErr
+	case recordErr != nil:
+		return recordErr
 	case !j.Lease.Valid():
 		return ErrLeaseLost
-	case errors.Is(loadErr, context.Canceled), loadErr == nil && len(c.belt) > 0:
+	case errors.Is(readErr, context.Canceled), readErr == nil && len(s.window) > 0:
 		return ErrInterrupted
 	default:
-		return loadErr
+		return readErr
 	}
 }
 
-// commit removes records whose messages are safe elsewhere, and then says so in the journal.
+// commit removes records whose messages are safe elsewhere, and then records the progress in the journal.
 func (j *Job) commit(ctx context.Context, remove []store.Entry, p Progress) error {
-	err := j.persist(ctx, func() error {
+	err := j.retryWrite(ctx, func() error {
 		if len(remove) > 0 {
 			if err := j.Log.Remove(ctx, remove); err != nil {
 				return err
@@ -135,12 +139,12 @@ func (j *Job) commit(ctx context.Context, remove []store.Entry, p Progress) erro
 	return err
 }
 
-// persist tries a write for as long as the lease is held, but not for ever.
-func (j *Job) persist(ctx context.Context, write func() error) error {
+// retryWrite repeats a failed write while the lease is valid, for at most leaseTime.
+func (j *Job) retryWrite(ctx context.Context, write func() error) error {
 	clock := j.Lease.journal.Clock
 	for began := clock.Now(); j.Lease.Valid(); {
 		err := write()
-		if err == nil || errors.Is(err, ErrLeaseLost) || clock.Now().Sub(began) > leaseTime || clock.sleep(ctx, storeWait) != nil {
+		if err == nil || errors.Is(err, ErrLeaseLost) || clock.Now().Sub(began) > leaseTime || clock.sleep(ctx, storeRetryWait) != nil {
 			return err
 		}
 	}

@@ -2,7 +2,6 @@ package operation
 
 import (
 	"context"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,11 +14,11 @@ import (
 const (
 	// leaseTime is how long a lease lasts unless it is renewed.
 	leaseTime = 15 * time.Second
-	// watchInterval is how often another owner's entry is looked at.
+	// watchInterval is how often watchLease reads another owner's entry.
 	watchInterval = 200 * time.Millisecond
 )
 
-// Clock is this machine's own. No time from one is ever compared with a time from another.
+// Clock is this machine's clock. The journal never compares times from two machines, so their clocks need not agree.
 type Clock struct {
 	Now   func() time.Time
 	After func(time.Duration) <-chan time.Time
@@ -38,9 +37,9 @@ func (c Clock) sleep(ctx context.Context, d time.Duration) error {
 type Journal struct {
 	Bucket store.KV
 	Clock  Clock
-	// Who names this process to other people.
+	// Who names this process in the entries that it writes.
 	Who string
-	// Waiting is told when a lease must be watched to see whether it runs out.
+	// Waiting is called before this process waits to see whether another one's lease expires.
 	Waiting func(op Operation, most time.Duration)
 }
 
@@ -58,7 +57,7 @@ func (j *Journal) read(ctx context.Context, id string) (entry, error) {
 		return entry{revision: revision}, err
 	}
 	op, err := store.DecodeVersioned[Operation]("operation "+id, data)
-	if err == nil && (op.ID != id || !op.State.known()) {
+	if err == nil && (op.ID != id || !op.State.isKnown()) {
 		err = fmt.Errorf("operation %s is damaged: it has the id %q and the state %q", id, op.ID, op.State)
 	}
 	return entry{op, revision}, err
@@ -102,36 +101,37 @@ func (j *Journal) Begin(ctx context.Context, op Operation) (*Lease, error) {
 	op.State, op.Token, op.Progress = Interrupted, 0, Progress{}
 	op.Routes = slices.Compact(slices.Sorted(slices.Values(op.Routes)))
 	for {
-		e, err := j.vacant(ctx, op)
+		e, err := j.readUnleased(ctx, op)
 		if err != nil {
 			return nil, err
 		}
 		if e.CancelledBy != "" {
-			// Its owner died before it could obey. The next round reports it as finished.
+			// Its owner died before it could act on the cancel. The next round reports the operation as finished.
 			if err := j.fence(ctx, e); err != nil && !errors.Is(err, store.ErrConflict) {
 				return nil, err
 			}
 			continue
 		}
-		// This one compare-and-set decides between racers.
+		// If several processes begin at once, this compare-and-set lets only one through.
 		e.State, e.Token, e.Owner = Started, e.Token+1, j.Who
-		asked := j.Clock.Now()
-		if e, err = j.swap(ctx, e); errors.Is(err, store.ErrConflict) {
+		sentAt := j.Clock.Now()
+		e, err = j.swap(ctx, e)
+		if errors.Is(err, store.ErrConflict) {
 			continue
 		}
 		if err != nil {
 			return nil, err
 		}
-		lease := newLease(j, e, asked)
-		if err := j.takeRoutes(ctx, lease); err != nil {
+		lease := newLease(j, e, sentAt)
+		if err := j.claimRoutes(ctx, lease); err != nil {
 			return nil, errors.Join(err, lease.End(context.WithoutCancel(ctx), Interrupted, Progress{}))
 		}
 		return lease, nil
 	}
 }
 
-// vacant returns the entry for op once nobody has its lease.
-func (j *Journal) vacant(ctx context.Context, op Operation) (entry, error) {
+// readUnleased returns the entry for op once nobody has its lease.
+func (j *Journal) readUnleased(ctx context.Context, op Operation) (entry, error) {
 	e, err := j.read(ctx, op.ID)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
@@ -140,13 +140,13 @@ func (j *Journal) vacant(ctx context.Context, op Operation) (entry, error) {
 		return e, err
 	case e.Verb != op.Verb || e.Arguments != op.Arguments:
 		return e, &MismatchError{e.Operation}
-	case e.State.final():
+	case e.State.isFinal():
 		return e, &FinishedError{e.Operation}
 	}
-	latest, err := j.outwait(ctx, e, nil)
+	latest, err := j.watchLease(ctx, e, nil)
 	switch {
 	case err != nil:
-	case latest.State.final():
+	case latest.State.isFinal():
 		err = &FinishedError{latest.Operation}
 	case latest.State == Started && latest.revision != e.revision:
 		err = &LeasedError{Operation: latest.Operation}
@@ -154,16 +154,16 @@ func (j *Journal) vacant(ctx context.Context, op Operation) (entry, error) {
 	return latest, err
 }
 
-// fence takes an operation from an owner who is not live, and leaves it with none.
+// fence revokes the lease of an owner that is not live. Raising the token makes that owner's later writes fail.
 func (j *Journal) fence(ctx context.Context, e entry) error {
-	e.State, e.Token = e.stopped(), e.Token+1
+	e.State, e.Token = e.stoppedState(), e.Token+1
 	_, err := j.swap(ctx, e)
 	return err
 }
 
-// outwait watches a started entry until it changes, or has not for a whole lease
-// by this machine's clock, and returns it as it then is. own is renewed meanwhile.
-func (j *Journal) outwait(ctx context.Context, e entry, own *Lease) (entry, error) {
+// watchLease waits until a started entry changes or leaseTime has passed, and returns the entry
+// as it then is. If the revision is the same, its lease has expired. own, if set, is renewed meanwhile.
+func (j *Journal) watchLease(ctx context.Context, e entry, own *Lease) (entry, error) {
 	if e.State != Started {
 		return e, nil
 	}
@@ -183,86 +183,30 @@ func (j *Journal) outwait(ctx context.Context, e entry, own *Lease) (entry, erro
 	return e, nil
 }
 
-// routeEntry names the last operation that took a route.
-type routeEntry struct {
-	Version   int    `json:"version"`
-	Operation string `json:"operation"`
-}
-
-// takeRoutes makes the lease's operation the only live one on each of its routes.
-// They are taken in order, so that of two racers one gets them all.
-func (j *Journal) takeRoutes(ctx context.Context, lease *Lease) error {
-	for _, route := range lease.Operation().Routes {
-		err := store.ErrConflict
-		for errors.Is(err, store.ErrConflict) {
-			err = j.takeRoute(ctx, lease, route)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return lease.Record(ctx, Progress{})
-}
-
-func (j *Journal) takeRoute(ctx context.Context, lease *Lease, route string) error {
-	key, id := "route."+hex.EncodeToString([]byte(route)), lease.Operation().ID
-	data, revision, err := j.Bucket.Get(ctx, key)
-	if err == nil {
-		var last routeEntry
-		if last, err = store.DecodeVersioned[routeEntry](fmt.Sprintf("the journal's entry for route %q", route), data); err == nil && last.Operation != id {
-			err = j.evict(ctx, last.Operation, route, lease)
-		}
-	}
-	if err != nil && !errors.Is(err, store.ErrNotFound) {
-		return err
-	}
-	// It is written even if it names this operation already, to fail a rival who saw that one interrupted.
-	if data, err = json.Marshal(routeEntry{store.FormatVersion, id}); err == nil {
-		_, err = j.Bucket.Swap(ctx, key, data, revision)
-	}
-	return err
-}
-
-// evict makes sure that an operation is not live, fencing an owner who has gone quiet.
-func (j *Journal) evict(ctx context.Context, id, route string, own *Lease) error {
-	e, err := j.read(ctx, id)
-	if err != nil {
-		return err
-	}
-	latest, err := j.outwait(ctx, e, own)
-	switch {
-	case err != nil, latest.State != Started:
-		return err
-	case latest.revision != e.revision:
-		return &LeasedError{Operation: latest.Operation, Route: route}
-	}
-	return j.fence(ctx, e)
-}
-
 // Cancel ends an operation for good. A live owner is asked to stop and waited
 // for, so that what it has in flight is finished and not sent twice later.
 func (j *Journal) Cancel(ctx context.Context, id string) (Operation, error) {
-	for asked := false; ; {
+	for asked := false; ; asked = true {
 		e, err := j.read(ctx, id)
 		switch {
 		case err != nil, e.State == Cancelled && asked:
 			return e.Operation, err
-		case e.State.final():
+		case e.State.isFinal():
 			return e.Operation, &FinishedError{e.Operation}
 		case e.State == Started && e.CancelledBy == "":
 			e.CancelledBy = j.Who
 			_, err = j.swap(ctx, e)
 		default:
-			err = j.cancelIfQuiet(ctx, e)
+			err = j.cancelIfExpired(ctx, e)
 		}
-		if asked = true; err != nil && !errors.Is(err, store.ErrConflict) {
+		if err != nil && !errors.Is(err, store.ErrConflict) {
 			return e.Operation, err
 		}
 	}
 }
 
-func (j *Journal) cancelIfQuiet(ctx context.Context, e entry) error {
-	latest, err := j.outwait(ctx, e, nil)
+func (j *Journal) cancelIfExpired(ctx context.Context, e entry) error {
+	latest, err := j.watchLease(ctx, e, nil)
 	if err != nil || latest.revision != e.revision {
 		return err
 	}

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// renewInterval is short, so that a rival soon sees that the owner lives.
+	// renewInterval is short, so that another process soon sees that the owner is alive.
 	renewInterval = time.Second
-	// leaseMargin is how much earlier than any rival an owner takes its lease to have run out.
+	// leaseMargin is how much earlier a lease expires for its owner than for any other process.
 	leaseMargin = 2 * time.Second
 )
 
@@ -24,41 +24,41 @@ var ErrLeaseLost = errors.New("the lease is lost")
 // Lease is the right to run an operation and write its entry.
 type Lease struct {
 	journal *Journal
-	// writing is held for the whole of a write.
+	// writing is locked for the whole of a write, and last is the entry that the latest one stored.
 	writing sync.Mutex
 	last    atomic.Pointer[entry]
-	// until is when the lease runs out. It counts from before the last write that succeeded.
-	until atomic.Pointer[time.Time]
+	// expiry counts from the start of the last write that succeeded.
+	expiry atomic.Pointer[time.Time]
 }
 
-func newLease(j *Journal, e entry, asked time.Time) *Lease {
+func newLease(j *Journal, e entry, sentAt time.Time) *Lease {
 	l := &Lease{journal: j}
-	l.written(e, asked)
+	l.noteWrite(e, sentAt)
 	return l
 }
 
-func (l *Lease) written(e entry, asked time.Time) {
+func (l *Lease) noteWrite(e entry, sentAt time.Time) {
 	l.last.Store(&e)
 	if e.State == Started {
-		l.until.Store(new(asked.Add(leaseTime - leaseMargin)))
+		l.expiry.Store(new(sentAt.Add(leaseTime - leaseMargin)))
 	} else {
-		l.until.Store(new(time.Time))
+		l.expiry.Store(new(time.Time))
 	}
 }
 
-func (l *Lease) lose(why error) error {
-	l.until.Store(new(time.Time))
-	return fmt.Errorf("%w: %w", ErrLeaseLost, why)
+func (l *Lease) lose(cause error) error {
+	l.expiry.Store(new(time.Time))
+	return fmt.Errorf("%w: %w", ErrLeaseLost, cause)
 }
 
 // Operation returns the entry as this owner last wrote it.
 func (l *Lease) Operation() Operation { return l.last.Load().Operation }
 
-// Valid reports whether no rival can have taken over yet.
+// Valid reports whether it is too early for another process to have taken the lease.
 func (l *Lease) Valid() bool {
-	now, until := l.journal.Clock.Now(), *l.until.Load()
+	now, expiry := l.journal.Clock.Now(), *l.expiry.Load()
 	// The monotonic clock stands still while a machine is suspended, so the wall clock must agree.
-	return now.Before(until) && now.Round(0).Before(until.Round(0))
+	return now.Before(expiry) && now.Round(0).Before(expiry.Round(0))
 }
 
 // Record renews the lease and raises the progress. A lower count lowers nothing.
@@ -76,16 +76,17 @@ func (l *Lease) write(ctx context.Context, state State, p Progress) error {
 	own := l.last.Load()
 	for e := *own; ; {
 		if !e.sameLease(&own.Operation) || e.State != Started {
-			return l.lose(fmt.Errorf("operation %s is now %s, by %s", e.ID, e.State, e.finisher()))
+			return l.lose(fmt.Errorf("operation %s is now %s, by %s", e.ID, e.State, e.endedBy()))
 		}
-		e.Progress.grow(p)
-		if e.State = state; state == Interrupted {
-			e.State = e.stopped()
+		e.Progress.raise(p)
+		e.State = state
+		if state == Interrupted {
+			e.State = e.stoppedState()
 		}
-		asked := l.journal.Clock.Now()
+		sentAt := l.journal.Clock.Now()
 		written, err := l.journal.swap(ctx, e)
 		if err == nil {
-			l.written(written, asked)
+			l.noteWrite(written, sentAt)
 		}
 		if !errors.Is(err, store.ErrConflict) {
 			return err

@@ -13,212 +13,203 @@ import (
 	"wasmrouter/internal/mailbox"
 )
 
-// source is the source of an operation's route. A message stays in its window
-// until it is removed from the store and the journal has it, so a kill repeats
-// no more than the window.
+// source is the route.Source of an operation. A message stays in the window until its record is
+// removed and the journal has counted it, so after a kill no more than one window is sent again.
 type source struct {
 	job     *Job
 	session *broker.SessionQueue
-	// loaded closes when nothing more will be delivered.
-	loaded      chan struct{}
-	stopLoading context.CancelFunc
+	// readDone closes when nothing more will be delivered.
+	readDone    chan struct{}
+	stopReading context.CancelFunc
 	settlements *mailbox.Box[broker.Settlement]
 
 	mu sync.Mutex
-	// belt holds the window, oldest first. first is the tag of belt[0].
-	belt  []*windowItem
-	first uint64
-	bytes int
-	limit int
-	room  chan struct{}
+	// window is in the order of delivery, and firstTag is the tag of window[0].
+	window   []*windowSlot
+	firstTag uint64
+	bytes    int
+	limit    int
+	// roomChanged wakes awaitRoom.
+	roomChanged chan struct{}
 }
 
-type windowItem struct {
+type windowSlot struct {
 	entry store.Entry
 	size  int
-	// fate is zero until the route has settled the message.
-	fate broker.Disposition
+	// disposition is zero until the route has settled the message.
+	disposition broker.Disposition
 	// keepRecord means that the message failed again and the store refused a new record.
 	keepRecord bool
 }
 
-func (c *source) Prepare(context.Context) error { return nil }
+func (s *source) Prepare(context.Context) error { return nil }
 
-func (c *source) Retrier() broker.RetryQueues { return nil }
+func (s *source) Retrier() broker.RetryQueues { return nil }
 
 // Open is called once, since the session ends only when it is closed.
-func (c *source) Open(context.Context) (broker.Session, error) {
-	c.session.Serve(func() error {
-		for loaded := c.loaded; ; {
+func (s *source) Open(context.Context) (broker.Session, error) {
+	s.session.Serve(func() error {
+		for readDone := s.readDone; ; {
 			select {
-			case <-c.session.Commands():
-				c.applyCommands()
-			case <-loaded:
-				loaded = nil
-				c.session.Report(broker.Exhausted{})
-			case <-c.session.Closing():
-				c.applyCommands()
+			case <-s.session.Commands():
+				s.applyCommands()
+			case <-readDone:
+				readDone = nil
+				s.session.Report(broker.Exhausted{})
+			case <-s.session.Closing():
+				s.applyCommands()
 				return nil
 			}
 		}
 	})
-	return c.session, nil
+	return s.session, nil
 }
 
-func (c *source) applyCommands() {
-	demand, settlements := c.session.TakeCommands()
+func (s *source) applyCommands() {
+	demand, settlements := s.session.TakeCommands()
 	if demand.Stop {
-		c.stopLoading()
+		s.stopReading()
 	}
-	c.setLimit(demand.Limit)
-	c.settlements.Put(settlements...)
+	s.setLimit(demand.Limit)
+	s.settlements.Put(settlements...)
 }
 
-func (c *source) setLimit(n int) {
-	c.mu.Lock()
-	c.limit = n
-	c.mu.Unlock()
-	c.makeRoom()
+func (s *source) setLimit(n int) {
+	s.mu.Lock()
+	s.limit = n
+	s.mu.Unlock()
+	s.signalRoom()
 }
 
-func (c *source) makeRoom() {
+func (s *source) signalRoom() {
 	select {
-	case c.room <- struct{}{}:
+	case s.roomChanged <- struct{}{}:
 	default:
 	}
 }
 
-// load puts items on the belt, at the job's pace. It returns nil only if it reached their end.
-func (c *source) load(ctx context.Context, items iter.Seq2[Item, error]) error {
-	defer close(c.loaded)
+// readItems adds items to the window and delivers them, at the job's rate. It returns nil only if it reached their end.
+func (s *source) readItems(ctx context.Context, items iter.Seq2[Item, error]) error {
+	defer close(s.readDone)
 	for item, err := range items {
 		if _, unreadable := errors.AsType[*store.UnreadableError](err); unreadable {
-			c.job.Skipped(err)
+			s.job.Skipped(err)
 			continue
 		}
 		if err == nil {
-			err = c.awaitRoom(ctx)
+			err = s.awaitRoom(ctx)
 		}
 		if err == nil {
-			err = c.job.Limiter.Wait(ctx)
+			err = s.job.Limiter.Wait(ctx)
 		}
 		if err != nil {
 			return err
 		}
-		p, d := &windowItem{entry: item.Entry}, item.Delivery
+		slot, d := &windowSlot{entry: item.Entry}, item.Delivery
 		if d != nil {
-			p.size = d.Message.Size()
+			slot.size = d.Message.Size()
 		}
-		c.mu.Lock()
-		tag := c.first + uint64(len(c.belt))
-		c.belt, c.bytes = append(c.belt, p), c.bytes+p.size
-		c.mu.Unlock()
+		s.mu.Lock()
+		tag := s.firstTag + uint64(len(s.window))
+		s.window, s.bytes = append(s.window, slot), s.bytes+slot.size
+		s.mu.Unlock()
 		if d == nil {
-			c.settlements.Put(broker.Settlement{Tag: tag, Disposition: broker.Delivered}) // a purge sends nothing
+			s.settlements.Put(broker.Settlement{Tag: tag, Disposition: broker.Delivered}) // a purge sends nothing
 		} else {
 			d.Tag = tag
-			c.session.Deliver(d)
+			s.session.Deliver(d)
 		}
 	}
 	return nil
 }
 
-func (c *source) awaitRoom(ctx context.Context) error {
+func (s *source) awaitRoom(ctx context.Context) error {
 	for ctx.Err() == nil {
-		c.mu.Lock()
-		fits := len(c.belt) < c.limit && c.bytes < broker.WindowBytes
-		c.mu.Unlock()
+		s.mu.Lock()
+		fits := len(s.window) < s.limit && s.bytes < broker.WindowBytes
+		s.mu.Unlock()
 		if fits {
 			return nil
 		}
 		select {
-		case <-c.room:
+		case <-s.roomChanged:
 		case <-ctx.Done():
 		}
 	}
 	return ctx.Err()
 }
 
-// unload records settlements as they come, and what is left of them once last is closed.
-func (c *source) unload(ctx context.Context, last <-chan struct{}) error {
+// recordSettlements records settlements as they come, and the last of them once routeDone is closed.
+func (s *source) recordSettlements(ctx context.Context, routeDone <-chan struct{}) error {
 	for {
 		select {
-		case <-c.settlements.Ready():
-			if err := c.record(ctx, c.settlements.Take()); err != nil {
+		case <-s.settlements.Ready():
+			if err := s.record(ctx, s.settlements.Take()); err != nil {
 				return err
 			}
-		case <-last:
-			return c.record(ctx, c.settlements.Take())
+		case <-routeDone:
+			return s.record(ctx, s.settlements.Take())
 		}
 	}
 }
 
-// record takes settled messages off the belt. A parked one counts as soon as it is
-// removed. A replayed one counts only behind the cursor, as a resume repeats the rest.
-func (c *source) record(ctx context.Context, settlements []broker.Settlement) error {
+// record takes settled messages out of the window. A parked message counts as done when its record is
+// removed. A replayed one counts only once the cursor has passed it, because a resume repeats the rest.
+func (s *source) record(ctx context.Context, settlements []broker.Settlement) error {
 	if len(settlements) == 0 {
 		return nil
 	}
-	progress := c.job.Lease.Operation().Progress
-	replay := c.job.Lease.Operation().Verb == Replay
+	progress := s.job.Lease.Operation().Progress
+	replay := s.job.Lease.Operation().Verb == Replay
 	var remove []store.Entry
-	c.mu.Lock()
-	for _, s := range settlements {
-		p := c.belt[s.Tag-c.first]
-		if p.fate = s.Disposition; !replay {
-			if !p.keepRecord {
-				remove = append(remove, p.entry)
+	s.mu.Lock()
+	for _, settled := range settlements {
+		slot := s.window[settled.Tag-s.firstTag]
+		slot.disposition = settled.Disposition
+		if !replay {
+			if !slot.keepRecord {
+				remove = append(remove, slot.entry)
 			}
-			progress.count(p.fate)
+			progress.add(slot.disposition)
 		}
 	}
 	done, bytes := 0, 0
-	for ; done < len(c.belt) && c.belt[done].fate != 0; done++ {
-		if bytes += c.belt[done].size; replay {
-			progress.count(c.belt[done].fate)
-			progress.Cursor = c.belt[done].entry.ID
+	for ; done < len(s.window) && s.window[done].disposition != 0; done++ {
+		bytes += s.window[done].size
+		if replay {
+			progress.add(s.window[done].disposition)
+			progress.Cursor = s.window[done].entry.ID
 		}
 	}
-	c.mu.Unlock()
+	s.mu.Unlock()
 
-	if err := c.job.commit(ctx, remove, progress); err != nil {
+	if err := s.job.commit(ctx, remove, progress); err != nil {
 		return err
 	}
-	c.mu.Lock()
-	clear(c.belt[:done])
-	c.belt, c.first, c.bytes = c.belt[done:], c.first+uint64(done), c.bytes-bytes
-	c.mu.Unlock()
-	c.makeRoom()
+	s.mu.Lock()
+	clear(s.window[:done])
+	s.window, s.firstTag, s.bytes = s.window[done:], s.firstTag+uint64(done), s.bytes-bytes
+	s.mu.Unlock()
+	s.signalRoom()
 	return nil
 }
 
-// redriveParker parks the messages that fail in a redrive. If the store refuses a
-// new record, the message keeps its old one: only this redrive may be able to make room.
+// redriveParker parks the messages that fail in a redrive. If the store refuses a new record, the message
+// keeps its old one. Waiting could be endless, since a full store may depend on this redrive for room.
 type redriveParker struct {
-	store    route.Parker
-	conveyor *source
+	parker route.Parker
+	source *source
 }
 
 func (r redriveParker) Park(ctx context.Context, u *delivery.Undelivered) broker.Evidence {
-	e := r.store.Park(ctx, u)
+	e := r.parker.Park(ctx, u)
 	if e.Outcome != broker.Rejected || e.Cause != broker.Nacked {
 		return e
 	}
-	c := r.conveyor
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p := c.belt[u.Delivery.Tag-c.first]
-	p.keepRecord = true
-	return broker.Evidence{Outcome: broker.Confirmed, Sent: broker.NotSent, Sequence: p.entry.ID}
-}
-
-func (p *Progress) count(fate broker.Disposition) {
-	p.Done++
-	switch fate {
-	case broker.Delivered:
-	case broker.Parked:
-		p.Parked++
-	default:
-		p.Dropped++
-	}
+	s := r.source
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	slot := s.window[u.Delivery.Tag-s.firstTag]
+	slot.keepRecord = true
+	return broker.Evidence{Outcome: broker.Confirmed, Sent: broker.NotSent, Sequence: slot.entry.ID}
 }

@@ -1,5 +1,7 @@
-// Package parking keeps what could not be delivered, and the attempts of what
-// waits for a retry. docs/formats.md specifies what it stores.
+// Package parking stores the messages that a route could not deliver, and selects among them for
+// listings, redrives and purges. docs/reference/formats.md specifies the record's format.
+//
+// It may import message, expr, broker, store and delivery.
 package parking
 
 import (
@@ -35,7 +37,7 @@ type Summary struct {
 	BodySize  int            `json:"body_size"`
 }
 
-// Details are the rest of a record, less the body.
+// Details are the rest of a record, without the body.
 type Details struct {
 	// Sequence is the message's place in its source stream, if it had one.
 	Sequence uint64 `json:"sequence,omitempty"`
@@ -52,17 +54,17 @@ type Details struct {
 type Record struct {
 	Summary
 	Details
-	// Entry is where the record lies, less its Data.
+	// Entry locates the record in the store. Its Data is nil.
 	Entry store.Entry
 }
 
 func newRecord(u *delivery.Undelivered, now time.Time) *Record {
 	m := u.Delivery.Message
-	short := func(s string) string { return strings.ToValidUTF8(s[:min(len(s), maxSummaryText)], "\ufffd") }
+	clip := func(s string) string { return strings.ToValidUTF8(s[:min(len(s), maxSummaryText)], "\ufffd") }
 	return &Record{
 		Summary: Summary{
 			Version: store.FormatVersion, Route: u.Route, Reason: u.Failure.Reason, Detail: u.Failure.Detail, Output: u.Failure.Output,
-			Subject: short(m.Subject), MessageID: short(m.ID), Attempts: u.Progress.Attempts, ParkedAt: now.UTC(), BodySize: len(m.Body),
+			Subject: clip(m.Subject), MessageID: clip(m.ID), Attempts: u.Progress.Attempts, ParkedAt: now.UTC(), BodySize: len(m.Body),
 		},
 		Details: Details{
 			Sequence: u.Delivery.Sequence, Identity: hex.EncodeToString(u.Delivery.Identity[:]),
@@ -71,7 +73,7 @@ func newRecord(u *delivery.Undelivered, now time.Time) *Record {
 	}
 }
 
-// encode returns a line of summary, a line of particulars and the body, and the length of the first line.
+// encode returns a line of summary, a line of details and the body, and the length of the first line.
 func (r *Record) encode() (data []byte, head int, err error) {
 	buf := bytes.NewBuffer(make([]byte, 0, 1024+len(r.Message.Body)))
 	lines := json.NewEncoder(buf)

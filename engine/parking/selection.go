@@ -28,43 +28,44 @@ type Selection struct {
 	Span *store.Span `json:"span,omitempty"`
 }
 
-func (s *Selection) byKindAlone() bool {
-	return s.Since.IsZero() && s.Until.IsZero() && len(s.IDs) == 0 && s.Where == ""
+func (sel *Selection) isByKindAlone() bool {
+	return sel.Since.IsZero() && sel.Until.IsZero() && len(sel.IDs) == 0 && sel.Where == ""
 }
 
-func (s *Selection) takes(r *Summary) bool {
-	return cmp.Or(s.Route, r.Route) == r.Route && cmp.Or(s.Reason, r.Reason) == r.Reason &&
-		!r.ParkedAt.Before(s.Since) && (s.Until.IsZero() || r.ParkedAt.Before(s.Until))
+func (sel *Selection) matchesSummary(r *Summary) bool {
+	return cmp.Or(sel.Route, r.Route) == r.Route && cmp.Or(sel.Reason, r.Reason) == r.Reason &&
+		!r.ParkedAt.Before(sel.Since) && (sel.Until.IsZero() || r.ParkedAt.Before(sel.Until))
 }
 
-// Select yields records, oldest first. It goes on after an *UnreadableError and ends at any other.
-func (l *Store) Select(ctx context.Context, s Selection, depth ReadMode) iter.Seq2[*Record, error] {
+// Select yields records, oldest first. It goes on after an *UnreadableError and ends at any other error.
+func (s *Store) Select(ctx context.Context, sel Selection, mode ReadMode) iter.Seq2[*Record, error] {
 	return func(yield func(*Record, error) bool) {
 		var where *expr.Condition
-		if s.Where != "" {
+		if sel.Where != "" {
 			var err error
-			if where, err = expr.CompileCondition(s.Where); err != nil {
-				yield(nil, err)
-				return
-			}
-			depth = Whole
-		}
-		for entry, err := range l.entries(ctx, &s) {
+			where, err = expr.CompileCondition(sel.Where)
 			if err != nil {
 				yield(nil, err)
 				return
 			}
-			if s.Span != nil && entry.ID > s.Span.Through {
+			mode = Whole
+		}
+		for entry, err := range s.entries(ctx, &sel) {
+			if err != nil {
+				yield(nil, err)
 				return
 			}
-			r, err := l.read(ctx, entry, depth)
+			if sel.Span != nil && entry.ID > sel.Span.Through {
+				return
+			}
+			r, err := s.read(ctx, entry, mode)
 			_, unreadable := errors.AsType[*store.UnreadableError](err)
 			switch {
 			case ctx.Err() != nil, err != nil && !unreadable:
 				yield(nil, cmp.Or(ctx.Err(), err))
 				return
 			case unreadable:
-			case !s.takes(&r.Summary) || where != nil && !holds(where, r.Message):
+			case !sel.matchesSummary(&r.Summary) || where != nil && !matchesCondition(where, r.Message):
 				continue
 			}
 			if !yield(r, err) {
@@ -74,32 +75,31 @@ func (l *Store) Select(ctx context.Context, s Selection, depth ReadMode) iter.Se
 	}
 }
 
-func holds(c *expr.Condition, m *message.Message) bool {
+func matchesCondition(c *expr.Condition, m *message.Message) bool {
 	ok, err := c.Matches(expr.NewInput(m))
 	return ok && err == nil
 }
 
-func (l *Store) entries(ctx context.Context, s *Selection) iter.Seq2[store.Entry, error] {
-	if len(s.IDs) == 0 {
-		return l.Log.Scan(ctx, s.Kind)
+func (s *Store) entries(ctx context.Context, sel *Selection) iter.Seq2[store.Entry, error] {
+	if len(sel.IDs) == 0 {
+		return s.Log.Scan(ctx, sel.Kind)
 	}
 	return func(yield func(store.Entry, error) bool) {
-		for _, id := range s.IDs {
-			if entry, err := l.Log.Get(ctx, id); !errors.Is(err, store.ErrNotFound) && !yield(entry, err) {
+		for _, id := range sel.IDs {
+			if entry, err := s.Log.Get(ctx, id); !errors.Is(err, store.ErrNotFound) && !yield(entry, err) {
 				return
 			}
 		}
 	}
 }
 
-// Groups counts a selection by route and reason, or with a limit its oldest so
-// many. A limit that is reached ends the Span. A selection by kind alone
-// takes no longer for a million records than for a thousand.
-func (l *Store) Groups(ctx context.Context, s Selection, limit uint64) ([]store.Group, store.Span, error) {
-	groups, span, err := l.Log.Count(ctx, s.Kind)
-	if err == nil && (!s.byKindAlone() || limit > 0) {
-		s.Span = &span
-		groups, span.Through, err = l.countByReading(ctx, s, limit)
+// Groups counts the selected records by route and reason. With a limit it counts only that many of the
+// oldest, and the Span ends at the last of those. A selection by kind alone, with no limit, does not scan the records.
+func (s *Store) Groups(ctx context.Context, sel Selection, limit uint64) ([]store.Group, store.Span, error) {
+	groups, span, err := s.Log.Count(ctx, sel.Kind)
+	if err == nil && (!sel.isByKindAlone() || limit > 0) {
+		sel.Span = &span
+		groups, span.Through, err = s.countByReading(ctx, sel, limit)
 	}
 	groups = slices.DeleteFunc(groups, func(g store.Group) bool { return g.Count == 0 })
 	slices.SortFunc(groups, func(a, b store.Group) int {
@@ -108,12 +108,12 @@ func (l *Store) Groups(ctx context.Context, s Selection, limit uint64) ([]store.
 	return groups, span, err
 }
 
-func (l *Store) countByReading(ctx context.Context, s Selection, limit uint64) (groups []store.Group, last uint64, err error) {
-	found, last := map[store.Kind]store.Group{}, s.Span.Through
+func (s *Store) countByReading(ctx context.Context, sel Selection, limit uint64) (groups []store.Group, last uint64, err error) {
+	found, last := map[store.Kind]store.Group{}, sel.Span.Through
 	var total uint64
 	var skipped error
-	for r, err := range l.Select(ctx, s, SummaryOnly) {
-		if _, unreadable := errors.AsType[*store.UnreadableError](err); unreadable && len(s.IDs) == 0 {
+	for r, err := range s.Select(ctx, sel, SummaryOnly) {
+		if _, unreadable := errors.AsType[*store.UnreadableError](err); unreadable && len(sel.IDs) == 0 {
 			skipped = cmp.Or(skipped, err)
 			continue
 		}
@@ -122,13 +122,14 @@ func (l *Store) countByReading(ctx context.Context, s Selection, limit uint64) (
 		}
 		kind := store.Kind{Route: r.Route, Reason: r.Reason}
 		found[kind] = store.Group{Kind: kind, Count: found[kind].Count + 1, Oldest: cmp.Or(found[kind].Oldest, r.ParkedAt), Newest: r.ParkedAt}
-		if total++; total == limit {
+		total++
+		if total == limit {
 			last = r.ID
 			break
 		}
 	}
 	if total == 0 {
-		return nil, last, skipped // "nothing matches" would not be known to be true
+		return nil, last, skipped // an unreadable record might have matched
 	}
 	return slices.Collect(maps.Values(found)), last, nil
 }

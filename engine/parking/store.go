@@ -9,47 +9,48 @@ import (
 	"wasmrouter/engine/store"
 )
 
-// Store is the parked messages of one deployment.
+// Store has the parked messages of one deployment.
 type Store struct {
 	Log store.RecordLog
 	Now func() time.Time
 }
 
 // Park implements route.Parker.
-func (l *Store) Park(ctx context.Context, u *delivery.Undelivered) broker.Evidence {
-	data, head, err := newRecord(u, l.Now()).encode()
+func (s *Store) Park(ctx context.Context, u *delivery.Undelivered) broker.Evidence {
+	data, head, err := newRecord(u, s.Now()).encode()
 	if err != nil {
 		return broker.Unavailable(err)
 	}
-	return l.Log.Append(ctx, store.Encoded{Route: u.Route, Reason: u.Failure.Reason, Key: u.Key, Data: data, Head: head})
+	return s.Log.Append(ctx, store.Encoded{Route: u.Route, Reason: u.Failure.Reason, Key: u.Key, Data: data, Head: head})
 }
 
 // Get returns one record, whole.
-func (l *Store) Get(ctx context.Context, id uint64) (*Record, error) {
-	entry, err := l.Log.Get(ctx, id)
+func (s *Store) Get(ctx context.Context, id uint64) (*Record, error) {
+	entry, err := s.Log.Get(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	return l.read(ctx, entry, Whole)
+	return s.read(ctx, entry, Whole)
 }
 
 // ReadMode is how much of a record is read.
 type ReadMode bool
 
-// The depths.
+// The read modes.
 const (
 	SummaryOnly ReadMode = false
 	Whole       ReadMode = true
 )
 
-func (l *Store) read(ctx context.Context, entry store.Entry, depth ReadMode) (r *Record, err error) {
+func (s *Store) read(ctx context.Context, entry store.Entry, mode ReadMode) (r *Record, err error) {
 	data := entry.Data
-	if entry.Object != "" && (depth == Whole || len(data) == 0) {
-		if data, err = l.Log.Object(ctx, entry.Object); err != nil {
+	if entry.Object != "" && (mode == Whole || len(data) == 0) {
+		data, err = s.Log.Object(ctx, entry.Object)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if depth == Whole {
+	if mode == Whole {
 		r, err = decodeRecord(entry.ID, data)
 	} else {
 		r = new(Record)
