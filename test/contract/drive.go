@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	// patience bounds every wait for something that must happen.
-	patience = 30 * time.Second
-	// quiet is how long a session is watched for something that must not.
-	quiet = 700 * time.Millisecond
+	// waitTimeout bounds every wait for something that must happen.
+	waitTimeout = 30 * time.Second
+	// quietPeriod is how long a session is watched for something that must not happen.
+	quietPeriod = 700 * time.Millisecond
 )
 
 // Must ends the test at an error.
@@ -46,7 +46,7 @@ func Plan(t *testing.T, text string) *config.Plan {
 // Count waits until count returns want.
 func Count(t *testing.T, what string, count func() int, want int) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(waitTimeout)
 	for got := count(); got != want; got = count() {
 		if time.Now().After(deadline) {
 			t.Fatalf("%s: %d, want %d", what, got, want)
@@ -226,7 +226,7 @@ func never([]*broker.Delivery) bool { return false }
 // Take waits for n deliveries. More than n fail the test.
 func (r *Reader) Take(n int) []*broker.Delivery {
 	r.t.Helper()
-	all, err := r.receive(patience, func(all []*broker.Delivery) bool { return len(all) >= n })
+	all, err := r.receive(waitTimeout, func(all []*broker.Delivery) bool { return len(all) >= n })
 	if err != nil || len(all) != n {
 		r.t.Fatalf("received %q and error %v, want %d deliveries", IDs(all), err, n)
 	}
@@ -235,24 +235,24 @@ func (r *Reader) Take(n int) []*broker.Delivery {
 
 // AwaitEnd returns the next error of the session.
 func (r *Reader) AwaitEnd() error {
-	_, err := r.receive(patience, never)
+	_, err := r.receive(waitTimeout, never)
 	return err
 }
 
 // TakeAtLeast waits for n deliveries, and returns any that came with them too.
 func (r *Reader) TakeAtLeast(n int) []*broker.Delivery {
 	r.t.Helper()
-	all, err := r.receive(patience, func(all []*broker.Delivery) bool { return len(all) >= n })
+	all, err := r.receive(waitTimeout, func(all []*broker.Delivery) bool { return len(all) >= n })
 	Must(r.t, err)
 	return all
 }
 
-// gather returns the deliveries that come before the session falls quiet.
-func (r *Reader) gather() []*broker.Delivery {
+// takeAll returns the deliveries that come until none has come for quietPeriod.
+func (r *Reader) takeAll() []*broker.Delivery {
 	r.t.Helper()
 	var all []*broker.Delivery
 	for {
-		batch, err := r.receive(quiet, func(got []*broker.Delivery) bool { return len(got) > 0 })
+		batch, err := r.receive(quietPeriod, func(got []*broker.Delivery) bool { return len(got) > 0 })
 		if errors.Is(err, context.DeadlineExceeded) {
 			return all
 		}
@@ -264,7 +264,7 @@ func (r *Reader) gather() []*broker.Delivery {
 // Quiet checks that nothing more comes.
 func (r *Reader) Quiet() {
 	r.t.Helper()
-	if extra := r.gather(); len(extra) > 0 {
+	if extra := r.takeAll(); len(extra) > 0 {
 		r.t.Fatalf("received %q, want nothing", IDs(extra))
 	}
 }

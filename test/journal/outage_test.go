@@ -12,23 +12,23 @@ import (
 	"wasmrouter/engine/store"
 )
 
-// shelfWithoutObjects is a store that goes down between a record and its object.
-type shelfWithoutObjects struct{ store.RecordLog }
+// logWithoutObjects is a store that goes down between a record and its object.
+type logWithoutObjects struct{ store.RecordLog }
 
-func (shelfWithoutObjects) Object(context.Context, string) ([]byte, error) {
+func (logWithoutObjects) Object(context.Context, string) ([]byte, error) {
 	return nil, &broker.OutageError{Cause: broker.Unreachable, Err: errors.New("the store is down")}
 }
 
 func TestAnOutageIsNotADamagedRecord(t *testing.T) {
-	b := newBed(t)
-	lot := b.lot()
-	parked := lot.Park(t.Context(), &delivery.Undelivered{
+	s := newServer(t)
+	parked := s.parkingStore()
+	evidence := parked.Park(t.Context(), &delivery.Undelivered{
 		Route: "orders", Key: "large", Failure: *message.NewFailure(message.Unroutable, ""),
 		Delivery: &broker.Delivery{Message: &message.Message{Body: make([]byte, 2<<20)}},
 	})
-	same(b, "parking", parked.Outcome, broker.Confirmed)
-	unreadable := func(lot *parking.Store) (found bool) {
-		for _, err := range lot.Select(t.Context(), parking.Selection{}, parking.Whole) {
+	expectEqual(s, "parking", evidence.Outcome, broker.Confirmed)
+	unreadable := func(parked *parking.Store) (found bool) {
+		for _, err := range parked.Select(t.Context(), parking.Selection{}, parking.Whole) {
 			if err == nil {
 				t.Fatal("the record was read")
 			}
@@ -36,7 +36,7 @@ func TestAnOutageIsNotADamagedRecord(t *testing.T) {
 		}
 		return found
 	}
-	same(b, "unreadable in an outage", unreadable(&parking.Store{Log: shelfWithoutObjects{lot.Log}}), false)
-	must(t, b.js.DeleteObjectStore(t.Context(), "test_bodies"))
-	same(b, "unreadable without its object", unreadable(lot), true)
+	expectEqual(s, "unreadable in an outage", unreadable(&parking.Store{Log: logWithoutObjects{parked.Log}}), false)
+	must(t, s.js.DeleteObjectStore(t.Context(), "test_bodies"))
+	expectEqual(s, "unreadable without its object", unreadable(parked), true)
 }

@@ -29,39 +29,40 @@ var d = &broker.Delivery{Identity: message.Identity{1, 2, 3, 4, 5, 6, 7, 8, 9, 1
 
 func at(hour int) time.Time { return time.Date(2026, 3, 1, hour, 0, 0, 0, time.UTC) }
 
-func (b *bed) sample(name string) []byte {
-	data, err := os.ReadFile("../../engine/parking/testdata/v1/" + name)
-	must(b.T, err)
+// sample reads a stored value from the testdata of the package of engine/ that has its format.
+func (s *server) sample(pkg, name string) []byte {
+	data, err := os.ReadFile("../../engine/" + pkg + "/testdata/v1/" + name)
+	must(s.T, err)
 	return data
 }
 
-// plant stores data as another release would have. It returns a check that nothing has touched it.
-func (b *bed) plant(subject string, data []byte) (untouched func()) {
-	ack, err := b.js.Publish(b.Context(), subject, data)
-	must(b.T, err)
+// storeRaw stores data as another release would have. It returns a check that nothing has touched it.
+func (s *server) storeRaw(subject string, data []byte) (untouched func()) {
+	ack, err := s.js.Publish(s.Context(), subject, data)
+	must(s.T, err)
 	return func() {
-		b.Helper()
-		stream, err := b.js.Stream(b.Context(), ack.Stream)
-		must(b.T, err)
-		_, err = stream.GetMsg(b.Context(), ack.Sequence)
-		must(b.T, err)
-		last, err := stream.GetLastMsgForSubject(b.Context(), subject)
-		must(b.T, err)
-		same(b, "the revision of "+subject, last.Sequence, ack.Sequence)
+		s.Helper()
+		stream, err := s.js.Stream(s.Context(), ack.Stream)
+		must(s.T, err)
+		_, err = stream.GetMsg(s.Context(), ack.Sequence)
+		must(s.T, err)
+		last, err := stream.GetLastMsgForSubject(s.Context(), subject)
+		must(s.T, err)
+		expectEqual(s, "the revision of "+subject, last.Sequence, ack.Sequence)
 	}
 }
 
-func (b *bed) lot() *parking.Store {
-	store := b.store()
-	must(b.T, store.Prepare(b.Context()))
-	return &parking.Store{Log: store, Now: time.Now}
+func (s *server) parkingStore() *parking.Store {
+	log := s.store()
+	must(s.T, log.Prepare(s.Context()))
+	return &parking.Store{Log: log, Now: time.Now}
 }
 
-// ledger also returns the subject of the entry for delivery.
-func (b *bed) ledger() (attempts.Store, string) {
-	ledger := attempts.Store{Bucket: b.store().Attempts(), Route: "orders"}
-	same(b, "the write that makes the stream", attempts.Store{Bucket: b.store().Attempts(), Route: "other"}.Schedule(b.Context(), d, broker.Progress{Attempts: 1}, 0).Outcome, broker.Confirmed)
-	return ledger, "$ROUTER.test.attempts.orders.aa" + strings.Repeat("00", 15)
+// attemptStore also returns the subject of the entry for delivery.
+func (s *server) attemptStore() (attempts.Store, string) {
+	attemptStore := attempts.Store{Bucket: s.store().Attempts(), Route: "orders"}
+	expectEqual(s, "the write that makes the stream", attempts.Store{Bucket: s.store().Attempts(), Route: "other"}.Schedule(s.Context(), d, broker.Progress{Attempts: 1}, 0).Outcome, broker.Confirmed)
+	return attemptStore, "$ROUTER.test.attempts.orders.aa" + strings.Repeat("00", 15)
 }
 
 func everyHeader() message.Headers {
@@ -79,23 +80,23 @@ func everyHeader() message.Headers {
 }
 
 func TestAVersion1RecordOpens(t *testing.T) {
-	b := newBed(t)
-	lot := b.lot()
-	b.plant(parkedSubject, b.sample("parked.record"))
-	r, err := lot.Get(t.Context(), 1)
+	s := newServer(t)
+	parked := s.parkingStore()
+	s.storeRaw(parkedSubject, s.sample("parking", "parked.record"))
+	r, err := parked.Get(t.Context(), 1)
 	must(t, err)
-	same(b, "the summary", r.Summary, parking.Summary{
+	expectEqual(s, "the summary", r.Summary, parking.Summary{
 		Version: 1, ID: 1, Route: "orders", Reason: message.Unroutable, Detail: "no queue is bound", Output: "billing",
 		Subject: "注文.new", MessageID: "m-1", Attempts: 3, ParkedAt: at(12).Add(5), BodySize: 7,
 	})
-	same(b, "the message", *r.Message, message.Message{
+	expectEqual(s, "the message", *r.Message, message.Message{
 		ID: "m-1", Subject: "注文.new", Origin: "ORDERS", Route: "intake", Hops: 2, Headers: everyHeader(), Body: []byte("\x00\xff\r\n{\n\x80"),
 		Properties: message.Properties{
 			ContentType: "application/octet-stream", ContentEncoding: "identity", CorrelationID: "c-1", ReplyTo: "replies",
 			Expiration: "60000", Type: "order", AppID: "shop", Priority: 5, Timestamp: at(11),
 		},
 	})
-	same(b, "the particulars", r.Details, parking.Details{
+	expectEqual(s, "the details", r.Details, parking.Details{
 		Sequence: 9, Identity: identity, Confirmed: []string{"audit"}, Guests: map[string]string{"classify": strings.Repeat("ab", 32)}, Message: r.Message,
 		Evidence: map[string]broker.Evidence{
 			"audit":   {Outcome: broker.Confirmed, Sent: broker.WasSent, Level: config.Stored, Stream: "AUDIT", Sequence: 4, Duplicate: true, Took: 1000},
@@ -105,9 +106,9 @@ func TestAVersion1RecordOpens(t *testing.T) {
 }
 
 func TestAVersion1RecordInAnObjectOpens(t *testing.T) {
-	b := newBed(t)
-	lot, data := b.lot(), b.sample("object.record")
-	objects, err := b.js.CreateObjectStore(t.Context(), jetstream.ObjectStoreConfig{Bucket: "test_bodies"})
+	s := newServer(t)
+	parked, data := s.parkingStore(), s.sample("parking", "object.record")
+	objects, err := s.js.CreateObjectStore(t.Context(), jetstream.ObjectStoreConfig{Bucket: "test_bodies"})
 	must(t, err)
 	_, err = objects.PutBytes(t.Context(), "SAMPLE", data)
 	must(t, err)
@@ -117,38 +118,38 @@ func TestAVersion1RecordInAnObjectOpens(t *testing.T) {
 	}
 	// The message has the first line, or nothing.
 	for _, head := range [][]byte{data[:bytes.IndexByte(data, '\n')+1], nil} {
-		ack, err := b.js.PublishMsg(t.Context(), &natsgo.Msg{
+		ack, err := s.js.PublishMsg(t.Context(), &natsgo.Msg{
 			Subject: "$ROUTER.test.parked.orders.too_large", Data: head, Header: natsgo.Header{"Router-Object": {"SAMPLE"}},
 		})
 		must(t, err)
-		r, err := lot.Get(t.Context(), ack.Sequence)
+		r, err := parked.Get(t.Context(), ack.Sequence)
 		must(t, err)
-		same(b, "the summary", r.Summary, parking.Summary{
+		expectEqual(s, "the summary", r.Summary, parking.Summary{
 			Version: 1, ID: ack.Sequence, Route: "orders", Reason: message.TooLarge, Detail: "over the limit",
 			Subject: "scan", MessageID: "m-2", Attempts: 1, ParkedAt: at(12), BodySize: len(body),
 		})
-		same(b, "the particulars", r.Details, parking.Details{Identity: identity, Message: &message.Message{ID: "m-2", Subject: "scan", Body: body}})
+		expectEqual(s, "the details", r.Details, parking.Details{Identity: identity, Message: &message.Message{ID: "m-2", Subject: "scan", Body: body}})
 	}
 }
 
 func TestAVersion1EntryOfAttemptsOpens(t *testing.T) {
-	b := newBed(t)
-	ledger, subject := b.ledger()
-	b.plant(subject, b.sample("attempts.json"))
-	got, err := ledger.Load(t.Context(), d)
+	s := newServer(t)
+	attemptStore, subject := s.attemptStore()
+	s.storeRaw(subject, s.sample("attempts", "attempts.json"))
+	got, err := attemptStore.Load(t.Context(), d)
 	must(t, err)
-	same(b, "the progress", got, broker.Progress{Attempts: 2, Confirmed: []string{"audit"}})
+	expectEqual(s, "the progress", got, broker.Progress{Attempts: 2, Confirmed: []string{"audit"}})
 }
 
 func TestAVersion1JournalOpens(t *testing.T) {
-	b := newBed(t)
-	dan := b.process("dan")
+	s := newServer(t)
+	dan := s.process("dan")
 	dan.begin("makes-the-bucket")
-	b.plant("$KV.test_journal.op.sample", b.sample("operation.json"))
-	b.plant("$KV.test_journal."+ordersKey, b.sample("route.json"))
+	s.storeRaw("$KV.test_journal.op.sample", s.sample("operation", "operation.json"))
+	s.storeRaw("$KV.test_journal."+ordersKey, s.sample("operation", "route.json"))
 	got, err := dan.Get(t.Context(), "sample")
 	must(t, err)
-	same(b, "the operation", got, operation.Operation{
+	expectEqual(s, "the operation", got, operation.Operation{
 		Version: 1, ID: "sample", Verb: operation.Redrive, Arguments: "--route orders", Routes: []string{"orders"}, Total: 100,
 		Selection: parking.Selection{
 			Kind: store.Kind{Route: "orders", Reason: message.Unroutable}, Since: at(11), Until: at(12), IDs: []uint64{3, 5},
@@ -159,5 +160,5 @@ func TestAVersion1JournalOpens(t *testing.T) {
 	})
 	// Only the route's entry leads from the route to that operation.
 	dan.begin("next", "orders")
-	dan.reads("sample", operation.Cancelled, 45, "bob")
+	dan.expectEntry("sample", operation.Cancelled, 45, "bob")
 }

@@ -1,4 +1,4 @@
-// Package journal tests the journal and the stored formats on a real JetStream.
+// Package journal tests the store's ports, the journal and the stored formats on a real JetStream.
 package journal
 
 import (
@@ -23,51 +23,57 @@ const leaseTime = 15 * time.Second
 
 var must = contract.Must
 
-type bed struct {
+// server is a NATS server that one test has to itself.
+type server struct {
 	*testing.T
 	url string
 	// js is an ordinary client.
 	js jetstream.JetStream
 }
 
-func newBed(t *testing.T) *bed {
+// newServer also makes the test parallel.
+func newServer(t *testing.T) *server {
 	t.Parallel()
+	return startServer(t)
+}
+
+func startServer(t *testing.T) *server {
 	url := brokers.PrivateNATS(t, "").URL()
 	conn, err := natsgo.Connect(url)
 	must(t, err)
 	t.Cleanup(conn.Close)
 	js, err := jetstream.New(conn)
 	must(t, err)
-	return &bed{t, url, js}
+	return &server{t, url, js}
 }
 
 // store has a connection of its own.
-func (b *bed) store() *nats.Store {
-	broker := nats.NewBroker(&config.Broker{Name: "nats", URLs: []string{b.url}}, func(broker.Incident) {})
-	b.Cleanup(broker.Close)
-	return broker.Store(config.Store{Name: "test"})
+func (s *server) store() *nats.Store {
+	adapter := nats.NewBroker(&config.Broker{Name: "nats", URLs: []string{s.url}}, func(broker.Incident) {})
+	s.Cleanup(adapter.Close)
+	return adapter.Store(config.Store{Name: "test"})
 }
 
-func (b *bed) bucket() jetstream.KeyValue {
-	kv, err := b.js.KeyValue(b.Context(), "test_journal")
-	must(b.T, err)
+func (s *server) bucket() jetstream.KeyValue {
+	kv, err := s.js.KeyValue(s.Context(), "test_journal")
+	must(s.T, err)
 	return kv
 }
 
 // process is one command. Its clock moves only when it sleeps, and then at once.
 type process struct {
 	*operation.Journal
-	b       *bed
+	s       *server
 	epoch   time.Time
 	elapsed atomic.Int64
-	// meanwhile, if set, is what others do during each sleep.
-	meanwhile func()
+	// duringSleep, if set, is what others do during each sleep.
+	duringSleep func()
 }
 
-func (b *bed) process(who string) *process {
-	p := &process{b: b, epoch: time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)}
+func (s *server) process(who string) *process {
+	p := &process{s: s, epoch: time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)}
 	p.Journal = &operation.Journal{
-		Bucket: b.store().Bucket("journal"), Who: who, Waiting: func(operation.Operation, time.Duration) {},
+		Bucket: s.store().Bucket("journal"), Who: who, Waiting: func(operation.Operation, time.Duration) {},
 		Clock: operation.Clock{Now: func() time.Time { return p.epoch.Add(p.slept()) }, After: p.after},
 	}
 	return p
@@ -77,8 +83,8 @@ func (p *process) slept() time.Duration { return time.Duration(p.elapsed.Load())
 
 func (p *process) after(d time.Duration) <-chan time.Time {
 	p.elapsed.Add(int64(d))
-	if p.meanwhile != nil {
-		p.meanwhile()
+	if p.duringSleep != nil {
+		p.duringSleep()
 	}
 	over := make(chan time.Time)
 	close(over)
@@ -92,47 +98,47 @@ func redrive(id string, routes ...string) operation.Operation {
 func done(n uint64) operation.Progress { return operation.Progress{Done: n} }
 
 func (p *process) begin(id string, routes ...string) *operation.Lease {
-	p.b.Helper()
-	lease, err := p.Begin(p.b.Context(), redrive(id, routes...))
-	must(p.b.T, err)
+	p.s.Helper()
+	lease, err := p.Begin(p.s.Context(), redrive(id, routes...))
+	must(p.s.T, err)
 	return lease
 }
 
 // try is for a begin that should be refused.
 func (p *process) try(id string, routes ...string) error {
-	_, err := p.Begin(p.b.Context(), redrive(id, routes...))
+	_, err := p.Begin(p.s.Context(), redrive(id, routes...))
 	return err
 }
 
-func (p *process) reads(id string, state operation.State, count uint64, owner string) operation.Operation {
-	p.b.Helper()
-	op, err := p.Get(p.b.Context(), id)
-	must(p.b.T, err)
+func (p *process) expectEntry(id string, state operation.State, count uint64, owner string) operation.Operation {
+	p.s.Helper()
+	op, err := p.Get(p.s.Context(), id)
+	must(p.s.T, err)
 	if op.State != state || op.Progress.Done != count || op.Owner != owner {
-		p.b.Fatalf("%s is %s at %d by %s, want %s at %d by %s", id, op.State, op.Progress.Done, op.Owner, state, count, owner)
+		p.s.Fatalf("%s is %s at %d by %s, want %s at %d by %s", id, op.State, op.Progress.Done, op.Owner, state, count, owner)
 	}
 	return op
 }
 
-func (b *bed) lost(lease *operation.Lease, err error) {
-	b.Helper()
+func (s *server) expectLost(lease *operation.Lease, err error) {
+	s.Helper()
 	if !errors.Is(err, operation.ErrLeaseLost) || lease.Valid() {
-		b.Fatalf("the write returned %v and held is %t, want a lost lease", err, lease.Valid())
+		s.Fatalf("the write returned %v and Valid is %t, want a lost lease", err, lease.Valid())
 	}
 }
 
-func refused[E error](b *bed, err error) E {
-	b.Helper()
+func expectError[E error](s *server, err error) E {
+	s.Helper()
 	typed, ok := errors.AsType[E](err)
 	if !ok {
-		b.Fatalf("got %v, want a %T", err, typed)
+		s.Fatalf("got %v, want a %T", err, typed)
 	}
 	return typed
 }
 
-func same[T any](b *bed, what string, got, want T) {
-	b.Helper()
+func expectEqual[T any](s *server, what string, got, want T) {
+	s.Helper()
 	if !reflect.DeepEqual(got, want) {
-		b.Fatalf("%s:\n got %+v\nwant %+v", what, got, want)
+		s.Fatalf("%s:\n got %+v\nwant %+v", what, got, want)
 	}
 }
