@@ -19,11 +19,11 @@ func (graphCommand) Run(g *globals) error {
 	fmt.Println("flowchart LR")
 	// An output and a source that name the same stream or queue are one node.
 	nodes := map[string]string{}
-	place := func(broker *config.Broker, kind, name string) string {
+	node := func(broker *config.Broker, kind, name string) string {
 		label := fmt.Sprintf("%s: %s %s", broker.Name, kind, name)
 		if nodes[label] == "" {
 			nodes[label] = "p" + strconv.Itoa(len(nodes))
-			fmt.Printf("    %s[(%s)]\n", nodes[label], mermaid(label))
+			fmt.Printf("    %s[(%s)]\n", nodes[label], mermaidLabel(label))
 		}
 		return nodes[label]
 	}
@@ -32,11 +32,11 @@ func (graphCommand) Run(g *globals) error {
 		if route.Classify != nil {
 			label += ", classified by " + route.Classify.Name
 		}
-		fmt.Printf("    %s{{%s}}\n", id, mermaid(label))
+		fmt.Printf("    %s{{%s}}\n", id, mermaidLabel(label))
 		if from := route.From; from.Broker.Kind == config.NATS {
-			edge(place(from.Broker, "stream", from.Stream), id, strings.Join(from.Subjects, ", "))
+			printEdge(node(from.Broker, "stream", from.Stream), id, strings.Join(from.Subjects, ", "))
 		} else {
-			edge(place(from.Broker, "queue", from.Queue), id, "")
+			printEdge(node(from.Broker, "queue", from.Queue), id, "")
 		}
 		for j, to := range route.To {
 			rule := route.Rules.Outputs[j]
@@ -54,21 +54,21 @@ func (graphCommand) Run(g *globals) error {
 			} else if rule.Otherwise {
 				label += " otherwise"
 			}
-			edge(id, place(to.Broker, kind, name), label)
+			printEdge(id, node(to.Broker, kind, name), label)
 		}
 	}
 	return nil
 }
 
-func edge(from, to, label string) {
+func printEdge(from, to, label string) {
 	if label != "" {
-		label = "|" + mermaid(label) + "|"
+		label = "|" + mermaidLabel(label) + "|"
 	}
 	fmt.Printf("    %s -->%s %s\n", from, label, to)
 }
 
-// mermaid quotes a label, with every character that could be markup as an entity.
-func mermaid(label string) string {
+// mermaidLabel quotes a label, with every character that could be markup as an entity.
+func mermaidLabel(label string) string {
 	var b strings.Builder
 	for _, r := range label {
 		if strings.ContainsRune("\"#&<>`|%$\\", r) || !unicode.IsGraphic(r) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,12 +10,21 @@ import (
 	"regexp"
 	"strings"
 
+	"wasmrouter/cmd/router/internal/guestrun"
+	"wasmrouter/engine/admin"
 	"wasmrouter/guests"
+	"wasmrouter/internal/display"
 )
 
 type guestCommand struct {
 	New guestNewCommand `cmd:"" help:"Write a guest's project, SDK included."`
 	Run guestRunCommand `cmd:"" help:"Show what a guest answers for one message, with its logs and time."`
+}
+
+type guestRunCommand struct{ guestrun.Flags }
+
+func (c guestRunCommand) Run(ctx context.Context, g *globals) error {
+	return c.Execute(ctx, g.Config, g.logger())
 }
 
 type guestNewCommand struct {
@@ -24,14 +34,14 @@ type guestNewCommand struct {
 
 func (c guestNewCommand) Run() error {
 	if c.Dir == "" {
-		return usagef("name the folder to write, as in: router guest new size")
+		return admin.Usagef("name the folder to write, as in: router guest new size")
 	}
 	dir := filepath.Clean(c.Dir)
 	switch entries, err := os.ReadDir(dir); {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
-		return usagef("%w: name a new or empty folder", err)
+		return admin.Usagef("%w: name a new or empty folder", err)
 	case len(entries) > 0:
-		return usagef("%s is not empty: name a new or empty folder", dir)
+		return admin.Usagef("%s is not empty: name a new or empty folder", dir)
 	}
 	files, err := guests.Project(c.Lang)
 	if err != nil {
@@ -58,7 +68,7 @@ func (c guestNewCommand) Run() error {
   router guest run guest.wasm --body hello
 
 Then name guest.wasm as the file of a [guests.NAME] table in your routes file, and give a route classify = "NAME".
-`, harmless(filepath.Join(dir, source)), harmless(shellPath(dir)), needs)
+`, display.Escape(filepath.Join(dir, source)), display.Escape(shellPath(dir)), needs)
 	return nil
 }
 

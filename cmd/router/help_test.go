@@ -8,6 +8,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"wasmrouter/cmd/router/internal/completion"
 	"wasmrouter/test/docs"
 )
 
@@ -97,7 +98,7 @@ func TestComplete(t *testing.T) {
 		"pause -c ../../routes.toml orders ":   "",
 		"pause -c missing.toml ":               "",
 	} {
-		if got := complete(newParser(t.Context()).Model.Node, strings.Split(line, " ")); !slices.Equal(got, strings.Fields(want)) {
+		if got := completion.Complete(newParser(t.Context()).Model.Node, strings.Split(line, " ")); !slices.Equal(got, strings.Fields(want)) {
 			t.Errorf("%q: got %q, want %q", line, got, want)
 		}
 	}

@@ -1,5 +1,8 @@
 // Command router moves messages between NATS JetStream and RabbitMQ along the
 // routes in a TOML file.
+//
+// This package has only flags, printing and wiring, with one file a command. The work is done by
+// engine/supervisor and engine/admin. It may import any package of the product, and only wiring.go names an adapter.
 package main
 
 import (
@@ -8,12 +11,16 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"os/user"
 	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
 
+	"wasmrouter/cmd/router/internal/completion"
+	"wasmrouter/engine/admin"
 	"wasmrouter/engine/config"
+	"wasmrouter/engine/deployment"
 )
 
 // The exit statuses.
@@ -27,6 +34,8 @@ type globals struct {
 	Config    string `short:"c" default:"routes.toml" placeholder:"FILE" help:"The routes file (default: routes.toml)."`
 	LogFormat string `enum:"text,json" default:"text" env:"ROUTER_LOG_FORMAT" help:"Write logs as text or json."`
 	LogLevel  string `enum:"debug,info,warn,error" default:"info" env:"ROUTER_LOG_LEVEL" help:"Log from debug, info, warn or error up."`
+
+	progress progressPrinter
 }
 
 type commands struct {
@@ -50,11 +59,6 @@ type commands struct {
 	Completion completionCommand `cmd:"" help:"Print a completion script for bash, zsh or fish."`
 }
 
-// usageError is a mistake in the command line.
-type usageError struct{ error }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
-
 func main() { os.Exit(execute(os.Args[1:])) }
 
 func execute(args []string) int {
@@ -67,17 +71,22 @@ func execute(args []string) int {
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
-	if args[0] == completeVerb { // half-typed words would not parse
-		for _, word := range complete(parser.Model.Node, args[1:]) {
+	if args[0] == completion.Verb { // half-typed words would not parse
+		for _, word := range completion.Complete(parser.Model.Node, args[1:]) {
 			fmt.Println(word)
 		}
 		return 0
 	}
 	command, err := parser.Parse(args)
 	if err != nil {
-		return report(usagef("%w (see router --help)", err))
+		err = admin.Usagef("%w (see router --help)", err)
+	} else {
+		err = command.Run()
 	}
-	return report(command.Run())
+	if err != nil {
+		return printError(err)
+	}
+	return 0
 }
 
 func newParser(ctx context.Context) *kong.Kong {
@@ -88,19 +97,41 @@ func newParser(ctx context.Context) *kong.Kong {
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}), kong.Help(helpWithExamples))
 }
 
-// report prints an error and returns its exit status.
-func report(err error) int {
-	if err == nil {
-		return 0
+func (g *globals) deploymentOptions() deployment.Options {
+	return deployment.Options{Connect: connect, Log: g.logger(), Identity: processIdentity()}
+}
+
+// withAdmin loads the routes file, calls fn, and closes what that connected to.
+func (g *globals) withAdmin(fn func(*admin.Admin) error) error {
+	plan, err := config.Load(g.Config)
+	if err != nil {
+		return err
 	}
+	d := deployment.New(plan, g.deploymentOptions(), nil)
+	defer d.Close()
+	return fn(&admin.Admin{Deployment: d, Progress: &g.progress})
+}
+
+// processIdentity names this process to other operators.
+func processIdentity() string {
+	name := fmt.Sprint(os.Getuid())
+	if u, err := user.Current(); err == nil {
+		name = u.Username
+	}
+	host, _ := os.Hostname() // the user and the pid are of use without it
+	return fmt.Sprintf("%s@%s (pid %d)", name, host, os.Getpid())
+}
+
+// printError prints an error and returns its exit status.
+func printError(err error) int {
 	status, prefix := exitFailed, "router: "
 	if _, ok := errors.AsType[config.FileErrors](err); ok {
 		status, prefix = exitUsage, ""
-	} else if _, ok := errors.AsType[usageError](err); ok {
+	} else if _, ok := errors.AsType[admin.UsageError](err); ok {
 		status = exitUsage
 	}
 	for line := range strings.SplitSeq(err.Error(), "\n") {
-		fmt.Fprintln(os.Stderr, prefix+harmless(strings.ReplaceAll(line, "\t", "    ")))
+		printLine(os.Stderr, "%s%s", prefix, strings.ReplaceAll(line, "\t", "    "))
 	}
 	return status
 }

@@ -8,40 +8,34 @@ import (
 	"os"
 	"strings"
 
-	"wasmrouter/engine/operation"
-	"wasmrouter/engine/parking"
+	"wasmrouter/engine/admin"
+	"wasmrouter/internal/display"
 )
 
 type parkedPurgeCommand struct {
-	selectors
+	selectorFlags
 	Op    string   `placeholder:"ID" help:"Name the operation, or resume the one of that name."`
 	Limit positive `placeholder:"N" help:"Only the oldest so many."`
 	Yes   bool     `short:"y" help:"Do not ask."`
 }
 
 func (c *parkedPurgeCommand) Run(ctx context.Context, g *globals) error {
-	d, err := g.open()
-	if err != nil {
-		return err
-	}
-	defer d.close()
-	o := &operationRun{deployment: d, operationFlags: operationFlags{Op: c.Op, Limit: c.Limit}, verb: operation.Purge}
-	if ok, err := o.ofParked(ctx, &c.selectors); !ok {
-		return err
-	}
-	if !c.Yes {
-		if err := confirm(ctx, fmt.Sprintf("Delete %s for good?", plural(o.op.Total-min(o.op.Total, o.op.Progress.Done), "parked message"))); err != nil {
+	return g.withAdmin(func(a *admin.Admin) error {
+		flags := operationFlags{Op: c.Op, Limit: c.Limit}
+		planned, err := a.PlanPurge(ctx, c.selectors(), flags.options())
+		if err == nil && planned.Runnable() && !c.Yes {
+			err = confirm(ctx, fmt.Sprintf("Delete %s for good?", display.Plural(admin.Remaining(&planned.Operation), "parked message")))
+		}
+		if err != nil {
 			return err
 		}
-	}
-	return o.run(ctx, func(op *operation.Operation) operation.Items {
-		return operation.ParkedItems(d.lot, op.Selection, parking.SummaryOnly)
+		return flags.execute(ctx, g, planned)
 	})
 }
 
 func confirm(ctx context.Context, question string) error {
 	if !isTerminal(os.Stdin) {
-		return usagef("%s There is no terminal to ask on: add --yes", question)
+		return admin.Usagef("%s There is no terminal to ask on: add --yes", question)
 	}
 	fmt.Fprint(os.Stderr, question+" [y/N] ")
 	answer := make(chan string, 1)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -14,14 +13,15 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"wasmrouter/engine/admin"
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/message"
 	"wasmrouter/engine/parking"
-	"wasmrouter/engine/store"
+	"wasmrouter/internal/display"
 )
 
-// shownBody is how much of a body is shown without --body or --json.
-const shownBody = 16 << 10
+// maxShownBody is how much of a body is shown without --body or --json.
+const maxShownBody = 16 << 10
 
 type parkedShowCommand struct {
 	ID   uint64 `arg:"" help:"The record's id, from parked list."`
@@ -29,89 +29,76 @@ type parkedShowCommand struct {
 	Body bool   `xor:"form" help:"Write only the body, exactly as it is, to a file or a pipe."`
 }
 
-// exported is a record as JSON, without loss.
-type exported struct {
-	*parking.Record
-	Body []byte `json:"body"`
-}
-
-func export(r *parking.Record) exported { return exported{r, r.Message.Body} }
-
 func (c parkedShowCommand) Run(ctx context.Context, g *globals) error {
 	if c.Body && isTerminal(os.Stdout) {
-		return usagef("--body writes raw bytes: send them to a file or a pipe")
+		return admin.Usagef("--body writes raw bytes: send them to a file or a pipe")
 	}
-	d, err := g.open()
-	if err != nil {
+	return g.withAdmin(func(a *admin.Admin) error {
+		record, err := a.ParkedRecord(ctx, c.ID)
+		switch {
+		case err != nil:
+		case c.JSON:
+			err = printJSON(os.Stdout, admin.Export(record))
+		case c.Body:
+			_, err = os.Stdout.Write(record.Message.Body)
+		default:
+			printRecord(record)
+		}
 		return err
-	}
-	defer d.close()
-	record, err := d.lot.Get(ctx, c.ID)
-	switch {
-	case errors.Is(err, store.ErrNotFound), c.ID == 0:
-		return fmt.Errorf("no message is parked with id %d: see router parked list", c.ID)
-	case err != nil:
-	case c.JSON:
-		err = jsonLines(os.Stdout).Encode(export(record))
-	case c.Body:
-		_, err = os.Stdout.Write(record.Message.Body)
-	default:
-		printRecord(record)
-	}
-	return err
+	})
 }
 
-func field(name, value string) {
+func printField(name, value string) {
 	if value != "" {
-		fmt.Printf("%-18s %s\n", harmless(name), harmless(value))
+		fmt.Printf("%-18s %s\n", display.Escape(name), display.Escape(value))
 	}
 }
 
 func printRecord(r *parking.Record) {
 	m := r.Message
-	field("id", fmt.Sprint(r.ID))
-	field("parked", r.ParkedAt.Local().Format(time.RFC3339))
-	field("route", r.Route)
-	field("reason", string(r.Reason))
-	field("detail", r.Detail)
-	field("attempts", fmt.Sprint(r.Attempts))
+	printField("id", fmt.Sprint(r.ID))
+	printField("parked", r.ParkedAt.Local().Format(time.RFC3339))
+	printField("route", r.Route)
+	printField("reason", string(r.Reason))
+	printField("detail", r.Detail)
+	printField("attempts", fmt.Sprint(r.Attempts))
 	if r.Sequence == 0 {
-		field("source", m.Origin)
+		printField("source", m.Origin)
 	} else {
-		field("source", fmt.Sprintf("%s, sequence %d", m.Origin, r.Sequence))
+		printField("source", fmt.Sprintf("%s, sequence %d", m.Origin, r.Sequence))
 	}
 	if r.Death != nil {
-		field("death", r.Death.String())
+		printField("death", r.Death.String())
 	}
-	field("subject", m.Subject)
-	field("message id", m.ID)
+	printField("subject", m.Subject)
+	printField("message id", m.ID)
 	if m.Hops > 0 {
-		field("hops", fmt.Sprintf("%d, last by route %s", m.Hops, m.Route))
+		printField("hops", fmt.Sprintf("%d, last by route %s", m.Hops, m.Route))
 	}
 	for _, role := range slices.Sorted(maps.Keys(r.Guests)) {
-		field(role, "sha256 "+r.Guests[role])
+		printField(role, "sha256 "+r.Guests[role])
 	}
 	for _, name := range r.Confirmed {
 		if _, tried := r.Evidence[name]; !tried {
-			field("to."+name, "confirmed in an earlier attempt")
+			printField("to."+name, "confirmed in an earlier attempt")
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.Evidence)) {
-		field("to."+name, describe(r.Evidence[name]))
+		printField("to."+name, describeEvidence(r.Evidence[name]))
 	}
 	if properties, err := json.Marshal(m.Properties); err == nil && m.Properties != (message.Properties{}) {
-		field("properties", string(properties))
+		printField("properties", string(properties))
 	}
 	if len(m.Headers) > 0 {
 		fmt.Println("\nheaders")
 	}
 	for _, h := range m.Headers {
-		fmt.Printf("  %s: %s\n", harmless(h.Name), harmless(h.Value.String()))
+		fmt.Printf("  %s: %s\n", display.Escape(h.Name), display.Escape(h.Value.String()))
 	}
 	printBody(m.Body)
 }
 
-func describe(e broker.Evidence) string {
+func describeEvidence(e broker.Evidence) string {
 	text := fmt.Sprintf("%s, sent: %s", e.Outcome, e.Sent)
 	if e.Level != "" {
 		text += ", " + string(e.Level)
@@ -129,18 +116,18 @@ func describe(e broker.Evidence) string {
 }
 
 func printBody(body []byte) {
-	shown := body[:min(len(body), shownBody)]
+	shown := body[:min(len(body), maxShownBody)]
 	form, text := "text", string(shown)
 	var indented bytes.Buffer
 	switch {
 	case !utf8.Valid(body) || bytes.IndexByte(shown, 0) >= 0:
 		form, text = "hex", hex.Dump(shown)
-	case len(body) == len(shown) && json.Indent(&indented, body, "", "  ") == nil && indented.Len() < 8*shownBody:
+	case len(body) == len(shown) && json.Indent(&indented, body, "", "  ") == nil && indented.Len() < 8*maxShownBody:
 		form, text = "JSON", indented.String()
 	}
-	fmt.Printf("\nbody (%s, as %s)\n", plural(len(body), "byte"), form)
+	fmt.Printf("\nbody (%s, as %s)\n", display.Plural(len(body), "byte"), form)
 	for line := range strings.Lines(text) {
-		fmt.Println("  " + harmless(strings.TrimSuffix(line, "\n")))
+		fmt.Println("  " + display.Escape(strings.TrimSuffix(line, "\n")))
 	}
 	if len(shown) < len(body) {
 		fmt.Println("  … --body writes all of it")

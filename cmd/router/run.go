@@ -2,13 +2,18 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
-	"wasmrouter/adapters/nats"
+	"wasmrouter/engine/config"
 )
+
+// ballastSize is how much more garbage may gather between two collections. A route's live heap is a few
+// MiB, so by default the collector would run hundreds of times a second. Raising GOGC would multiply
+// large heaps as well. The ballast is never touched, so it is not resident.
+const ballastSize = 12 << 20
 
 type runCommand struct{}
 
@@ -17,46 +22,34 @@ func (runCommand) Help() string {
 }
 
 func (runCommand) Run(ctx context.Context, g *globals) error {
-	defer holdBallast()()
-	reloads := make(chan os.Signal, 1)
-	signal.Notify(reloads, syscall.SIGHUP)
-	defer signal.Stop(reloads)
+	defer runtime.KeepAlive(make([]byte, ballastSize))
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer close(hangups)
+	defer signal.Stop(hangups)
 
-	d, err := g.open()
+	plan, err := config.Load(g.Config)
 	if err != nil {
 		return err
 	}
-	s := newSupervisor(d)
-	var servers []func()
-	defer func() {
-		s.current().close()
-		for _, stop := range servers {
-			stop()
+	options := g.deploymentOptions()
+	r := newReplica(plan, options)
+	defer r.close()
+	go func() {
+		for range hangups {
+			r.RequestReload()
 		}
 	}()
-	if err := d.loadGuests(ctx); err != nil {
+	// A guest that cannot be loaded ends the process before any server starts.
+	if err := r.Deployment().LoadGuests(ctx); err != nil {
 		return err
 	}
-	for _, broker := range d.plan.Brokers {
-		if broker.Embedded != nil {
-			stop, err := nats.StartEmbedded(broker, d.log)
-			if err != nil {
-				return fmt.Errorf("brokers.%s.embedded: %w", broker.Name, err)
-			}
-			servers = append(servers, stop)
-			d.log.Info("embedded NATS started", "broker", broker.Name, "url", broker.URLs[0], "dir", broker.Embedded.Dir)
-		}
-	}
-	if d.plan.Listen != "" {
-		stop, err := s.serveHTTP(d.plan.Listen)
-		if err != nil {
-			return fmt.Errorf("http.listen: %w", err)
-		}
-		defer stop()
-	}
-	if err := s.run(ctx, reloads); err != nil {
+	if err := r.startServers(plan, options.Log); err != nil {
 		return err
 	}
-	d.log.Info("router stopped")
+	if err := r.Run(ctx); err != nil {
+		return err
+	}
+	options.Log.Info("router stopped")
 	return nil
 }

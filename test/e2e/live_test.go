@@ -165,7 +165,7 @@ func TestDiscardingArgumentsNeedANewQueue(t *testing.T) {
 	r := rig.New(t)
 	r.DeclareQueue("out", amqp.Table{"x-message-ttl": 3600000})
 	r.Routes(rig.Brokers + route(onNATS.from, onRabbit.to))
-	rig.Contains(t, r.Output("check", "--live"), "mend: drain it, run rabbitmqctl delete_queue -p "+r.Vhost.Name+" out", "without x-message-ttl")
+	rig.Contains(t, r.Output("check", "--live"), "fix: drain it, run rabbitmqctl delete_queue -p "+r.Vhost.Name+" out", "without x-message-ttl")
 }
 
 // The nats command is not a dependency, so the test makes each edit through the API.

@@ -1,4 +1,7 @@
-package main
+// Package guestrun is `router guest run`: it calls a guest with one message that the flags describe, and prints its answer.
+//
+// It may import any package of engine/.
+package guestrun
 
 import (
 	"cmp"
@@ -16,24 +19,28 @@ import (
 
 	"github.com/BurntSushi/toml"
 
+	"wasmrouter/engine/admin"
 	"wasmrouter/engine/config"
+	"wasmrouter/engine/deployment"
 	"wasmrouter/engine/message"
 	"wasmrouter/engine/pipeline"
 	"wasmrouter/engine/sandbox"
+	"wasmrouter/internal/display"
 )
 
-type guestRunCommand struct {
+// Flags are the command's arguments and flags.
+type Flags struct {
 	Guest       string         `arg:"" help:"A .wasm file, or a guest's name in the routes file."`
 	GuestConfig string         `placeholder:"TABLE" help:"The guest's config, as in the routes file ('{ limit = 5 }') or as JSON."`
 	Timeout     *time.Duration `placeholder:"DURATION" help:"The call's time limit (default: the routes file's, or 100ms)."`
 	MemoryMiB   *uint16        `name:"memory-mib" placeholder:"N" help:"The memory limit (default: the routes file's, or 64)."`
 	JSON        bool           `help:"Print one JSON object."`
 
-	Message trialMessage `embed:"" group:"The message:"`
-	Failure trialFailure `embed:"" group:"To try a dead-letter policy:"`
+	Message messageFlags `embed:"" group:"The message:"`
+	Failure failureFlags `embed:"" group:"To try a dead-letter policy:"`
 }
 
-type trialMessage struct {
+type messageFlags struct {
 	Subject  string   `short:"s" help:"The subject or routing key."`
 	Header   []string `short:"H" sep:"none" placeholder:"NAME=VALUE" help:"A header. Repeat it for more."`
 	ID       string   `help:"The message's id."`
@@ -54,7 +61,7 @@ type trialMessage struct {
 	Timestamp       time.Time `help:"Such as 2026-01-31T12:00:00Z."`
 }
 
-type trialFailure struct {
+type failureFlags struct {
 	Reason      *message.Reason `enum:"unroutable,guest_failed,refused,too_large,bad_address,malformed,condition_failed,unmatched,loop" placeholder:"REASON" help:"Ask the policy, not the classifier, about this failure: ${enum}."`
 	Detail      string          `help:"The failure's detail."`
 	Output      string          `help:"The output that could not take the message."`
@@ -62,33 +69,34 @@ type trialFailure struct {
 	MaxAttempts uint16          `placeholder:"N" help:"The route's retry.attempts (default: 5)."`
 }
 
-func (c guestRunCommand) Run(ctx context.Context, g *globals) error {
-	if c.Failure.Reason == nil && c.Failure != (trialFailure{}) {
-		return usagef("--detail, --output, --attempts and --max-attempts go with --reason")
+// Execute makes the call and prints the result. routesFile is read only for a guest that is given by name.
+func (c Flags) Execute(ctx context.Context, routesFile string, log *slog.Logger) error {
+	if c.Failure.Reason == nil && c.Failure != (failureFlags{}) {
+		return admin.Usagef("--detail, --output, --attempts and --max-attempts go with --reason")
 	}
-	spec, routes, err := c.spec(g)
+	spec, routes, err := c.spec(routesFile)
 	if err != nil {
 		return err
 	}
-	message, err := c.Message.envelope(ctx, spec.Memory)
+	m, err := c.Message.build(ctx, spec.Memory)
 	if err != nil {
 		return err
 	}
-	t := &trial{Logs: []trialLog{}, BodyBytes: len(message.Body)}
-	err = c.try(ctx, t, spec, message, slog.New(trialLogger{g.logger().Handler(), t}))
-	t.checkOutputs(routes)
+	r := &result{Logs: []logLine{}, BodyBytes: len(m.Body)}
+	err = c.call(ctx, r, spec, m, slog.New(captureHandler{log.Handler(), r}))
+	r.checkOutputs(routes)
 	if err != nil {
-		t.Error = err.Error()
+		r.Error = err.Error()
 	}
 	if c.JSON {
-		return errors.Join(err, jsonLines(os.Stdout).Encode(t))
+		return errors.Join(err, display.JSONLines(os.Stdout).Encode(r))
 	}
-	t.print()
+	r.print()
 	return err
 }
 
-// try loads the guest as `router run` does, and makes one call.
-func (c guestRunCommand) try(ctx context.Context, t *trial, spec sandbox.Spec, m *message.Message, log *slog.Logger) error {
+// call loads the guest as `router run` does, and makes one call.
+func (c Flags) call(ctx context.Context, r *result, spec sandbox.Spec, m *message.Message, log *slog.Logger) error {
 	started := time.Now()
 	guest, err := sandbox.Load(ctx, spec, log)
 	if err != nil {
@@ -98,15 +106,15 @@ func (c guestRunCommand) try(ctx context.Context, t *trial, spec sandbox.Spec, m
 		return errors.New(strings.TrimPrefix(err.Error(), "guests."+spec.Name+": "))
 	}
 	defer guest.Close(ctx)
-	t.Load, t.SHA256 = time.Since(started), guest.Digest()
-	defer func(started time.Time) { t.Call = time.Since(started) }(time.Now())
+	r.Load, r.SHA256 = time.Since(started), guest.Digest()
+	defer func(started time.Time) { r.Call = time.Since(started) }(time.Now())
 	if f := c.Failure; f.Reason != nil {
-		ruling, err := guest.Decide(ctx, pipeline.FailedMessage{
+		decision, err := guest.Decide(ctx, pipeline.FailedMessage{
 			Message: m, Failure: message.Failure{Reason: *f.Reason, Detail: f.Detail, Output: f.Output},
 			Attempts: cmp.Or(int(f.Attempts), 1), MaxAttempts: cmp.Or(int(f.MaxAttempts), config.DefaultAttempts),
 		})
 		if err == nil {
-			t.setRuling(ruling)
+			r.setDecision(decision)
 		}
 		return err
 	}
@@ -114,7 +122,7 @@ func (c guestRunCommand) try(ctx context.Context, t *trial, spec sandbox.Spec, m
 	if err != nil {
 		return err
 	}
-	return t.setVerdict(verdict)
+	return r.setVerdict(verdict)
 }
 
 func loadsAsPolicy(ctx context.Context, spec sandbox.Spec) bool {
@@ -124,20 +132,20 @@ func loadsAsPolicy(ctx context.Context, spec sandbox.Spec) bool {
 }
 
 func onlyPolicy(name string) error {
-	return usagef("guest %q is a dead-letter policy, not a classifier: give it a failure, such as --reason unroutable", name)
+	return admin.Usagef("guest %q is a dead-letter policy, not a classifier: give it a failure, such as --reason unroutable", name)
 }
 
 // spec returns what to load and, for a named guest, the routes that would make this call.
-func (c guestRunCommand) spec(g *globals) (spec sandbox.Spec, routes []*config.Route, err error) {
+func (c Flags) spec(routesFile string) (spec sandbox.Spec, routes []*config.Route, err error) {
 	policy := c.Failure.Reason != nil
 	guest := &config.Guest{Name: c.Guest, File: c.Guest, Timeout: config.DefaultGuestTimeout, Memory: config.DefaultGuestMemory}
-	// A name has neither of these.
+	// A guest's name has no dot or slash, and a file's has.
 	if !strings.ContainsAny(c.Guest, "./") {
-		if guest, routes, err = namedGuest(g.Config, c.Guest, policy); err != nil {
+		if guest, routes, err = namedGuest(routesFile, c.Guest, policy); err != nil {
 			return spec, nil, err
 		}
 	}
-	spec = specOf(guest)
+	spec = deployment.GuestSpec(guest)
 	spec.Classify, spec.DeadLetter = !policy, policy
 	if c.Timeout != nil {
 		spec.Timeout = *c.Timeout
@@ -153,7 +161,7 @@ func (c guestRunCommand) spec(g *globals) (spec sandbox.Spec, routes []*config.R
 
 func namedGuest(path, name string, policy bool) (*config.Guest, []*config.Route, error) {
 	if _, err := os.Stat(path); err != nil {
-		return nil, nil, usagef("%q is not a .wasm file, and there is no routes file to find that name in: %w", name, err)
+		return nil, nil, admin.Usagef("%q is not a .wasm file, and there is no routes file to find that name in: %w", name, err)
 	}
 	plan, err := config.Load(path)
 	if err != nil {
@@ -161,21 +169,22 @@ func namedGuest(path, name string, policy bool) (*config.Guest, []*config.Route,
 	}
 	var names []string
 	for _, guest := range plan.Guests {
-		if names = append(names, guest.Name); guest.Name != name {
+		names = append(names, guest.Name)
+		if guest.Name != name {
 			continue
 		}
-		classified := slices.DeleteFunc(slices.Clone(plan.Routes), func(r *config.Route) bool { return r.Classify != guest })
-		ruled := slices.DeleteFunc(slices.Clone(plan.Routes), func(r *config.Route) bool { return r.DeadLetterPolicy != guest })
+		withClassifier := slices.DeleteFunc(slices.Clone(plan.Routes), func(r *config.Route) bool { return r.Classify != guest })
+		withPolicy := slices.DeleteFunc(slices.Clone(plan.Routes), func(r *config.Route) bool { return r.DeadLetterPolicy != guest })
 		switch {
 		case policy:
-			return guest, ruled, nil
-		case len(classified) == 0 && len(ruled) > 0:
+			return guest, withPolicy, nil
+		case len(withClassifier) == 0 && len(withPolicy) > 0:
 			return nil, nil, onlyPolicy(name)
 		default:
-			return guest, classified, nil
+			return guest, withClassifier, nil
 		}
 	}
-	return nil, nil, usagef("%s has no guest %q (it has: %s): name one, or a .wasm file", path, name, cmp.Or(strings.Join(names, ", "), "none"))
+	return nil, nil, admin.Usagef("%s has no guest %q (it has: %s): name one, or a .wasm file", path, name, cmp.Or(strings.Join(names, ", "), "none"))
 }
 
 func guestConfig(text string) ([]byte, error) {
@@ -186,43 +195,43 @@ func guestConfig(text string) ([]byte, error) {
 	_, err := toml.Decode("config = "+text, &file)
 	table, ok := file["config"].(map[string]any)
 	if err != nil || !ok || len(file) != 1 {
-		return nil, usagef(`--guest-config must be one table, such as '{ limit = 5 }' or '{"limit": 5}'`)
+		return nil, admin.Usagef(`--guest-config must be one table, such as '{ limit = 5 }' or '{"limit": 5}'`)
 	}
 	return json.Marshal(table)
 }
 
-// A name may have a bare colon, as in cloudEvents:type.
+// headerSeparator is not a bare colon, because a name may have one, as in cloudEvents:type.
 var headerSeparator = regexp.MustCompile(`=|: `)
 
-func (t trialMessage) envelope(ctx context.Context, memory int64) (m *message.Message, err error) {
+func (f messageFlags) build(ctx context.Context, memory int64) (m *message.Message, err error) {
 	m = &message.Message{
-		ID: t.ID, Subject: t.Subject, Origin: t.Origin, Route: t.Route, Hops: int(t.Hops), Body: []byte(t.Body),
+		ID: f.ID, Subject: f.Subject, Origin: f.Origin, Route: f.Route, Hops: int(f.Hops), Body: []byte(f.Body),
 		Properties: message.Properties{
-			ContentType: t.ContentType, ContentEncoding: t.ContentEncoding, Type: t.Type, CorrelationID: t.CorrelationID,
-			ReplyTo: t.ReplyTo, AppID: t.AppID, Expiration: t.Expiration, Priority: t.Priority, Timestamp: t.Timestamp,
+			ContentType: f.ContentType, ContentEncoding: f.ContentEncoding, Type: f.Type, CorrelationID: f.CorrelationID,
+			ReplyTo: f.ReplyTo, AppID: f.AppID, Expiration: f.Expiration, Priority: f.Priority, Timestamp: f.Timestamp,
 		},
 	}
-	for _, header := range t.Header {
+	for _, header := range f.Header {
 		parts := headerSeparator.Split(header, 2)
 		if len(parts) != 2 || parts[0] == "" {
-			return nil, usagef("--header %q must be NAME=VALUE", header)
+			return nil, admin.Usagef("--header %q must be NAME=VALUE", header)
 		}
 		if _, twice := m.Headers.Get(parts[0]); twice {
-			return nil, usagef("--header %q is given twice, but a guest sees each name once", parts[0])
+			return nil, admin.Usagef("--header %q is given twice, but a guest sees each name once", parts[0])
 		}
 		m.Headers = m.Headers.With(message.Header{Name: parts[0], Value: message.Text(parts[1])})
 	}
-	if t.BodyFile != "" {
-		m.Body, err = readTrialBody(ctx, t.BodyFile, memory)
+	if f.BodyFile != "" {
+		m.Body, err = readBody(ctx, f.BodyFile, memory)
 	}
 	return m, err
 }
 
-func readTrialBody(ctx context.Context, path string, memory int64) (body []byte, err error) {
+func readBody(ctx context.Context, path string, memory int64) (body []byte, err error) {
 	file := os.Stdin
 	if path != "-" {
 		if file, err = os.Open(path); err != nil {
-			return nil, usagef("--body-file: %w", err)
+			return nil, admin.Usagef("--body-file: %w", err)
 		}
 		defer file.Close()
 	}

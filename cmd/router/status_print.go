@@ -1,0 +1,186 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"wasmrouter/engine/admin"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/cluster"
+	"wasmrouter/engine/delivery"
+	"wasmrouter/internal/display"
+)
+
+// These keep the text of status short enough to read. Its JSON has the rest.
+const (
+	maxPrintedRisks = 20
+	maxPrintedParts = 4
+)
+
+// sparklineWidth is how many seconds of rates --watch draws.
+const sparklineWidth = 20
+
+// rateHistory has each route's latest rates, oldest first.
+type rateHistory map[string][]float64
+
+// draw adds a rate, and returns the route's rates as a line of bars.
+func (h rateHistory) draw(route string, rate float64) string {
+	rates := append(h[route], rate)
+	rates = rates[max(0, len(rates)-sparklineWidth):]
+	h[route] = rates
+	bars, top := []rune("▁▂▃▄▅▆▇█"), max(slices.Max(rates), 1)
+	line := make([]rune, len(rates))
+	for i, rate := range rates {
+		line[i] = bars[int(max(rate, 0)/top*float64(len(bars)-1))]
+	}
+	return string(line)
+}
+
+func printRouteTable(w io.Writer, routes []*admin.RouteStatus, history rateHistory) error {
+	table := newTable(w)
+	fmt.Fprintln(table, "ROUTE\tSTATE\tRATE\tBACKLOG\tIN FLIGHT\tRETRYING\tPARKED\tOUTPUTS")
+	for _, r := range routes {
+		rate := fmt.Sprintf("%.0f/s", r.Rate)
+		if history != nil {
+			rate = fmt.Sprintf("%-*s %s", sparklineWidth, history.draw(r.Route, r.Rate), rate)
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%s\t%s\t%s\n", display.Escape(r.Route), display.Escape(string(r.State)),
+			rate, formatCount(r.Backlog), r.InFlight, formatCount(r.Retrying), formatCount(r.Parked), display.Escape(describeOutputs(r)))
+	}
+	return table.Flush()
+}
+
+func formatCount(n *uint64) string {
+	if n == nil {
+		return "?"
+	}
+	return fmt.Sprint(*n)
+}
+
+func describeOutputs(r *admin.RouteStatus) string {
+	var parts []string
+	for _, out := range r.Outputs {
+		var notes []string
+		if out.Unverified {
+			notes = append(notes, "unverified")
+		}
+		if r.OutputAtRisk(out.Output) {
+			notes = append(notes, "at risk")
+		}
+		level := cmp.Or(string(out.Level), "?")
+		if len(notes) > 0 {
+			level += " (" + strings.Join(notes, ", ") + ")"
+		}
+		parts = append(parts, out.Output+": "+level)
+	}
+	return strings.Join(parts, ", ")
+}
+
+func printRemarks(w io.Writer, status *admin.Status) {
+	fmt.Fprintln(w)
+	for _, r := range status.Routes {
+		if r.Hold != nil {
+			printLine(w, "%s is %s on %s since %s: %s: %s", r.Route, r.State, r.Hold.On, age(r.Hold.Since), r.Hold.Cause, r.Hold.Detail)
+		}
+		if r.State == delivery.Halted {
+			printLine(w, "  once the cause is gone: router resume %s", r.Route)
+		}
+		if r.PausedBy != "" {
+			printLine(w, "%s was paused by %s", r.Route, r.PausedBy)
+		}
+	}
+	if len(status.Replicas) == 0 {
+		printLine(w, "No replica is running.")
+	}
+	for _, r := range status.Replicas {
+		printLine(w, "replica %s", r.Replica)
+		for line := range strings.Lines(r.ReloadError) {
+			printLine(w, "  reload refused: %s", strings.TrimSuffix(line, "\n"))
+		}
+	}
+}
+
+func printIncidents(w io.Writer, all []cluster.IncidentSummary) {
+	if len(all) > 0 {
+		fmt.Fprintln(w, "\nIncidents:")
+	}
+	for _, s := range all {
+		when := age(s.Last)
+		if s.Count > 1 {
+			when = fmt.Sprintf("%d times, last %s", s.Count, when)
+		}
+		printLine(w, "  %s (%s)", describeIncident(s), when)
+		for i, d := range s.Details {
+			printLine(w, "    %s", d.Detail)
+			if d.Fix != "" && (i+1 == len(s.Details) || s.Details[i+1].Fix != d.Fix) {
+				printLine(w, "    fix: %s", d.Fix)
+			}
+		}
+		if s.Omitted > 0 {
+			printLine(w, "    The log has %d more, under the message \"incident\".", s.Omitted)
+		}
+	}
+}
+
+func describeIncident(s cluster.IncidentSummary) string {
+	where, messages := "route "+s.Route, "messages"
+	if s.Route == "" {
+		where = "the store"
+	}
+	if s.Messages > 0 {
+		messages = display.Plural(s.Messages, "message")
+	}
+	what := string(s.Kind) // a newer replica may report other kinds
+	switch s.Kind {
+	case broker.SourceDiscarded:
+		return fmt.Sprintf("%s: the source discarded %s", where, messages)
+	case broker.SourceSkipped:
+		return fmt.Sprintf("%s: the consumer skipped %s", where, messages)
+	case broker.ResourceDeleted:
+		what = "something that it uses was deleted"
+	}
+	if s.Messages > 0 {
+		what += ", affecting " + messages
+	}
+	return where + ": " + what
+}
+
+func printRisks(w io.Writer, routes []*admin.RouteStatus, risks []cluster.RiskReport) {
+	var unseen []string
+	omitted := 0
+	for _, r := range routes {
+		unseen, omitted = append(unseen, r.PoliciesUnseen...), max(omitted, r.OmittedRisks)
+	}
+	if len(risks)+len(unseen)+omitted > 0 {
+		fmt.Fprintln(w, "\nRisks:")
+	}
+	printed := risks[:min(len(risks), maxPrintedRisks)]
+	for i, risk := range printed {
+		printLine(w, "  %s: %s", listParts(risk.Parts), risk.What)
+		if risk.Fix != "" && (i+1 == len(printed) || printed[i+1].Fix != risk.Fix) {
+			printLine(w, "    fix: %s", risk.Fix)
+		}
+	}
+	if more := len(risks) - len(printed) + omitted; more > 0 {
+		printLine(w, "  To see %d more, run router check --live.", more)
+	}
+	slices.Sort(unseen)
+	for _, broker := range slices.Compact(unseen) {
+		printLine(w, "  RabbitMQ's policies cannot be seen on broker %s, which has no management_url.", broker)
+	}
+}
+
+func listParts(parts []cluster.Part) string {
+	var names []string
+	for _, part := range parts[:min(len(parts), maxPrintedParts)] {
+		names = append(names, part.Route+"."+part.Key)
+	}
+	list := strings.Join(names, ", ")
+	if more := len(parts) - len(names); more > 0 {
+		list += fmt.Sprintf(" and %d more", more)
+	}
+	return list
+}

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"fmt"
+	"log/slog"
+
+	"wasmrouter/adapters/httpapi"
+	"wasmrouter/adapters/nats"
+	"wasmrouter/adapters/rabbit"
+	"wasmrouter/adapters/telemetry"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/deployment"
+	"wasmrouter/engine/store"
+	"wasmrouter/engine/supervisor"
+)
+
+// This is the only file that names an adapter. A new kind of broker needs a case in connect.
+
+// connect is the deployment.Connect for real brokers.
+func connect(plan *config.Plan, previous deployment.Brokers, report broker.IncidentReporter) (deployment.Brokers, store.Store) {
+	brokers := deployment.Brokers{}
+	for _, conf := range plan.Brokers {
+		switch conf.Kind {
+		case config.NATS:
+			brokers[conf] = connectNATS(conf, previous, report)
+		case config.Rabbit:
+			brokers[conf] = connectRabbit(conf, previous, report)
+		}
+	}
+	// The store is on a NATS broker, and the sources of every NATS broker keep their positions in it.
+	natsStore := brokers[plan.Store.Broker].(*nats.Broker).Store(plan.Store)
+	for _, adapter := range brokers {
+		if adapter, ok := adapter.(*nats.Broker); ok {
+			adapter.UsePlan(plan, natsStore)
+		}
+	}
+	return brokers, natsStore
+}
+
+func connectNATS(conf *config.Broker, previous deployment.Brokers, report broker.IncidentReporter) *nats.Broker {
+	if running, ok := previous.Matching(conf).(*nats.Broker); ok {
+		return running.With(conf)
+	}
+	return nats.NewBroker(conf, report)
+}
+
+func connectRabbit(conf *config.Broker, previous deployment.Brokers, report broker.IncidentReporter) *rabbit.Broker {
+	if running, ok := previous.Matching(conf).(*rabbit.Broker); ok {
+		return running.With(conf)
+	}
+	adapter := rabbit.NewBroker(conf, report)
+	for oldConf, old := range previous {
+		if old, ok := old.(*rabbit.Broker); ok && oldConf.Name == conf.Name {
+			adapter.Replaces(old)
+		}
+	}
+	return adapter
+}
+
+// replica is the supervisor of `router run`, with the servers that run in its process.
+type replica struct {
+	*supervisor.Supervisor
+	metrics      *telemetry.Metrics
+	stopHTTP     func()
+	stopEmbedded []func()
+}
+
+func newReplica(plan *config.Plan, options deployment.Options) *replica {
+	metrics := telemetry.New()
+	return &replica{Supervisor: supervisor.New(plan, options, metrics), metrics: metrics}
+}
+
+// startServers starts the embedded brokers and the HTTP server that the plan asks for.
+func (r *replica) startServers(plan *config.Plan, log *slog.Logger) (err error) {
+	for _, conf := range plan.Brokers {
+		if conf.Embedded == nil {
+			continue
+		}
+		stop, err := nats.StartEmbedded(conf, log)
+		if err != nil {
+			return fmt.Errorf("brokers.%s.embedded: %w", conf.Name, err)
+		}
+		r.stopEmbedded = append(r.stopEmbedded, stop)
+		log.Info("embedded NATS started", "broker", conf.Name, "url", conf.URLs[0], "dir", conf.Embedded.Dir)
+	}
+	if plan.Listen == "" {
+		return nil
+	}
+	r.stopHTTP, err = httpapi.Serve(plan.Listen, r.Supervisor, r.metrics.Handler(r.Supervisor), log)
+	if err != nil {
+		return fmt.Errorf("http.listen: %w", err)
+	}
+	return nil
+}
+
+// close stops HTTP before the connections that it uses, and the embedded brokers after them.
+func (r *replica) close() {
+	if r.stopHTTP != nil {
+		r.stopHTTP()
+	}
+	r.Close()
+	for _, stop := range r.stopEmbedded {
+		stop()
+	}
+}
