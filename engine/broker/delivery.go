@@ -16,6 +16,8 @@ type Delivery struct {
 	Identity message.Identity
 	// IdentityIsContent means that a separate message with the same content has the same Identity.
 	IdentityIsContent bool
+	// IdentityWithoutID is set if the source generated the message's id, which differs at each delivery. It computes the Identity from before that.
+	IdentityWithoutID func() message.Identity
 	// Tag is the session's own number for the delivery.
 	Tag uint64
 	// Sequence is the message's place in its stream, or 0 on RabbitMQ.

@@ -54,6 +54,8 @@ type Demand struct {
 	Limit int
 	// Stop ends the flow for good. The session passes on what the broker had already sent, and then reports Exhausted.
 	Stop bool
+	// KeepLock asks an ordered route's source to keep other replicas out even after the session has ended. They would retry a message too soon.
+	KeepLock bool
 }
 
 // SessionEvent is one of Received, DeliveredAgain, Interrupted, Recovered, Exhausted and Ended.

@@ -60,6 +60,9 @@ func (l *loop) startWorkers() {
 		l.workers.Go(func() { out.Publish(l.ctx, jobs, outputReporter{l, i}) })
 	}
 	r := &receiver{source: l.route.Source, pipeline: l.tasks.pipeline, attempts: l.route.Attempts, inbox: l.inbox}
+	if l.route.Rules.Ordered && l.tasks.retryQueues != nil {
+		r.source = &orderedSource{Source: r.source}
+	}
 	l.workers.Go(func() { r.run(l.ctx) })
 	l.workers.Go(func() { l.forget.run(l.ctx) })
 }
