@@ -21,7 +21,7 @@ import (
 func TestMain(m *testing.M) { os.Exit(brokers.Run(m)) }
 
 func TestContract(t *testing.T) {
-	contract.Run(t, func(t *testing.T, o contract.Options) *contract.Fixture { return newBed(t, o).Fixture })
+	contract.Run(t, func(t *testing.T, o contract.Options) *contract.Fixture { return newFixture(t, o).Fixture })
 }
 
 // The store's server is named only because a file needs one. It is never started.
@@ -40,7 +40,7 @@ from = { broker = "rabbit", queue = "feed" }
 to.work = { broker = "rabbit", exchange = "amq.direct", key = "{subject}", timeout = %q }
 `
 
-type bed struct {
+type fixture struct {
 	*contract.Fixture
 	t      *testing.T
 	source broker.Source
@@ -49,7 +49,7 @@ type bed struct {
 	ch   *amqp.Channel
 }
 
-func newBed(t *testing.T, o contract.Options) *bed {
+func newFixture(t *testing.T, o contract.Options) *fixture {
 	t.Helper()
 	vhost := brokers.NewVhost(t)
 	conn, err := amqp.Dial(vhost.URL())
@@ -61,34 +61,34 @@ func newBed(t *testing.T, o contract.Options) *bed {
 	plan := contract.Plan(t, fmt.Sprintf(routes,
 		vhost.URLFor(brokers.Admin, link.Addr()), vhost.ManagementURL(), contract.Window, cmp.Or(o.Timeout, 30*time.Second)))
 	adapter := rabbit.NewBroker(plan.Routes[0].From.Broker, func(broker.Incident) {})
-	b := &bed{t: t, source: adapter.Source(plan.Routes[0]), conn: conn, ch: ch}
-	b.Fixture = &contract.Fixture{
-		Source: b.source, Output: adapter.Output(plan.Routes[1], plan.Routes[1].To[0]), Link: link,
+	f := &fixture{t: t, source: adapter.Source(plan.Routes[0]), conn: conn, ch: ch}
+	f.Fixture = &contract.Fixture{
+		Source: f.source, Output: adapter.Output(plan.Routes[1], plan.Routes[1].To[0]), Link: link,
 		Address: "work", Unroutable: "nowhere", Illegal: strings.Repeat("k", 256), UnroutableSent: broker.WasSent,
-		Waiting: b.depth("work"), Close: sync.OnceFunc(adapter.Close),
+		Waiting: f.depth("work"), Close: sync.OnceFunc(adapter.Close),
 	}
-	t.Cleanup(b.Close)
-	b.declare("work", o.Capacity)
-	return b
+	t.Cleanup(f.Close)
+	f.declare("work", o.Capacity)
+	return f
 }
 
 // declare makes a queue, bound by its own name. One with a capacity is classic,
 // because a quorum queue overshoots its limit.
-func (b *bed) declare(name string, capacity int) {
-	b.t.Helper()
+func (f *fixture) declare(name string, capacity int) {
+	f.t.Helper()
 	arguments := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum}
 	if capacity > 0 {
 		arguments = amqp.Table{amqp.QueueMaxLenArg: capacity, amqp.QueueOverflowArg: amqp.QueueOverflowRejectPublish}
 	}
-	_, err := b.ch.QueueDeclare(name, true, false, false, false, arguments)
-	contract.Must(b.t, err)
-	contract.Must(b.t, b.ch.QueueBind(name, name, "amq.direct", false, nil))
+	_, err := f.ch.QueueDeclare(name, true, false, false, false, arguments)
+	contract.Must(f.t, err)
+	contract.Must(f.t, f.ch.QueueBind(name, name, "amq.direct", false, nil))
 }
 
-func (b *bed) depth(name string) func() int {
+func (f *fixture) depth(name string) func() int {
 	return func() int {
-		queue, err := b.ch.QueueDeclarePassive(name, true, false, false, false, nil)
-		contract.Must(b.t, err)
+		queue, err := f.ch.QueueDeclarePassive(name, true, false, false, false, nil)
+		contract.Must(f.t, err)
 		return queue.Messages
 	}
 }

@@ -10,34 +10,34 @@ import (
 
 func TestReturnsAreMatchedToTheirOwnPublish(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, contract.Options{})
-	p := contract.Start(t, b.Output)
+	f := newFixture(t, contract.Options{})
+	p := contract.Start(t, f.Output)
 	const windows = 4
 	for range windows {
-		jobs := contract.Jobs("m", contract.Window, b.Address, b.Unroutable)
+		jobs := contract.Jobs("m", contract.Window, f.Address, f.Unroutable)
 		for _, job := range jobs {
 			job.Message = jobs[0].Message // nothing of the message's own tells them apart
 		}
 		for i, e := range p.Publish(jobs...) {
-			if jobs[i].Address == b.Address {
+			if jobs[i].Address == f.Address {
 				contract.Confirmed(t, e)
 			} else {
 				contract.Expect(t, e, broker.Rejected, broker.WasSent, broker.NoRoute)
 			}
 		}
 	}
-	contract.Count(t, "messages in the queue", b.Waiting, windows*contract.Window/2)
+	contract.Count(t, "messages in the queue", f.Waiting, windows*contract.Window/2)
 }
 
 func TestEveryNackIsSeenBesideAHealthyQueue(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, contract.Options{})
-	b.declare("full", 1)
-	p := contract.Start(t, b.Output)
+	f := newFixture(t, contract.Options{})
+	f.declare("full", 1)
+	p := contract.Start(t, f.Output)
 	contract.Confirmed(t, p.Publish(contract.Jobs("filler", 1, "full")...)...)
-	jobs := contract.Jobs("m", contract.Window, b.Address, "full")
+	jobs := contract.Jobs("m", contract.Window, f.Address, "full")
 	for i, e := range p.Publish(jobs...) {
-		if jobs[i].Address == b.Address {
+		if jobs[i].Address == f.Address {
 			contract.Confirmed(t, e)
 			continue
 		}
@@ -46,25 +46,25 @@ func TestEveryNackIsSeenBesideAHealthyQueue(t *testing.T) {
 			t.Fatal("a nack through an exchange is not marked partial")
 		}
 	}
-	contract.Count(t, "messages in the healthy queue", b.Waiting, contract.Window/2)
+	contract.Count(t, "messages in the healthy queue", f.Waiting, contract.Window/2)
 }
 
-func TestAnOversizedBodyIsBlamedOnlyWhenItIsAlone(t *testing.T) {
+func TestAnOversizedBodyIsRejectedOnlyWhenItIsAlone(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, contract.Options{})
+	f := newFixture(t, contract.Options{})
 	limit := 16 << 20
-	if version, _ := b.conn.Properties["version"].(string); strings.HasPrefix(version, "3.") {
+	if version, _ := f.conn.Properties["version"].(string); strings.HasPrefix(version, "3.") {
 		limit = 128 << 20
 	}
-	p := contract.Start(t, b.Output)
-	jobs := contract.Jobs("m", 3, b.Address)
+	p := contract.Start(t, f.Output)
+	jobs := contract.Jobs("m", 3, f.Address)
 	jobs[0].Message.Body = make([]byte, limit+1)
 	for _, e := range p.Publish(jobs...) {
 		if e.Outcome == broker.Confirmed || e.Cause != broker.ChannelClosed {
-			t.Fatalf("in company: %+v, want a suspect", e)
+			t.Fatalf("with other publishes: %+v, want channel_closed", e)
 		}
 	}
 	contract.Expect(t, p.Publish(new(*jobs[0]))[0], broker.Rejected, broker.WasSent, broker.Oversized)
 	contract.Confirmed(t, p.Publish(new(*jobs[1]), new(*jobs[2]))...)
-	contract.Count(t, "messages in the queue", b.Waiting, 2)
+	contract.Count(t, "messages in the queue", f.Waiting, 2)
 }

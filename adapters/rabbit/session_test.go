@@ -13,11 +13,11 @@ import (
 
 func TestAMultipleAckNeverPassesAHeldDelivery(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, contract.Options{})
-	b.Seed(t, 60)
-	r := contract.Open(t, b.Source, 20)
+	f := newFixture(t, contract.Options{})
+	f.Seed(t, 60)
+	r := contract.Open(t, f.Source, 20)
 	first := r.Take(20)
-	// Each refill shows that the broker has taken in the acks before it.
+	// Each refill shows that the broker has processed the acks before it.
 	r.Ack(slices.Concat(first[:5], first[6:])...)
 	second := r.Take(19)
 	r.Ack(second[:18]...)
@@ -25,11 +25,11 @@ func TestAMultipleAckNeverPassesAHeldDelivery(t *testing.T) {
 	r.Ack(third...)
 	r.Ack(r.Take(3)...)
 	r.End()
-	contract.Remain(t, b.Source, first[5], second[18])
+	contract.Remain(t, f.Source, first[5], second[18])
 }
 
 // A channel keeps back acks while a quorum queue has many of its commands to write, and drops them when it closes.
-func TestAFloodOfAcksOutlastsTheClose(t *testing.T) {
+func TestABurstOfAcksOutlastsTheClose(t *testing.T) {
 	t.Parallel()
 	for name, held := range map[string]func(i int) bool{
 		"behind one that is held": func(i int) bool { return i == 0 },
@@ -37,9 +37,9 @@ func TestAFloodOfAcksOutlastsTheClose(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			b := newBed(t, contract.Options{})
-			b.Seed(t, contract.Window)
-			r := contract.Open(t, b.Source, contract.Window)
+			f := newFixture(t, contract.Options{})
+			f.Seed(t, contract.Window)
+			r := contract.Open(t, f.Source, contract.Window)
 			var acked, left []*broker.Delivery
 			for i, d := range r.Take(contract.Window) {
 				if held(i) {
@@ -50,32 +50,32 @@ func TestAFloodOfAcksOutlastsTheClose(t *testing.T) {
 			}
 			r.Ack(acked...)
 			r.End()
-			contract.Remain(t, b.Source, left...)
+			contract.Remain(t, f.Source, left...)
 		})
 	}
 }
 
 func TestALoneAckInAFullWindowIsSent(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, contract.Options{})
-	b.Seed(t, 65)
-	r := contract.Open(t, b.Source, 64)
+	f := newFixture(t, contract.Options{})
+	f.Seed(t, 65)
+	r := contract.Open(t, f.Source, 64)
 	r.Ack(r.Take(64)[0])
 	r.Take(1)
 }
 
 func TestARetryQueueReturnsTheMessageWithItsProgress(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, contract.Options{})
-	b.declare("sibling", 0)
-	contract.Must(t, b.ch.QueueBind("sibling", "orders.new", "amq.direct", false, nil))
-	contract.Must(t, b.ch.QueueBind("work", "orders.new", "amq.direct", false, nil))
+	f := newFixture(t, contract.Options{})
+	f.declare("sibling", 0)
+	contract.Must(t, f.ch.QueueBind("sibling", "orders.new", "amq.direct", false, nil))
+	contract.Must(t, f.ch.QueueBind("work", "orders.new", "amq.direct", false, nil))
 	job := contract.Jobs("m", 1, "orders.new")[0]
 	job.Message.Headers = message.Headers{{Name: "tenant", Value: message.Text("acme")}}
-	contract.Confirmed(t, contract.Start(t, b.Output).Publish(job)...)
-	delayer := b.source.Retrier()
-	defer delayer.Close()
-	r := contract.Open(t, b.Source, 1)
+	contract.Confirmed(t, contract.Start(t, f.Output).Publish(job)...)
+	retrier := f.source.Retrier()
+	defer retrier.Close()
+	r := contract.Open(t, f.Source, 1)
 	first := r.Take(1)[0]
 
 	// The same delay twice, since a broker may take the second round for a cycle.
@@ -83,7 +83,7 @@ func TestARetryQueueReturnsTheMessageWithItsProgress(t *testing.T) {
 	d := first
 	for _, progress := range []broker.Progress{{Attempts: 1, Confirmed: []string{"a"}}, {Attempts: 2, Confirmed: []string{"a", "b"}}} {
 		began := time.Now()
-		contract.Confirmed(t, delayer.Schedule(t.Context(), d, progress, delay))
+		contract.Confirmed(t, retrier.Schedule(t.Context(), d, progress, delay))
 		r.Ack(d)
 		d = r.Take(1)[0]
 		if waited := time.Since(began); waited < delay {
@@ -93,10 +93,10 @@ func TestARetryQueueReturnsTheMessageWithItsProgress(t *testing.T) {
 			t.Fatalf("came back as %+v with %+v, want %+v with %+v and the same identity", d.Message, d.Progress, first.Message, progress)
 		}
 	}
-	contract.Count(t, "messages in the sibling queue", b.depth("sibling"), 1)
+	contract.Count(t, "messages in the sibling queue", f.depth("sibling"), 1)
 }
 
 func TestLargeBodiesStayNearTheByteWindow(t *testing.T) {
 	t.Parallel()
-	contract.LargeBodies(t, newBed(t, contract.Options{}).Fixture, 2*broker.WindowBytes)
+	contract.LargeBodies(t, newFixture(t, contract.Options{}).Fixture, 2*broker.WindowBytes)
 }

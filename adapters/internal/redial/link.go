@@ -1,6 +1,8 @@
 // Package redial keeps a connection to a broker, for both adapters. Neither
 // client's own recovery is used: one acks the wrong messages after it, and the
 // other gives up.
+//
+// It may import config.
 package redial
 
 import (
@@ -12,14 +14,13 @@ import (
 )
 
 const (
-	// rest is the least time between two attempts.
-	rest = 250 * time.Millisecond
-	// overtake is how old an attempt must be before another starts beside it. A
-	// slow handshake is given its time, and one that fell into a black hole
-	// delays nothing.
-	overtake = 1500 * time.Millisecond
-	// patience is how long Get waits.
-	patience = 3 * time.Second
+	// minInterval is the least time between two attempts.
+	minInterval = 250 * time.Millisecond
+	// parallelAfter is how old an attempt must be before another starts beside it. A slow
+	// handshake can then finish, and one that gets no answer at all delays nothing.
+	parallelAfter = 1500 * time.Millisecond
+	// getTimeout is how long Get waits.
+	getTimeout = 3 * time.Second
 	// AttemptTimeout is how long an attempt may last.
 	AttemptTimeout = 30 * time.Second
 )
@@ -49,27 +50,27 @@ type Link[C Conn] struct {
 	running  int
 	started  time.Time
 	err      error
-	// news is closed and replaced when an attempt ends.
-	news chan struct{}
+	// attemptEnded is closed and replaced when an attempt ends.
+	attemptEnded chan struct{}
 }
 
 // New returns a Link that has not dialled yet. dial must give up when its context ends.
 func New[C Conn](urls []string, dial func(ctx context.Context, url string) (C, error)) *Link[C] {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &Link[C]{urls: urls, dial: dial, ctx: ctx, cancel: cancel, news: make(chan struct{})}
+	return &Link[C]{urls: urls, dial: dial, ctx: ctx, cancel: cancel, attemptEnded: make(chan struct{})}
 }
 
 // Get returns the live connection, or within a few seconds the reason why there is none.
 func (l *Link[C]) Get(ctx context.Context) (C, error) {
 	var none C
-	for giveUp := time.Now().Add(patience); time.Now().Before(giveUp); {
-		conn, news, err := l.poll()
-		if news == nil {
+	for deadline := time.Now().Add(getTimeout); time.Now().Before(deadline); {
+		conn, attemptEnded, err := l.poll()
+		if attemptEnded == nil {
 			return conn, err
 		}
 		select {
-		case <-news:
-		case <-time.After(rest):
+		case <-attemptEnded:
+		case <-time.After(minInterval):
 		case <-ctx.Done():
 			return none, ctx.Err()
 		}
@@ -78,7 +79,7 @@ func (l *Link[C]) Get(ctx context.Context) (C, error) {
 }
 
 // poll returns the connection, or an error, or a channel to wait on.
-func (l *Link[C]) poll() (conn C, news <-chan struct{}, err error) {
+func (l *Link[C]) poll() (conn C, attemptEnded <-chan struct{}, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	age := time.Since(l.started)
@@ -87,14 +88,14 @@ func (l *Link[C]) poll() (conn C, news <-chan struct{}, err error) {
 		return conn, nil, net.ErrClosed
 	case l.current != conn && l.current.Alive():
 		return l.current, nil, nil
-	case l.err != nil && age < rest:
+	case l.err != nil && age < minInterval:
 		return conn, nil, l.err
-	case age >= overtake, age >= rest && l.running == 0:
+	case age >= parallelAfter, age >= minInterval && l.running == 0:
 		first := l.attempts
 		l.attempts, l.running, l.started, l.err = first+1, l.running+1, time.Now(), nil
 		l.group.Go(func() { l.attempt(first) })
 	}
-	return conn, l.news, nil
+	return conn, l.attemptEnded, nil
 }
 
 // attempt tries each URL in turn. Successive attempts begin at different ones.
@@ -104,7 +105,8 @@ func (l *Link[C]) attempt(first int) {
 	var conn, none C
 	var err error
 	for i := range l.urls {
-		if conn, err = l.dial(ctx, l.urls[(first+i)%len(l.urls)]); err == nil {
+		conn, err = l.dial(ctx, l.urls[(first+i)%len(l.urls)])
+		if err == nil {
 			break
 		}
 	}
@@ -117,12 +119,12 @@ func (l *Link[C]) attempt(first int) {
 	case err == nil && (l.current == none || !l.current.Alive()):
 		l.current, conn, l.err = conn, l.current, nil
 	}
-	close(l.news)
-	l.news = make(chan struct{})
+	close(l.attemptEnded)
+	l.attemptEnded = make(chan struct{})
 	l.mu.Unlock()
 
 	if conn != none {
-		conn.Close() // the dead one, or the loser of a race
+		conn.Close() // the dead one, or this one if another attempt succeeded first
 	}
 }
 

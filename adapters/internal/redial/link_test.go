@@ -22,9 +22,9 @@ type conn struct {
 func (c *conn) Alive() bool { return !c.dead.Load() && !c.closed.Load() }
 func (c *conn) Close()      { c.closed.Store(true) }
 
-// bubble runs test on a fake clock, with a link that dials as its URLs say.
+// withLink runs test on a fake clock, with a link that dials as its URLs say.
 // It also fails if Close leaves a goroutine behind.
-func bubble(t *testing.T, urls []string, test func(t *testing.T, l *redial.Link[*conn], dials *atomic.Int32)) {
+func withLink(t *testing.T, urls []string, test func(t *testing.T, l *redial.Link[*conn], dials *atomic.Int32)) {
 	synctest.Test(t, func(t *testing.T) {
 		var dials atomic.Int32
 		l := redial.New(urls, func(ctx context.Context, url string) (*conn, error) {
@@ -55,7 +55,7 @@ func get(t *testing.T, l *redial.Link[*conn]) *conn {
 }
 
 func TestCallersShareAConnectionUntilItDies(t *testing.T) {
-	bubble(t, []string{"up"}, func(t *testing.T, l *redial.Link[*conn], dials *atomic.Int32) {
+	withLink(t, []string{"up"}, func(t *testing.T, l *redial.Link[*conn], dials *atomic.Int32) {
 		for range 10 {
 			go func() { _, _ = l.Get(t.Context()) }()
 		}
@@ -79,7 +79,7 @@ func TestCallersShareAConnectionUntilItDies(t *testing.T) {
 
 func TestABadURLDoesNotHideAGoodOne(t *testing.T) {
 	for _, bad := range []string{"refuses", "silent"} {
-		bubble(t, []string{bad, "up"}, func(t *testing.T, l *redial.Link[*conn], _ *atomic.Int32) {
+		withLink(t, []string{bad, "up"}, func(t *testing.T, l *redial.Link[*conn], _ *atomic.Int32) {
 			if c := get(t, l); c.url != "up" {
 				t.Errorf("connected to %q", c.url)
 			}
@@ -88,7 +88,7 @@ func TestABadURLDoesNotHideAGoodOne(t *testing.T) {
 }
 
 func TestARefusingBrokerIsDialledSteadily(t *testing.T) {
-	bubble(t, []string{"refuses"}, func(t *testing.T, l *redial.Link[*conn], dials *atomic.Int32) {
+	withLink(t, []string{"refuses"}, func(t *testing.T, l *redial.Link[*conn], dials *atomic.Int32) {
 		for range 1000 {
 			if _, err := l.Get(t.Context()); !errors.Is(err, errRefused) {
 				t.Fatalf("Get returned %v, want the dial's error", err)
@@ -102,7 +102,7 @@ func TestARefusingBrokerIsDialledSteadily(t *testing.T) {
 }
 
 func TestGetGivesUpOnASilentBroker(t *testing.T) {
-	bubble(t, []string{"silent"}, func(t *testing.T, l *redial.Link[*conn], _ *atomic.Int32) {
+	withLink(t, []string{"silent"}, func(t *testing.T, l *redial.Link[*conn], _ *atomic.Int32) {
 		began := time.Now()
 		if _, err := l.Get(t.Context()); err == nil || time.Since(began) != 3*time.Second {
 			t.Errorf("Get returned %v after %s, want an error after 3s", err, time.Since(began))
@@ -115,8 +115,8 @@ func TestGetGivesUpOnASilentBroker(t *testing.T) {
 	})
 }
 
-func TestASlowHandshakeWinsAndKeepsItsPlace(t *testing.T) {
-	bubble(t, []string{"slow"}, func(t *testing.T, l *redial.Link[*conn], dials *atomic.Int32) {
+func TestASlowHandshakeIsUsedAndNotReplaced(t *testing.T) {
+	withLink(t, []string{"slow"}, func(t *testing.T, l *redial.Link[*conn], dials *atomic.Int32) {
 		first := get(t, l)
 		time.Sleep(time.Minute)
 		if dials.Load() != 2 || get(t, l) != first {

@@ -31,9 +31,9 @@ func nested(depth int) message.Value {
 
 func TestOnlyWhatAMQPCannotHoldOverflows(t *testing.T) {
 	full, long := strings.Repeat("x", 255), strings.Repeat("x", 256)
-	var crowd []message.Header
+	var manyHeaders []message.Header
 	for i := range 9000 {
-		crowd = append(crowd, message.Header{Name: strconv.Itoa(i)})
+		manyHeaders = append(manyHeaders, message.Header{Name: strconv.Itoa(i)})
 	}
 	for name, c := range map[string]struct{ fitting, overflowing *message.Message }{
 		"id":       {&message.Message{ID: full}, &message.Message{ID: long}},
@@ -45,7 +45,7 @@ func TestOnlyWhatAMQPCannotHoldOverflows(t *testing.T) {
 		"depth": {withHeader("h", nested(32)), withHeader("h", nested(33))},
 		"items": {withHeader("h", message.Array(make([]message.Value, 8192)...)), withHeader("h", message.Array(make([]message.Value, 8193)...))},
 		"float": {withHeader("h", message.Float64(math.MaxFloat64)), withHeader("h", message.Float64(math.Inf(1)))},
-		"count": {&message.Message{Headers: message.Sorted(crowd)[:8000]}, &message.Message{Headers: message.Sorted(crowd)}},
+		"count": {&message.Message{Headers: message.Sorted(manyHeaders)[:8000]}, &message.Message{Headers: message.Sorted(manyHeaders)}},
 	} {
 		for m, want := range map[*message.Message]bool{c.fitting: false, c.overflowing: true} {
 			p, failure := Encode(m, "1", 0)

@@ -9,7 +9,7 @@ import (
 	"wasmrouter/engine/message"
 )
 
-// Decode reads a delivery from queue. It returns the envelope even with a
+// Decode reads a delivery from queue. It returns the message even with a
 // failure, so that the message can be parked. Retry headers count only if
 // retryOwner wrote them; any other route's are carried under message.OriginalPrefix.
 func Decode(d *amqp.Delivery, queue, retryOwner string) (m *message.Message, retry Retry, failure *message.Failure) {
@@ -39,17 +39,17 @@ func decode(d *amqp.Delivery, queue, retryOwner string) (*message.Message, Retry
 
 	var retry Retry
 	var headers []message.Header
-	left := len(d.Headers)
+	remaining := len(d.Headers)
 	for name, field := range d.Headers {
 		v := fromField(field)
-		own := absorb(m, name, v) || (retried && retry.absorb(m, name, v)) || (overflowed && name == overflowHeader)
+		own := takeHeader(m, name, v) || (retried && retry.takeHeader(m, name, v)) || (overflowed && name == overflowHeader)
 		if !own {
 			if headers == nil {
-				headers = make([]message.Header, 0, left)
+				headers = make([]message.Header, 0, remaining)
 			}
 			headers = append(headers, message.Header{Name: name, Value: v})
 		}
-		left--
+		remaining--
 	}
 	m.Headers = message.Sorted(headers)
 
@@ -67,8 +67,8 @@ func decode(d *amqp.Delivery, queue, retryOwner string) (*message.Message, Retry
 	return m, retry, nil
 }
 
-// absorb takes in a header that the router puts on every message.
-func absorb(m *message.Message, name string, v message.Value) bool {
+// takeHeader reads a header, and reports whether it is one that the router puts on every message.
+func takeHeader(m *message.Message, name string, v message.Value) bool {
 	switch name {
 	case PublishID:
 		return v.Kind() == message.KindText

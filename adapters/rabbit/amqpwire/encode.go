@@ -52,7 +52,7 @@ func (layout placements) encode(m *message.Message, publishID string, frameMax i
 // validExpiration leaves out zero, with which a message is confirmed and then discarded.
 func validExpiration(s string) bool {
 	ms, err := strconv.ParseUint(s, 10, 64)
-	return err == nil && ms > 0 && ms <= maxExpiration && len(s) <= maxShortString
+	return err == nil && ms > 0 && ms <= maxExpiration && len(s) <= MaxShortString
 }
 
 // takeDirectReply moves a direct reply-to address, which is good on one channel only.
@@ -66,7 +66,7 @@ func takeDirectReply(p *message.Properties, carried []message.Header) []message.
 
 // ofText places an id or a property.
 func (layout placements) ofText(s string, effect streamEffect) placement {
-	if len(s) > maxShortString {
+	if len(s) > MaxShortString {
 		return inOverflow
 	}
 	return layout[effect]

@@ -1,5 +1,7 @@
-// Package amqpwire maps envelopes to AMQP 0-9-1 messages and back, losing
+// Package amqpwire maps the router's messages to AMQP 0-9-1 messages and back, losing
 // nothing. It does no I/O. docs/headers.md describes the format.
+//
+// It may import message.
 package amqpwire
 
 import (
@@ -13,7 +15,8 @@ import (
 )
 
 const (
-	maxShortString = 255
+	// MaxShortString is AMQP's limit on a name, a routing key or a property. A longer one closes the connection.
+	MaxShortString = 255
 	// A delivery past either of these ends an amqp091-go consumer's connection.
 	maxMembers = 8192
 	maxDepth   = 32
@@ -66,7 +69,7 @@ func fromField(field any) message.Value {
 		}
 		return message.Table(fields...)
 	default:
-		// The client reads no other type today.
+		// The library reads no other type today.
 		return message.Text(fmt.Sprint(f))
 	}
 }
@@ -119,7 +122,7 @@ func isContainer(v message.Value) bool {
 func fits(h message.Header, depth int) bool {
 	v := h.Value
 	// Erlang has no such floats, so not every RabbitMQ can parse them.
-	if f := v.Float(); math.IsNaN(f) || math.IsInf(f, 0) || len(h.Name) > maxShortString || v.Kind() == message.KindEncoded {
+	if f := v.Float(); math.IsNaN(f) || math.IsInf(f, 0) || len(h.Name) > MaxShortString || v.Kind() == message.KindEncoded {
 		return false
 	}
 	if !isContainer(v) {

@@ -41,14 +41,14 @@ func ParseFramePrefix(prefix []byte) (size int64, isHeader bool) {
 }
 
 // RewriteHeaderFrame returns nil for a content header frame that amqp091-go can
-// read. For any other, at which the client would close the connection, it returns
-// frames in which the header table has moved to the start of the body. The client
+// read. For any other, at which the library would close the connection, it returns
+// frames in which the header table has moved to the start of the body. The library
 // does not look into a body, and Decode moves the table back.
 //
 // A frameMax of zero means that the connection has no limit.
 func RewriteHeaderFrame(frame []byte, frameMax int) []byte {
 	before, table, after, ok := cutHeaderTable(frame)
-	if !ok || (frameMax == 0 || len(frame) <= frameMax) && clientReads(table, true, 0) {
+	if !ok || (frameMax == 0 || len(frame) <= frameMax) && libraryReads(table, true, 0) {
 		return nil
 	}
 	order, short := binary.BigEndian, keptTable(table)
@@ -93,7 +93,7 @@ func keptTable(table []byte) []byte {
 			break
 		}
 		member := table[:len(table)-len(rest)]
-		if slices.Contains(keptHeaders, string(name)) && len(field) <= maxKeptField && clientReads(member, true, 0) {
+		if slices.Contains(keptHeaders, string(name)) && len(field) <= maxKeptField && libraryReads(member, true, 0) {
 			out = append(out, member...)
 			room--
 		}

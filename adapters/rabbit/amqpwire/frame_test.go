@@ -35,7 +35,7 @@ func headerFrame(table []byte) []byte {
 	return slices.Concat([]byte{headerFrameType, 0}, sized(5, payload), []byte{frameEnd})
 }
 
-// receive reads rewritten frames as the client does.
+// receive reads rewritten frames as the library does.
 func receive(t *testing.T, frames []byte) *amqp.Delivery {
 	t.Helper()
 	size, _ := ParseFramePrefix(frames)
@@ -49,12 +49,14 @@ func receive(t *testing.T, frames []byte) *amqp.Delivery {
 		d.Headers[name] = toField(fromField(field))
 	}
 	for frames = frames[size:]; len(frames) > 0; frames = frames[size:] {
-		if size, _ = ParseFramePrefix(frames); size > 4096 || !bytes.HasPrefix(frames, []byte{bodyFrameType, 0, 5}) || frames[size-1] != frameEnd {
+		size, _ = ParseFramePrefix(frames)
+		if size > 4096 || !bytes.HasPrefix(frames, []byte{bodyFrameType, 0, 5}) || frames[size-1] != frameEnd {
 			t.Fatalf("a body frame is %.200q", frames[:size])
 		}
 		d.Body = append(d.Body, frames[FramePrefixSize:size-1]...)
 	}
-	if d.Body = append(d.Body, "body"...); binary.BigEndian.Uint64(header[bodySizeOffset:]) != uint64(len(d.Body)) {
+	d.Body = append(d.Body, "body"...)
+	if binary.BigEndian.Uint64(header[bodySizeOffset:]) != uint64(len(d.Body)) {
 		t.Fatalf("the header frame does not give the body's size, %d", len(d.Body))
 	}
 	return d

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// overflowHeader holds, as an envelope's JSON, the id, properties and headers
+	// overflowHeader holds, as a message's JSON, the id, properties and headers
 	// that AMQP cannot hold in their own places, or that a stream would not keep there.
 	overflowHeader = "Router-Overflow"
 	// compressedPrefix starts an overflow that is gzip in base64, because it did not fit the frame as JSON.
@@ -26,7 +26,7 @@ const (
 )
 
 func formatOverflow(o *message.Message) string {
-	// An envelope always marshals.
+	// A message always marshals.
 	text, _ := message.Message{ID: o.ID, Headers: o.Headers, Properties: o.Properties}.MarshalJSON()
 	return string(text)
 }

@@ -28,7 +28,7 @@ type Retry struct {
 // EncodeRetry returns m as a message for a retry queue. When the broker has
 // dead-lettered it back, Decode with the same retryOwner returns m and r.
 func EncodeRetry(m *message.Message, r Retry, retryOwner, publishID string, frameMax int) (amqp.Publishing, *message.Failure) {
-	// A live expiration would shorten the delay, and the broker would then erase it.
+	// An expiration that stayed in place would shorten the delay, and the broker would then erase it.
 	p := m.Properties
 	p.Expiration = ""
 	out := placements{}.build(m, p, nil, publishID, true)
@@ -48,9 +48,9 @@ func EncodeRetry(m *message.Message, r Retry, retryOwner, publishID string, fram
 	return CheckSize(&out, frameMax)
 }
 
-// absorb takes in a header that EncodeRetry or the trip through the retry queue
-// added. The message's earlier traces were carried, so all live ones are the trip's.
-func (r *Retry) absorb(m *message.Message, name string, v message.Value) bool {
+// takeHeader reads a header, and reports whether it is one that EncodeRetry or the retry queue added.
+// EncodeRetry renamed the message's earlier x-death and similar headers, so any such header is from the retry queue.
+func (r *Retry) takeHeader(m *message.Message, name string, v message.Value) bool {
 	switch name {
 	case ownerHeader, "CC", "x-death", "x-delivery-count", "x-acquired-count":
 		return true
@@ -81,7 +81,7 @@ func (r *Retry) absorb(m *message.Message, name string, v message.Value) bool {
 	}
 }
 
-// checkAttempts fails a retry with no sound counter. Counting from zero again could retry for ever.
+// checkAttempts fails a retry with no valid counter. Counting from zero again could retry for ever.
 func checkAttempts(headers amqp.Table) *message.Failure {
 	v := fromField(headers[attemptsHeader])
 	if _, ok := v.Count(); ok {

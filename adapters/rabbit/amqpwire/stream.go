@@ -62,7 +62,8 @@ func (d Destination) Encode(m *message.Message, publishID string, frameMax int) 
 		return Encode(m, publishID, frameMax)
 	}
 	for _, layout := range layouts[d] {
-		if out, failure = layout.encode(m, publishID, frameMax); failure == nil {
+		out, failure = layout.encode(m, publishID, frameMax)
+		if failure == nil {
 			return out, nil
 		}
 	}

@@ -49,7 +49,8 @@ func TestWhatAStreamRejectsMovesOnlyForAStream(t *testing.T) {
 		if !StreamRejects(m) || unchanged.Headers[overflowHeader] != nil || !reflect.DeepEqual(decodePublishing(moved), m) {
 			t.Errorf("%s: got %+v and %+v", name, unchanged, moved)
 		}
-		if delete(moved.Headers, overflowHeader); StreamRejects(decodePublishing(moved)) {
+		delete(moved.Headers, overflowHeader)
+		if StreamRejects(decodePublishing(moved)) {
 			t.Errorf("%s: a stream would reject %+v", name, moved)
 		}
 	}

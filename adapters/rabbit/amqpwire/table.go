@@ -9,7 +9,7 @@ import (
 	"wasmrouter/engine/message"
 )
 
-// This file reads field tables from their bytes, for deliveries that the client cannot read.
+// This file reads field tables from their bytes, for deliveries that the library cannot read.
 
 const (
 	// unreadName holds the rest of a header table that cannot be split into headers.
@@ -66,7 +66,8 @@ func cutShortString(b []byte) (text, rest []byte, ok bool) {
 // cutMember splits off the first member of a table, or with named false of an array.
 func cutMember(b []byte, named bool) (name []byte, field encodedField, rest []byte, ok bool) {
 	if named {
-		if name, b, ok = cutShortString(b); !ok {
+		name, b, ok = cutShortString(b)
+		if !ok {
 			return nil, nil, nil, false
 		}
 	}
@@ -79,9 +80,9 @@ func (f encodedField) isContainer() bool { return f[0] == 'A' || f[0] == 'F' }
 // content returns what follows the length of a string, byte array, array or table.
 func (f encodedField) content() []byte { return f[5:] }
 
-// clientReads reports whether amqp091-go can read the members of a table or an
+// libraryReads reports whether amqp091-go can read the members of a table or an
 // array. The depth of a message's header table is 0.
-func clientReads(members []byte, named bool, depth int) bool {
+func libraryReads(members []byte, named bool, depth int) bool {
 	for count := 1; len(members) > 0; count++ {
 		name, field, rest, ok := cutMember(members, named)
 		switch {
@@ -89,7 +90,7 @@ func clientReads(members []byte, named bool, depth int) bool {
 			return false
 		case depth == 0 && string(name) == movedHeader:
 			return false // a publisher's header must not pass for the one that RewriteHeaderFrame sets
-		case field.isContainer() && (depth == maxDepth || !clientReads(field.content(), field[0] == 'F', depth+1)):
+		case field.isContainer() && (depth == maxDepth || !libraryReads(field.content(), field[0] == 'F', depth+1)):
 			return false
 		}
 		members = rest
@@ -97,8 +98,8 @@ func clientReads(members []byte, named bool, depth int) bool {
 	return true
 }
 
-// decodeHeaders reads any header table. Text is a string, as from the client, and
-// every other field is an message.Value. What cannot be decoded keeps its bytes.
+// decodeHeaders reads any header table. Text is a string, as from the library, and
+// every other field is a message.Value. What cannot be decoded keeps its bytes.
 func decodeHeaders(table []byte) amqp.Table {
 	headers := amqp.Table{}
 	for len(table) > 0 {
@@ -130,7 +131,7 @@ func (f encodedField) decode(depth int) (message.Value, bool) {
 	}
 	named := f[0] == 'F'
 	var items []message.Value
-	fields := amqp.Table{} // as in the client, the last of two members with one name counts
+	fields := amqp.Table{} // as in the library, the last of two members with one name counts
 	for members := f.content(); len(members) > 0; {
 		name, member, rest, ok := cutMember(members, named)
 		var v message.Value

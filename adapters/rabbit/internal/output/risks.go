@@ -1,0 +1,122 @@
+package output
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/adapters/rabbit/internal/management"
+	"wasmrouter/engine/broker"
+)
+
+// maxTemplatedQueues bounds the queues that are inspected for a templated output.
+const maxTemplatedQueues = 50
+
+// slowRisks lists the risks that take more requests than a publisher should
+// wait for. It is best effort: without the management API there are none to see.
+func (o *Output) slowRisks(ctx context.Context) []broker.Risk {
+	var queues []*management.Queue
+	var risks []broker.Risk
+	if seen := o.lastSeen.Load(); seen != nil {
+		queues = seen.Queues
+	} else if o.conf.Exchange == "" && !o.conf.Address.Fixed() {
+		queues = o.templatedQueues(ctx)
+		for _, q := range queues {
+			risks = append(risks, q.Risks()...)
+		}
+	}
+	for _, q := range queues {
+		if age, ok := q.Text("max-age"); ok && q.Type == amqp.QueueTypeStream {
+			risks = append(risks, broker.Risk{
+				What: fmt.Sprintf("queue %q is a stream that discards messages older than %s, read or not", q.Name, age),
+				Fix:  "remove max-age from its arguments and its policy, or keep its consumers within that age",
+			})
+		}
+	}
+	for _, q := range queues {
+		risk, found, err := o.deadLetterRisk(ctx, q)
+		if err != nil {
+			break
+		}
+		if found {
+			risks = append(risks, risk)
+		}
+	}
+	return risks
+}
+
+// templatePart matches an escaped brace, a placeholder, or a run of literal text.
+var templatePart = regexp.MustCompile(`\{\{|\}\}|\{[^}]*\}|[^{}]+`)
+
+// templatedQueues returns the queues whose names match the output's template. A
+// template with no literal text matches every queue, so for such a template it returns none.
+func (o *Output) templatedQueues(ctx context.Context) []*management.Queue {
+	hasLiteral := false
+	pattern := templatePart.ReplaceAllStringFunc(o.conf.Address.String(), func(part string) string {
+		switch {
+		case part == "{{", part == "}}":
+			part = part[:1]
+		case part[0] == '{':
+			return ".+"
+		}
+		hasLiteral = true
+		return regexp.QuoteMeta(part)
+	})
+	matcher, err := regexp.Compile("^" + pattern + "$")
+	if err != nil || !hasLiteral {
+		return nil
+	}
+	listed, _ := o.api.AllQueues(ctx)
+	var queues []*management.Queue
+	for _, entry := range listed {
+		if !matcher.MatchString(entry.Name) || len(queues) == maxTemplatedQueues {
+			continue
+		}
+		// The list leaves out the definitions of policies.
+		if q, err := o.api.Queue(ctx, entry.Name); err == nil {
+			queues = append(queues, q)
+		}
+	}
+	slices.SortFunc(queues, func(a, b *management.Queue) int { return cmp.Compare(a.Name, b.Name) })
+	return queues
+}
+
+// deadLetterRisk finds a queue that would dead-letter this output's messages to where no queue takes them.
+func (o *Output) deadLetterRisk(ctx context.Context, q *management.Queue) (risk broker.Risk, found bool, err error) {
+	exchange, deadLetters := q.Text("dead-letter-exchange")
+	if !deadLetters {
+		return risk, false, nil
+	}
+	key := o.deadLetterKey(q)
+	if exchange == "" && key == nil {
+		return risk, false, nil // the queue depends on the message
+	}
+	if hasQueue, err := o.api.HasQueueFor(ctx, exchange, key); hasQueue || err != nil {
+		return risk, false, err
+	}
+	risk.What = fmt.Sprintf("queue %q dead-letters to exchange %q, where no queue takes this output's messages", q.Name, exchange)
+	risk.Fix = fmt.Sprintf("bind a queue to exchange %q", exchange)
+	if key != nil {
+		risk.Fix = fmt.Sprintf("have exchange %q route the key %q to a queue", exchange, *key)
+	}
+	return risk, true, nil
+}
+
+// deadLetterKey returns the key with which a queue dead-letters this output's messages, or nil if that varies.
+func (o *Output) deadLetterKey(q *management.Queue) *string {
+	if key, ok := q.Text("dead-letter-routing-key"); ok {
+		return &key
+	}
+	switch {
+	case o.conf.Exchange == "" && !o.route.From.DeadLetters:
+		return &q.Name
+	case o.conf.Exchange != "" && o.conf.Address.Fixed():
+		return new(o.conf.Address.String())
+	default:
+		return nil
+	}
+}

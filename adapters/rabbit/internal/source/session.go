@@ -1,0 +1,247 @@
+package source
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/adapters/rabbit/amqpwire"
+	"wasmrouter/adapters/rabbit/internal/connection"
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/message"
+)
+
+// session is one channel. A delivery tag means nothing on any other, so the
+// session ends when the channel does. One goroutine owns all its fields but the atomic ones.
+type session struct {
+	*broker.SessionQueue
+	source   *Source
+	settings queueSettings
+	lease    connection.Lease
+	conn     *connection.Conn
+	ch       *amqp.Channel
+	closes   chan *amqp.Error
+	// closeStarted is set once closeSharedChannel has been called.
+	closeStarted bool
+
+	demand broker.Demand
+	*pendingAcks
+	consumer
+	// arrivals counts deliveries, for the goroutine that cancels.
+	arrivals atomic.Uint64
+	// stalled tells Maintain that a delivery has been unsettled for longer than maintainInterval.
+	stalled atomic.Bool
+	// endErr, if set, ends the session once every delivery is settled.
+	endErr error
+}
+
+func (s *Source) openSession(ctx context.Context, lease connection.Lease, settings queueSettings) (*session, error) {
+	c, err := s.client.Connect(ctx, lease.Link)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.access.acquire(ctx, c, settings); err != nil {
+		return nil, err
+	}
+	if settings.info == nil {
+		// The queue may have been replaced since it was probed.
+		settings.kind, err = s.kind(ctx, freshProbe)
+		if err != nil {
+			return nil, err
+		}
+		if settings.kind == streamQueue {
+			return nil, s.streamError()
+		}
+	}
+	session := &session{SessionQueue: broker.NewSessionQueue(), source: s, settings: settings, lease: lease, conn: c, pendingAcks: newPendingAcks()}
+	session.ch, err = c.OpenChannel(ctx, func(ch *amqp.Channel) error {
+		session.closes = ch.NotifyClose(make(chan *amqp.Error, 1))
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	// A connection that breaks during a delivery uses that delivery up, and the router never sees it. That cannot happen on an empty queue.
+	mayLoseDelivery := false
+	if settings.limited {
+		backlog, err := s.Backlog(ctx)
+		mayLoseDelivery = err != nil || backlog > 0
+	}
+	session.Serve(func() error {
+		defer s.access.sessionEnded(session)
+		err := session.serve()
+		s.shared.probed.Store(nil)
+		session.beforeConsumerEnds(context.Background())
+		session.closeSharedChannel(context.Background())
+		if errors.Is(err, connection.ErrLost) && mayLoseDelivery && session.consumersStarted > 0 {
+			return &broker.LostDeliveryError{Limit: settings.limit, Err: err}
+		}
+		return err
+	})
+	return session, nil
+}
+
+// serve is the session's goroutine. While deliveries are unsettled it has a tick,
+// at which it does what it had put off in order to do more at once.
+func (s *session) serve() error {
+	var tick <-chan time.Time
+	for {
+		if tick == nil && len(s.unsettled) > 0 {
+			tick = time.After(connection.PollInterval)
+		}
+		var err error
+		atTick := false
+		select {
+		case d, ok := <-s.deliveries:
+			if ok {
+				err = s.onDelivery(&d)
+			} else {
+				err = s.onDeliveriesClosed()
+			}
+		case <-s.Commands():
+			err = s.applyCommands()
+		case callErr := <-s.call:
+			err = s.onCallDone(callErr)
+		case <-tick:
+			tick, atTick = nil, true
+			if err := s.checkUnsettledTime(); err != nil {
+				s.closeChannel(context.Background())
+				return err
+			}
+		case why := <-s.closes:
+			return s.closeError(why)
+		case ctx := <-s.Closing():
+			s.closeChannel(ctx)
+			return nil
+		}
+		if err == nil {
+			s.adjustConsumer(atTick)
+			if s.acksDue(atTick) {
+				err = s.sendAcks(s.ch)
+			}
+		}
+		switch {
+		case err != nil && s.ch.IsClosed():
+			return s.closeError(<-s.closes) // the library sends it before anything else fails
+		case err != nil:
+			return connection.WithCause(err)
+		case s.endErr != nil && len(s.unsettled) == 0:
+			s.closeChannel(context.Background())
+			return s.endErr
+		}
+	}
+}
+
+// checkUnsettledTime returns an error if the deliveries must go back before the broker's consumer timeout takes them.
+func (s *session) checkUnsettledTime() error {
+	s.settings.tighten(s.source.lastSeen.Load(), s.conn.Major)
+	age := s.oldestAge()
+	s.stalled.Store(age > maintainInterval)
+	if age > s.settings.maxUnsettled {
+		return &broker.OutageError{Cause: broker.TimedOut, Err: fmt.Errorf("deliveries were given back after being held for %s", s.settings.maxUnsettled)}
+	}
+	return nil
+}
+
+// acksDue batches acks while the window is busy, since each costs a quorum
+// queue a write and a delivery of its own. They wait no longer than the next tick.
+func (s *session) acksDue(atTick bool) bool {
+	switch {
+	case s.state == consumerCancelling:
+		return false // the broker would use the room to send more
+	case s.demand.Stop:
+		return atTick || len(s.unsettled) == 0 // few ack frames, so that the broker has none waiting when the channel closes
+	default:
+		return atTick || len(s.unsettled) <= s.prefetch/8 || len(s.toAck) >= s.prefetch/4
+	}
+}
+
+// closeError explains the end of the channel.
+func (s *session) closeError(why *amqp.Error) error {
+	if why != nil && why.Server {
+		return connection.WithCause(fmt.Errorf("RabbitMQ closed the consumer of queue %q: %w", s.source.conf.Queue, why))
+	}
+	return connection.ErrLost
+}
+
+// applyCommands takes the route's demand and settlements. RabbitMQ has no NakWithDelay, and the route sends none to a source with retry queues.
+func (s *session) applyCommands() error {
+	var settlements []broker.Settlement
+	s.demand, settlements = s.TakeCommands()
+	for _, settlement := range settlements {
+		switch settlement.Action {
+		case broker.Ack:
+			s.queueAck(settlement.Tag)
+		case broker.Reject:
+			if err := s.reject(s.ch, settlement.Tag); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *session) onDelivery(d *amqp.Delivery) error {
+	s.arrivals.Add(1)
+	// The library drops a delivery that comes just after its consumer's end.
+	for _, tag := range s.skippedBefore(d.DeliveryTag) {
+		if err := s.requeue(tag); err != nil {
+			return err
+		}
+	}
+	if s.mayBeOutOfOrder {
+		s.mayBeOutOfOrder = false
+		return s.requeue(d.DeliveryTag)
+	}
+	if d.Redelivered {
+		s.settings.tighten(s.source.lastSeen.Load(), s.conn.Major) // a policy may have been set since the session began
+	}
+	delivery := s.decode(d)
+	size := delivery.Message.Size()
+	s.source.noteSize(size)
+	// Prefetch counts messages, so a run of large ones overruns the byte window
+	// before the cancel takes effect. Those with deliveries to spare go back.
+	if s.state != consumerActive && s.bytes > 2*broker.WindowBytes && (!delivery.Limited || delivery.DeliveriesLeft > 2) {
+		return s.requeue(d.DeliveryTag)
+	}
+	s.add(d.DeliveryTag, size)
+	s.Deliver(delivery)
+	return nil
+}
+
+func (s *session) requeue(tag uint64) error { return s.ch.Nack(tag, false, true) }
+
+func (s *session) decode(d *amqp.Delivery) *broker.Delivery {
+	queue := s.source.conf.Queue
+	m, retry, failure := amqpwire.Decode(d, queue, s.source.retryOwner())
+	out := &broker.Delivery{Message: m, Tag: d.DeliveryTag, Redelivered: d.Redelivered, Progress: s.source.fromRetry(retry), Failure: failure}
+	if m.ID == "" {
+		m.ID = rand.Text() // a retry carries it; identical messages with no id stay distinct
+		out.IdentityWithoutID = func() message.Identity {
+			original := *m
+			original.ID = ""
+			return message.ContentIdentity(queue, &original)
+		}
+	}
+	out.Identity, out.IdentityIsContent = message.ContentIdentity(queue, m), true
+	if s.settings.limited {
+		out.Limited, out.DeliveriesLeft = true, s.settings.limit-deliveryCount(d)
+		out.LimitUnknown = s.settings.limitOrigin == limitAssumed && deliveryCount(d) > 0
+	}
+	return out
+}
+
+// deliveryCount is how often the queue has had the message back. On a first
+// delivery the header is the publisher's own.
+func deliveryCount(d *amqp.Delivery) int {
+	if !d.Redelivered {
+		return 0
+	}
+	count, _ := d.Headers["x-delivery-count"].(int64)
+	return int(max(count, 0))
+}
