@@ -166,6 +166,22 @@ type Source struct {
 	DeadLetters bool
 }
 
+// Level is the durability that a confirm from a destination proves. No level
+// claims that the broker called fsync.
+type Level string
+
+// The levels, weakest first.
+const (
+	Accepted   Level = "accepted"
+	Stored     Level = "stored"
+	Replicated Level = "replicated"
+)
+
+// AtLeast reports whether l is as strong as want. Every level satisfies the empty one.
+func (l Level) AtLeast(want Level) bool {
+	return l == want || l == Replicated || want == "" || want == Accepted
+}
+
 // Output is one entry of a route's `to`.
 type Output struct {
 	// Key is the key path, such as routes.orders.to.review.

@@ -51,9 +51,12 @@ type evaluation struct {
 	// text is the bytes of built text that may still be in use.
 	text, maxText int
 
-	err      *Error
+	err      *evalError
 	failedAt *node
 }
+
+// evalError says why an expression has no value. Only the excerpt may quote the message, so the log omits it.
+type evalError struct{ problem, excerpt string }
 
 type cachedValue struct {
 	value value
@@ -114,7 +117,7 @@ func (e *evaluation) fail(format string, arguments ...any) value {
 // failQuoting is fail with an excerpt, which may quote the message.
 func (e *evaluation) failQuoting(problem, excerpt string) value {
 	if e.err == nil {
-		e.err = &Error{Problem: problem, Excerpt: excerpt}
+		e.err = &evalError{problem, excerpt}
 	}
 	return nil
 }

@@ -7,7 +7,7 @@
 // A missing field is nil. Nil passes through arithmetic and functions, and a
 // comparison with it is false.
 //
-// Of the router, it imports only rawjson.
+// Of the router, it imports only rawjson and message.
 package eval
 
 import (
@@ -19,7 +19,11 @@ import (
 	"github.com/expr-lang/expr/file"
 
 	"wasmrouter/engine/expr/internal/rawjson"
+	"wasmrouter/engine/message"
 )
+
+// maxLoggedCondition bounds how much of a condition a log line repeats.
+const maxLoggedCondition = 256
 
 // Condition is a compiled expression that is true or false. It is safe for concurrent use.
 type Condition struct {
@@ -56,57 +60,37 @@ func CompileCondition(source string) (*Condition, error) {
 	return &Condition{root: root, source: checked.Source(), cached: c.cached, isFalse: ok && !literal.Value}, nil
 }
 
+// String returns the condition as it was written.
+func (c *Condition) String() string { return c.source.String() }
+
 // IsFalse reports whether the condition is the literal false.
 func (c *Condition) IsFalse() bool { return c.isFalse }
 
-// Matches evaluates the condition. An error is an *Error.
+// Matches evaluates the condition. An error is a *message.Failure.
 func (c *Condition) Matches(in *Input) (bool, error) {
 	e := newEvaluation(in, c.cached)
 	matched := e.truthOf(e.eval(c.root))
 	if e.err == nil {
 		return matched, nil
 	}
+	problem := e.err.problem
 	if e.failedAt != nil {
-		e.err.Column = (&file.Error{Location: e.failedAt.location}).Bind(c.source).Column + 1
+		problem += fmt.Sprintf(", at column %d", (&file.Error{Location: e.failedAt.location}).Bind(c.source).Column+1)
 	}
-	return false, e.err
-}
-
-// Error says why an expression has no value for a message.
-type Error struct {
-	// Problem holds nothing from the message.
-	Problem string
-	// Column is the place in the expression, counting from 1, or 0 for the whole of it.
-	Column int
-	// Excerpt may quote the message.
-	Excerpt string
-}
-
-// Summary is the error without its excerpt.
-func (e *Error) Summary() string {
-	if e.Column == 0 {
-		return e.Problem
+	detail := problem
+	if e.err.excerpt != "" {
+		detail += ": " + e.err.excerpt
 	}
-	return fmt.Sprintf("%s, at column %d", e.Problem, e.Column)
-}
-
-func (e *Error) Error() string {
-	if e.Excerpt == "" {
-		return e.Summary()
-	}
-	return e.Summary() + ": " + e.Excerpt
-}
-
-// Headers gives a message's headers in a new map, as nil, bool, int64, float64, string, []any and map[string]any.
-type Headers interface {
-	NativeHeaders() map[string]any
+	failure := message.NewFailure(message.ConditionFailed, detail)
+	failure.Summary = "`" + message.Clip(c.String(), maxLoggedCondition) + "`: " + problem
+	return false, failure
 }
 
 // Input is one message as expressions see it. It validates the body and converts
 // the headers at most once, when an expression reads them. One goroutine uses it at a time.
 type Input struct {
 	Subject, ID string
-	Headers     Headers
+	Headers     message.Headers
 	// Body must not change while the Input is in use.
 	Body []byte
 
@@ -121,7 +105,11 @@ type Input struct {
 func (e *evaluation) headers() value {
 	in := e.input
 	if in.headers == nil {
-		in.headers = fromNative(in.Headers.NativeHeaders())
+		values := make(map[string]value, len(in.Headers))
+		for _, header := range in.Headers {
+			values[header.Name] = fromNative(header.Value.Native())
+		}
+		in.headers = &builtObject{values: values}
 	}
 	return in.headers
 }

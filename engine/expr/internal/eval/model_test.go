@@ -122,7 +122,7 @@ func outcome(c *Condition, in *Input) string {
 	e := newEvaluation(in, c.cached)
 	v := e.eval(c.root)
 	if e.err != nil {
-		return e.err.Error()
+		return e.err.problem + ": " + e.err.excerpt
 	}
 	text, _ := toText(e, []value{listOf([]value{v})})
 	return kindOf(v) + " " + text.(string)
