@@ -1,5 +1,6 @@
 // Package contract has the test suites that every broker adapter and every store passes, whether
 // it is real or in memory, and the helpers with which tests drive the engine's ports.
+// It must not depend on test/brokers, or `make test-short` would leave out every test that uses it.
 package contract
 
 import (
@@ -11,7 +12,6 @@ import (
 	"go.uber.org/goleak"
 
 	"wasmrouter/engine/broker"
-	"wasmrouter/test/links"
 )
 
 // Window is the in_flight of every Fixture.
@@ -25,11 +25,20 @@ type Options struct {
 	Timeout time.Duration
 }
 
+// Direction is one half of a Link.
+type Direction string
+
+// The directions, with the names that Toxiproxy gives them.
+const (
+	ToBroker   Direction = "upstream"
+	FromBroker Direction = "downstream"
+)
+
 // Link is the connection between an adapter and its broker, which a test can break. *links.Link says what each fault does.
 type Link interface {
 	Cut()
-	BlackHole(d links.Direction)
-	Delay(d links.Direction, latency time.Duration)
+	BlackHole(d Direction)
+	Delay(d Direction, latency time.Duration)
 	Restore()
 }
 
@@ -88,8 +97,8 @@ func run(t *testing.T, newFixture NewFixture, within func(*testing.T, func(*test
 		{name: "unroutable", test: unroutable},
 		{name: "full", test: full, options: Options{Capacity: 5}},
 		{name: "ambiguous when the link is cut", test: cutBeforeConfirm},
-		{name: "ambiguous when confirms are withheld", test: noAnswer(links.FromBroker, 3), options: Options{Timeout: 2 * time.Second}},
-		{name: "ambiguous when publishes are lost", test: noAnswer(links.ToBroker, 0), options: Options{Timeout: 2 * time.Second}},
+		{name: "ambiguous when confirms are withheld", test: noAnswer(FromBroker, 3), options: Options{Timeout: 2 * time.Second}},
+		{name: "ambiguous when publishes are lost", test: noAnswer(ToBroker, 0), options: Options{Timeout: 2 * time.Second}},
 		{name: "confirmed on a slow link", test: slow},
 		{name: "redelivered when unsettled", test: redelivered},
 		{name: "a cut link loses no delivery", test: cutWhileUnsettled},

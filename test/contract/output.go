@@ -6,7 +6,6 @@ import (
 
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
-	"wasmrouter/test/links"
 )
 
 func confirmed(t *testing.T, f *Fixture) {
@@ -101,7 +100,7 @@ func startConnected(t *testing.T, f *Fixture) *Publisher {
 
 func cutBeforeConfirm(t *testing.T, f *Fixture) {
 	p, jobs := startConnected(t, f), Jobs("m", 3, f.Address)
-	f.Link.BlackHole(links.FromBroker)
+	f.Link.BlackHole(FromBroker)
 	p.jobs.Put(jobs...)
 	Count(t, "messages at the broker", f.Waiting, 4)
 	f.Link.Cut()
@@ -113,7 +112,7 @@ func cutBeforeConfirm(t *testing.T, f *Fixture) {
 }
 
 // noAnswer expects the same evidence whether the broker stored the messages or never saw them.
-func noAnswer(d links.Direction, stored int) func(*testing.T, *Fixture) {
+func noAnswer(d Direction, stored int) func(*testing.T, *Fixture) {
 	return func(t *testing.T, f *Fixture) {
 		p := startConnected(t, f)
 		f.Link.BlackHole(d)
@@ -128,7 +127,7 @@ func noAnswer(d links.Direction, stored int) func(*testing.T, *Fixture) {
 func slow(t *testing.T, f *Fixture) {
 	const latency = 300 * time.Millisecond
 	p := startConnected(t, f)
-	f.Link.Delay(links.FromBroker, latency)
+	f.Link.Delay(FromBroker, latency)
 	// With a round trip for each message, the window would outlast the test's timeout.
 	for _, e := range p.Publish(Jobs("m", Window, f.Address)...) {
 		Confirmed(t, e)

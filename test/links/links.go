@@ -13,15 +13,16 @@ import (
 	"github.com/rs/zerolog"
 
 	"wasmrouter/test/brokers"
+	"wasmrouter/test/contract"
 )
 
 // Direction is one half of a link.
-type Direction string
+type Direction = contract.Direction
 
 // The directions.
 const (
-	ToBroker   Direction = "upstream"
-	FromBroker Direction = "downstream"
+	ToBroker   = contract.ToBroker
+	FromBroker = contract.FromBroker
 )
 
 // Link forwards a loopback port to one broker. A fault applies to present and

@@ -9,7 +9,6 @@ import (
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/store"
 	"wasmrouter/test/contract"
-	"wasmrouter/test/links"
 	"wasmrouter/test/memory"
 )
 
@@ -30,12 +29,12 @@ to.work = { broker = "rabbit", exchange = "work", key = "{subject}", timeout = %
 // link implements contract.Link with the faults of a server.
 type link struct{ *memory.Server }
 
-func (l link) Cut()                                           { l.SetFault(memory.Down) }
-func (l link) Restore()                                       { l.SetFault(memory.NoFault) }
-func (l link) Delay(_ links.Direction, latency time.Duration) { l.SetLatency(latency) }
+func (l link) Cut()                                              { l.SetFault(memory.Down) }
+func (l link) Restore()                                          { l.SetFault(memory.NoFault) }
+func (l link) Delay(_ contract.Direction, latency time.Duration) { l.SetLatency(latency) }
 
-func (l link) BlackHole(d links.Direction) {
-	l.SetFault(map[links.Direction]memory.Fault{links.ToBroker: memory.LosePublishes, links.FromBroker: memory.LoseAnswers}[d])
+func (l link) BlackHole(d contract.Direction) {
+	l.SetFault(map[contract.Direction]memory.Fault{contract.ToBroker: memory.LosePublishes, contract.FromBroker: memory.LoseAnswers}[d])
 }
 
 func fixtureOf(kind memory.Kind, from string) contract.NewFixture {
