@@ -129,25 +129,18 @@ func mergeReplicas(summaries []IncidentSummary) IncidentSummary {
 // counts stay. Skipped messages can still be fetched, so their details go first.
 func fitIncidents(all []IncidentSummary, room int) []IncidentSummary {
 	fitted := slices.Clone(all)
-	var skipped, others []int
-	for i, s := range all {
+	for i := range fitted {
 		fitted[i].Details = nil
-		if s.Kind == broker.SourceSkipped {
-			skipped = append(skipped, i)
-		} else {
-			others = append(others, i)
-		}
 	}
-	for _, indexes := range [][]int{skipped, others} {
+	for _, skipped := range []bool{true, false} {
 		// Each summary gets one detail before any gets a second.
 		for position := range maxFixes * maxDetailsPerFix {
-			for _, i := range indexes {
-				if position >= len(all[i].Details) {
-					continue
-				}
-				if d := all[i].Details[position]; takeRoom(&room, d) {
-					fitted[i].Details = append(fitted[i].Details, d)
-				} else {
+			for i, s := range all {
+				switch {
+				case skipped != (s.Kind == broker.SourceSkipped), position >= len(s.Details):
+				case takeRoom(&room, s.Details[position]):
+					fitted[i].Details = append(fitted[i].Details, s.Details[position])
+				default:
 					fitted[i].Omitted++
 				}
 			}

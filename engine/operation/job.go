@@ -84,7 +84,7 @@ func (j *Job) runRoute(ctx, leased context.Context, name string) error {
 	defer stopReading()
 	s := &source{
 		job: j, session: broker.NewSessionQueue(), settlements: mailbox.New[broker.Settlement](),
-		readDone: make(chan struct{}), stopReading: stopReading, roomChanged: make(chan struct{}, 1),
+		readDone: make(chan struct{}), stopReading: stopReading, roomChanged: mailbox.New[struct{}](),
 	}
 	var readErr, recordErr error
 	var group sync.WaitGroup

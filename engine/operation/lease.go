@@ -31,12 +31,6 @@ type Lease struct {
 	expiry atomic.Pointer[time.Time]
 }
 
-func newLease(j *Journal, e entry, sentAt time.Time) *Lease {
-	l := &Lease{journal: j}
-	l.noteWrite(e, sentAt)
-	return l
-}
-
 func (l *Lease) noteWrite(e entry, sentAt time.Time) {
 	l.last.Store(&e)
 	if e.State == Started {

@@ -30,7 +30,7 @@ type source struct {
 	bytes    int
 	limit    int
 	// roomChanged wakes awaitRoom.
-	roomChanged chan struct{}
+	roomChanged *mailbox.Box[struct{}]
 }
 
 type windowSlot struct {
@@ -78,14 +78,7 @@ func (s *source) setLimit(n int) {
 	s.mu.Lock()
 	s.limit = n
 	s.mu.Unlock()
-	s.signalRoom()
-}
-
-func (s *source) signalRoom() {
-	select {
-	case s.roomChanged <- struct{}{}:
-	default:
-	}
+	s.roomChanged.Put(struct{}{})
 }
 
 // readItems adds items to the window and delivers them, at the job's rate. It returns nil only if it reached their end.
@@ -132,7 +125,8 @@ func (s *source) awaitRoom(ctx context.Context) error {
 			return nil
 		}
 		select {
-		case <-s.roomChanged:
+		case <-s.roomChanged.Ready():
+			s.roomChanged.Take()
 		case <-ctx.Done():
 		}
 	}
@@ -190,7 +184,7 @@ func (s *source) record(ctx context.Context, settlements []broker.Settlement) er
 	clear(s.window[:done])
 	s.window, s.firstTag, s.bytes = s.window[done:], s.firstTag+uint64(done), s.bytes-bytes
 	s.mu.Unlock()
-	s.signalRoom()
+	s.roomChanged.Put(struct{}{})
 	return nil
 }
 

@@ -89,19 +89,15 @@ func (r *Record) encode() (data []byte, head int, err error) {
 	return buf.Bytes(), head, nil
 }
 
-func decodeSummary(id uint64, data []byte) (summary Summary, rest []byte, err error) {
+// decodeRecord leaves the Details empty with SummaryOnly.
+func decodeRecord(id uint64, data []byte, mode ReadMode) (*Record, error) {
 	line, rest, _ := bytes.Cut(data, []byte{'\n'})
-	summary, err = store.DecodeVersioned[Summary](fmt.Sprintf("parked record %d", id), line)
+	summary, err := store.DecodeVersioned[Summary](fmt.Sprintf("parked record %d", id), line)
 	summary.ID = id
-	return summary, rest, err
-}
-
-func decodeRecord(id uint64, data []byte) (*Record, error) {
-	summary, rest, err := decodeSummary(id, data)
-	if err != nil {
-		return nil, err
-	}
 	r := &Record{Summary: summary}
+	if err != nil || mode == SummaryOnly {
+		return r, err
+	}
 	line, body, _ := bytes.Cut(rest, []byte{'\n'})
 	if err := json.Unmarshal(line, &r.Details); err != nil {
 		return nil, fmt.Errorf("parked record %d is damaged: %w", id, err)

@@ -50,12 +50,7 @@ func (s *Store) read(ctx context.Context, entry store.Entry, mode ReadMode) (r *
 			return nil, err
 		}
 	}
-	if mode == Whole {
-		r, err = decodeRecord(entry.ID, data)
-	} else {
-		r = new(Record)
-		r.Summary, _, err = decodeSummary(entry.ID, data)
-	}
+	r, err = decodeRecord(entry.ID, data, mode)
 	if err != nil {
 		return nil, &store.UnreadableError{Err: err}
 	}
