@@ -1,4 +1,4 @@
-# Prometheus alerting rules for the router. docs/monitoring.md describes the metrics.
+# Prometheus alerting rules for the router. docs/reference/status.md describes the metrics.
 # If several deployments share a Prometheus, give each its own job.
 groups:
   - name: router

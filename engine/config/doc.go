@@ -10,7 +10,7 @@
 //   - rules.go gets the field (or plan.go, for a key of `from` or of an output).
 //   - keys.go gets the declaration.
 //   - fingerprint_test.go gets a row with a sample value.
-//   - docs/configuration.md gets a row.
+//   - docs/reference/configuration.md gets a row.
 //   - deploy/routes.schema.json is rewritten by `make schema`.
 //
 // A test fails until each of the last three is done. Only a rule between several

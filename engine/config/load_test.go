@@ -156,7 +156,7 @@ func TestCreatedStreamCoversEveryRoute(t *testing.T) {
 }
 
 func TestReferenceHasEveryKey(t *testing.T) {
-	reference := read(t, "../../docs/configuration.md")
+	reference := read(t, "../../docs/reference/configuration.md")
 	var check func(heading, prefix string, keys []key)
 	check = func(heading, prefix string, keys []key) {
 		_, page, _ := strings.Cut(reference, "\n## `"+heading+"`\n")
@@ -186,7 +186,7 @@ func TestReferenceHasEveryKey(t *testing.T) {
 
 func TestReferenceExamplesLoad(t *testing.T) {
 	t.Setenv("RABBIT_PASSWORD", "p")
-	examples := regexp.MustCompile("(?s)```toml\n(.*?)```").FindAllStringSubmatch(read(t, "../../docs/configuration.md"), -1)
+	examples := regexp.MustCompile("(?s)```toml\n(.*?)```").FindAllStringSubmatch(read(t, "../../docs/reference/configuration.md"), -1)
 	if len(examples) == 0 {
 		t.Fatal("the reference has no examples")
 	}

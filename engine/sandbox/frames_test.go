@@ -10,7 +10,7 @@ import (
 	"wasmrouter/engine/pipeline"
 )
 
-// The examples in docs/guests.md. They pin the ABI against a change that the
+// The examples in docs/reference/abi.md. They pin the ABI against a change that the
 // host and the SDK make together.
 const (
 	exampleMessage = "\x02\x00\x00\x00{}" + "\x03\x00\x00\x00a.b" + "\x01\x00\x00\x007" + "\x01\x00\x00\x00S" +

@@ -1,5 +1,5 @@
 // Package sandbox runs guests: WebAssembly modules that implement ABI 1, which
-// docs/guests.md specifies. It limits a guest's time, memory and output, and
+// docs/reference/abi.md specifies. It limits a guest's time, memory and output, and
 // trusts nothing that the guest does or answers.
 //
 // It may import message, broker and pipeline. Only this package imports wazero.

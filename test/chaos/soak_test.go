@@ -1,7 +1,7 @@
 //go:build chaos
 
 // Package chaos runs all four pairings through random faults and accounts for
-// every message. docs/guarantees.md has its method and figures.
+// every message. docs/fault-tests.md has its method and figures.
 package chaos
 
 import (

@@ -123,7 +123,7 @@ func checkNames(t *testing.T, metrics string) {
 	problems, err := promlint.New(strings.NewReader(metrics)).Lint()
 	rig.Must(t, err)
 	rig.Equal(t, "promlint's problems", problems, nil)
-	manual, err := os.ReadFile("../../docs/monitoring.md")
+	manual, err := os.ReadFile("../../docs/reference/status.md")
 	rig.Must(t, err)
 	for _, match := range regexp.MustCompile(`# TYPE (router_\w+)`).FindAllStringSubmatch(metrics, -1) {
 		rig.Contains(t, string(manual), "`"+match[1]+"`")

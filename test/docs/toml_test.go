@@ -103,7 +103,7 @@ func checkRoutes(t *testing.T, block Block) {
 	if err := validate(t, file); err != nil {
 		t.Errorf("the schema refuses it: %v", err)
 	}
-	if strings.HasPrefix(block.At, "docs/configuration.md:") || strings.Contains(block.Text, `"size/guest.wasm"`) {
+	if strings.HasPrefix(block.At, "docs/reference/configuration.md:") || strings.Contains(block.Text, `"size/guest.wasm"`) {
 		return // engine/config and test/kit load these
 	}
 	for _, variable := range regexp.MustCompile(`\$\{(\w+)\}`).FindAllStringSubmatch(block.Text, -1) {

@@ -121,7 +121,7 @@ func TestMessageTooLargeForTheGuestIsParkedAtOnce(t *testing.T) {
 }
 
 // BenchmarkPeakMemory reports how much each faulty guest grows the
-// process, and fails past the margin in docs/sandbox.md.
+// process, and fails past the margin in docs/reference/sandbox.md.
 func BenchmarkPeakMemory(b *testing.B) {
 	const margin = 64 << 20
 	for _, faulty := range tiny.FaultyGuests() {

@@ -20,9 +20,9 @@ const root = "../.."
 // recipeTests has a test for each block, by its page and the names of its routes.
 var recipeTests = map[string]func(*recipe){
 	"README.md orders":                        testOrders,
-	"docs/configuration.md orders":            testOrders,
-	"docs/configuration.md by-region":         testByRegion,
-	"docs/configuration.md to-nats,to-rabbit": testMirror,
+	"docs/reference/configuration.md orders":            testOrders,
+	"docs/reference/configuration.md by-region":         testByRegion,
+	"docs/reference/configuration.md to-nats,to-rabbit": testMirror,
 	"docs/guests.md events":                   testPolicyGuest,
 	"docs/guests.md uploads":                  testStarterGuest,
 	"docs/migrating.md orders":                testShovel,

@@ -18,7 +18,7 @@ from = { broker = "rabbit", queue = "orders", native_dead_letter = true }
 to.billing = { broker = "rabbit", exchange = "amq.direct" }
 `
 
-// TestNativeDeadLetters runs each row of the table in docs/configuration.md, which has no routes file.
+// TestNativeDeadLetters runs each row of the table in docs/reference/configuration.md, which has no routes file.
 // Nothing is parked, so the operator's redrive is to publish the dead letter again, headers and all.
 func TestNativeDeadLetters(t *testing.T) {
 	t.Parallel()

@@ -16,7 +16,7 @@ import (
 
 func documented(t *testing.T, pattern string) []string {
 	t.Helper()
-	page, err := os.ReadFile("../../docs/security.md")
+	page, err := os.ReadFile("../../docs/reference/permissions.md")
 	rig.Must(t, err)
 	found := regexp.MustCompile(pattern).FindStringSubmatch(string(page))
 	if found == nil {

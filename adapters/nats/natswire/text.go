@@ -1,5 +1,5 @@
 // Package natswire maps messages to NATS headers and back, losing nothing. It
-// does no I/O. docs/headers.md describes the format.
+// does no I/O. docs/reference/headers.md describes the format.
 //
 // Of engine/ it may import message.
 package natswire

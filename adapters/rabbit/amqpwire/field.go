@@ -1,5 +1,5 @@
 // Package amqpwire maps the router's messages to AMQP 0-9-1 messages and back, losing
-// nothing. It does no I/O. docs/headers.md describes the format.
+// nothing. It does no I/O. docs/reference/headers.md describes the format.
 //
 // It may import message.
 package amqpwire

@@ -1,4 +1,4 @@
-// A classifier with no SDK, written against ABI 1 in docs/guests.md.
+// A classifier with no SDK, written against ABI 1 in docs/reference/abi.md.
 // Build it with `npm ci && npm run build`.
 //
 // A message goes to the output "urgent" if it has the header `Priority: high`,
