@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net"
 	"net/url"
-	"strconv"
 	"sync"
 	"time"
 
@@ -41,35 +40,20 @@ type session10 struct {
 }
 
 func dial10(ctx context.Context, conf *config.Broker, address string) (*conn10, error) {
-	uri, err := amqp.ParseURI(address)
-	if err != nil {
-		return nil, err
-	}
-	auth, err := authentication(conf)
+	socket, login, err := openSocket(ctx, conf, address)
 	if err != nil {
 		return nil, err
 	}
 	options := &amqp10.ConnOptions{
-		ContainerID: "router idle consumers " + rand.Text(), HostName: "vhost:" + uri.Vhost,
+		ContainerID: "router idle consumers " + rand.Text(), HostName: "vhost:" + login.vhost,
 		SASLType: amqp10.SASLTypeExternal(""), IdleTimeout: 2 * heartbeat,
 	}
-	if plain, ok := auth.(*amqp.PlainAuth); ok {
+	if plain, ok := login.auth.(*amqp.PlainAuth); ok {
 		options.SASLType = amqp10.SASLTypePlain(plain.Username, plain.Password)
 	}
-	var tlsConf *tls.Config
-	if conf.TLS != nil {
-		if tlsConf, err = redial.TLS(conf.TLS); err != nil {
-			return nil, err
-		}
-		tlsConf.ServerName = uri.Host
-	}
-	socket, err := redial.Dial(ctx, net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port)))
-	if err != nil {
-		return nil, err
-	}
 	var transport net.Conn = socket
-	if tlsConf != nil {
-		transport = tls.Client(socket, tlsConf)
+	if login.tls != nil {
+		transport = tls.Client(socket, login.tls)
 	}
 	client, err := amqp10.NewConn(ctx, transport, options)
 	if err != nil {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -48,29 +47,21 @@ type Conn struct {
 }
 
 func dial(ctx context.Context, conf *config.Broker, url, name string, bufferWrites bool) (*Conn, error) {
-	uri, err := amqp.ParseURI(url)
-	if err != nil {
-		return nil, err
-	}
-	auth, err := authentication(conf)
-	if err != nil {
-		return nil, err
-	}
-	socket, err := redial.Dial(ctx, net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port)))
+	socket, login, err := openSocket(ctx, conf, url)
 	if err != nil {
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, socket.Break)()
 	c := &Conn{socket: socket}
 	c.unblocked.Store(new(time.Time))
-	transport, err := c.transport(ctx, conf, uri.Host, bufferWrites)
+	transport, err := c.transport(ctx, login.tls, bufferWrites)
 	if err == nil {
 		properties := amqp.NewConnectionProperties()
 		properties.SetClientConnectionName(name)
 		// Recovery stays off: after it, the library acks by tags that mean other messages.
 		c.Connection, err = amqp.Open(transport, amqp.Config{
-			SASL:  []amqp.Authentication{explicitRefusalAuth{auth, properties}},
-			Vhost: uri.Vhost, Heartbeat: heartbeat, Properties: properties, Locale: "en_US",
+			SASL:  []amqp.Authentication{explicitRefusalAuth{login.auth, properties}},
+			Vhost: login.vhost, Heartbeat: heartbeat, Properties: properties, Locale: "en_US",
 		})
 	}
 	if err != nil {
@@ -88,21 +79,16 @@ func dial(ctx context.Context, conf *config.Broker, url, name string, bufferWrit
 	}
 	blocks := c.NotifyBlocked(make(chan amqp.Blocking, 1))
 	c.group.Go(func() { c.watchAlarms(blocks) })
-	if plain, ok := auth.(*amqp.PlainAuth); ok && conf.TokenFile != "" {
+	if plain, ok := login.auth.(*amqp.PlainAuth); ok && conf.TokenFile != "" {
 		closes := c.NotifyClose(make(chan *amqp.Error, 1))
 		c.group.Go(func() { c.renewToken(conf, plain.Password, closes) })
 	}
 	return c, nil
 }
 
-func (c *Conn) transport(ctx context.Context, conf *config.Broker, host string, bufferWrites bool) (*frameReader, error) {
+func (c *Conn) transport(ctx context.Context, tlsConf *tls.Config, bufferWrites bool) (*frameReader, error) {
 	var transport net.Conn = c.socket
-	if conf.TLS != nil {
-		tlsConf, err := redial.TLS(conf.TLS)
-		if err != nil {
-			return nil, err
-		}
-		tlsConf.ServerName = host
+	if tlsConf != nil {
 		encrypted := tls.Client(transport, tlsConf)
 		if err := encrypted.HandshakeContext(ctx); err != nil {
 			return nil, err
@@ -133,7 +119,8 @@ func (s tlsConn) Read(p []byte) (int, error) {
 
 func (c *Conn) checkVersion(conf *config.Broker) error {
 	version, _ := c.Properties["version"].(string)
-	if _, err := fmt.Sscanf(version, "%d.%d", &c.Major, &c.Minor); err != nil || c.Major < 3 || c.Major == 3 && c.Minor < 13 {
+	_, err := fmt.Sscanf(version, "%d.%d", &c.Major, &c.Minor)
+	if err != nil || c.Major < 3 || c.Major == 3 && c.Minor < 13 {
 		return ConfigErrorf("brokers."+conf.Name, "the broker's version is %q: the router needs RabbitMQ 3.13 or later", version)
 	}
 	return nil

@@ -1,8 +1,12 @@
 package connection
 
 import (
+	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
+	"strconv"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -13,6 +17,35 @@ import (
 
 // tokenInterval is how often a token's file is read.
 const tokenInterval = time.Second
+
+// login is what a handshake needs. tls is nil for a connection without TLS.
+type login struct {
+	vhost string
+	auth  amqp.Authentication
+	tls   *tls.Config
+}
+
+// openSocket reads the broker's credentials and certificates, and connects to the host of a URL.
+func openSocket(ctx context.Context, conf *config.Broker, url string) (*redial.Socket, login, error) {
+	uri, err := amqp.ParseURI(url)
+	if err != nil {
+		return nil, login{}, err
+	}
+	l := login{vhost: uri.Vhost}
+	l.auth, err = authentication(conf)
+	if err != nil {
+		return nil, l, err
+	}
+	if conf.TLS != nil {
+		l.tls, err = redial.TLS(conf.TLS)
+		if err != nil {
+			return nil, l, err
+		}
+		l.tls.ServerName = uri.Host
+	}
+	socket, err := redial.Dial(ctx, net.JoinHostPort(uri.Host, strconv.Itoa(uri.Port)))
+	return socket, l, err
+}
 
 // authentication reads the broker's files as they are now.
 func authentication(conf *config.Broker) (amqp.Authentication, error) {
