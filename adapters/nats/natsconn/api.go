@@ -144,3 +144,13 @@ func (c *Conn) CountSubjects(ctx context.Context, stream, filter string) (uint64
 	}
 	return answer.Total, nil
 }
+
+// InfoWithSubjects also counts a stream's messages on each subject under filter. It asks through
+// a new handle, because the client library keeps the answer in the handle without a lock.
+func (c *Conn) InfoWithSubjects(ctx context.Context, name, filter string) (*jetstream.StreamInfo, error) {
+	stream, err := c.JS.Stream(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return stream.Info(ctx, jetstream.WithSubjectFilter(filter))
+}

@@ -40,16 +40,6 @@ func (s *Stream) DeleteIfPresent(ctx context.Context, sequence uint64) error {
 	return err
 }
 
-// InfoWithSubjects counts the messages on each subject under filter. It asks through a handle
-// of its own, because the client keeps the answer in the handle without a lock.
-func (s *Stream) InfoWithSubjects(ctx context.Context, filter string) (*jetstream.StreamInfo, error) {
-	stream, err := s.Conn.JS.Stream(ctx, s.Conf.Name)
-	if err != nil {
-		return nil, err
-	}
-	return stream.Info(ctx, jetstream.WithSubjectFilter(filter))
-}
-
 // Confirmed returns the evidence for a stream's ack.
 func Confirmed(ack *jetstream.PubAck, level config.Level) broker.Evidence {
 	return broker.Evidence{Outcome: broker.Confirmed, Sent: broker.WasSent, Level: level,

@@ -263,7 +263,7 @@ func (b *bucket) Keys(ctx context.Context, prefix string) (keys []string, err er
 				keys = append(keys, entry.Key)
 			}
 		}
-		info, err := stream.InfoWithSubjects(ctx, b.own.prefix+prefix+"*")
+		info, err := stream.Conn.InfoWithSubjects(ctx, stream.Conf.Name, b.own.prefix+prefix+"*")
 		if err != nil {
 			return err
 		}

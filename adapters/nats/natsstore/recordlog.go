@@ -146,7 +146,7 @@ func (s *Store) Scan(ctx context.Context, kind store.Kind) iter.Seq2[store.Entry
 // Count implements store.RecordLog.
 func (s *Store) Count(ctx context.Context, kind store.Kind) (groups []store.Group, span store.Span, err error) {
 	err = s.withStream(ctx, &s.parked, false, func(ctx context.Context, stream *natsconn.Stream) error {
-		info, err := stream.InfoWithSubjects(ctx, s.subjectFilter(kind))
+		info, err := stream.Conn.InfoWithSubjects(ctx, stream.Conf.Name, s.subjectFilter(kind))
 		if err != nil {
 			return err
 		}

@@ -136,7 +136,8 @@ func (s *Store) purgeOrphans(ctx context.Context, age time.Duration) error {
 		stream, err := c.JS.Stream(ctx, s.bodiesStream())
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		old, err := c.LastSequenceBefore(ctx, stream.CachedInfo(), stream.CachedInfo().TimeStamp.Add(-age))

@@ -113,12 +113,3 @@ func (s *Source) readCheckpoint(ctx context.Context) (*checkpoint, uint64, error
 	}
 	return &stored, revision, nil
 }
-
-// writeCheckpoint returns store.ErrConflict if another replica has written since that revision.
-func (s *Source) writeCheckpoint(ctx context.Context, cp *checkpoint, revision uint64) (uint64, error) {
-	value, err := json.Marshal(cp)
-	if err != nil {
-		return 0, err
-	}
-	return s.tracker.bucket.Swap(ctx, s.checkpointKey(), value, revision)
-}

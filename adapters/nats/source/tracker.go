@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"reflect"
 	"sync/atomic"
@@ -104,7 +105,8 @@ func (s *Source) loadCheckpoint(ctx context.Context) error {
 	return nil
 }
 
-// saveCheckpoint writes next, unless the store has the same already. The caller has the lock.
+// saveCheckpoint writes next, unless the store has the same already. It returns
+// store.ErrConflict if another replica has written first. The caller has the lock.
 func (s *Source) saveCheckpoint(ctx context.Context, next *checkpoint, kind checkKind) error {
 	t := s.tracker
 	if before := t.current.Load(); before != nil && !t.unsaved && kind != finalCheck && time.Since(t.savedAt) < refreshInterval {
@@ -116,7 +118,11 @@ func (s *Source) saveCheckpoint(ctx context.Context, next *checkpoint, kind chec
 	}
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	revision, err := s.writeCheckpoint(ctx, next, t.revision)
+	value, err := json.Marshal(next)
+	if err != nil {
+		return err
+	}
+	revision, err := t.bucket.Swap(ctx, s.checkpointKey(), value, t.revision)
 	if err != nil {
 		t.state = revisionStale
 		return err
