@@ -28,8 +28,8 @@ type rateHistory map[string][]float64
 
 // draw adds a rate, and returns the route's rates as a line of bars.
 func (h rateHistory) draw(route string, rate float64) string {
-	rates := append(h[route], rate)
-	rates = rates[max(0, len(rates)-sparklineWidth):]
+	rates := h[route]
+	rates = append(rates[max(0, len(rates)+1-sparklineWidth):], rate)
 	h[route] = rates
 	bars, top := []rune("▁▂▃▄▅▆▇█"), max(slices.Max(rates), 1)
 	line := make([]rune, len(rates))
