@@ -1,4 +1,5 @@
 // Package docs reads README.md and the pages under docs/, for the tests that check their examples.
+// It imports nothing of this module.
 package docs
 
 import (

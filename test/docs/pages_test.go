@@ -22,7 +22,7 @@ func read(t *testing.T, name string) string {
 }
 
 func TestLinksResolve(t *testing.T) {
-	for _, page := range Pages(t, root) {
+	for _, page := range append(Pages(t, root), ReadPage(t, root, "CHANGELOG.md")) {
 		for _, link := range page.Links {
 			to, err := url.Parse(link)
 			if err != nil {
@@ -53,11 +53,20 @@ func TestReadmeListsEveryPage(t *testing.T) {
 	}
 }
 
+func TestPagesAreShort(t *testing.T) {
+	const limit = 20 << 10
+	for _, page := range Pages(t, root) {
+		if size := len(read(t, page.Path)); size > limit {
+			t.Errorf("%s has %d bytes, which is more than %d: split it by topic", page.Path, size, limit)
+		}
+	}
+}
+
 func TestMakeTargetsExist(t *testing.T) {
 	checked := 0
 	for _, page := range Pages(t, root) {
 		makefile := read(t, "Makefile")
-		if page.Path == "docs/guests.md" { // its reader is in a guest's folder
+		if page.Path == "docs/guests.md" { // that page runs make in a guest's folder
 			makefile += read(t, "guests/starters/go/Makefile")
 		}
 		scripts := slices.DeleteFunc(page.Spans, func(span string) bool { return !strings.HasPrefix(span, "make ") })

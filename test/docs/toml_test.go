@@ -15,8 +15,8 @@ import (
 	"wasmrouter/engine/config"
 )
 
-// surroundings is what a fragment may take for granted.
-const surroundings = `
+// defaults has the brokers and the route that a block gets if it lacks its own.
+const defaults = `
 brokers.nats.url = "nats://127.0.0.1:4222"
 brokers.rabbit.url = "amqp://127.0.0.1:5672/"
 routes.example.from = { broker = "nats", stream = "EXAMPLE" }
@@ -33,8 +33,8 @@ func parse(t *testing.T, text string) (file tree) {
 	return file
 }
 
-// whole makes a routes file of a block. One with both brokers and routes must stand alone, unless it is marked.
-func whole(t *testing.T, block Block) tree {
+// complete makes a whole routes file of a block. It adds nothing to a block that has both brokers and routes, unless that block is marked.
+func complete(t *testing.T, block Block) tree {
 	t.Helper()
 	text := block.Text
 	if table, ok := strings.CutPrefix(block.Marker, "in="); ok {
@@ -42,18 +42,18 @@ func whole(t *testing.T, block Block) tree {
 	} else if block.Marker != "" && block.Marker != "fragment" {
 		t.Fatalf("unknown marker %q: use fragment or in=TABLE", block.Marker)
 	}
-	file, around := parse(t, text), parse(t, surroundings)
+	file, extra := parse(t, text), parse(t, defaults)
 	if block.Marker == "" && file["brokers"] != nil && file["routes"] != nil {
 		return file
 	}
-	brokers := around["brokers"].(tree)
+	brokers := extra["brokers"].(tree)
 	own, _ := file["brokers"].(tree)
 	for name, broker := range own {
 		brokers[name] = broker
 	}
 	file["brokers"] = brokers
 	if file["routes"] == nil {
-		file["routes"] = around["routes"]
+		file["routes"] = extra["routes"]
 	}
 	if file["store"] == nil {
 		file["store"] = tree{"broker": "nats"}
@@ -61,11 +61,11 @@ func whole(t *testing.T, block Block) tree {
 	return file
 }
 
-// standIn points each credential at a file that exists.
-func standIn(table tree, file string) {
+// replaceCredentials points each credential at a file that exists.
+func replaceCredentials(table tree, file string) {
 	for key, value := range table {
 		if inner, ok := value.(tree); ok {
-			standIn(inner, file)
+			replaceCredentials(inner, file)
 		} else if strings.HasSuffix(key, "_file") || key == "ca" || key == "cert" || key == "key" {
 			table[key] = file
 		}
@@ -99,7 +99,7 @@ func validate(t *testing.T, file tree) error {
 }
 
 func checkRoutes(t *testing.T, block Block) {
-	file := whole(t, block)
+	file := complete(t, block)
 	if err := validate(t, file); err != nil {
 		t.Errorf("the schema refuses it: %v", err)
 	}
@@ -109,7 +109,7 @@ func checkRoutes(t *testing.T, block Block) {
 	for _, variable := range regexp.MustCompile(`\$\{(\w+)\}`).FindAllStringSubmatch(block.Text, -1) {
 		t.Setenv(variable[1], "example")
 	}
-	standIn(file["brokers"].(tree), write(t, []byte("example")))
+	replaceCredentials(file["brokers"].(tree), write(t, []byte("example")))
 	text, err := toml.Marshal(file)
 	if err != nil {
 		t.Fatal(err)
@@ -153,7 +153,7 @@ func TestTOMLLoads(t *testing.T) {
 	}
 }
 
-func TestSchemaJudgesValues(t *testing.T) {
+func TestSchemaChecksValues(t *testing.T) {
 	for line, valid := range map[string]bool{
 		`routes.example.drain_timeout = "1m30s"`:           true,
 		`routes.example.drain_timeout = "${DRAIN}"`:        true,
@@ -172,7 +172,7 @@ func TestSchemaJudgesValues(t *testing.T) {
 		`routes.example.qeueu = "q"`:              false,
 		`routes.other.from = { broker = "nats" }`: false,
 	} {
-		text := strings.Replace(surroundings, `to.out = { broker = "rabbit", queue = "example" }`, `to.out.broker = "rabbit"`, 1)
+		text := strings.Replace(defaults, `to.out = { broker = "rabbit", queue = "example" }`, `to.out.broker = "rabbit"`, 1)
 		if err := validate(t, parse(t, text+line)); (err == nil) != valid {
 			t.Errorf("%s: want valid %t, got %v", line, valid, err)
 		}

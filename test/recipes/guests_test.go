@@ -33,7 +33,7 @@ func testPolicyGuest(r *recipe) {
 
 	// The default schedule would take over two minutes to reach the fallback.
 	r.edit("routes.events.retry", table{"attempts": 2})
-	r.reload(router)
+	router.Reload()
 	router.WaitForLog("route stopped")
 	unbound := messages("unbound", 1, `{"live": true}`)
 	r.PublishNATS("events.unbound", unbound)
@@ -41,8 +41,8 @@ func testPolicyGuest(r *recipe) {
 
 	text := messages("text", 1, "not JSON")
 	r.PublishNATS("events.bound", text)
-	r.awaitParked(reasons{"text-0": "condition_failed"})
-	r.redriveFails(reasons{"text-0": "condition_failed"})
+	r.awaitParked(rig.Reasons{"text-0": "condition_failed"})
+	r.redriveFails(rig.Reasons{"text-0": "condition_failed"})
 	r.edit("routes.events.to.live.when", "subject == 'events.bound'")
 	r.redriveWorks()
 	router.Stop()
@@ -50,7 +50,7 @@ func testPolicyGuest(r *recipe) {
 	expectQueue(r.t, r.Rig, "events.fallback")
 }
 
-// testStarterGuest runs the tutorial's route with the guest that `router guest new` writes.
+// testStarterGuest runs the route of docs/guests.md with the guest that `router guest new` writes.
 func testStarterGuest(r *recipe) {
 	r.AddGuest("guests/starters/go")
 	module, err := os.ReadFile(filepath.Join(r.Dir, "guests/go.wasm"))
@@ -69,8 +69,8 @@ func testStarterGuest(r *recipe) {
 		r.t.Helper()
 		rig.Eventually(r.t, func() error {
 			got, err := rig.ReadStream(r.t.Context(), js, name)
-			if tally := rig.Account(want, got); err == nil && !tally.Within(0) {
-				return fmt.Errorf("stream %s: %s", name, tally)
+			if diff := rig.Account(want, got); err == nil && !diff.Within(0) {
+				return fmt.Errorf("stream %s: %s", name, diff)
 			}
 			return err
 		})
@@ -79,8 +79,8 @@ func testStarterGuest(r *recipe) {
 	publish(slices.Concat(big, small, empty))
 	expectStream("BIG", big)
 	expectStream("SMALL", small)
-	r.awaitParked(reasons{"empty-0": "refused"})
-	r.redriveFails(reasons{"empty-0": "refused"})
+	r.awaitParked(rig.Reasons{"empty-0": "refused"})
+	r.redriveFails(rig.Reasons{"empty-0": "refused"})
 
 	delete(r.file.child("routes").child("uploads"), "classify")
 	r.edit("routes.uploads.to.big.when", "false")

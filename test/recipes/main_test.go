@@ -1,5 +1,5 @@
-// Package recipes runs the routes that the README and docs/ show, each through its whole life:
-// flow, a failure, parking, a redrive that fails again, and a redrive that works.
+// Package recipes runs the routes that the README and docs/ show. A recipe is one such toml block.
+// Its test routes messages, makes one fail and be parked, and then redrives that message.
 package recipes
 
 import (
@@ -19,16 +19,17 @@ const root = "../.."
 
 // recipeTests has a test for each block, by its page and the names of its routes.
 var recipeTests = map[string]func(*recipe){
-	"README.md orders":                        testOrders,
-	"docs/reference/configuration.md orders":            testOrders,
-	"docs/reference/configuration.md by-region":         testByRegion,
-	"docs/reference/configuration.md to-nats,to-rabbit": testMirror,
-	"docs/guests.md events":                   testPolicyGuest,
-	"docs/guests.md uploads":                  testStarterGuest,
-	"docs/migrating.md orders":                testShovel,
+	"README.md orders":                       testOrders,
+	"docs/guests.md events":                  testPolicyGuest,
+	"docs/guests.md uploads":                 testStarterGuest,
+	"docs/migrating.md orders":               testShovel,
+	mirrorRecipe:                             testMirror,
+	"docs/reference/configuration.md orders": testOrders,
+	"docs/routes.md by-region":               testByRegion,
+	"docs/tutorial.md orders":                testTutorial,
 }
 
-// deadLetterPage has recipes that need a failing application. They are run beside the other tests of dead letters.
+// deadLetterPage has recipes that need a failing application. test/deadletters runs them.
 const deadLetterPage = "docs/dead-letters.md"
 
 // routeBlock is a toml block that has routes.
@@ -62,6 +63,27 @@ func blockText(t *testing.T, key string) string {
 	}
 	t.Fatalf("no page has the recipe %q", key)
 	return ""
+}
+
+// pageCalls returns the arguments of each call of a program that a page shows, in order.
+func pageCalls(t *testing.T, page, program string) (calls [][]string) {
+	t.Helper()
+	for _, block := range docs.ReadPage(t, root, page).Blocks {
+		calls = append(calls, docs.Calls(t, block.Script(), program)...)
+	}
+	return calls
+}
+
+// pageCommand returns the arguments of the first router command on a page that has all the words.
+func pageCommand(t *testing.T, page string, words ...string) []string {
+	t.Helper()
+	for _, args := range pageCalls(t, page, "router") {
+		if !slices.ContainsFunc(words, func(word string) bool { return !slices.Contains(args, word) }) {
+			return args
+		}
+	}
+	t.Fatalf("%s has no command with %q", page, words)
+	return nil
 }
 
 func TestEveryRecipeHasATest(t *testing.T) {

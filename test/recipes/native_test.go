@@ -57,7 +57,7 @@ func TestNativeDeadLetters(t *testing.T) {
 			unbound := messages("unbound", 1, "{}")
 			r.PublishExchange("amq.topic", "orders.new", unbound)
 			publishAgain := func(d amqp.Delivery) {
-				r.publishAMQP("amq.topic", "orders.new", amqp.Publishing{MessageId: d.MessageId, Headers: d.Headers, Body: d.Body})
+				r.PublishAMQP("amq.topic", "orders.new", amqp.Publishing{MessageId: d.MessageId, Headers: d.Headers, Body: d.Body})
 			}
 			publishAgain(r.take("dead"))
 			again := r.take("dead")
@@ -67,7 +67,7 @@ func TestNativeDeadLetters(t *testing.T) {
 			router.Stop()
 			expectQueue(t, r.Rig, "orders")
 			expectQueue(t, r.Rig, "dead")
-			r.awaitParked(reasons{})
+			r.awaitParked(rig.Reasons{})
 		})
 	}
 }

@@ -25,7 +25,7 @@ func testOrders(r *recipe) {
 func recoverTextAmount(r *recipe, router *rig.Router) {
 	text := messages("text", 1, `{"amount": "2500"}`)
 	r.PublishNATS("orders.new", text)
-	failed := reasons{"text-0": "condition_failed"}
+	failed := rig.Reasons{"text-0": "condition_failed"}
 	r.awaitParked(failed)
 	rig.Contains(r.t, r.Output("parked"), "orders", "condition_failed")
 	r.redriveFails(failed)

@@ -6,7 +6,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/BurntSushi/toml"
@@ -41,12 +40,12 @@ type recipe struct {
 	rabbits map[string]*rig.Rig
 }
 
-// defaultBrokers are those that a block with none may take for granted.
+// defaultBrokers are the brokers of a block that declares none.
 const defaultBrokers = `
 nats.url = "nats://"
 rabbit.url = "amqp://"`
 
-// newRecipe changes only the addresses and credentials of text.
+// newRecipe writes text as the routes file, and changes only its addresses and credentials.
 func newRecipe(t *testing.T, text string) *recipe {
 	t.Helper()
 	r := &recipe{Rig: rig.New(t), t: t, file: parse(t, text), rabbits: map[string]*rig.Rig{}}
@@ -58,9 +57,7 @@ func newRecipe(t *testing.T, text string) *recipe {
 		broker := all.child(name)
 		switch address, _ := broker["url"].(string); {
 		case broker["embedded"] != nil:
-			port, err := brokers.FreePort()
-			rig.Must(t, err)
-			broker.child("embedded")["listen"] = brokers.Addr(port)
+			broker.child("embedded")["listen"] = rig.FreeAddr(t)
 		case strings.HasPrefix(address, "nats://"):
 			broker["url"] = r.NATS.URL()
 		case strings.HasPrefix(address, "amqp"):
@@ -113,29 +110,16 @@ func (r *recipe) edit(path string, value any) {
 	r.save()
 }
 
-func (r *recipe) reload(router *rig.Router) {
-	r.t.Helper()
-	router.Signal(syscall.SIGHUP)
-	router.WaitForLog("reloaded")
-}
-
-// reasons has the reason of each parked message, by its id.
-type reasons map[string]string
-
 // awaitParked waits until as many messages are parked as want has, and requires that they are those.
-func (r *recipe) awaitParked(want reasons) []rig.Parked {
+func (r *recipe) awaitParked(want rig.Reasons) []rig.Parked {
 	r.t.Helper()
-	parked, got := r.WaitForParked(len(want)), reasons{}
-	for _, p := range parked {
-		got[p.MessageID] = p.Reason
-	}
-	rig.Equal(r.t, "parked messages", got, want)
-	rig.Equal(r.t, "parked records", len(parked), len(want))
+	parked := r.WaitForParked(len(want))
+	rig.Equal(r.t, "parked messages", rig.ReasonsOf(r.t, parked), want)
 	return parked
 }
 
 // redriveFails redrives everything, and requires that want is parked again under new ids.
-func (r *recipe) redriveFails(want reasons) {
+func (r *recipe) redriveFails(want rig.Reasons) {
 	r.t.Helper()
 	before := r.Parked()
 	if result := r.Command("redrive", "--all"); result.Status != 1 {
@@ -151,7 +135,7 @@ func (r *recipe) redriveFails(want reasons) {
 func (r *recipe) redriveWorks() {
 	r.t.Helper()
 	r.Output("redrive", "--all")
-	r.awaitParked(reasons{})
+	r.awaitParked(rig.Reasons{})
 }
 
 // messages returns n messages with one body.
@@ -161,21 +145,6 @@ func messages(prefix string, n int, body string) []rig.Message {
 		all[i] = rig.Message{ID: fmt.Sprintf("%s-%d", prefix, i), Body: []byte(body)}
 	}
 	return all
-}
-
-func (r *recipe) publishAMQP(exchange, key string, m amqp.Publishing) {
-	r.t.Helper()
-	ch := r.Channel()
-	defer ch.Close()
-	rig.Must(r.t, ch.Confirm(false))
-	confirm, err := ch.PublishWithDeferredConfirm(exchange, key, true, false, m)
-	rig.Must(r.t, err)
-	rig.Eventually(r.t, func() error {
-		if !confirm.Acked() {
-			return fmt.Errorf("RabbitMQ has not confirmed %s", m.MessageId)
-		}
-		return nil
-	})
 }
 
 // take waits for the next message of a queue, and removes it.

@@ -14,7 +14,7 @@ func testByRegion(r *recipe) {
 	r.Bind("inbox", "amq.topic", "orders.#")
 	r.Bind("eu", "regions", "eu.#")
 	publish := func(id string, headers amqp.Table) {
-		r.publishAMQP("amq.topic", "orders.new", amqp.Publishing{MessageId: id, Headers: headers})
+		r.PublishAMQP("amq.topic", "orders.new", amqp.Publishing{MessageId: id, Headers: headers})
 	}
 	arrives := func(queue, id, key string) {
 		r.t.Helper()
@@ -32,13 +32,13 @@ func testByRegion(r *recipe) {
 	arrives("us", "unbound", "us.orders.new")
 
 	publish("no-region", nil)
-	r.awaitParked(reasons{"no-region": "bad_address"})
+	r.awaitParked(rig.Reasons{"no-region": "bad_address"})
 	router.Stop()
 	router = r.Start("by-region") // the embedded store keeps the record
-	r.redriveFails(reasons{"no-region": "bad_address"})
+	r.redriveFails(rig.Reasons{"no-region": "bad_address"})
 
 	r.edit("routes.by-region.to.region.key", "unknown.{subject}")
-	r.redriveFails(reasons{"no-region": "unroutable"})
+	r.redriveFails(rig.Reasons{"no-region": "unroutable"})
 	r.Bind("unknown", "regions", "unknown.#")
 	r.redriveWorks()
 	arrives("unknown", "no-region", "unknown.orders.new")

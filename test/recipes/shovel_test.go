@@ -33,19 +33,19 @@ func testShovel(r *recipe) {
 	expectQueue(r.t, there, "orders", redelivered, backlog)
 
 	// These headers fit in a frame, but leave no room for what the next broker may add.
-	r.publishAMQP("", "orders", amqp.Publishing{MessageId: "large", Headers: amqp.Table{"trace": strings.Repeat("x", 130_000)}})
-	r.awaitParked(reasons{"large": "too_large"})
-	r.redriveFails(reasons{"large": "too_large"})
+	r.PublishAMQP("", "orders", amqp.Publishing{MessageId: "large", Headers: amqp.Table{"trace": strings.Repeat("x", 130_000)}})
+	r.awaitParked(rig.Reasons{"large": "too_large"})
+	r.redriveFails(rig.Reasons{"large": "too_large"})
 	r.Output("parked", "purge", "--reason", "too_large", "--yes")
 
 	// The recipe itself parks nothing that could be sent later, so its user adds a condition, and gets it wrong.
 	r.edit("routes.orders.to.remote.when", "body.amount > 0")
-	r.reload(router)
+	router.Reload()
 	router.WaitForLog("route stopped")
 	free := messages("free", 1, `{"amount": 0}`)
 	r.PublishQueue("orders", free)
-	r.awaitParked(reasons{"free-0": "unmatched"})
-	r.redriveFails(reasons{"free-0": "unmatched"})
+	r.awaitParked(rig.Reasons{"free-0": "unmatched"})
+	r.redriveFails(rig.Reasons{"free-0": "unmatched"})
 	r.edit("routes.orders.to.remote.when", "body.amount >= 0")
 	r.redriveWorks()
 	router.Stop()
