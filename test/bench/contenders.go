@@ -75,7 +75,11 @@ func (env *trialEnv) startRouter() error {
 	if err := os.WriteFile(path, []byte(text.String()), 0o600); err != nil {
 		return err
 	}
-	return env.spawn(exec.Command(env.router, "run", "-c", path))
+	binary := env.router
+	if env.trial.who != router {
+		binary = string(env.trial.who)
+	}
+	return env.spawn(exec.Command(binary, "run", "-c", path))
 }
 
 func (t trial) route(i int) string {

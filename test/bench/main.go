@@ -16,9 +16,11 @@ import (
 
 type options struct {
 	router, guest, bento string
-	only, chart          string
-	n, runs              int
-	paced                time.Duration
+	// baselines are other builds of the router.
+	baselines   []string
+	only, chart string
+	n, runs     int
+	paced       time.Duration
 }
 
 func main() {
@@ -28,6 +30,10 @@ func main() {
 	}
 	o := options{bento: os.Getenv("BENTO")}
 	flag.StringVar(&o.router, "router", "bin/router", "the router to measure")
+	flag.Func("baseline", "another build of the router to measure beside it; may be repeated", func(path string) error {
+		o.baselines = append(o.baselines, path)
+		return nil
+	})
 	flag.StringVar(&o.guest, "guest", "guests/triage.wasm", "the triage guest")
 	flag.StringVar(&o.only, "only", strings.Join(scenarioNames(), ","), "the scenarios to run")
 	flag.StringVar(&o.chart, "chart", "", "write an SVG chart of rates against the floor to this `file`")

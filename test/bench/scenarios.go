@@ -24,6 +24,7 @@ var (
 	r2r = way{rabbitBroker, rabbitBroker}
 )
 
+// contender is one of the constants below, or the path of another build of the router.
 type contender string
 
 const (
@@ -118,6 +119,9 @@ func plain(who contender, w way, size, n int) trial {
 func peers(w way) func(options) [][]trial {
 	return func(o options) [][]trial {
 		group := []trial{plain(floor, w, kib, o.n), plain(router, w, kib, o.n)}
+		for _, path := range o.baselines {
+			group = append(group, plain(contender(path), w, kib, o.n))
+		}
 		if o.bento != "" {
 			group = append(group, plain(bento, w, kib, o.n))
 		}
