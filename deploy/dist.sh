@@ -34,7 +34,7 @@ for platform; do
 	mkdir -p "$stage/$name/deploy"
 	CGO_ENABLED=0 GOOS=${platform%/*} GOARCH=${platform#*/} go build -trimpath \
 		-ldflags "-s -w -X main.version=$version -X main.commit=$commit" -o "$stage/$name/router" ./cmd/router
-	cp -R README.md docs "$stage/$name"
+	cp -R README.md CHANGELOG.md docs "$stage/$name"
 	cp deploy/{router.service,routes.schema.json,alerts.yml} "$stage/$name/deploy"
 	COPYFILE_DISABLE=1 tar -czf "$out/$name.tar.gz" "${owner[@]}" --numeric-owner -C "$stage" "$name"
 	archives+=("$name.tar.gz")

@@ -20,7 +20,7 @@ var (
 // script drives a machine with one output, step by step.
 type script struct {
 	*Machine
-	t    *testing.T
+	t    testing.TB
 	now  time.Time
 	tags uint64
 	// events wait for the next step. started and settlements collect the effects of all steps.
@@ -29,7 +29,7 @@ type script struct {
 	settlements []broker.Settlement
 }
 
-func newScript(t *testing.T, options Options) *script {
+func newScript(t testing.TB, options Options) *script {
 	address, err := expr.ParseTemplate("out", expr.SubjectSyntax)
 	if err != nil {
 		t.Fatal(err)

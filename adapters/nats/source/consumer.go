@@ -117,7 +117,7 @@ func (s *Source) checkSubjects(stream *jetstream.StreamConfig) error {
 // inactive threshold, unless the server gives it that of the stream's consumer limits.
 func (s *Source) ownConfig(conf jetstream.ConsumerConfig) jetstream.ConsumerConfig {
 	conf.Durable, conf.AckPolicy = s.consumerName(), jetstream.AckExplicitPolicy
-	conf.AckWait = cmp.Or(s.conf.AckWait, defaultAckWait)
+	conf.AckWait = cmp.Or(s.conf.AckWait, config.DefaultAckWait)
 	conf.MaxDeliver, conf.BackOff, conf.MaxAckPending = -1, nil, -1
 	conf.HeadersOnly, conf.InactiveThreshold = false, 0
 	if s.rules.Ordered {

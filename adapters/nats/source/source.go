@@ -23,8 +23,6 @@ import (
 	"wasmrouter/engine/store"
 )
 
-const defaultAckWait = 30 * time.Second
-
 // The metadata by which the router knows its own consumers.
 const (
 	metaDeployment = "router.deployment"
