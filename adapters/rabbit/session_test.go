@@ -73,7 +73,7 @@ func TestARetryQueueReturnsTheMessageWithItsProgress(t *testing.T) {
 	job := contract.Jobs("m", 1, "orders.new")[0]
 	job.Message.Headers = message.Headers{{Name: "tenant", Value: message.Text("acme")}}
 	contract.Confirmed(t, contract.Start(t, f.Output).Publish(job)...)
-	retrier := f.source.Retrier()
+	retrier := f.source.RetryQueues()
 	defer retrier.Close()
 	r := contract.Open(t, f.Source, 1)
 	first := r.Take(1)[0]

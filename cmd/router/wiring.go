@@ -15,7 +15,8 @@ import (
 	"wasmrouter/engine/supervisor"
 )
 
-// This is the only file that names an adapter. A new kind of broker needs a case in connect.
+// This is the only file that names an adapter. A new kind of broker needs a case in connect;
+// docs/architecture.md lists the other changes.
 
 // connect is the deployment.Connect for real brokers.
 func connect(plan *config.Plan, previous deployment.Brokers, report broker.IncidentReporter) (deployment.Brokers, store.Store) {

@@ -1,5 +1,5 @@
 // Package broker declares what the engine needs of a message broker: a [Broker]
-// with its [Source], [Output] and [Retrier], and the [Evidence] that a publish ends in.
+// with its [Source], [Output] and [RetryQueues], and the [Evidence] that a publish ends in.
 // An adapter implements these and nothing else, apart from the store.
 //
 // It may import message and config.

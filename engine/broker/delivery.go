@@ -6,7 +6,7 @@ import (
 	"wasmrouter/engine/message"
 )
 
-// WindowBytes bounds the bytes that one route holds unsettled. A single
+// WindowBytes bounds the bytes of one route's unsettled messages. A single
 // message may be larger, and is then the only one in flight.
 const WindowBytes = 16 << 20
 
@@ -43,7 +43,7 @@ type Delivery struct {
 
 	// Failure is set if the source could not read the message properly.
 	Failure *message.Failure
-	// Death is set on another application's dead letter.
+	// Death is set on another application's dead letter. It says where and why that application gave up.
 	Death *message.Death
 	// Redriven means that an operator is sending a parked message again.
 	Redriven bool

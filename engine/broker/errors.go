@@ -9,7 +9,7 @@ type ConfigError struct {
 	Text string
 }
 
-func (r *ConfigError) Error() string { return r.Key + ": " + r.Text }
+func (e *ConfigError) Error() string { return e.Key + ": " + e.Text }
 
 // OutageError is a failure to reach a broker or a guest, with its Cause.
 type OutageError struct {

@@ -10,10 +10,10 @@ type Source interface {
 	Endpoint
 	// Open prepares the source and starts a session, with a limit of 0.
 	Open(ctx context.Context) (Session, error)
-	// Retrier returns the source's own means to bring a message back later. It is nil for a
+	// RetryQueues returns the queues in which the source's retries wait. It is nil for a
 	// source that can redeliver after a delay, whose deliveries have a ProgressKey.
 	// The caller closes it.
-	Retrier() RetryQueues
+	RetryQueues() RetryQueues
 	// Maintain keeps the broker from deleting what the source needs, whether or not a session is open, until ctx ends.
 	Maintain(ctx context.Context)
 	// Backlog counts the messages that have not been delivered yet.
@@ -64,7 +64,7 @@ type SessionEvent interface{ sessionEvent() }
 type (
 	// Received has new deliveries, in the broker's order.
 	Received struct{ Deliveries []*Delivery }
-	// DeliveredAgain says that the broker has redelivered a message that the route still holds, which used up a delivery.
+	// DeliveredAgain says that the broker has redelivered a message that is still unsettled, which used up a delivery.
 	DeliveredAgain struct {
 		Tag            uint64
 		DeliveriesLeft int

@@ -9,6 +9,7 @@
 //
 //   - rules.go gets the field (or plan.go, for a key of `from` or of an output).
 //   - keys.go gets the declaration.
+//   - The code that acts on the key, in the engine or an adapter, reads the field.
 //   - fingerprint_test.go gets a row with a sample value.
 //   - docs/reference/configuration.md gets a row.
 //   - deploy/routes.schema.json is rewritten by `make schema`.

@@ -60,7 +60,7 @@ type send struct {
 	maybeSent bool
 	// ownKey means that the job has a random identity, because another message has its content.
 	ownKey bool
-	// isolated means that nothing else may be in flight beside it. failuresAlone counts its failures since.
+	// isolated means that nothing else may be in flight beside it. failuresAlone counts its failures while it was isolated.
 	isolated      bool
 	failuresAlone int
 }
@@ -105,9 +105,9 @@ func (s *send) copyToRetry() *broker.Delivery {
 	return &d
 }
 
-// addFailure records a failure. One that is for good outranks one that may heal.
+// addFailure records a failure. A permanent one replaces a retryable one.
 func (v *delivery) addFailure(failure *message.Failure) {
-	if v.failure == nil || v.failure.Reason.MayHeal() && !failure.Reason.MayHeal() {
+	if v.failure == nil || v.failure.Reason.IsRetryable() && !failure.Reason.IsRetryable() {
 		v.failure = failure
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"wasmrouter/engine/broker"
 )
 
-// The wait between probes doubles from the first to the last. The last is short,
+// The wait between probes doubles from firstBackoff to lastBackoff. lastBackoff is short,
 // because it is how long a route may stay idle after its destination is back.
 const (
 	firstBackoff = 50 * time.Millisecond
@@ -41,7 +41,7 @@ const (
 	recovering
 )
 
-// destination is an output, the policy, the retries or the store. It decides how much may be in flight there.
+// destination is an output, the policy, the retries, the requeues or the store. It decides how much may be in flight there.
 type destination struct {
 	kind destinationKind
 	name string

@@ -55,7 +55,8 @@ type (
 		Failure  message.Failure
 		Attempts int
 	}
-	// ScheduleRetry saves a message's progress: with Copy in a copy in the source's retry queues, and otherwise in the store.
+	// ScheduleRetry saves a message's progress. If Copy is set, it publishes a copy of the message
+	// with that progress to a retry queue. Otherwise it writes the progress to the store.
 	ScheduleRetry struct {
 		ID       uint64
 		Copy     bool

@@ -15,7 +15,7 @@ type (
 	SessionOpened struct{}
 	// Received has deliveries that have been through the pipeline, in the source's order.
 	Received struct{ Results []*pipeline.Result }
-	// DeliveredAgain says that a message that the machine holds has used up another delivery.
+	// DeliveredAgain says that an unsettled message has used up another delivery.
 	DeliveredAgain broker.DeliveredAgain
 	// SourceInterrupted says that no deliveries can come for now. On is "source" or "guest".
 	SourceInterrupted struct {
@@ -62,7 +62,7 @@ type (
 	}
 )
 
-// DrainRequested asks the route to finish what it holds and stop.
+// DrainRequested asks the route to finish the messages in flight and stop.
 type DrainRequested struct{}
 
 func (SessionOpened) event()     {}

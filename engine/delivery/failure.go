@@ -32,7 +32,7 @@ func (m *Machine) onFailure(v *delivery) {
 	case m.options.HasPolicy:
 		v.askedPolicy = true
 		m.enqueue(v.newTask(m.policy))
-	case v.failure.Reason.MayHeal():
+	case v.failure.Reason.IsRetryable():
 		m.retryOrPark(v, 0)
 	default:
 		m.park(v)

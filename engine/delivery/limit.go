@@ -9,9 +9,9 @@ import (
 )
 
 // A source with a delivery limit gives up on a message that has come back too often, and every
-// crash sends back what the router holds. This file keeps a waiting message from running out.
+// crash sends back the unsettled messages. This file keeps a waiting message from running out of deliveries.
 // Where the source has retry queues, the message is requeued: a copy goes to the tail of its
-// queue, with a count of zero. Otherwise it is parked on the delivery before the last.
+// queue, with a delivery count of zero. Otherwise it is parked on the delivery before the last.
 
 func (m *Machine) watchDeliveryLimit(v *delivery) {
 	s := &m.source
@@ -32,7 +32,7 @@ func (m *Machine) onDeliveredAgain(tag uint64, left int) {
 	m.watchDeliveryLimit(v)
 }
 
-// canRequeue reports whether v's source takes copies.
+// canRequeue reports whether a copy of v can go to the tail of its source queue.
 func (m *Machine) canRequeue(v *delivery) bool {
 	undecoded := v.Failure != nil && v.Failure.Reason == message.InternalError // its copy would pass for a healthy message
 	return m.options.HasRetryQueues && v.Limited && !v.requeueRefused && !undecoded
@@ -113,7 +113,7 @@ func (m *Machine) parkFinal(why string) {
 	}
 }
 
-// parkFinalBeforeDrainEnds does that halfway through a drain. It returns the next moment that matters to a drain.
+// parkFinalBeforeDrainEnds calls parkFinal halfway through a drain. It returns when the drain next needs a Step, or the zero time.
 func (m *Machine) parkFinalBeforeDrainEnds() time.Time {
 	s := &m.source
 	s.final = slices.DeleteFunc(s.final, func(v *delivery) bool { return v.phase == settled || v.phase == parkedAfterSession })

@@ -2,7 +2,7 @@
 // [Event] values go in by [Machine.Step], and [Effects] come out. It does no I/O, reads
 // no clock and starts no goroutine, so a seeded simulation can drive it through any history.
 //
-// Start with settle in settle.go, which is the only place that acks a source.
+// Start with settle in settle.go, which is the only place that decides to ack a source message.
 // destination.go says when a hold begins and ends, and source.go how much is fetched.
 //
 // It may import message, config, broker and pipeline.
@@ -129,7 +129,7 @@ func (m *Machine) takeInFlight(id uint64) *send {
 	return s
 }
 
-// advance starts the sends that a destination allows now, and moves its hold on.
+// advance starts the sends that a destination allows now, and ends its hold or checks it when that is due.
 func (m *Machine) advance(d *destination) {
 	d.releaseQuarantined(m.now)
 	for s := d.next(m.now); s != nil; s = d.next(m.now) {

@@ -9,7 +9,7 @@ import (
 	"wasmrouter/engine/pipeline"
 )
 
-// maxFailuresAlone is how often a message fails alone before an unclear fault can be called its own.
+// maxFailuresAlone is how often an isolated send must fail before an unclear fault counts as its message's.
 const maxFailuresAlone = 3
 
 func (m *Machine) onDelivery(result *pipeline.Result) {
@@ -90,7 +90,7 @@ func judge(kind destinationKind, e *broker.Evidence) verdict {
 	case e.Outcome == broker.Confirmed:
 		return confirmed
 	case kind == toStore:
-		return outage // there is nowhere further to go, so whatever the store refuses is held
+		return outage // a message that the store refuses cannot be parked, so it must wait
 	case e.IsMessageFault():
 		return messageFault
 	case kind != toOutput && (e.Cause == broker.Denied || e.Cause == broker.Unfit):

@@ -28,7 +28,8 @@ func (d *destination) quarantineSend(s *send, now time.Time) {
 // confirmedLaterThan reports whether something that was sent after s has been confirmed.
 func (d *destination) confirmedLaterThan(s *send) bool { return d.lastConfirmed > s.firstTry }
 
-// releaseQuarantined queues the sends that a later confirm has cast doubt on, and one more as a probe.
+// releaseQuarantined queues each send after which the output has confirmed another, because
+// its message is then the likely cause. Unless the output is down, it queues at least one send, as a probe.
 func (d *destination) releaseQuarantined(now time.Time) {
 	q := &d.quarantine
 	if q.hold == nil || now.Before(q.releaseAt) {

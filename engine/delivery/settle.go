@@ -2,9 +2,9 @@ package delivery
 
 import "wasmrouter/engine/broker"
 
-// settle is the only place where a source message is acked, rejected or put off. Its callers are:
-// finishOne, when every output has confirmed; onParked and onConfirmed, when the store or
-// a retry queue has; and onDelivery, onPolicy and park, where a rule of the user's says so.
+// settle is the only place that decides to ack, nak or reject a source message. The session sends the result. Its callers are:
+// finishOne, when every output has confirmed; onParked and onConfirmed, when the store or a retry queue has;
+// onDelivery, onPolicy and park, where a rule of the user's says so; and onProgress, which only naks.
 func (m *Machine) settle(v *delivery, how broker.Disposition) {
 	if m.isStale(v) {
 		return

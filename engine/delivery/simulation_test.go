@@ -193,7 +193,7 @@ func (w *world) checkSend(s *send) error {
 		return fmt.Errorf("%v is parked for the delivery limit with %d deliveries left", m, v.DeliveriesLeft)
 	case v.failure.Reason != message.DeliveryLimit && m.failures == 0:
 		return fmt.Errorf("%v is parked as %s, with no fault of its own", m, v.failure.Reason)
-	case v.failure.Reason.MayHeal() && v.attempts < w.rules.Attempts && !w.hasPolicy:
+	case v.failure.Reason.IsRetryable() && v.attempts < w.rules.Attempts && !w.hasPolicy:
 		return fmt.Errorf("%v is parked after %d attempts of %d", m, v.attempts, w.rules.Attempts)
 	}
 	return nil

@@ -17,8 +17,8 @@ type sessionState uint8
 
 const (
 	sessionNone sessionState = iota
-	// sessionSingle takes one delivery at a time until a message has got somewhere. A connection
-	// that keeps failing then uses up the deliveries of one message, and not of a whole window.
+	// sessionSingle takes one delivery at a time until a message is settled, or fails by its own fault.
+	// A connection that keeps failing then uses up the deliveries of one message, and not of a whole window.
 	sessionSingle
 	// sessionFlowing takes up to in_flight deliveries.
 	sessionFlowing
@@ -26,11 +26,11 @@ const (
 	sessionExhausted
 )
 
-// sessionRecord is the most that the current session has done.
-type sessionRecord uint8
+// sessionActivity is the most that the current session has done.
+type sessionActivity uint8
 
 const (
-	didNothing sessionRecord = iota
+	didNothing sessionActivity = iota
 	// usedDelivery means that it got a delivery that counts towards a limit.
 	usedDelivery
 	// madeProgress means that it settled something.
@@ -39,8 +39,8 @@ const (
 
 // source is the part of the machine that decides how much to ask of the source.
 type source struct {
-	session sessionState
-	record  sessionRecord
+	session  sessionState
+	activity sessionActivity
 	// endedSessions counts the sessions that have ended. Their deliveries are stale.
 	endedSessions int
 	// failedSessions counts those in a row that ended at usedDelivery.
@@ -61,24 +61,24 @@ type source struct {
 
 func (s *source) isDraining() bool { return !s.drainDeadline.IsZero() }
 
-func (s *source) onOpened() { s.session, s.record, s.interruption = sessionSingle, didNothing, nil }
+func (s *source) onOpened() { s.session, s.activity, s.interruption = sessionSingle, didNothing, nil }
 
 func (s *source) onInterrupted(on string, err error, now time.Time) {
 	s.interruption = continueHold(s.interruption, on, broker.Unavailable(err), now)
 }
 
-func (s *source) noteDeliveryUsed() { s.record = max(s.record, usedDelivery) }
+func (s *source) noteDeliveryUsed() { s.activity = max(s.activity, usedDelivery) }
 
 func (s *source) onSettled(v *delivery) {
 	s.unsettled--
 	if v.Limited {
 		delete(s.limited, v.Tag)
 	}
-	s.record, s.failedSessions = madeProgress, 0
+	s.activity, s.failedSessions = madeProgress, 0
 	s.openWindow(v)
 }
 
-// openWindow lets the session fetch a full window, now that v has got somewhere.
+// openWindow lets the session fetch a full window, now that v is settled, or has failed in a way that may be its own fault.
 // A delivery near its limit does not count, since those behind it are likely to be near theirs.
 func (s *source) openWindow(v *delivery) {
 	if s.session == sessionSingle && !v.NearDeliveryLimit() {
@@ -111,7 +111,7 @@ func (m *Machine) onSessionEnded(err error) {
 
 func (m *Machine) dropStaleSends(to *destination) {
 	if len(to.quarantine.sends) > 0 {
-		m.source.record = madeProgress // they went back for being held long, and not for a failing connection
+		m.source.activity = madeProgress // they went back for being held long, and not for a failing connection
 	}
 	to.quarantine.sends = nil
 	dropped := to.remove(func(s *send) bool { return !m.isNeeded(s) })
@@ -135,7 +135,7 @@ func (s *source) haltIfFailing(why error) {
 		s.noteDeliveryUsed()
 		allowed = min(allowed, lost.Limit)
 	}
-	if s.record != usedDelivery {
+	if s.activity != usedDelivery {
 		return
 	}
 	s.failedSessions++

@@ -33,8 +33,8 @@ func ReasonNames() []string {
 	return names
 }
 
-// MayHeal reports whether the same message could succeed later.
-func (r Reason) MayHeal() bool { return r == Unroutable || r == GuestFailed }
+// IsRetryable reports whether the same message could succeed later.
+func (r Reason) IsRetryable() bool { return r == Unroutable || r == GuestFailed }
 
 // MaxDetail bounds a failure's detail, which may quote a guest or a message.
 const MaxDetail = 2048

@@ -44,7 +44,7 @@ type windowSlot struct {
 
 func (s *source) Prepare(context.Context) error { return nil }
 
-func (s *source) Retrier() broker.RetryQueues { return nil }
+func (s *source) RetryQueues() broker.RetryQueues { return nil }
 
 // Open is called once, since the session ends only when it is closed.
 func (s *source) Open(context.Context) (broker.Session, error) {

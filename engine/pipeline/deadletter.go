@@ -54,7 +54,7 @@ func deathFailure(d *message.Death) *message.Failure {
 	return failure
 }
 
-// withDeathHeaders returns m with the headers by which a policy sees the death.
+// withDeathHeaders returns m with the headers that tell a policy where and why the application gave up on it.
 func withDeathHeaders(m *message.Message, d *message.Death) *message.Message {
 	shown := *m
 	for _, h := range [][2]string{

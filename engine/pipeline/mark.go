@@ -7,9 +7,10 @@ import (
 	"wasmrouter/engine/message"
 )
 
-// readMark takes in what earlier routes said about the message, and removes what they said about another.
-// It reports whether the message is an echo: this deployment's own copy, from a route in ignore_from.
-func (p *Pipeline) readMark(r *Result) (echo bool) {
+// readMark reads the Router-Mark header that an earlier route set. If the mark is missing or belongs to another
+// message, it clears the mark, the route and the hops. It reports whether the message must be ignored,
+// because a route of this deployment that is in ignore_from published it.
+func (p *Pipeline) readMark(r *Result) (ignore bool) {
 	d, m := r.Delivery, r.Delivery.Message
 	r.mark, r.MaybeSent = message.NewMark(m), d.Redelivered
 	if d.Redriven {

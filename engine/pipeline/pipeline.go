@@ -80,7 +80,7 @@ type Output struct {
 // Process runs the steps on one delivery. It fails if ctx ends, or with a *broker.OutageError if the classifier cannot be started.
 func (p *Pipeline) Process(ctx context.Context, d *broker.Delivery) (*Result, error) {
 	r := &Result{Delivery: d, Attempts: d.Progress.Attempts}
-	echo := p.readMark(r)
+	ignore := p.readMark(r)
 	r.outgoing = *r.Delivery.Message
 	r.outgoing.Route = p.rules.Name
 	r.outgoing.Hops++
@@ -88,7 +88,7 @@ func (p *Pipeline) Process(ctx context.Context, d *broker.Delivery) (*Result, er
 	var err error
 	panicked := message.CatchPanic(func() {
 		switch {
-		case echo:
+		case ignore:
 			r.Dropped = broker.Ignored
 		case d.Failure != nil:
 			// The message's attempts may be among what could not be read, so a retry could go round for ever.

@@ -11,7 +11,7 @@ import (
 )
 
 // No value from a body or a header goes into the log. A detail can quote one, so
-// the functions here choose the texts that are known to hold none. The parked
+// the functions here choose the texts that are known to contain none. The parked
 // record and `router status` keep the whole detail.
 
 // reasonSummaries are for failures that have no Summary of their own.

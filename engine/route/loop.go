@@ -43,7 +43,7 @@ type input struct {
 }
 
 func newLoop(ctx context.Context, r *Route) *loop {
-	tasks := newTaskRunner(r, r.Source.Retrier())
+	tasks := newTaskRunner(r, r.Source.RetryQueues())
 	options := delivery.Options{HasPolicy: r.Policy != nil, HasRetryQueues: tasks.retryQueues != nil}
 	_, _ = rand.Read(options.Random[:]) // it never fails
 	return &loop{

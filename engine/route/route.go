@@ -40,7 +40,7 @@ type Route struct {
 type Source interface {
 	Prepare(ctx context.Context) error
 	Open(ctx context.Context) (broker.Session, error)
-	Retrier() broker.RetryQueues
+	RetryQueues() broker.RetryQueues
 }
 
 // AttemptStore is the Retrier for messages that wait at their source. It keeps their progress under their ProgressKey.
@@ -69,7 +69,7 @@ func (r *Route) Prepare(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// Run routes until ctx ends and then drains, or until the source has no more.
+// Run routes until ctx ends and then drains, or until the source has no more messages.
 // Call it once Prepare has succeeded, so that nothing is consumed for an output
 // that is down. Every goroutine that it starts has ended when it returns.
 func (r *Route) Run(ctx context.Context) delivery.Stats {

@@ -20,7 +20,7 @@ type Simulation struct {
 	Disposition broker.Disposition
 	// Sent are the publishes that were confirmed, in every attempt.
 	Sent []SentMessage
-	// Failure is the last, if the message did not end well.
+	// Failure is that of the last attempt, or nil if that attempt did not fail.
 	Failure  *message.Failure
 	Attempts int
 }

@@ -139,13 +139,13 @@ func (s *Supervisor) replaceRunners(ctx context.Context, next *deployment.Deploy
 		r.stop()
 	}
 	for _, r := range added {
-		r.start(ctx, slices.DeleteFunc(slices.Clone(stopped), func(old *runner) bool { return !r.succeeds(old) }))
+		r.start(ctx, slices.DeleteFunc(slices.Clone(stopped), func(old *runner) bool { return !r.mustWaitFor(old) }))
 	}
 	return stopped, len(added)
 }
 
-// succeeds reports whether r must wait for old to drain. A route that was renamed is known by its source.
-func (r *runner) succeeds(old *runner) bool {
+// mustWaitFor reports whether r must wait for old to drain. A route that was renamed is known by its source.
+func (r *runner) mustWaitFor(old *runner) bool {
 	from, oldFrom := &r.route.Config.From, &old.route.Config.From
 	return r.name == old.name || from.Stream == oldFrom.Stream && from.Queue == oldFrom.Queue
 }

@@ -20,7 +20,7 @@ func TestStatusAcrossTwoReplicas(t *testing.T) {
 	picky := `{ broker = "rabbit", queue = "picked", when = "body.wanted == true", create = true }`
 	r := newRig(t, rig.FarBroker+rig.Route("main", stream("in"), rig.ToFarQueue, "in_flight = 4")+rig.Route("picky", queue("in"), picky))
 	rig.Contains(t, r.Output("status"), "stopped", "No replica is running.")
-	troubled, link := startVia(t, r, "FAR_URL", "main", "picky")
+	holding, link := startVia(t, r, "FAR_URL", "main", "picky")
 	healthy := r.Start("main", "picky")
 	r.PublishQueue("in", rig.Messages("unwanted", 3, 64))
 	s := r.WaitForStatus("picky", func(s rig.RouteStatus) bool {
@@ -37,7 +37,7 @@ func TestStatusAcrossTwoReplicas(t *testing.T) {
 		return s.State == "holding" && s.InFlight > 0 && s.Hold.Cause == "unreachable"
 	})
 	rig.Equal(t, "replicas", s.Replicas, 2)
-	rig.Contains(t, r.Output("status"), "main is holding on "+s.Hold.On, "unreachable", fmt.Sprintf("(pid %d)", troubled.PID()), fmt.Sprintf("(pid %d)", healthy.PID()))
+	rig.Contains(t, r.Output("status"), "main is holding on "+s.Hold.On, "unreachable", fmt.Sprintf("(pid %d)", holding.PID()), fmt.Sprintf("(pid %d)", healthy.PID()))
 	link.Restore()
 	r.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.State == "flowing" && s.InFlight == 0 && s.Backlog == 0 })
 
@@ -46,7 +46,7 @@ func TestStatusAcrossTwoReplicas(t *testing.T) {
 	if table := r.Output("status"); !regexp.MustCompile(`(?m)^main +paused +\d+/s +7 +0 +0 +0 +out: accepted.*\npicky +flowing +\d+/s +0 +0 +0 +3 +out: stored$`).MatchString(table) {
 		t.Errorf("the table is:\n%s", table)
 	}
-	troubled.Stop()
+	holding.Stop()
 	rig.Equal(t, "replicas after one has stopped", r.Status()["main"].Replicas, 1)
 }
 

@@ -66,9 +66,9 @@ type copiesByID map[string][]foundCopy
 // mismatch is nil when each sample is where it belongs, once, and nothing else was seen.
 func (seen copiesByID) mismatch() error {
 	var problems []error
-	strays := maps.Clone(seen)
+	unexpected := maps.Clone(seen)
 	for _, s := range samples {
-		delete(strays, s.id)
+		delete(unexpected, s.id)
 		var got []place
 		for _, one := range seen[s.id] {
 			got = append(got, one.place)
@@ -77,7 +77,7 @@ func (seen copiesByID) mismatch() error {
 			problems = append(problems, fmt.Errorf("%s belongs in %v, but was found in %v", s.id, s.want, got))
 		}
 	}
-	for id, copies := range strays {
+	for id, copies := range unexpected {
 		problems = append(problems, fmt.Errorf("%q was never sent, but was found in %s", id, copies[0].place))
 	}
 	return errors.Join(problems...)

@@ -34,7 +34,7 @@ func TestAttemptsSurviveARestart(t *testing.T) {
 	})
 }
 
-func TestWaitingRetriesBlockNothingAndHealWithoutResending(t *testing.T) {
+func TestWaitingRetriesBlockNothingAndSucceedWithoutResending(t *testing.T) {
 	eachSource(t, func(t *testing.T, from side) {
 		r, router := start(t, route(from.from, toDirect, toCopy, "in_flight = 4", `retry = { attempts = 10000, delays = ["1s"] }`))
 		r.CreateQueue("out")

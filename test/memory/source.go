@@ -49,7 +49,7 @@ func (s *source) Retrying(context.Context) (n uint64, err error) {
 	return n, err
 }
 
-func (s *source) Retrier() broker.RetryQueues {
+func (s *source) RetryQueues() broker.RetryQueues {
 	if !s.hasRetryQueues {
 		return nil
 	}

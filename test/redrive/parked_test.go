@@ -37,9 +37,9 @@ func TestLooking(t *testing.T) {
 	rig.ExactlyOnce(t, sent, exported)
 	run(t, r, "parked show 1", 0, "IN, sequence")
 	route(r, rig.FromStream, rig.ToStream)
-	forecasts := rig.JSONLines[struct{ To map[string]string }](t, run(t, r, "redrive --all --dry-run --json", 0))
-	rig.Equal(t, "forecasts", len(forecasts), 3)
-	rig.Equal(t, "forecast", forecasts[0].To, map[string]string{"out": "out.in.new"})
+	predictions := rig.JSONLines[struct{ To map[string]string }](t, run(t, r, "redrive --all --dry-run --json", 0))
+	rig.Equal(t, "predictions", len(predictions), 3)
+	rig.Equal(t, "prediction", predictions[0].To, map[string]string{"out": "out.in.new"})
 	run(t, r, "replay main --all --dry-run", 0, "nothing was sent")
 
 	after := r.Stream(storeName).CachedInfo().State

@@ -10,11 +10,11 @@ import (
 	"wasmrouter/test/rig"
 )
 
-var records = flag.Int("records", 1_000_000, "how many messages BenchmarkParkingLot parks")
+var records = flag.Int("records", 1_000_000, "how many messages BenchmarkManyParked parks")
 
-// BenchmarkParkingLot runs once, whatever b.N is. An older record stays parked.
+// BenchmarkManyParked runs once, whatever b.N is. An older record stays parked.
 // If that has their route and reason, a redrive has to remove its records one by one.
-func BenchmarkParkingLot(b *testing.B) {
+func BenchmarkManyParked(b *testing.B) {
 	b.Run("other", func(b *testing.B) { measureStore(b, "other") })
 	b.Run("same", func(b *testing.B) { measureStore(b, "main") })
 }

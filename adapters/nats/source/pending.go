@@ -23,7 +23,7 @@ const recentAcks = 1 << 15
 // pendingAcks has a session's unsettled deliveries, and its latest acks.
 //
 // An ack is a plain publish, and is lost with its connection or its leader. So
-// the latest are remembered: they are sent again after trouble, and if their
+// the latest are remembered: they are sent again when they may have been lost, and if their
 // messages come again they are acked without being routed twice.
 type pendingAcks struct {
 	pending map[uint64]pendingAck

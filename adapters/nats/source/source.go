@@ -56,8 +56,8 @@ type Source struct {
 	deferredAt atomic.Pointer[time.Time]
 }
 
-// Retrier implements broker.Source. JetStream redelivers after a delay, so it needs no retry queues.
-func (s *Source) Retrier() broker.RetryQueues { return nil }
+// RetryQueues implements broker.Source. JetStream redelivers after a delay, so it needs no retry queues.
+func (s *Source) RetryQueues() broker.RetryQueues { return nil }
 
 // New returns the source of one of the plan's routes.
 func New(client *natsconn.Client, route *config.Route, plan *config.Plan, store Store) *Source {

@@ -16,7 +16,7 @@ import (
 )
 
 type policy struct {
-	// Retry defaults to the reasons that may heal. An empty list retries nothing.
+	// Retry defaults to the reasons that may be temporary. An empty list retries nothing.
 	Retry []guest.Reason `json:"retry"`
 	// Divert maps a reason to an output of the route.
 	Divert  map[guest.Reason]string `json:"divert"`
@@ -24,7 +24,7 @@ type policy struct {
 }
 
 var (
-	mayHeal = []guest.Reason{guest.Unroutable, guest.GuestFailed}
+	retryable = []guest.Reason{guest.Unroutable, guest.GuestFailed}
 	// known are the reasons that a policy is asked about.
 	known = []guest.Reason{
 		guest.Unroutable, guest.GuestFailed, guest.Refused, guest.TooLarge, guest.BadAddress,
@@ -57,7 +57,7 @@ func (p *policy) configure(c policy) error {
 		}
 	}
 	if c.Retry == nil {
-		c.Retry = mayHeal
+		c.Retry = retryable
 	}
 	*p = c
 	return nil

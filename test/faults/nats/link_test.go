@@ -110,7 +110,7 @@ func TestOutageDoesNotUseUpMaxDeliver(t *testing.T) {
 func TestParkedOnTheDeliveryBeforeMaxDeliver(t *testing.T) {
 	f := newFixture(t)
 	f.limitDeliveries()
-	f.sendBad("worn", "in.new", 64)
+	f.sendBad("exhausted", "in.new", 64)
 	// Another worker uses up the first delivery.
 	consumer, err := f.JetStream().Consumer(t.Context(), "IN", "work")
 	rig.Must(t, err)
@@ -127,5 +127,5 @@ func TestParkedOnTheDeliveryBeforeMaxDeliver(t *testing.T) {
 	full.MaxMsgs = -1
 	f.far.PutStream(full)
 	f.waitForFlow()
-	f.finishInStream(router, rig.Reasons{"worn": "delivery_limit"})
+	f.finishInStream(router, rig.Reasons{"exhausted": "delivery_limit"})
 }

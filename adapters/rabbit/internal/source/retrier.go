@@ -24,7 +24,7 @@ const (
 	stuckAfter = 10 * time.Second
 )
 
-// retrier implements broker.Retrier with one queue for each delay, since
+// retrier implements broker.RetryQueues with one queue for each delay, since
 // messages expire only at the head of a queue. Each is declared when it is first
 // needed, and returns its messages to the source queue alone.
 //
@@ -55,8 +55,8 @@ type retryRequest struct {
 	done    chan broker.Evidence
 }
 
-// Retrier returns the retry queues of the source.
-func (s *Source) Retrier() broker.RetryQueues {
+// RetryQueues returns the retry queues of the source.
+func (s *Source) RetryQueues() broker.RetryQueues {
 	return &retrier{
 		source: s, waiting: mailbox.New[*retryRequest](), lock: make(chan struct{}, 1), probeID: rand.Text()[:8],
 		checked: map[retryQueueID]policyCheck{}, fullSince: map[retryQueueID]time.Time{},
