@@ -77,17 +77,9 @@ func (v *delivery) newTask(to *destination) *send {
 // markMaybeSent notes that the destination may have the message already. The next copy then says so.
 func (s *send) markMaybeSent() {
 	if !s.maybeSent && s.job.Message != nil {
-		mark := s.job.Message.OwnMark()
-		mark.Copy = message.ResentCopy
-		s.job.Message = s.job.Message.WithMark(mark)
+		s.job.Message = s.job.Message.MarkedResent()
 	}
 	s.maybeSent = true
-}
-
-// makesRetryCopy reports whether s publishes a copy of its message to a retry queue.
-func (s *send) makesRetryCopy() bool {
-	kind := s.destination.kind
-	return kind == toQueueTail || kind == toRetry && !s.delivery.RetriesAtSource()
 }
 
 // copyToRetry returns the delivery that s puts in a retry queue.
@@ -96,12 +88,7 @@ func (s *send) copyToRetry() *broker.Delivery {
 		return s.delivery.Delivery
 	}
 	d := *s.delivery.Delivery
-	mark := d.Message.OwnMark()
-	mark.Copy = message.RetryCopy
-	if s.ownKey {
-		mark = mark.From(s.job.Identity, "")
-	}
-	d.Message = d.Message.WithMark(mark)
+	d.Message = d.Message.MarkedResent()
 	return &d
 }
 

@@ -32,55 +32,35 @@ type keyUse uint8
 
 const (
 	keyUnused keyUse = iota
-	// keyOfRetryCopy means that a retry copy is using the key. It can overtake the copy that it repeats.
-	keyOfRetryCopy
 	// keyStored means that the stream stored a copy for it.
 	keyStored
 	// keyAcceptedAsDuplicate means that it got a duplicate ack, which was taken to be about its own earlier copy.
 	keyAcceptedAsDuplicate
 )
 
-func keyOf(s *send) destinationKey { return destinationKey{s.destination, s.delivery.Identity} }
-
-func (k *duplicateKeys) note(key destinationKey, use keyUse) {
-	if len(k.uses) >= maxKeyUses {
-		clear(k.uses)
-	}
-	k.uses[key] = use
-}
-
-// onStart takes in a send that is about to be made.
-func (k *duplicateKeys) onStart(s *send) {
-	if s.delivery.result.IsRetryCopy && !s.makesRetryCopy() && k.uses[keyOf(s)] == keyUnused {
-		k.note(keyOf(s), keyOfRetryCopy)
-	}
-}
-
-// mustSendAgain takes in a confirmed send, and reports whether the message must be published again under a new key.
-func (k *duplicateKeys) mustSendAgain(s *send) bool {
-	if !s.delivery.IdentityIsContent || s.delivery.result.IsRetryCopy {
-		return false
-	}
-	key := keyOf(s)
-	use := k.uses[key]
-	// A retry queue sends no duplicate ack, but a retry copy will be taken for a repeat when it comes back.
-	duplicate := s.evidence.Duplicate || s.maybeSent && s.makesRetryCopy()
+// onConfirmed notes how a send was confirmed, and reports whether the message must be published again under a new key.
+func (k *duplicateKeys) onConfirmed(s *send) (sendAgain bool) {
+	key, duplicate := destinationKey{s.destination, s.delivery.Identity}, s.evidence.Duplicate
 	switch {
-	case s.ownKey && use == keyAcceptedAsDuplicate:
+	case !s.delivery.IdentityIsContent:
+		return false
+	case s.ownKey && k.uses[key] == keyAcceptedAsDuplicate:
 		// There are identical messages after all, so that duplicate ack may have been about
 		// another of them. One more copy makes up for the message that was acked because of it.
-		k.note(key, keyStored)
+		k.uses[key] = keyStored
 		return true
 	case s.ownKey:
 		return false
-	case use == keyStored, use == keyAcceptedAsDuplicate:
-		return duplicate // the stream's copy already counts for another delivery
-	case !s.maybeSent && use == keyUnused:
-		return duplicate // the stream's copy cannot be this message
-	case duplicate:
-		k.note(key, keyAcceptedAsDuplicate)
-	default:
-		k.note(key, keyStored)
+	case !s.maybeSent, k.uses[key] != keyUnused:
+		// The stream's copy cannot be this message, or already counts for another delivery.
+		return duplicate
+	}
+	if len(k.uses) >= maxKeyUses {
+		clear(k.uses)
+	}
+	k.uses[key] = keyStored
+	if duplicate {
+		k.uses[key] = keyAcceptedAsDuplicate
 	}
 	return false
 }

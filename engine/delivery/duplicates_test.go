@@ -1,8 +1,6 @@
 package delivery
 
 import (
-	"cmp"
-	"slices"
 	"testing"
 	"time"
 
@@ -80,52 +78,46 @@ func TestIdenticalMessagesAndResends(t *testing.T) {
 	}
 }
 
-// A message that fails is copied to a retry queue once for each lost confirm and each redelivery.
-func TestRetryCopiesOfOneMessageAreStoredOnceAndOfIdenticalOnesEach(t *testing.T) {
-	// retry has n identical deliveries fail, and returns the copies in the retry queue.
-	retry := func(t *testing.T, n int, redelivered bool) (copies []*message.Message) {
-		s := newScript(t, Options{HasRetryQueues: true, Random: [8]byte{1}})
-		s.deliverIdentical(n, redelivered)
-		s.answer(s.sent(n), unroutable)
-		for sends := s.take(); len(sends) > 0; sends = s.take() {
-			for _, one := range sends {
-				copies = append(copies, one.copyToRetry().Message)
-				s.answer([]*send{one}, confirm)
-			}
+// receiveCopies passes on messages as a queue delivers them for the first time. Each has one id and one body.
+func (s *script) receiveCopies(resent ...bool) {
+	for _, isResent := range resent {
+		m := &message.Message{}
+		if isResent {
+			m = m.MarkedResent()
 		}
-		return copies
+		s.tags++
+		d := &broker.Delivery{Tag: s.tags, Message: m, Identity: message.ContentIdentity("in", m), IdentityIsContent: true}
+		result, err := pipeline.New(s.rules, nil, nil).Process(s.t.Context(), d)
+		if err != nil {
+			s.t.Fatal(err)
+		}
+		s.tell(Received{Results: []*pipeline.Result{result}})
 	}
-	for name, c := range map[string]struct {
-		copies  func(*testing.T) []*message.Message
-		earlier int
-		want    int
-	}{
-		"one, redelivered twice": {func(t *testing.T) []*message.Message {
-			return slices.Concat(retry(t, 1, false), retry(t, 1, true), retry(t, 1, true))
-		}, 0, 1},
-		"one, whose second copy overtakes the first": {func(t *testing.T) []*message.Message {
-			return slices.Concat(retry(t, 1, true), retry(t, 1, false))
-		}, 0, 1},
-		"five first deliveries":                 {func(t *testing.T) []*message.Message { return retry(t, 5, false) }, 0, 5},
-		"five redelivered, after one that left": {func(t *testing.T) []*message.Message { return retry(t, 5, true) }, 1, 6},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s, stored := newScript(t, Options{}), stream{}
-			p := pipeline.New(s.rules, nil, nil)
-			for tag, m := range append(make([]*message.Message, c.earlier), c.copies(t)...) {
-				m = cmp.Or(m, &message.Message{})
-				d := &broker.Delivery{Tag: uint64(tag), Message: m, Identity: message.ContentIdentity("in", m), IdentityIsContent: true}
-				result, err := p.Process(t.Context(), d)
-				if err != nil {
-					t.Fatal(err)
-				}
-				s.tell(Received{Results: []*pipeline.Result{result}})
-				s.finishWith(stored)
-			}
-			if len(stored) != c.want {
-				t.Errorf("the stream stored %d copies, want %d", len(stored), c.want)
-			}
-		})
+}
+
+// Identical messages that were each redelivered and then retried all come back marked as resent.
+func TestMarkOfAResendHidesNoIdenticalMessage(t *testing.T) {
+	for _, resent := range [][]bool{{true, true, true}, {true, false}, {false, true, true}} {
+		s, stored := newScript(t, Options{}), stream{}
+		s.receiveCopies(resent...)
+		s.finishWith(stored)
+		if len(stored) != len(resent) {
+			t.Errorf("of copies that were resent %v, the stream stored %d", resent, len(stored))
+		}
+	}
+}
+
+func TestResentCopyIsParkedAfterTheFirstAndOnce(t *testing.T) {
+	s, stored := newScript(t, Options{}), stream{}
+	s.receiveCopies(false, true)
+	s.answer(s.sent(2), tooLarge)
+	for range 2 {
+		parked := s.sent(1)
+		s.answer(parked, stored.publish(parked[0]))
+	}
+	s.wantSettled(broker.Parked, 2)
+	if len(stored) != 1 {
+		t.Errorf("the store has %d records", len(stored))
 	}
 }
 

@@ -143,7 +143,10 @@ func (m *Machine) park(v *delivery) {
 		return
 	}
 	m.stopFetchingIfStuck(v)
-	m.enqueue(v.newTask(m.store))
+	s := v.newTask(m.store)
+	// A resent copy goes alone. If it overtook the first copy, that one would be taken for a separate message.
+	s.isolated = v.IdentityIsContent && v.result.MaybeSent && !v.Redelivered
+	m.enqueue(s)
 }
 
 func (m *Machine) onParked(v *delivery, recordID uint64) {

@@ -150,7 +150,6 @@ func (m *Machine) start(s *send) {
 	m.lastID++
 	id, v := m.lastID, s.delivery
 	s.job.ID, m.inFlight[id] = id, s
-	m.keys.onStart(s)
 	var task Task
 	switch kind := s.destination.kind; {
 	case kind == toOutput:

@@ -126,9 +126,12 @@ func (m *Machine) onResult(s *send, e broker.Evidence) {
 
 func (m *Machine) onConfirmed(s *send) {
 	v := s.delivery
-	if m.isNeeded(s) && m.keys.mustSendAgain(s) {
-		m.sendUnderOwnKey(s)
-		return
+	if m.isNeeded(s) {
+		sendAgain := m.keys.onConfirmed(s)
+		if sendAgain {
+			m.sendUnderOwnKey(s)
+			return
+		}
 	}
 	if s.evidence.Duplicate {
 		m.stats.Deduplicated++

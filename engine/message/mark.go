@@ -18,20 +18,9 @@ type Mark struct {
 	address, deployment uint32
 	// source is a hash of one source message and one output. It is 0 if the source could not tell identical messages apart.
 	source uint64
-	Copy   CopyKind
+	// Resent means that the broker may hold an earlier copy of this message.
+	Resent bool
 }
-
-// CopyKind says whether the broker may hold an earlier copy of a message.
-type CopyKind uint8
-
-const (
-	// FirstCopy has none before it.
-	FirstCopy CopyKind = iota
-	// ResentCopy may repeat an earlier publish to an output.
-	ResentCopy
-	// RetryCopy may repeat an earlier copy in a retry queue. The route that made it has given identical messages marks of their own.
-	RetryCopy
-)
 
 const markSize = 8 + 4 + 4 + 8 + 1
 
@@ -76,7 +65,10 @@ func (mark Mark) String() string {
 	b = binary.BigEndian.AppendUint32(b, mark.address)
 	b = binary.BigEndian.AppendUint32(b, mark.deployment)
 	b = binary.BigEndian.AppendUint64(b, mark.source)
-	b = append(b, byte(mark.Copy))
+	b = append(b, 0)
+	if mark.Resent {
+		b[markSize-1] = 1
+	}
 	var text [2 * markSize]byte
 	return string(base64.RawURLEncoding.AppendEncode(text[:0], b))
 }
@@ -92,7 +84,7 @@ func ParseMark(text string) (Mark, bool) {
 	}
 	return Mark{
 		payload: binary.BigEndian.Uint64(b[0:]), address: binary.BigEndian.Uint32(b[8:]), deployment: binary.BigEndian.Uint32(b[12:]),
-		source: binary.BigEndian.Uint64(b[16:]), Copy: CopyKind(b[24]),
+		source: binary.BigEndian.Uint64(b[16:]), Resent: b[24] == 1,
 	}, true
 }
 
@@ -105,21 +97,28 @@ func (m *Message) HasCopiedMark() bool {
 // MarkedFor returns the message with a mark for subject. It is for a destination
 // that stores a message under another subject than the one it is published to.
 func (m *Message) MarkedFor(subject string) *Message {
-	mark := m.OwnMark()
+	mark := m.ownMark()
 	mark.address = shortHash(subject)
-	return m.WithMark(mark)
+	return m.withMark(mark)
 }
 
-// OwnMark returns the message's mark, or a new one if it has none.
-func (m *Message) OwnMark() Mark {
+// MarkedResent returns the message with a mark that says that an earlier copy may be at the broker.
+func (m *Message) MarkedResent() *Message {
+	mark := m.ownMark()
+	mark.Resent = true
+	return m.withMark(mark)
+}
+
+// ownMark returns the message's mark, or a new one if it has none.
+func (m *Message) ownMark() Mark {
 	if mark, ok := ParseMark(m.Mark); ok {
 		return mark
 	}
 	return NewMark(m)
 }
 
-// WithMark returns a copy of the message that has mark as its mark.
-func (m *Message) WithMark(mark Mark) *Message {
+// withMark returns a copy of the message that has mark as its mark.
+func (m *Message) withMark(mark Mark) *Message {
 	marked := *m
 	marked.Mark = mark.String()
 	return &marked

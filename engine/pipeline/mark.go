@@ -21,8 +21,7 @@ func (p *Pipeline) readMark(r *Result) (ignore bool) {
 		r.forgetEarlierRoutes()
 		return false
 	}
-	r.MaybeSent = r.MaybeSent || found.Copy != message.FirstCopy
-	r.IsRetryCopy = found.Copy == message.RetryCopy
+	r.MaybeSent = r.MaybeSent || found.Resent
 	if !found.MatchesAddress(m) {
 		return false // its hops still count, or a loop through a subject transform would never end
 	}
@@ -46,9 +45,7 @@ func (r *Result) forgetEarlierRoutes() {
 // markFor returns the mark of the message that job publishes.
 func (p *Pipeline) markFor(r *Result, job *broker.Job) message.Mark {
 	k := r.mark.SentTo(p.rules.Deployment, job.Address)
-	if r.MaybeSent {
-		k.Copy = message.ResentCopy
-	}
+	k.Resent = r.MaybeSent
 	if !r.Delivery.IdentityIsContent {
 		k = k.From(job.Identity, job.Scope)
 	}

@@ -57,8 +57,6 @@ type Result struct {
 	AssumedFirstAttempt bool
 	// MaybeSent means that the message may have been published before this delivery, by this route or by the one before it.
 	MaybeSent bool
-	// IsRetryCopy means that its mark says message.RetryCopy.
-	IsRetryCopy bool
 	// Classified means that the classifier saw the message.
 	Classified bool
 

@@ -22,7 +22,8 @@ func TestProcess(t *testing.T) {
 	output := func(name, when, address string) config.OutputRule {
 		out := config.OutputRule{Name: name, Otherwise: when == ""}
 		var err error
-		if out.Address, err = expr.ParseTemplate(address, expr.SubjectSyntax); err == nil && when != "" {
+		out.Address, err = expr.ParseTemplate(address, expr.SubjectSyntax)
+		if err == nil && when != "" {
 			out.When, err = expr.CompileCondition(when)
 		}
 		if err != nil {

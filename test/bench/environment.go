@@ -38,10 +38,12 @@ type environment struct {
 
 func openEnvironment(o options) (_ *environment, err error) {
 	s := &environment{options: o}
-	if s.dir, err = os.MkdirTemp("", "router-bench-"); err != nil {
+	s.dir, err = os.MkdirTemp("", "router-bench-")
+	if err != nil {
 		return nil, err
 	}
-	if s.nats, err = brokers.StartNATS(""); err == nil {
+	s.nats, err = brokers.StartNATS("")
+	if err == nil {
 		s.rabbit, err = brokers.StartRabbit("", "rabbitmq_shovel")
 	}
 	if err != nil {
@@ -74,13 +76,16 @@ type trialEnv struct {
 
 func (env *trialEnv) open(ctx context.Context) (err error) {
 	env.trialsStarted++
-	if env.vhost, err = env.rabbit.AddVhost(fmt.Sprintf("trial%d", env.trialsStarted)); err != nil {
+	env.vhost, err = env.rabbit.AddVhost(fmt.Sprintf("trial%d", env.trialsStarted))
+	if err != nil {
 		return err
 	}
-	if env.conn, env.ch, err = dialRabbit(env.vhost.URL()); err != nil {
+	env.conn, env.ch, err = dialRabbit(env.vhost.URL())
+	if err != nil {
 		return err
 	}
-	if env.js, err = dialNATS(env.nats.URL()); err != nil {
+	env.js, err = dialNATS(env.nats.URL())
+	if err != nil {
 		return err
 	}
 	env.versions = fmt.Sprintf("RabbitMQ %s, NATS %s", env.conn.Properties["version"], env.js.Conn().ConnectedServerVersion())

@@ -129,7 +129,8 @@ func runFloor(text string) error {
 		var err error
 		for err == nil {
 			f := <-flights
-			if err = f.wait(); err == nil {
+			err = f.wait()
+			if err == nil {
 				err = f.ack()
 			}
 		}

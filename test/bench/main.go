@@ -54,7 +54,8 @@ func run(o options) (err error) {
 	if err != nil {
 		return err
 	}
-	if o.guest, err = filepath.Abs(o.guest); err != nil {
+	o.guest, err = filepath.Abs(o.guest)
+	if err != nil {
 		return err
 	}
 	s, err := openEnvironment(o)

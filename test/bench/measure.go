@@ -76,7 +76,8 @@ type mark struct {
 }
 
 func (env *trialEnv) noteUsage(m *mark) (err error) {
-	if m.own, err = usageOf(env.children...); err == nil {
+	m.own, err = usageOf(env.children...)
+	if err == nil {
 		m.brokers, err = usageOf(env.nats.Process(), env.rabbit.Process())
 	}
 	return err
@@ -130,7 +131,8 @@ func (env *trialEnv) poll(ctx context.Context, counts []int) (sum int, err error
 	}
 	for i := range counts {
 		if counts[i] < env.trial.want() {
-			if counts[i], err = env.count(ctx, env.trial.way.to, sink(i)); err != nil {
+			counts[i], err = env.count(ctx, env.trial.way.to, sink(i))
+			if err != nil {
 				return 0, err
 			}
 		}

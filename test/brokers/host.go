@@ -62,7 +62,8 @@ func Addr(port int) string { return net.JoinHostPort(loopback, strconv.Itoa(port
 
 func assignPorts(ports ...*int) (err error) {
 	for _, port := range ports {
-		if *port, err = FreePort(); err != nil {
+		*port, err = FreePort()
+		if err != nil {
 			return err
 		}
 	}

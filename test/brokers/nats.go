@@ -35,7 +35,8 @@ func StartNATS(config string) (*NATS, error) {
 		return nil, err
 	}
 	n := &NATS{Dir: dir}
-	if err = assignPorts(&n.Port, &n.MonitorPort); err == nil {
+	err = assignPorts(&n.Port, &n.MonitorPort)
+	if err == nil {
 		err = n.Configure(config)
 	}
 	if err == nil {

@@ -221,7 +221,8 @@ func (r *Rabbit) Start() (err error) {
 		return errors.New("RabbitMQ is already running")
 	}
 	cmd := r.command(context.Background(), filepath.Join(r.Install.Scripts, "rabbitmq-server"), "-noinput")
-	if r.server, err = Spawn(cmd, r.path("log")); err != nil {
+	r.server, err = Spawn(cmd, r.path("log"))
+	if err != nil {
 		return err
 	}
 	return r.server.Await(bootTimeout, r.ready)

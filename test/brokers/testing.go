@@ -19,7 +19,8 @@ func Run(m *testing.M) int {
 	shared.open = sync.OnceValues(func() (_ *Rabbit, err error) {
 		dir := os.Getenv(ShareVariable)
 		if dir == "" {
-			if shared.owned, err = StartRabbit(""); err != nil {
+			shared.owned, err = StartRabbit("")
+			if err != nil {
 				return nil, err
 			}
 			dir = shared.owned.Dir

@@ -29,9 +29,7 @@ func (s *soak) account(took time.Duration) {
 		extra += len(diff.Duplicated)
 		byRound := map[int]int{}
 		for _, id := range diff.Duplicated {
-			i, err := strconv.Atoi(id[:strings.IndexAny(id, "+-")])
-			s.check(err)
-			byRound[i]++
+			byRound[s.roundOf(id)]++
 		}
 		for i, n := range byRound {
 			repeats[i] = max(repeats[i], n)
@@ -53,13 +51,16 @@ func (s *soak) account(took time.Duration) {
 				resumed, most = append(resumed, r.resumed), max(most, repeats[i])
 			}
 		}
-		if slices.Sort(resumed); len(resumed) > 0 {
+		slices.Sort(resumed)
+		if len(resumed) > 0 {
 			fmt.Printf("| %s | %d | %d | %.1f s | %.1f s |\n", f.name, len(resumed), most, resumed[len(resumed)/2].Seconds(), slices.Max(resumed).Seconds())
 		}
 	}
 }
 
-// checkParked wants each unroutable message parked once, and no other.
+// checkParked wants each unroutable message parked, and no other. A fault can leave several copies of one in a
+// retry queue, and the router cannot tell three copies from three identical messages. So from a RabbitMQ
+// source, a message may be parked once more for each connection that was lost in its round.
 func (s *soak) checkParked() {
 	var mustPark, parked []rig.Message
 	for _, m := range s.mustPark {
@@ -71,5 +72,22 @@ func (s *soak) checkParked() {
 			s.t.Errorf("parked: %+v", p)
 		}
 	}
-	rig.ExactlyOnce(s.t, mustPark, parked)
+	diff := rig.Account(mustPark, parked)
+	if !diff.Within(len(diff.Duplicated)) {
+		s.t.Errorf("parked: %s", diff)
+	}
+	extra := map[string]int{}
+	for _, id := range diff.Duplicated {
+		extra[id]++
+		if !strings.Contains(id, "r2r") || extra[id] > s.history[s.roundOf(id)].fault.mostRepeats("r2r")/inFlight {
+			s.t.Errorf("%s was parked %d times", id, extra[id]+1)
+		}
+	}
+	fmt.Printf("%d extra parked records\n", len(diff.Duplicated))
+}
+
+func (s *soak) roundOf(id string) int {
+	round, err := strconv.Atoi(id[:strings.IndexAny(id, "+-")])
+	rig.Must(s.t, err)
+	return round
 }

@@ -36,16 +36,20 @@ func connect(s *environment) (_ *client, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.nats, err = nats.Connect("nats://"+s.natsAddr, nats.Token(strings.TrimSpace(string(token)))); err != nil {
+	c.nats, err = nats.Connect("nats://"+s.natsAddr, nats.Token(strings.TrimSpace(string(token))))
+	if err != nil {
 		return nil, err
 	}
-	if c.js, err = jetstream.New(c.nats); err != nil {
+	c.js, err = jetstream.New(c.nats)
+	if err != nil {
 		return nil, err
 	}
-	if c.amqp, err = amqp.Dial(s.vhost.URL()); err != nil {
+	c.amqp, err = amqp.Dial(s.vhost.URL())
+	if err != nil {
 		return nil, err
 	}
-	if c.channel, err = c.amqp.Channel(); err != nil {
+	c.channel, err = c.amqp.Channel()
+	if err != nil {
 		return nil, err
 	}
 	return c, c.channel.Confirm(false)

@@ -27,10 +27,12 @@ type environment struct {
 }
 
 func (e *environment) open() (err error) {
-	if e.root, err = brokers.Root(); err != nil {
+	e.root, err = brokers.Root()
+	if err != nil {
 		return err
 	}
-	if e.dir, err = os.MkdirTemp("", "router-demo-"); err != nil {
+	e.dir, err = os.MkdirTemp("", "router-demo-")
+	if err != nil {
 		return err
 	}
 	port, err := brokers.FreePort()
@@ -40,15 +42,18 @@ func (e *environment) open() (err error) {
 	e.natsAddr = brokers.Addr(port)
 
 	fmt.Println("Starting a private RabbitMQ.")
-	if e.rabbit, err = brokers.StartRabbit(""); err != nil {
+	e.rabbit, err = brokers.StartRabbit("")
+	if err != nil {
 		return err
 	}
-	if e.vhost, err = e.rabbit.AddVhost("demo"); err != nil {
+	e.vhost, err = e.rabbit.AddVhost("demo")
+	if err != nil {
 		return err
 	}
 
 	fmt.Println("Starting the router on routes.toml, with its embedded NATS.")
-	if e.router, err = brokers.Spawn(e.command(context.Background(), "run", "--log-format", "json"), e.logPath()); err != nil {
+	e.router, err = brokers.Spawn(e.command(context.Background(), "run", "--log-format", "json"), e.logPath())
+	if err != nil {
 		return err
 	}
 	return e.router.Await(patience, func() error {

@@ -115,7 +115,8 @@ func show(ctx context.Context, s *environment) error {
 	}
 	var seen copiesByID
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
-		if seen, err = c.readAll(ctx); err != nil {
+		seen, err = c.readAll(ctx)
+		if err != nil {
 			return err
 		}
 		if seen.mismatch() == nil {

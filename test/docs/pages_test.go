@@ -82,7 +82,8 @@ func TestMakeTargetsExist(t *testing.T) {
 				if variable, _, ok := strings.Cut(arg, "="); ok {
 					rule = `\b` + regexp.QuoteMeta(variable) + `\b`
 				}
-				if checked++; !regexp.MustCompile(rule).MatchString(makefile) {
+				checked++
+				if !regexp.MustCompile(rule).MatchString(makefile) {
 					t.Errorf("%s: make %s: the Makefile has no %s", page.Path, strings.Join(args, " "), arg)
 				}
 			}

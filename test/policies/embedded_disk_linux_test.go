@@ -47,7 +47,8 @@ func TestTheEmbeddedServerRecoversFromAFullDisk(t *testing.T) {
 	rig.Must(t, err)
 	var stored []rig.Message
 	rig.Eventually(t, func() (err error) {
-		if stored, err = rig.ReadStream(t.Context(), js, "OUT"); err == nil && len(stored) < len(sent) {
+		stored, err = rig.ReadStream(t.Context(), js, "OUT")
+		if err == nil && len(stored) < len(sent) {
 			err = fmt.Errorf("%d of %d are stored", len(stored), len(sent))
 		}
 		return err

@@ -91,7 +91,8 @@ func TestUndecodableDeliveriesAreRetriedParkedAndRedrivenWhole(t *testing.T) {
 	r.PublishExchange("amq.fanout", "healthy", healthy[200:])
 	router := r.Start("main", "inspect")
 	rig.Eventually(t, func() error {
-		if failIfHalted(t, router); len(r.Parked()) < len(odd) {
+		failIfHalted(t, router)
+		if len(r.Parked()) < len(odd) {
 			return errors.New("not all are parked")
 		}
 		return nil
@@ -133,7 +134,8 @@ func TestHeadersThatTheBrokerPushedPastTheFrameAreParkedWhole(t *testing.T) {
 	r.PublishQueue("in", healthy)
 	router := r.Start("main")
 	rig.Eventually(t, func() error {
-		if failIfHalted(t, router); len(r.Parked()) == 0 {
+		failIfHalted(t, router)
+		if len(r.Parked()) == 0 {
 			return errors.New("nothing is parked")
 		}
 		return nil

@@ -55,7 +55,8 @@ func TestSwitchingOver(t *testing.T) {
 	rig.Must(t, err)
 	taken := 0
 	for m := range batch.Messages() {
-		if taken++; taken <= moved {
+		taken++
+		if taken <= moved {
 			rig.Must(t, m.DoubleAck(t.Context()))
 		}
 	}

@@ -82,7 +82,8 @@ func TestAMQPMessagesComeOutWhole(t *testing.T) {
 	rig.Equal(t, "properties",
 		[]any{d.MessageId, d.ContentType, d.ContentEncoding, d.CorrelationId, d.ReplyTo, d.Type, d.AppId, d.Priority, d.Timestamp},
 		[]any{m.MessageId, m.ContentType, m.ContentEncoding, m.CorrelationId, m.ReplyTo, m.Type, m.AppId, m.Priority, m.Timestamp})
-	if held, err = objects.List(t.Context()); !errors.Is(err, jetstream.ErrNoObjectsFound) {
+	held, err = objects.List(t.Context())
+	if !errors.Is(err, jetstream.ErrNoObjectsFound) {
 		t.Errorf("objects left: %v, %v", held, err)
 	}
 }

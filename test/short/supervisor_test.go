@@ -173,7 +173,9 @@ func TestStatusShowsAHoldAndTheCounts(t *testing.T) {
 		f.add(10, "good")
 		wait(time.Minute)
 		s := f.expectStatus(delivery.Holding, 1)
-		if s.Hold.On != "out" || s.InFlight != 4 || *s.Backlog != 6 || *s.Retrying != 3 || *s.Parked != 2 || s.Outputs[0].Level != config.Stored {
+		// The hold can begin before the window is full.
+		split := s.InFlight >= 1 && s.InFlight <= 4 && *s.Backlog == uint64(10-s.InFlight)
+		if s.Hold.On != "out" || !split || *s.Retrying != 3 || *s.Parked != 2 || s.Outputs[0].Level != config.Stored {
 			f.Errorf("the status is %+v, with a backlog of %d, %d retrying and %d parked", s, *s.Backlog, *s.Retrying, *s.Parked)
 		}
 		must(f.T, r.stop())

@@ -218,7 +218,8 @@ func (q *queueSource) outliveRouter() {
 		return
 	}
 	var err error
-	if q.leftovers, err = q.rig.Channel().Consume(q.name, "", true, false, false, false, nil); !isNotFound(err) {
+	q.leftovers, err = q.rig.Channel().Consume(q.name, "", true, false, false, false, nil)
+	if !isNotFound(err) {
 		rig.Must(q.t, err)
 	}
 }

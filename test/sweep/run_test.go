@@ -160,7 +160,8 @@ func (r *run) holdAndInterrupt() error {
 			return err
 		}
 		var err error
-		if holds, err = r.interrupt(i == 0); err != nil {
+		holds, err = r.interrupt(i == 0)
+		if err != nil {
 			return err
 		}
 	}

@@ -55,7 +55,8 @@ type destination interface {
 // fillUp adds filler until the destination refuses it, and returns how much it took.
 func fillUp(t *testing.T, d destination) (count int) {
 	for d.addFiller() {
-		if count++; count > overflowBatch {
+		count++
+		if count > overflowBatch {
 			t.Fatalf("%s does not fill", d.label())
 		}
 	}

@@ -241,7 +241,8 @@ func (d *streamDestination) read() (all []rig.Message, err error) {
 			id := m.Headers().Get(idHeader)
 			all, d.seen[id] = append(all, rig.Message{ID: id, Body: m.Data()}), true
 			position, err := m.Metadata()
-			if err = errors.Join(err, m.DoubleAck(d.t.Context())); err != nil {
+			err = errors.Join(err, m.DoubleAck(d.t.Context()))
+			if err != nil {
 				return all, err
 			}
 			last = position.Sequence.Stream

@@ -142,7 +142,8 @@ func buildLocked(root, dir string, compile compiler) (_ []byte, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	j := job{ctx: ctx, source: filepath.Join(root, dir), out: filepath.Join(root, ".tools/guests", dir)}
-	if j.digest, err = digest(j.source); err != nil {
+	j.digest, err = digest(j.source)
+	if err != nil {
 		return nil, err
 	}
 	// go test notes what a test opens, so a changed SDK voids a cached result.

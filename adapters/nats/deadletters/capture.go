@@ -238,7 +238,8 @@ func (d *DeadLetters) Inspect(ctx context.Context) (broker.Capabilities, error) 
 		case err == nil && consumer.CachedInfo().Config.MaxDeliver <= 0:
 			found.Facts = append(found.Facts, "the consumer has no max_deliver, so it gives up only on what it terminates")
 		}
-		if _, err = c.JS.Stream(ctx, d.captureStream); errors.Is(err, jetstream.ErrStreamNotFound) {
+		_, err = c.JS.Stream(ctx, d.captureStream)
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			found.Summary += " (to be created)"
 			return nil
 		}

@@ -92,7 +92,8 @@ func (d *DeadLetters) replaceAdvisory(ctx context.Context, c *natsconn.Conn, str
 	}
 	msg := &natsgo.Msg{Subject: stored.Subject, Data: stored.Data}
 	if len(stored.Headers) > 0 {
-		if msg.Header, err = natsgo.DecodeHeadersMsg(stored.Headers); err != nil {
+		msg.Header, err = natsgo.DecodeHeadersMsg(stored.Headers)
+		if err != nil {
 			msg.Header = natsgo.Header{}
 		}
 	}

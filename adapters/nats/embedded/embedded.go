@@ -126,7 +126,8 @@ func loadOrCreateToken(file string) (string, error) {
 	}
 	token = rand.Text()
 	_, err = temp.WriteString(token + "\n")
-	if err = errors.Join(err, temp.Sync(), temp.Close()); err != nil {
+	err = errors.Join(err, temp.Sync(), temp.Close())
+	if err != nil {
 		return "", errors.Join(err, os.Remove(temp.Name()))
 	}
 	return token, os.Rename(temp.Name(), file)

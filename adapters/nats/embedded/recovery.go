@@ -110,7 +110,8 @@ func (e *runner) checkDisk() error {
 	if err != nil {
 		return err
 	}
-	if _, err = file.Write(data); err == nil {
+	_, err = file.Write(data)
+	if err == nil {
 		err = file.Sync()
 	}
 	return errors.Join(err, file.Close(), os.Remove(path))

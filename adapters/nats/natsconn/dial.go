@@ -42,7 +42,8 @@ func (cl *Client) dial(ctx context.Context, url string) (*Conn, error) {
 		return nil, cl.describeDialError(c, err)
 	}
 	var major, minor int
-	if _, err = fmt.Sscanf(c.ConnectedServerVersion(), "%d.%d", &major, &minor); err == nil && major == 2 && minor < 10 {
+	_, err = fmt.Sscanf(c.ConnectedServerVersion(), "%d.%d", &major, &minor)
+	if err == nil && major == 2 && minor < 10 {
 		err = ConfigErrorf("brokers."+cl.Conf.Name, "the server is NATS %s: upgrade it to 2.10 or later", c.ConnectedServerVersion())
 	} else {
 		c.JS, err = jetstream.New(c.Conn)

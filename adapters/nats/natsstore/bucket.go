@@ -162,7 +162,8 @@ func (b *bucket) Swap(ctx context.Context, key string, value []byte, revision ui
 		case entry.State == inOverflow && entry.Revision != revision:
 			return store.ErrConflict
 		case entry.State != inOverflow:
-			if written, err = b.publish(ctx, stream, key, value, revision); err == nil {
+			written, err = b.publish(ctx, stream, key, value, revision)
+			if err == nil {
 				return confirmInBucket(ctx, o, entry)
 			}
 			if !b.hasOverflow || !b.store.noteIfFull(err) {
@@ -171,7 +172,8 @@ func (b *bucket) Swap(ctx context.Context, key string, value []byte, revision ui
 			if err := o.checkPermitted(ctx, err); err != nil {
 				return err
 			}
-			if entry, err = b.claim(ctx, o, entry, revision); err != nil {
+			entry, err = b.claim(ctx, o, entry, revision)
+			if err != nil {
 				return err
 			}
 		}
@@ -240,7 +242,8 @@ func confirmInBucket(ctx context.Context, o overflow, before overflowEntry) erro
 	case err != nil:
 		return err
 	case after.State == claimed && after.number <= before.number+1:
-		if _, err = o.writeAfter(ctx, after, inBucket, nil); errors.Is(err, store.ErrConflict) {
+		_, err = o.writeAfter(ctx, after, inBucket, nil)
+		if errors.Is(err, store.ErrConflict) {
 			return errWriteAmbiguous
 		}
 		return err

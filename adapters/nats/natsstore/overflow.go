@@ -259,7 +259,8 @@ func compressText(data []byte) (string, error) {
 	var buf bytes.Buffer
 	w := gzip.NewWriter(&buf)
 	_, err := w.Write(data)
-	if err = errors.Join(err, w.Close()); err != nil {
+	err = errors.Join(err, w.Close())
+	if err != nil {
 		return "", err
 	}
 	return base64.StdEncoding.EncodeToString(buf.Bytes()), nil
@@ -311,7 +312,8 @@ func (b *bucket) moveKeyBack(ctx context.Context, o overflow, key string) error 
 	if err != nil || entry.State != inOverflow {
 		return err
 	}
-	if _, err = b.publish(ctx, o.bucket, key, entry.Value, revision); err == nil {
+	_, err = b.publish(ctx, o.bucket, key, entry.Value, revision)
+	if err == nil {
 		_, err = o.writeAfter(ctx, entry, inBucket, nil)
 	}
 	return err

@@ -65,7 +65,8 @@ func TestSwapStaysExclusiveWhileTheServerFillsAndEmpties(t *testing.T) {
 					continue
 				}
 				count, _ := strconv.Atoi(string(value))
-				if revision, err = bucket.Swap(ctx, "count", []byte(strconv.Itoa(count+1)), revision); err != nil {
+				revision, err = bucket.Swap(ctx, "count", []byte(strconv.Itoa(count+1)), revision)
+				if err != nil {
 					continue
 				}
 				if _, twice := replaced.LoadOrStore(count, true); twice {

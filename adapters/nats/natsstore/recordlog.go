@@ -79,7 +79,8 @@ func publishOnce(ctx context.Context, stream *natsconn.Stream, msg *natsgo.Msg, 
 		if err != nil || !ack.Duplicate {
 			return ack, err
 		}
-		if _, err = stream.GetMsg(ctx, ack.Sequence); !errors.Is(err, jetstream.ErrMsgNotFound) {
+		_, err = stream.GetMsg(ctx, ack.Sequence)
+		if !errors.Is(err, jetstream.ErrMsgNotFound) {
 			return ack, err
 		}
 		next = fmt.Sprintf("%s-%d", key, ack.Sequence)
@@ -173,7 +174,8 @@ func setTimes(ctx context.Context, stream *natsconn.Stream, subject string, g *s
 	first, err := stream.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(subject))
 	if err == nil {
 		var last *jetstream.RawStreamMsg
-		if last, err = stream.GetLastMsgForSubject(ctx, subject); err == nil {
+		last, err = stream.GetLastMsgForSubject(ctx, subject)
+		if err == nil {
 			g.Oldest, g.Newest = first.Time, last.Time
 		}
 	}

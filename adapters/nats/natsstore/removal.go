@@ -98,7 +98,8 @@ func (s *Store) remove(ctx context.Context, entry store.Entry) error {
 		return stream.DeleteIfPresent(ctx, entry.ID)
 	})
 	if err == nil && entry.Object != "" {
-		if err = s.deleteObject(ctx, entry.Object); objectGone(err) {
+		err = s.deleteObject(ctx, entry.Object)
+		if objectGone(err) {
 			return nil
 		}
 	}
@@ -120,7 +121,8 @@ func (s *Store) DeleteOrphans(ctx context.Context, age time.Duration) error {
 		if err != nil {
 			continue
 		}
-		if _, err = s.Get(ctx, id); errors.Is(err, store.ErrNotFound) {
+		_, err = s.Get(ctx, id)
+		if errors.Is(err, store.ErrNotFound) {
 			err = s.deleteObject(ctx, object.Name)
 		}
 		if err != nil && !objectGone(err) {

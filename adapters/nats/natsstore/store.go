@@ -74,7 +74,8 @@ func (s *Store) open(ctx context.Context, own *ownStream, c *natsconn.Conn, crea
 		if !create {
 			return nil, store.ErrNotFound
 		}
-		if stream, err = c.CreateStream(ctx, own.conf); err == nil {
+		stream, err = c.CreateStream(ctx, own.conf)
+		if err == nil {
 			s.noteStream(stream.CachedInfo())
 		}
 	}

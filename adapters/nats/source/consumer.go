@@ -167,7 +167,8 @@ func (s *Source) createOwn(ctx context.Context, c *natsconn.Conn, stream jetstre
 	}
 	consumer, err := stream.CreateConsumer(ctx, conf)
 	if errors.Is(err, jetstream.ErrConsumerExists) {
-		if consumer, err = stream.Consumer(ctx, s.consumerName()); err == nil {
+		consumer, err = stream.Consumer(ctx, s.consumerName())
+		if err == nil {
 			return s.updateOwn(ctx, stream, consumer.CachedInfo(), mode) // another replica was first
 		}
 	}

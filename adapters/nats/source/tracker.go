@@ -135,7 +135,8 @@ func (s *Source) saveCheckpoint(ctx context.Context, next *checkpoint, kind chec
 func (s *Source) check(ctx context.Context, kind checkKind) error {
 	return s.tracker.locked(ctx, func() (err error) {
 		for range conflictTries {
-			if err = s.checkOnce(ctx, kind); !errors.Is(err, store.ErrConflict) {
+			err = s.checkOnce(ctx, kind)
+			if !errors.Is(err, store.ErrConflict) {
 				break
 			}
 		}

@@ -141,7 +141,8 @@ func (c Flags) spec(routesFile string) (spec sandbox.Spec, routes []*config.Rout
 	guest := &config.Guest{Name: c.Guest, File: c.Guest, Timeout: config.DefaultGuestTimeout, Memory: config.DefaultGuestMemory}
 	// A guest's name has no dot or slash, and a file's has.
 	if !strings.ContainsAny(c.Guest, "./") {
-		if guest, routes, err = namedGuest(routesFile, c.Guest, policy); err != nil {
+		guest, routes, err = namedGuest(routesFile, c.Guest, policy)
+		if err != nil {
 			return spec, nil, err
 		}
 	}
@@ -230,7 +231,8 @@ func (f messageFlags) build(ctx context.Context, memory int64) (m *message.Messa
 func readBody(ctx context.Context, path string, memory int64) (body []byte, err error) {
 	file := os.Stdin
 	if path != "-" {
-		if file, err = os.Open(path); err != nil {
+		file, err = os.Open(path)
+		if err != nil {
 			return nil, admin.Usagef("--body-file: %w", err)
 		}
 		defer file.Close()
