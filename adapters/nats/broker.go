@@ -38,8 +38,8 @@ type Broker struct {
 }
 
 // NewBroker returns a Broker that connects when it is first used.
-func NewBroker(conf *config.Broker, report broker.IncidentReporter) *Broker {
-	return &Broker{client: natsconn.New(conf, report), storeStreams: natsstore.NewSeenStreams()}
+func NewBroker(conf *config.Broker, report broker.IncidentReporter, log *slog.Logger) *Broker {
+	return &Broker{client: natsconn.New(conf, report, broker.NewChangeLog(log, conf.Name)), storeStreams: natsstore.NewSeenStreams()}
 }
 
 // With returns the broker under a reloaded conf that connects in the same way. The two share their connection.

@@ -3,6 +3,7 @@ package nats_test
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"sync"
 	"testing"
 	"time"
@@ -52,7 +53,7 @@ func newFixture(t *testing.T, o contract.Options) *fixture {
 	contract.Must(t, err)
 	link := links.New(t, server.Addr())
 	plan := contract.Plan(t, fmt.Sprintf(routes, link.Addr(), contract.Window, cmp.Or(o.Timeout, 30*time.Second)))
-	adapter := nats.NewBroker(plan.Brokers[0], func(broker.Incident) {})
+	adapter := nats.NewBroker(plan.Brokers[0], func(broker.Incident) {}, slog.New(slog.DiscardHandler))
 	adapter.UsePlan(plan, adapter.Store(plan.Store))
 	f := &fixture{js: js, Fixture: &contract.Fixture{
 		Source: adapter.Source(plan.Routes[0]), Output: adapter.Output(plan.Routes[1], plan.Routes[1].To[0]), Link: link,

@@ -5,6 +5,8 @@
 package rabbit
 
 import (
+	"log/slog"
+
 	"wasmrouter/adapters/rabbit/internal/connection"
 	"wasmrouter/adapters/rabbit/internal/management"
 	"wasmrouter/adapters/rabbit/internal/output"
@@ -21,9 +23,9 @@ type Broker struct {
 }
 
 // NewBroker returns a Broker that connects when it is first used.
-func NewBroker(conf *config.Broker, report broker.IncidentReporter) *Broker {
+func NewBroker(conf *config.Broker, report broker.IncidentReporter, log *slog.Logger) *Broker {
 	api := management.New(conf)
-	return &Broker{client: connection.NewClient(conf), api: api, sources: source.NewFactory(api, report)}
+	return &Broker{client: connection.NewClient(conf, broker.NewChangeLog(log, conf.Name)), api: api, sources: source.NewFactory(api, report)}
 }
 
 // With returns the broker under a reloaded conf that connects in the same way. The two share their connections.

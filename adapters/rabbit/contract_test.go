@@ -3,6 +3,7 @@ package rabbit_test
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"os"
 	"strings"
 	"sync"
@@ -60,7 +61,7 @@ func newFixture(t *testing.T, o contract.Options) *fixture {
 	link := links.New(t, vhost.Rabbit.Addr())
 	plan := contract.Plan(t, fmt.Sprintf(routes,
 		vhost.URLFor(brokers.Admin, link.Addr()), vhost.ManagementURL(), contract.Window, cmp.Or(o.Timeout, 30*time.Second)))
-	adapter := rabbit.NewBroker(plan.Routes[0].From.Broker, func(broker.Incident) {})
+	adapter := rabbit.NewBroker(plan.Routes[0].From.Broker, func(broker.Incident) {}, slog.New(slog.DiscardHandler))
 	f := &fixture{t: t, source: adapter.Source(plan.Routes[0]), conn: conn, ch: ch}
 	f.Fixture = &contract.Fixture{
 		Source: f.source, Output: adapter.Output(plan.Routes[1], plan.Routes[1].To[0]), Link: link,

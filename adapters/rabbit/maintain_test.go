@@ -3,6 +3,7 @@ package rabbit_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -23,7 +24,7 @@ func TestAHungManagementAPIDoesNotLetAQueueExpire(t *testing.T) {
 	defer hung.Close()
 	vhost := brokers.NewVhost(t)
 	plan := contract.Plan(t, fmt.Sprintf(routes, vhost.URL(), hung.URL, contract.Window, time.Second))
-	adapter := rabbit.NewBroker(plan.Routes[0].From.Broker, func(broker.Incident) {})
+	adapter := rabbit.NewBroker(plan.Routes[0].From.Broker, func(broker.Incident) {}, slog.New(slog.DiscardHandler))
 	defer adapter.Close()
 	conn, err := amqp.Dial(vhost.URL())
 	contract.Must(t, err)

@@ -19,14 +19,14 @@ import (
 // docs/architecture.md lists the other changes.
 
 // connect is the deployment.Connect for real brokers.
-func connect(plan *config.Plan, previous deployment.Brokers, report broker.IncidentReporter) (deployment.Brokers, store.Store) {
+func connect(plan *config.Plan, previous deployment.Brokers, report broker.IncidentReporter, log *slog.Logger) (deployment.Brokers, store.Store) {
 	brokers := deployment.Brokers{}
 	for _, conf := range plan.Brokers {
 		switch conf.Kind {
 		case config.NATS:
-			brokers[conf] = connectNATS(conf, previous, report)
+			brokers[conf] = connectNATS(conf, previous, report, log)
 		case config.Rabbit:
-			brokers[conf] = connectRabbit(conf, previous, report)
+			brokers[conf] = connectRabbit(conf, previous, report, log)
 		}
 	}
 	// The store is on a NATS broker, and the sources of every NATS broker keep their positions in it.
@@ -39,18 +39,18 @@ func connect(plan *config.Plan, previous deployment.Brokers, report broker.Incid
 	return brokers, natsStore
 }
 
-func connectNATS(conf *config.Broker, previous deployment.Brokers, report broker.IncidentReporter) *nats.Broker {
+func connectNATS(conf *config.Broker, previous deployment.Brokers, report broker.IncidentReporter, log *slog.Logger) *nats.Broker {
 	if running, ok := previous.Matching(conf).(*nats.Broker); ok {
 		return running.With(conf)
 	}
-	return nats.NewBroker(conf, report)
+	return nats.NewBroker(conf, report, log)
 }
 
-func connectRabbit(conf *config.Broker, previous deployment.Brokers, report broker.IncidentReporter) *rabbit.Broker {
+func connectRabbit(conf *config.Broker, previous deployment.Brokers, report broker.IncidentReporter, log *slog.Logger) *rabbit.Broker {
 	if running, ok := previous.Matching(conf).(*rabbit.Broker); ok {
 		return running.With(conf)
 	}
-	adapter := rabbit.NewBroker(conf, report)
+	adapter := rabbit.NewBroker(conf, report, log)
 	for oldConf, old := range previous {
 		if old, ok := old.(*rabbit.Broker); ok && oldConf.Name == conf.Name {
 			adapter.Replaces(old)

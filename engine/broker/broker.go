@@ -28,4 +28,7 @@ type Endpoint interface {
 	Prepare(ctx context.Context) error
 	// Inspect reports what the broker shows of the endpoint. It changes nothing.
 	Inspect(ctx context.Context) (Capabilities, error)
+	// CheckAccess logs in on each connection that a running route would use, and tries the permissions
+	// that it would need, as far as that changes nothing. It fails if the route could not flow.
+	CheckAccess(ctx context.Context) error
 }

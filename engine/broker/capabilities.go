@@ -16,7 +16,9 @@ type Capabilities struct {
 	Unverified bool `json:"unverified,omitempty"`
 	// Facts are further parts of the guarantee, such as a duplicate window.
 	Facts []string `json:"facts,omitempty"`
-	Risks []Risk   `json:"risks,omitempty"`
+	// ToCreate names what Prepare would create, such as `queue "orders"`.
+	ToCreate []string `json:"to_create,omitempty"`
+	Risks    []Risk   `json:"risks,omitempty"`
 }
 
 // Risk is a broker setting that can discard or stall messages.

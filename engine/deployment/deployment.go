@@ -39,7 +39,7 @@ func (b Brokers) Matching(conf *config.Broker) broker.Broker {
 //
 // In a reload, previous has the adapters of the running plan. A new adapter must share the
 // connections of the one that previous.Matching returns, because only one of the two is closed.
-type Connect func(plan *config.Plan, previous Brokers, report broker.IncidentReporter) (Brokers, store.Store)
+type Connect func(plan *config.Plan, previous Brokers, report broker.IncidentReporter, log *slog.Logger) (Brokers, store.Store)
 
 // Options are the same for every plan of one process.
 type Options struct {
@@ -85,7 +85,7 @@ func (d *Deployment) Next(plan *config.Plan) *Deployment {
 	for conf, guest := range d.guests {
 		next.previousGuests[conf.Fingerprint()] = guest
 	}
-	next.brokers, next.Store = d.Connect(plan, d.brokers, d.onIncident)
+	next.brokers, next.Store = d.Connect(plan, d.brokers, d.onIncident, d.Log)
 	next.Parked = &parking.Store{Log: next.Store, Now: time.Now}
 	next.Cluster = cluster.Cluster{ControlBucket: next.Store.Bucket(store.ControlBucket), StatusBucket: next.Store.Bucket(store.StatusBucket)}
 	return next

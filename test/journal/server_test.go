@@ -3,6 +3,7 @@ package journal
 
 import (
 	"errors"
+	"log/slog"
 	"reflect"
 	"sync/atomic"
 	"testing"
@@ -49,7 +50,7 @@ func startServer(t *testing.T) *server {
 
 // store has a connection of its own.
 func (s *server) store() *nats.Store {
-	adapter := nats.NewBroker(&config.Broker{Name: "nats", URLs: []string{s.url}}, func(broker.Incident) {})
+	adapter := nats.NewBroker(&config.Broker{Name: "nats", URLs: []string{s.url}}, func(broker.Incident) {}, slog.New(slog.DiscardHandler))
 	s.Cleanup(adapter.Close)
 	return adapter.Store(config.Store{Name: "test"})
 }

@@ -102,3 +102,6 @@ func reportDue(pending []pendingResult, disconnects int, to broker.Reporter) (re
 	}
 	return remaining
 }
+
+// CheckAccess implements broker.Endpoint.
+func (o *output) CheckAccess(ctx context.Context) error { return o.Prepare(ctx) }

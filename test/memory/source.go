@@ -181,3 +181,6 @@ func (c *consumer) returnUnsettled() {
 	c.queue.ready = append(returned, c.queue.ready...)
 	c.queue.unsettled -= len(returned)
 }
+
+// CheckAccess implements broker.Endpoint.
+func (s *source) CheckAccess(ctx context.Context) error { return s.Prepare(ctx) }

@@ -94,3 +94,6 @@ func (s *Store) Full(context.Context) string {
 
 // Maintain implements store.Store.
 func (*Store) Maintain(ctx context.Context, _ func() []broker.Source) { <-ctx.Done() }
+
+// CheckAccess implements broker.Endpoint.
+func (s *Store) CheckAccess(ctx context.Context) error { return s.Prepare(ctx) }

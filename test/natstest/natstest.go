@@ -2,6 +2,7 @@
 package natstest
 
 import (
+	"log/slog"
 	"testing"
 
 	natsgo "github.com/nats-io/nats.go"
@@ -26,7 +27,7 @@ func JetStream(t *testing.T, url string, options ...natsgo.Option) jetstream.Jet
 
 // Broker returns an adapter that ignores incidents, and is closed when the test ends.
 func Broker(t *testing.T, conf *config.Broker) *nats.Broker {
-	adapter := nats.NewBroker(conf, func(broker.Incident) {})
+	adapter := nats.NewBroker(conf, func(broker.Incident) {}, slog.New(slog.DiscardHandler))
 	t.Cleanup(adapter.Close)
 	return adapter
 }

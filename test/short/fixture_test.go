@@ -97,7 +97,7 @@ func (f *fixture) plan() *config.Plan {
 
 // options are those of one process, which has its own connections.
 func (f *fixture) options(identity string) deployment.Options {
-	connect := func(plan *config.Plan, previous deployment.Brokers, _ broker.IncidentReporter) (deployment.Brokers, store.Store) {
+	connect := func(plan *config.Plan, previous deployment.Brokers, _ broker.IncidentReporter, _ *slog.Logger) (deployment.Brokers, store.Store) {
 		brokers := deployment.Brokers{}
 		for _, conf := range plan.Brokers {
 			brokers[conf] = previous.Matching(conf)

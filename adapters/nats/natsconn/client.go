@@ -26,20 +26,21 @@ const APITimeout = 10 * time.Second
 type Client struct {
 	Conf *config.Broker
 	// Report is told of the incidents on this broker.
-	Report broker.IncidentReporter
-	link   *redial.Link[*Conn]
+	Report  broker.IncidentReporter
+	Changes broker.ChangeLog
+	link    *redial.Link[*Conn]
 }
 
 // New returns a Client that has not connected yet.
-func New(conf *config.Broker, report broker.IncidentReporter) *Client {
-	cl := &Client{Conf: conf, Report: report}
+func New(conf *config.Broker, report broker.IncidentReporter, changes broker.ChangeLog) *Client {
+	cl := &Client{Conf: conf, Report: report, Changes: changes}
 	cl.link = redial.New(conf.URLs, cl.dial)
 	return cl
 }
 
 // With returns a Client with a reloaded conf that connects in the same way. The two share their connection.
 func (cl *Client) With(conf *config.Broker) *Client {
-	return &Client{Conf: conf, Report: cl.Report, link: cl.link}
+	return &Client{Conf: conf, Report: cl.Report, Changes: cl.Changes, link: cl.link}
 }
 
 // Close closes the connection.

@@ -170,3 +170,6 @@ func refusalReason(err error) (reason string, refused bool) {
 	}
 	return api.Description, true
 }
+
+// CheckAccess implements broker.Endpoint.
+func (s *Store) CheckAccess(ctx context.Context) error { return ctx.Err() }

@@ -204,3 +204,6 @@ func (l *streamList) target(subject string) *target {
 	}
 	return nil
 }
+
+// CheckAccess implements broker.Endpoint.
+func (o *Output) CheckAccess(ctx context.Context) error { return ctx.Err() }

@@ -193,3 +193,6 @@ func checkHasLeader(cluster *jetstream.ClusterInfo) error {
 	}
 	return nil
 }
+
+// CheckAccess implements broker.Endpoint.
+func (s *Source) CheckAccess(ctx context.Context) error { return ctx.Err() }

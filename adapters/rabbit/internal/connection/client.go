@@ -10,6 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"wasmrouter/adapters/internal/redial"
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 )
 
@@ -22,7 +23,8 @@ type Link = redial.Link[*Conn]
 // share one connection, declarations and look-ups have another, and sources
 // take theirs from a pool. Idle consumers have one more, once there is any.
 type Client struct {
-	Conf *config.Broker
+	Changes broker.ChangeLog
+	Conf    *config.Broker
 
 	publishing *Link
 	admin      *Link
@@ -31,8 +33,8 @@ type Client struct {
 }
 
 // NewClient returns a Client that has not dialled yet.
-func NewClient(conf *config.Broker) *Client {
-	cl := &Client{Conf: conf}
+func NewClient(conf *config.Broker, changes broker.ChangeLog) *Client {
+	cl := &Client{Changes: changes, Conf: conf}
 	cl.publishing = cl.NewPublishingLink("router publishing")
 	cl.admin = cl.NewLink("router declaring")
 	cl.consuming = &pool{newLink: cl.NewLink}

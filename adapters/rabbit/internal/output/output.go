@@ -164,3 +164,6 @@ func (o *Output) rate(found broker.Capabilities, destinations *management.Destin
 	}
 	return found, nil
 }
+
+// CheckAccess implements broker.Endpoint.
+func (o *Output) CheckAccess(ctx context.Context) error { return ctx.Err() }

@@ -161,3 +161,6 @@ func (s *Source) Backlog(ctx context.Context) (uint64, error) {
 	queue, err := s.client.QueueCounts(ctx, s.conf.Queue)
 	return uint64(queue.Messages), err
 }
+
+// CheckAccess implements broker.Endpoint.
+func (s *Source) CheckAccess(ctx context.Context) error { return ctx.Err() }
