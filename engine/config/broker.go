@@ -12,7 +12,7 @@ import (
 	"strings"
 )
 
-var schemeKinds = map[string]Kind{"nats": NATS, "tls": NATS, "amqp": Rabbit, "amqps": Rabbit}
+var schemeKinds = map[string]Kind{"nats": NATS, "tls": NATS, "ws": NATS, "wss": NATS, "amqp": Rabbit, "amqps": Rabbit}
 
 // broker reads one broker. Its Kind is empty if the file does not show it.
 func (l *loader) broker(t *table) *Broker {
@@ -32,6 +32,9 @@ func (l *loader) broker(t *table) *Broker {
 	return b
 }
 
+// secureSchemes has the scheme with TLS for each one without.
+var secureSchemes = map[string]string{"nats": "tls", "ws": "wss", "amqp": "amqps"}
+
 func loadRemote(t *table, name string, b *Broker) {
 	written := t.texts("urls")
 	if name == "url" {
@@ -41,7 +44,7 @@ func loadRemote(t *table, name string, b *Broker) {
 	var user *url.Userinfo
 	var remoteHost string
 	for _, raw := range written {
-		u, err := parseURL(raw, "nats", "tls", "amqp", "amqps")
+		u, err := parseURL(raw, "nats", "tls", "ws", "wss", "amqp", "amqps")
 		if err != nil {
 			t.fail(name, "%v", err)
 			return
@@ -60,6 +63,10 @@ func loadRemote(t *table, name string, b *Broker) {
 	b.Kind = schemeKinds[first.Scheme]
 	t.checkKind(b)
 	t.load(brokerKeys(b))
+	b.APIPrefix, b.InboxPrefix = strings.TrimSuffix(b.APIPrefix, "."), strings.TrimSuffix(b.InboxPrefix, ".")
+	if b.Domain != "" && b.APIPrefix != "" {
+		t.fail("", "has both domain and api_prefix: keep domain for a JetStream domain, or api_prefix for an API that the account imports")
+	}
 	loadTLS(t, b, first.Scheme)
 	authenticated := resolveCredentials(t, b, user) || t.section("tls").has("cert")
 	if b.Kind == Rabbit && !authenticated {
@@ -67,8 +74,7 @@ func loadRemote(t *table, name string, b *Broker) {
 	}
 	if remoteHost != "" && !t.flag("allow_insecure") {
 		if b.TLS == nil {
-			secure := map[Kind]string{NATS: "tls", Rabbit: "amqps"}[b.Kind]
-			t.fail(name, "is plaintext to %q, which is not loopback: use %s://, or set allow_insecure = true", remoteHost, secure)
+			t.fail(name, "is plaintext to %q, which is not loopback: use %s://, or set allow_insecure = true", remoteHost, secureSchemes[first.Scheme])
 		}
 		if !authenticated {
 			t.fail(name, "has no authentication to %q, which is not loopback: add credentials, or set allow_insecure = true", remoteHost)
@@ -86,7 +92,7 @@ func parseURL(raw string, schemes ...string) (*url.URL, error) {
 		return nil, errors.New("is not a valid URL: write SCHEME://HOST:PORT, and percent-encode any password in it or move that to `password`")
 	case !slices.Contains(schemes, u.Scheme) || u.Hostname() == "":
 		return nil, errors.New("must be " + strings.Join(schemes, "://, ") + ":// and then a host")
-	case strings.Contains(u.Host, ","), schemeKinds[u.Scheme] == NATS && strings.Trim(u.Path, "/") != "":
+	case strings.Contains(u.Host, ","), (u.Scheme == "nats" || u.Scheme == "tls") && strings.Trim(u.Path, "/") != "":
 		return nil, errors.New("has more than a host and a port: give one server a URL, and list a cluster under `urls`")
 	case u.RawQuery != "" || u.Fragment != "":
 		return nil, errors.New("has a ? or # part: remove it; certificates go under `tls`")
@@ -111,16 +117,21 @@ func isLoopback(host string) bool {
 }
 
 func loadTLS(t *table, b *Broker, scheme string) {
-	if !t.has("tls") && scheme != "tls" && scheme != "amqps" {
+	if !t.has("tls") && secureSchemes[scheme] != "" {
 		return
 	}
 	files := t.section("tls")
-	b.TLS = &TLS{CA: files.text("ca"), Cert: files.text("cert"), Key: files.text("key")}
+	files.checkKind(b)
+	files.load(files.keys)
+	b.TLS = &TLS{CA: files.text("ca"), Cert: files.text("cert"), Key: files.text("key"), HandshakeFirst: files.flag("handshake_first")}
 	if files.has("cert") != files.has("key") {
 		files.fail("", "a client certificate needs both cert and key: add the other")
 	}
-	if scheme == "amqp" {
-		t.fail("tls", "has no effect on an amqp:// URL: use amqps://")
+	switch {
+	case scheme == "amqp", scheme == "ws":
+		t.fail("tls", "has no effect while the URL begins with %s://: use %s://", scheme, secureSchemes[scheme])
+	case scheme == "wss" && b.TLS.HandshakeFirst:
+		files.fail("handshake_first", "has no effect on a wss:// URL, which always begins with the handshake: remove it")
 	}
 }
 
@@ -191,7 +202,13 @@ func (l *loader) embedded(t *table, b *Broker) {
 			t.reject(name, "an embedded server takes only user with password or password_file: remove it, or run NATS on its own")
 		}
 	}
+	for _, name := range []string{"domain", "api_prefix"} {
+		if t.values[name] != nil {
+			t.reject(name, "an embedded server has only its own JetStream: remove it, or give a url in place of embedded")
+		}
+	}
 	t.load(brokerKeys(b))
+	b.InboxPrefix = strings.TrimSuffix(b.InboxPrefix, ".")
 	authenticated := resolveCredentials(t, b, nil)
 
 	host, port, _ := net.SplitHostPort(server.text("listen")) // checkListen has passed.
@@ -218,9 +235,10 @@ func (l *loader) embedded(t *table, b *Broker) {
 }
 
 // server identifies what a broker connects to. Two brokers may name one server, with different credentials.
+// One address can lead to several JetStreams, which count as different servers.
 func (b *Broker) server() string {
 	if len(b.URLs) == 0 {
 		return b.Name
 	}
-	return strings.TrimSuffix(slices.Min(b.URLs), "/")
+	return strings.TrimSuffix(slices.Min(b.URLs), "/") + " " + b.Domain + " " + b.APIPrefix
 }

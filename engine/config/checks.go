@@ -21,6 +21,8 @@ const (
 	maxNameLength = 255
 	// maxDelay is under the 32 bits of milliseconds that a RabbitMQ queue's TTL holds.
 	maxDelay = 30 * 24 * time.Hour
+	// maxStreamSize is far above any disk, and only keeps sums of sizes from overflowing.
+	maxStreamSize = 1 << 50
 )
 
 // checkName tests that a name can be part of a subject, a consumer's name and a queue's name.
@@ -53,6 +55,25 @@ func checkFilters(value any) error {
 		if j := slices.IndexFunc(subjects[:i], func(s string) bool { return message.SubjectsOverlap(s, subject) }); j >= 0 {
 			return fmt.Errorf("%.80q and %.80q overlap, which a consumer's filters may not: keep one that covers both", subjects[j], subject)
 		}
+	}
+	return nil
+}
+
+// checkPrefix tests the start of a subject. It may end in a dot.
+func checkPrefix(value any) error {
+	prefix := value.(string)
+	if fixed := strings.TrimRight(prefix, ".*>"); fixed != "" && strings.ContainsAny(prefix[len(fixed):], "*>") {
+		return fmt.Errorf("%.80q ends in a wildcard, but the router adds the rest of the subject: write %.80q", prefix, fixed)
+	}
+	if slices.Contains(strings.Split(strings.TrimSuffix(prefix, "."), "."), "") || strings.ContainsAny(prefix, "*>") || strings.ContainsFunc(prefix, isBlank) {
+		return fmt.Errorf("%.80q is not the start of a subject: join tokens with single dots, with no white space and no wildcard", prefix)
+	}
+	return nil
+}
+
+func checkMaxAge(value any) error {
+	if age := value.(time.Duration); age < 100*time.Millisecond {
+		return fmt.Errorf(`is %s: use at least "100ms", which is the least that JetStream allows`, age)
 	}
 	return nil
 }

@@ -7,11 +7,78 @@ import (
 	"wasmrouter/engine/message"
 )
 
+// creation names something that `create` can make: a stream on NATS, or an exchange on RabbitMQ.
+type creation struct {
+	broker *Broker
+	name   string
+}
+
+// settings are what a `create` table says.
+type settings struct {
+	table    *table
+	stream   Stream
+	exchange Exchange
+}
+
+// loadSettings reads t's `create`, if that is a table, as the settings of the named stream or exchange.
+func (l *loader) loadSettings(t *table, broker *Broker, name string) {
+	given := &settings{table: t.section("create")}
+	if given.table == nil || len(given.table.values) == 0 {
+		return
+	}
+	given.table.checkKind(broker)
+	given.table.load(createKeys(&given.stream, &given.exchange))
+	if slices.ContainsFunc(given.table.keys, func(k key) bool { return given.table.failed(k.name) }) {
+		return
+	}
+	switch first := l.settings[creation{broker, name}]; {
+	case broker.Kind == Rabbit && !t.has("exchange"):
+		given.table.fail("type", "is the type of an exchange, and none is named here: write create = true, which makes a quorum queue")
+	case broker.Kind == Rabbit && strings.HasPrefix(name, "amq."):
+		given.table.fail("type", "has no effect on %q, which RabbitMQ makes itself: write create = true", name)
+	case broker.Embedded != nil && given.stream.Replicas > 1:
+		given.table.fail("replicas", "is %d, but broker %q is a single embedded server: remove it, or use a NATS cluster", given.stream.Replicas, broker.Name)
+	case name == "":
+	case first == nil:
+		l.settings[creation{broker, name}] = given
+	case fingerprint([]any{first.stream, first.exchange}) != fingerprint([]any{given.stream, given.exchange}):
+		t.fail("create", "has other settings for %q than %s: keep them in one place, and write create = true in the other", name, first.table.path)
+	}
+}
+
+// applySettings completes the streams and exchanges to create. The table in one place serves every `create = true` of the same thing.
+func (l *loader) applySettings() {
+	for _, broker := range l.plan.Brokers {
+		for i := range broker.Streams {
+			stream := &broker.Streams[i]
+			if given := l.settings[creation{broker, stream.Name}]; given != nil {
+				stream.MaxAge, stream.MaxBytes, stream.Replicas = given.stream.MaxAge, given.stream.MaxBytes, given.stream.Replicas
+			}
+		}
+		for i := range broker.Exchanges {
+			if given := l.settings[creation{broker, broker.Exchanges[i].Name}]; given != nil {
+				broker.Exchanges[i].Type = given.exchange.Type
+			}
+		}
+	}
+}
+
 func (b *Broker) planExchange(key, name string) {
 	exists := name == "" || strings.HasPrefix(name, "amq.")
 	if !exists && !slices.ContainsFunc(b.Exchanges, func(e Exchange) bool { return e.Name == name }) {
-		b.Exchanges = append(b.Exchanges, Exchange{Key: key, Name: name})
+		b.Exchanges = append(b.Exchanges, Exchange{Key: key, Name: name, Type: "topic"})
 	}
+}
+
+// exchangeType returns the type of a built-in exchange or of one to create, or else "".
+func (b *Broker) exchangeType(name string) string {
+	if i := slices.IndexFunc(b.Exchanges, func(e Exchange) bool { return e.Name == name }); i >= 0 {
+		return b.Exchanges[i].Type
+	}
+	if kind, builtIn := strings.CutPrefix(name, "amq."); builtIn {
+		return kind
+	}
+	return ""
 }
 
 func (b *Broker) planQueue(key, name string, bindings []Binding) {
@@ -27,14 +94,9 @@ func (b *Broker) planQueue(key, name string, bindings []Binding) {
 	}
 }
 
-type streamID struct {
-	broker *Broker
-	name   string
-}
-
 // streamUse is a `from` or an output that names a stream.
 type streamUse struct {
-	stream streamID
+	stream creation
 	table  *table
 	// patterns came from the table's subjectKey.
 	subjectKey string
@@ -43,13 +105,13 @@ type streamUse struct {
 
 func (l *loader) useStream(t *table, subjectKey string, broker *Broker, stream string, patterns []string) {
 	if stream != "" {
-		l.streamUses = append(l.streamUses, streamUse{streamID{broker, stream}, t, subjectKey, patterns})
+		l.streamUses = append(l.streamUses, streamUse{creation{broker, stream}, t, subjectKey, patterns})
 	}
 }
 
 // planStreams gives each stream to create the subjects of every route that names it.
 func (l *loader) planStreams() {
-	uses := map[streamID][]streamUse{}
+	uses := map[creation][]streamUse{}
 	for _, use := range l.streamUses {
 		uses[use.stream] = append(uses[use.stream], use)
 	}

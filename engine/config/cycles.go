@@ -193,10 +193,10 @@ func (s *cycleSearch) receivers(out Output, address string) []*Route {
 
 func (s *cycleSearch) receives(reader *Route, out Output, address string) bool {
 	if out.Broker.Kind == Rabbit {
-		topic := out.Exchange == "amq.topic" || !strings.HasPrefix(out.Exchange, "amq.")
+		kind := reader.From.Broker.exchangeType(out.Exchange)
 		return slices.ContainsFunc(s.bindings[reader], func(b Binding) bool {
 			return b.Exchange == out.Exchange &&
-				(b.Exchange == "amq.fanout" || b.RoutingKey == address || topic && topicCovers(b.RoutingKey, address))
+				(kind == "fanout" || b.RoutingKey == address || kind == "topic" && topicCovers(b.RoutingKey, address))
 		})
 	}
 	if out.Stream != "" && out.Stream != reader.From.Stream {

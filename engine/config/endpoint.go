@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -14,6 +15,7 @@ func (l *loader) source(t *table) Source {
 	}
 	t.checkKind(from.Broker)
 	t.load(sourceKeys(&from))
+	l.loadSettings(t, from.Broker, cmp.Or(from.Stream, t.text("exchange")))
 	if from.Broker.Kind == NATS {
 		l.natsSource(t, &from)
 	} else {
@@ -96,6 +98,7 @@ func (l *loader) output(t *table, from *Source) Output {
 	}
 	t.checkKind(out.Broker)
 	t.load(outputKeys(&out))
+	l.loadSettings(t, out.Broker, cmp.Or(out.Stream, out.Exchange))
 	if out.Broker.Kind == NATS {
 		l.natsOutput(t, &out, from)
 	} else {

@@ -27,7 +27,9 @@ func (r *Route) Fingerprint() Fingerprint {
 	parts := []any{r, r.From.Broker.creates(r.From.Stream, r.From.Queue, "")}
 	for _, queue := range r.From.Broker.Queues {
 		if queue.Name == r.From.Queue {
-			parts = append(parts, queue.Bindings)
+			for _, binding := range queue.Bindings {
+				parts = append(parts, binding, r.From.Broker.creates("", "", binding.Exchange))
+			}
 		}
 	}
 	for _, to := range r.To {
@@ -36,13 +38,20 @@ func (r *Route) Fingerprint() Fingerprint {
 	return fingerprint(parts)
 }
 
-// creates reports which of these `create = true` asks for.
-func (b *Broker) creates(stream, queue, exchange string) []bool {
-	return []bool{
-		slices.ContainsFunc(b.Streams, func(s Stream) bool { return s.Name == stream }),
-		slices.ContainsFunc(b.Queues, func(q Queue) bool { return q.Name == queue && exchange == "" }),
-		slices.ContainsFunc(b.Exchanges, func(e Exchange) bool { return e.Name == exchange }),
+// creates lists which of these `create` asks for, with their settings.
+func (b *Broker) creates(stream, queue, exchange string) []any {
+	parts := []any{slices.ContainsFunc(b.Queues, func(q Queue) bool { return q.Name == queue && exchange == "" })}
+	for _, s := range b.Streams {
+		if s.Name == stream {
+			parts = append(parts, s.MaxAge, s.MaxBytes, s.Replicas)
+		}
 	}
+	for _, e := range b.Exchanges {
+		if e.Name == exchange {
+			parts = append(parts, e.Type)
+		}
+	}
+	return parts
 }
 
 func fingerprint(part any) Fingerprint { return sha256.Sum256(appendValue(nil, reflect.ValueOf(part))) }

@@ -18,6 +18,9 @@ const (
 	withPassword    = "brokers.n.user = 'u'; brokers.n.password = 'p'"
 	withCertificate = "brokers.n.tls.cert = 'secret'; brokers.n.tls.key = 'secret'"
 	withBinding     = "routes.b.from.create = true; routes.b.from.exchange = 'in'; routes.b.from.keys = ['k']"
+
+	withStreamSettings = "routes.a.from.subjects = ['s']; routes.a.from.create.replicas = 1"
+	withOutputSettings = "routes.b.to.o.stream = 'T'; routes.b.to.o.create.replicas = 1"
 )
 
 // keyChanges has a change of each declared key. Both files get the settings in
@@ -35,6 +38,10 @@ var keyChanges = []struct{ change, given string }{
 
 	{"routes.a.from.broker = 'e'", ""},
 	{"routes.a.from.create = true", "routes.a.from.subjects = ['s']"},
+	{"routes.a.from.create.max_age = '1h'", withStreamSettings},
+	{"routes.a.from.create.max_bytes = '1GiB'", withStreamSettings},
+	{"routes.a.from.create.replicas = 3", withStreamSettings},
+	{"routes.b.from.create.type = 'direct'", withBinding + "; routes.b.from.create = ; routes.b.from.create.type = 'topic'"},
 	{"routes.a.from.stream = 'T'", ""},
 	{"routes.a.from.subjects = ['s']", ""},
 	{"routes.a.from.consumer = 'c'", ""},
@@ -51,6 +58,10 @@ var keyChanges = []struct{ change, given string }{
 
 	{"routes.b.to.o.broker = 'e'", ""},
 	{"routes.b.to.o.create = true", "routes.b.to.o.stream = 'T'"},
+	{"routes.b.to.o.create.max_age = '1h'", withOutputSettings},
+	{"routes.b.to.o.create.max_bytes = '1GiB'", withOutputSettings},
+	{"routes.b.to.o.create.replicas = 3", withOutputSettings},
+	{"routes.a.to.o.create.type = 'direct'", "routes.a.to.o.create.type = 'topic'"},
 	{"routes.b.to.o.when = 'body.b'", "routes.b.to.o.when = 'body.a'"},
 	{"routes.b.to.o.otherwise = true", ""},
 	{"routes.b.to.o.require = 'stored'", ""},
@@ -69,6 +80,10 @@ var keyChanges = []struct{ change, given string }{
 	{"brokers.e.embedded.listen = '127.0.0.1:3'", ""},
 	{"brokers.e.allow_insecure = true", ""},
 	{"brokers.r.management_url = 'http://u:other@localhost'", "brokers.r.management_url = 'http://u:p@localhost'"},
+	{"brokers.n.domain = 'hub'", ""},
+	{"brokers.n.api_prefix = 'JS.other.API'", ""},
+	{"brokers.n.inbox_prefix = '_INBOX_a'", ""},
+	{"brokers.n.tls.handshake_first = true", withCertificate},
 	{"brokers.n.user = 'other'", withPassword},
 	{"brokers.n.password = 'other'", withPassword},
 	{"brokers.n.password_file = 'routes.toml'", "brokers.n.user = 'u'; brokers.n.password_file = 'secret'"},
@@ -88,13 +103,14 @@ var keyChanges = []struct{ change, given string }{
 	{"store.broker = 'n'", ""},
 	{"store.name = 'other'", ""},
 	{"store.replicas = 1", ""},
+	{"store.max_bytes = '1GiB'", ""},
 	{"http.listen = '127.0.0.1:4'", ""},
 }
 
 // affectedParts says whose fingerprints change with a key, by the first two names in the key's path.
 var affectedParts = map[string]string{
 	"routes.a": "a", "routes.b": "b", "brokers.n": "a b n", "brokers.r": "a b r", "brokers.e": "e store", "guests.g": "a g",
-	"store.broker": "store", "store.name": "a b store", "store.replicas": "store", "http.listen": "http",
+	"store.broker": "store", "store.name": "a b store", "store.replicas": "store", "store.max_bytes": "store", "http.listen": "http",
 }
 
 // fingerprints loads baseSettings with further settings, and returns what a reload compares.

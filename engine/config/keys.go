@@ -16,6 +16,7 @@ const (
 	size                       // a string such as "64MiB", from key.min to key.max bytes
 	freeform                   // a table of anything, which becomes JSON
 	section                    // a table of key.keys
+	toggle                     // a boolean, or a table of key.keys, which means true
 	named                      // a table of sections, under names that the user picks
 )
 
@@ -82,7 +83,8 @@ func routeKeys(r *Rules) []key {
 func sourceKeys(s *Source) []key {
 	return []key{
 		{name: "broker", typ: text, required: true, meaning: "The broker to read from."},
-		{name: "create", typ: flag, meaning: "Create the stream, or the queue with its bindings, if it is missing."},
+		{name: "create", typ: toggle, keys: createKeys(new(Stream), new(Exchange)),
+			meaning: "Create the stream, or the queue with its exchange and bindings, if it is missing. It is true, or a table of settings."},
 		{name: "stream", typ: text, only: NATS, required: true, check: checkJetStreamName, into: &s.Stream, meaning: "The JetStream stream."},
 		{name: "subjects", typ: texts, only: NATS, check: checkFilters, whenUnset: "the whole stream", into: &s.Subjects,
 			meaning: "Filters, with * and >."},
@@ -107,7 +109,8 @@ func sourceKeys(s *Source) []key {
 func outputKeys(o *Output) []key {
 	return []key{
 		{name: "broker", typ: text, required: true, meaning: "The broker to publish to."},
-		{name: "create", typ: flag, meaning: "Create the stream, queue or exchange if it is missing."},
+		{name: "create", typ: toggle, keys: createKeys(new(Stream), new(Exchange)),
+			meaning: "Create the stream, queue or exchange if it is missing. It is true, or a table of settings."},
 		{name: "when", typ: text, meaning: "A condition over subject, id, headers and body, such as body.amount > 1000."},
 		{name: "otherwise", typ: flag, meaning: "Take the messages that no other output does."},
 		{name: "require", typ: text, oneOf: []string{"accepted", "stored", "replicated"}, into: &o.Require,
@@ -121,15 +124,32 @@ func outputKeys(o *Output) []key {
 	}
 }
 
+func createKeys(s *Stream, e *Exchange) []key {
+	return []key{
+		{name: "max_age", typ: duration, only: NATS, check: checkMaxAge, whenUnset: "no limit", into: &s.MaxAge, meaning: "How long the stream keeps a message."},
+		{name: "max_bytes", typ: size, only: NATS, min: 1 << 10, max: maxStreamSize, whenUnset: "no limit", into: &s.MaxBytes,
+			meaning: "The most that the stream holds."},
+		{name: "replicas", typ: count, only: NATS, max: 5, into: &s.Replicas, meaning: "Copies of the stream on a cluster."},
+		{name: "type", typ: text, only: Rabbit, oneOf: []string{"topic", "direct", "fanout", "headers"}, byDefault: "topic", into: &e.Type,
+			meaning: "The type of the exchange."},
+	}
+}
+
 func brokerKeys(b *Broker) []key {
 	return []key{
-		{name: "url", typ: text, meaning: "nats:// or tls:// for NATS; amqp:// or amqps:// for RabbitMQ, where the path is the virtual host."},
+		{name: "url", typ: text, meaning: "nats://, tls://, ws:// or wss:// for NATS; amqp:// or amqps:// for RabbitMQ, where the path is the virtual host."},
 		{name: "urls", typ: texts, meaning: "The members of a cluster, with one scheme and one set of credentials."},
 		{name: "embedded", typ: section, meaning: "A NATS server that `router run` starts.", keys: []key{
 			{name: "dir", typ: filePath, required: true, meaning: "Where the server keeps its streams."},
 			{name: "listen", typ: text, check: checkListen("127.0.0.1:4222"), byDefault: "127.0.0.1:4222", meaning: "Its host and port."},
 		}},
 		{name: "management_url", typ: text, only: Rabbit, meaning: "The management API, which shows queue types, bindings and limits."},
+		{name: "domain", typ: text, only: NATS, check: checkJetStreamName, into: &b.Domain,
+			meaning: "The JetStream domain, such as that of the hub behind a leaf node."},
+		{name: "api_prefix", typ: text, only: NATS, check: checkPrefix, into: &b.APIPrefix,
+			meaning: "The subject under which this account imports the JetStream API of another."},
+		{name: "inbox_prefix", typ: text, only: NATS, check: checkPrefix, whenUnset: "_INBOX", into: &b.InboxPrefix,
+			meaning: "The start of the subjects on which the router gets replies."},
 		{name: "user", typ: text, into: &b.User, meaning: "Goes with password or password_file."},
 		{name: "password", typ: secret, into: &b.Password, meaning: "The password."},
 		{name: "password_file", typ: filePath, check: checkFileExists, into: &b.PasswordFile,
@@ -138,10 +158,11 @@ func brokerKeys(b *Broker) []key {
 			meaning: "A file that holds a NATS token, or an OAuth 2 token for RabbitMQ."},
 		{name: "creds_file", typ: filePath, only: NATS, check: checkFileExists, into: &b.CredsFile, meaning: "A file that holds a user JWT with its seed."},
 		{name: "nkey_file", typ: filePath, only: NATS, check: checkFileExists, into: &b.NKeyFile, meaning: "A file that holds an NKey seed."},
-		{name: "tls", typ: section, meaning: "PEM files for TLS.", keys: []key{
+		{name: "tls", typ: section, meaning: "The settings for TLS. Its files are PEM.", keys: []key{
 			{name: "ca", typ: filePath, check: checkFileExists, whenUnset: "the system's", meaning: "The authorities to trust."},
 			{name: "cert", typ: filePath, check: checkFileExists, meaning: "A client certificate. With no other credential it is the login."},
 			{name: "key", typ: filePath, check: checkFileExists, meaning: "That certificate's key."},
+			{name: "handshake_first", typ: flag, only: NATS, meaning: "Begin with the TLS handshake, for a server that has handshake_first."},
 		}},
 		{name: "allow_insecure", typ: flag,
 			meaning: "Permits plaintext, or no authentication, on a host that is not loopback. Opens an embedded server that has no user to everyone."},
@@ -164,6 +185,8 @@ func storeKeys(s *Store) []key {
 		{name: "broker", typ: text, whenUnset: "the only one", meaning: "A NATS broker."},
 		{name: "name", typ: text, check: checkName, byDefault: "router", into: &s.Name, meaning: "Keeps deployments on the same brokers apart."},
 		{name: "replicas", typ: count, max: 5, into: &s.Replicas, meaning: "Copies of the store on a cluster."},
+		{name: "max_bytes", typ: size, min: 1 << 20, max: maxStreamSize, whenUnset: "what the account allows", into: &s.MaxBytes,
+			meaning: "The most that the store holds."},
 	}
 }
 

@@ -17,6 +17,7 @@ type loader struct {
 	// tables has the table that each route was read from, for reporting errors.
 	tables     map[*Route]*table
 	streamUses []streamUse
+	settings   map[creation]*settings
 }
 
 // Load reads and validates a routes file. An error is of type FileErrors.
@@ -29,7 +30,7 @@ func Load(path string) (*Plan, error) {
 	if err != nil {
 		return nil, FileErrors{{Path: path, Text: err.Error()}}
 	}
-	l := &loader{plan: &Plan{Path: path}, root: doc.table(nil, fileKeys, raw), tables: map[*Route]*table{}}
+	l := &loader{plan: &Plan{Path: path}, root: doc.table(nil, fileKeys, raw), tables: map[*Route]*table{}, settings: map[creation]*settings{}}
 	for _, t := range l.root.entries("brokers") {
 		l.plan.Brokers = append(l.plan.Brokers, l.brokers.add(t.name(), l.broker(t)))
 	}
@@ -45,6 +46,7 @@ func Load(path string) (*Plan, error) {
 		l.root.fail("routes", "the file has no route: add [routes.NAME] with `from` and `to.NAME`")
 	}
 	l.planStreams()
+	l.applySettings()
 	l.checkIgnoreFrom()
 	l.checkCompetition()
 	l.checkCycles()

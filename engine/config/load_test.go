@@ -69,9 +69,9 @@ func TestShippedFile(t *testing.T) {
 		equal(t, "embedded", *nats.Embedded, Embedded{filepath.Join(dir, ".demo/nats"), "127.0.0.1", 5555})
 		equal(t, "URLs", append(nats.URLs, rabbit.URLs...), []string{"nats://127.0.0.1:5555", "amqp://127.0.0.1:5672/"})
 		equal(t, "streams", nats.Streams, []Stream{
-			{"routes.orders.from", "ORDERS", []string{"orders.>"}},
-			{"routes.payments.to.all", "PAYMENTS", []string{"payments.>"}},
-			{"routes.payments.to.large", "AUDIT", []string{"audit.large"}},
+			{Key: "routes.orders.from", Name: "ORDERS", Subjects: []string{"orders.>"}},
+			{Key: "routes.payments.to.all", Name: "PAYMENTS", Subjects: []string{"payments.>"}},
+			{Key: "routes.payments.to.large", Name: "AUDIT", Subjects: []string{"audit.large"}},
 		})
 		equal(t, "queues", rabbit.Queues, []Queue{
 			{"routes.orders.to.review", "orders.review", nil},
@@ -117,7 +117,7 @@ to.a = { broker = "r", queue = "other" }
 		"किताब 注文 1 true true 2 [5ms]\n")
 	equal(t, "outputs", fmt.Sprintln(rules.Outputs[0].Name, rules.Outputs[0].When.IsFalse(), route.To[0].Require, rules.Outputs[1].Otherwise, route.To[1].Address),
 		"z true stored true {subject}\n")
-	equal(t, "exchanges", rabbit.Exchanges, []Exchange{{`routes."注文".from`, "x"}})
+	equal(t, "exchanges", rabbit.Exchanges, []Exchange{{`routes."注文".from`, "x", "topic"}})
 	equal(t, "bindings", rabbit.Queues[0].Bindings, []Binding{{"x", "a.#"}})
 	equal(t, "sources", fmt.Sprintln(route.From.DeliveryLimit, plan.Routes[1].From.Start, plan.Routes[1].From.AckWait), "7 new 2s\n")
 }
@@ -151,7 +151,7 @@ func TestCreatedStreamCoversEveryRoute(t *testing.T) {
 		for i, subject := range strings.Fields(subjects) {
 			content += fmt.Sprintf("to.o%d = { broker = 'n', stream = 'S', subject = %q, create = %v }\n", i, subject, i == 0)
 		}
-		equal(t, subjects, mustLoad(t, content).Brokers[0].Streams, []Stream{{"routes.a.to.o0", "S", strings.Fields(want)}})
+		equal(t, subjects, mustLoad(t, content).Brokers[0].Streams, []Stream{{Key: "routes.a.to.o0", Name: "S", Subjects: strings.Fields(want)}})
 	}
 }
 

@@ -58,6 +58,12 @@ type Broker struct {
 	// TLS is nil for a plaintext connection.
 	TLS *TLS
 
+	// Domain and APIPrefix say where JetStream's API is. At most one is set. APIPrefix has no final dot.
+	Domain    string
+	APIPrefix string
+	// InboxPrefix begins the subjects on which the router gets replies. It has no final dot, and is empty for _INBOX.
+	InboxPrefix string
+
 	// Embedded is set for a server that `router run` starts. URLs then holds its address.
 	Embedded *Embedded
 
@@ -69,7 +75,11 @@ type Broker struct {
 }
 
 // TLS names PEM files. All may be empty.
-type TLS struct{ CA, Cert, Key string }
+type TLS struct {
+	CA, Cert, Key string
+	// HandshakeFirst is for a NATS server that expects the TLS handshake before it sends INFO.
+	HandshakeFirst bool
+}
 
 // Embedded is a NATS server inside the router.
 type Embedded struct {
@@ -84,6 +94,10 @@ type Stream struct {
 	Key      string
 	Name     string
 	Subjects []string
+	// MaxAge, MaxBytes and Replicas are 0 if the file does not set them.
+	MaxAge   time.Duration
+	MaxBytes int64
+	Replicas int
 }
 
 // Queue is a quorum queue to create.
@@ -96,10 +110,12 @@ type Queue struct {
 // Binding ties a queue to an exchange.
 type Binding struct{ Exchange, RoutingKey string }
 
-// Exchange is a topic exchange to create.
+// Exchange is an exchange to create.
 type Exchange struct {
 	Key  string
 	Name string
+	// Type is topic, direct, fanout or headers.
+	Type string
 }
 
 // Store is where parked messages and the router's own state live.
@@ -108,6 +124,8 @@ type Store struct {
 	Name   string
 	// Replicas is 0 if the file leaves it to the router.
 	Replicas int
+	// MaxBytes is 0 if the file leaves it to the router.
+	MaxBytes int64
 }
 
 // Guest is a Wasm module and its limits.

@@ -100,6 +100,8 @@ func valueSchema(k key) *Schema {
 		return &Schema{Type: "object"}
 	case section:
 		return tableSchema(k.keys)
+	case toggle:
+		return &Schema{AnyOf: []*Schema{{Type: "boolean"}, tableSchema(k.keys)}}
 	default:
 		return &Schema{Type: "object", Patterns: map[string]*Schema{"^.*$": tableSchema(k.keys)}}
 	}

@@ -66,8 +66,11 @@ func (t *table) checkKind(broker *Broker) {
 					own = append(own, other.name)
 				}
 			}
-			t.reject(k.name, "is for %s, but broker %q is %s: remove it (%s has %s)",
-				k.only, broker.Name, broker.Kind, broker.Kind, strings.Join(own, ", "))
+			instead := ""
+			if own != nil {
+				instead = fmt.Sprintf(" (%s has %s)", broker.Kind, strings.Join(own, ", "))
+			}
+			t.reject(k.name, "is for %s, but broker %q is %s: remove it%s", k.only, broker.Name, broker.Kind, instead)
 		}
 	}
 }
@@ -144,8 +147,13 @@ func get[T any](t *table, name string) T {
 	return value
 }
 
+// flag is also true for a toggle that is given as a table.
+func (t *table) flag(name string) bool {
+	_, isTable := t.values[name].(*table)
+	return isTable || t.values[name] == true
+}
+
 func (t *table) text(name string) string      { return get[string](t, name) }
 func (t *table) texts(name string) []string   { return get[[]string](t, name) }
-func (t *table) flag(name string) bool        { return get[bool](t, name) }
 func (t *table) section(name string) *table   { return get[*table](t, name) }
 func (t *table) entries(name string) []*table { return get[[]*table](t, name) }

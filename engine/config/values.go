@@ -57,6 +57,11 @@ func (d *document) convert(path toml.Key, k key, raw any) (any, error) {
 			return nil, err
 		}
 		return d.table(path, k.keys, members), nil
+	case toggle:
+		if members, ok := raw.(map[string]any); ok {
+			return d.table(path, k.keys, members), nil
+		}
+		return as[bool](raw, "true or false, without quotes, or a table of settings")
 	default:
 		return d.namedTables(path, k, raw)
 	}
