@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -22,6 +23,8 @@ const (
 	maxRetryBatch = 64
 	// stuckAfter is how long after its delay a full retry queue should have had room.
 	stuckAfter = 10 * time.Second
+	// tokenRenewalTime is how long after a token is renewed a denial may still be due to the old one.
+	tokenRenewalTime = 10 * time.Second
 )
 
 // retrier implements broker.RetryQueues with one queue for each delay, since
@@ -46,6 +49,8 @@ type retrier struct {
 	fullSince map[retryQueueID]time.Time
 	// keyedRefusedAt is when the broker last refused what a keyed queue needs.
 	keyedRefusedAt time.Time
+	// loginRefusedAt is when tokenExpired last failed to log in.
+	loginRefusedAt time.Time
 }
 
 type retryRequest struct {
@@ -155,8 +160,13 @@ func (r *retrier) tokenExpired(ctx context.Context) bool {
 	}
 	link := client.NewLink("router testing its token")
 	defer link.Close()
-	_, err := link.Get(ctx)
-	return err != nil
+	if _, err := link.Get(ctx); err != nil {
+		r.loginRefusedAt = time.Now()
+	}
+	// A new login reads the file, and so can succeed before the open connections have the new token.
+	file, err := os.Stat(client.Conf.TokenFile)
+	justRenewed := err == nil && time.Since(file.ModTime()).Abs() < tokenRenewalTime
+	return justRenewed || time.Since(r.loginRefusedAt) < tokenRenewalTime
 }
 
 // isStuck notes that a retry queue has refused a message, and reports whether waiting will not help. A full
