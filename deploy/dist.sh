@@ -28,14 +28,25 @@ umask 022
 owner=(--uid 0 --gid 0)
 [[ $(tar --version) == *GNU* ]] && owner=(--owner 0 --group 0)
 
+# What is the same on every platform. It keeps the repository's layout and has all that the pages
+# link to, so that their links work unchanged. The examples import the SDKs.
+common=$stage/common
+mkdir "$common"
+tar -cf - --exclude node_modules --exclude target --exclude '*.wasm' \
+	README.md CHANGELOG.md docs routes.toml routes.test.toml deploy/{router.service,routes.schema.json,alerts.yml} \
+	guests/{examples,sdk} engine/{attempts,cluster,operation,parking}/testdata/v1 | tar -xf - -C "$common"
+# The examples in other languages need their own toolchains, and go as source only.
+for main in guests/examples/*/main.go; do
+	example=${main%/main.go}
+	GOOS=wasip1 GOARCH=wasm go build -trimpath -buildmode=c-shared -o "$common/guests/${example##*/}.wasm" "./$example"
+done
+
 archives=()
 for platform; do
 	name=router-$version-${platform/\//-}
-	mkdir -p "$stage/$name/deploy"
+	cp -R "$common" "$stage/$name"
 	CGO_ENABLED=0 GOOS=${platform%/*} GOARCH=${platform#*/} go build -trimpath \
 		-ldflags "-s -w -X main.version=$version -X main.commit=$commit" -o "$stage/$name/router" ./cmd/router
-	cp -R README.md CHANGELOG.md docs "$stage/$name"
-	cp deploy/{router.service,routes.schema.json,alerts.yml} "$stage/$name/deploy"
 	COPYFILE_DISABLE=1 tar -czf "$out/$name.tar.gz" "${owner[@]}" --numeric-owner -C "$stage" "$name"
 	archives+=("$name.tar.gz")
 	echo "$out/$name.tar.gz"

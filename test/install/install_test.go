@@ -60,6 +60,7 @@ func TestInstalled(t *testing.T) {
 	platform := runtime.GOOS + "/" + runtime.GOARCH
 	name := "router-v1.2.3-" + runtime.GOOS + "-" + runtime.GOARCH
 	sh(t, dir, `export GOBIN="$PWD/gobin"
+		mkdir -p clone/guests/examples/{priority/node_modules,cloudevents/target}
 		(cd clone && CGO_ENABLED=0 go install -trimpath ./cmd/router && make dist PLATFORMS="$1" DIST=../dist)
 		tar -xzf "dist/$2.tar.gz"
 		rm -rf clone origin.git`, platform, name)
@@ -70,6 +71,8 @@ func TestInstalled(t *testing.T) {
 	}
 	sh(t, filepath.Join(dir, name), `ls README.md docs/deployment.md deploy/router.service deploy/alerts.yml
 		./router schema | cmp - deploy/routes.schema.json`)
+	t.Run("sample", func(t *testing.T) { checkSample(t, filepath.Join(dir, name)) })
+	t.Run("links", func(t *testing.T) { checkLinks(t, filepath.Join(dir, name)) })
 
 	for from, folder := range map[string]string{"archive": name, "git": "gobin"} {
 		t.Run(from, func(t *testing.T) {
