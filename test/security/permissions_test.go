@@ -1,132 +1,94 @@
 package security
 
 import (
-	"fmt"
-	"os"
-	"regexp"
-	"strings"
 	"testing"
 
-	"github.com/nats-io/nats.go/jetstream"
-	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/nats-io/nats.go"
 
-	"wasmrouter/test/brokers"
 	"wasmrouter/test/rig"
 )
 
-func documented(t *testing.T, pattern string) []string {
-	t.Helper()
-	page, err := os.ReadFile("../../docs/reference/permissions.md")
+// The other tests pass for no reason if the server stops logging denials, or words them differently.
+func TestPermissionDenialsAreSeen(t *testing.T) {
+	t.Parallel()
+	f := newLimited(t, documented(t))
+	conn, err := nats.Connect(f.NATS.URL(), nats.UserInfo("router", "r"), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 	rig.Must(t, err)
-	found := regexp.MustCompile(pattern).FindStringSubmatch(string(page))
-	if found == nil {
-		t.Fatalf("the page has nothing like %s", pattern)
+	defer conn.Close()
+	_, err = conn.SubscribeSync("unlisted")
+	rig.Must(t, err)
+	rig.Must(t, conn.Publish("unlisted", nil))
+	rig.Must(t, conn.Flush())
+	rig.Equal(t, "denials", len(f.denials()), 2)
+}
+
+func TestPermissionsForRetriesParkingAndCommands(t *testing.T) {
+	t.Parallel()
+	for name, change := range map[string]func(*grants){
+		"as listed": func(*grants) {},
+		"management and new acks": func(g *grants) {
+			g.managed, g.server = true, "feature_flags { js_ack_fc_v2: true }"
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := documented(t)
+			change(&g)
+			f := newUndenied(t, g)
+			f.CreateStream("ORDERS", "orders.>")
+			f.CreateStream("INVOICES", "invoices.>")
+			f.retryParkAndRedrive("INVOICES", "invoices.new")
+			f.Router.Stop()
+			rig.Equal(t, "stored attempts", f.StreamLength("router_attempts"), 0)
+		})
 	}
-	return found[1:]
 }
 
-// permitted gives the router's NATS user the page's main list, and more subjects to publish to.
-func permitted(t *testing.T, more string) *fixture {
-	list := strings.Replace(documented(t, "(?s)```text\n(permissions.*?)```")[0], "publish: [", "publish: [\n"+more, 1)
-	return newNATSFixture(t, "no_auth_user: tester\n"+natsUser("user: tester, password: t }, { user: router, password: "+secretPrefix+"\n"+list))
-}
-
-func (f *fixture) stopUndenied(t *testing.T) {
+func TestPermissionsForCreate(t *testing.T) {
+	g := documented(t, "`create`")
+	g.rabbit = permissionsPage(t).rabbit("Creating queues and exchanges")
+	f := newUndenied(t, g)
+	f.routes(`
+		[routes.queue]
+		from = { broker = "rabbit", queue = "inbox", exchange = "orders", keys = ["new", "paid"], create = true }
+		to.stream = { broker = "nats", stream = "INVOICES", subject = "invoices.new", create = true }
+		[routes.stream]
+		from = { broker = "nats", stream = "ORDERS", subjects = ["orders.>"], create = true }
+		to.events = { broker = "rabbit", exchange = "events", create = true }`)
+	f.run("check --live")
+	f.Router = f.Start("queue", "stream")
+	f.DeclareQueue("out", nil)
+	f.bindOut()
+	f.PublishExchange("orders", "paid", f.Batch(1, 100))
+	f.PublishNATS("orders.new", f.Batch(1, 100))
+	f.WaitForStream("INVOICES", 1)
+	f.WaitForQueue("out", 1)
 	f.Router.Stop()
-	if log := f.NATS.Process().Log(); strings.Contains(log, "Violation") {
-		t.Errorf("NATS denied something:\n%s", log)
-	}
 }
 
-func TestDocumentedPermissionsSufficeForDeadLettersAndReplay(t *testing.T) {
-	f := permitted(t, documented(t, "(?s)```text\n(\".*?)```")[0]+fmt.Sprintf("%q,", documented(t, "`router replay` adds `(.*?)`")[0]))
-	f.CreateStream("ORDERS", "orders.>")
-	app, err := f.JetStream().CreateConsumer(t.Context(), "ORDERS", jetstream.ConsumerConfig{Durable: "billing"})
-	rig.Must(t, err)
-	f.Routes(f.header(plainNATS+`, user = "router", password = "`+secretPrefix+`"`, fmt.Sprintf("url = %q", f.Vhost.URL())) + `
-		[routes.dead]
-		from = { broker = "nats", stream = "ORDERS", dead_letters_of = "billing" }
-		to.home = { broker = "nats", stream = "ORDERS", subject = "orders.again" }
-		[routes.copy]
-		from = { broker = "nats", stream = "ORDERS", subjects = ["orders.new"] }
-		to.out = { broker = "rabbit", queue = "out", create = true }`)
-	f.Router = f.Start("dead", "copy")
-	f.PublishNATS("orders.new", rig.Messages("m", 1, 100))
-	msg, err := app.Next()
-	rig.Must(t, err)
-	rig.Must(t, msg.Term())
-	f.WaitForParked(1)
-	for _, command := range []string{"check --live", "redrive --all", "replay copy --since 1h"} {
-		f.Output(strings.Fields(command)...)
-	}
-	f.WaitForStream("ORDERS", 2)
-	f.WaitForQueue("out", 2)
-	f.stopUndenied(t)
-}
-
-func TestDocumentedPermissionsSuffice(t *testing.T) {
-	f := permitted(t, "")
-	granted := documented(t, `set_permissions .* '(.*)' '(.*)' '(.*)'`)
-	user, err := f.Vhost.AddUser(brokers.Permissions{Configure: granted[0], Write: granted[1], Read: granted[2]}, "management")
-	rig.Must(t, err)
+func TestPermissionsForOrderedRoutes(t *testing.T) {
+	f := newUndenied(t, documented(t))
 	f.CreateStream("ORDERS", "orders.>")
 	f.CreateQueue("inbox")
-	f.CreateQueue("out")
-	ch := f.Channel()
-	rig.Must(t, ch.ExchangeDeclare("events", "topic", true, false, false, false, nil))
-	f.Routes(f.header(plainNATS+`, user = "router", password = "`+secretPrefix+`"`,
-		fmt.Sprintf(`url = %q, management_url = "${MANAGEMENT_URL}"`, f.Vhost.URLFor(user, f.Vhost.Rabbit.Addr()))) + `
-		[routes.there]
-		from = { broker = "rabbit", queue = "inbox" }
-		retry = { attempts = 2, delays = ["100ms"] }
-		to.stream = { broker = "nats", stream = "ORDERS", subject = "orders.new", when = "body.id != nil" }
-		to.events = { broker = "rabbit", exchange = "events", key = "there" }
-		[routes.back]
-		from = { broker = "nats", stream = "ORDERS" }
-		retry = { attempts = 2, delays = ["100ms"] }
-		to.events = { broker = "rabbit", exchange = "events", key = "back" }`)
-	f.Router = f.Start("there", "back")
-
-	// Nothing is bound yet, so each route retries each message and parks it.
-	f.PublishQueue("inbox", rig.Messages("m", 3, 100))
-	for _, p := range f.WaitForParked(6) {
-		if p.Attempts != 2 {
-			t.Errorf("parked without a retry: %+v", p)
-		}
+	f.declareEvents()
+	const rest = `
+		ordered = true
+		retry = { attempts = 1000, delays = ["100ms"] }
+		to.events = { broker = "rabbit", exchange = "events" }
+	`
+	f.routes("[routes.queue]\nfrom = { broker = 'rabbit', queue = 'inbox' }" + rest + "[routes.stream]\nfrom = { broker = 'nats', stream = 'ORDERS' }" + rest)
+	f.Router = f.Start("queue", "stream")
+	sent := map[string][]rig.Message{"inbox": f.Batch(10, 100), "orders.new": f.Batch(10, 100)}
+	f.PublishQueue("inbox", sent["inbox"])
+	f.PublishNATS("orders.new", sent["orders.new"])
+	for _, route := range []string{"queue", "stream"} {
+		f.Router.WaitForLog("message retried", "route="+route)
 	}
-	rig.Must(t, ch.QueueBind("out", "#", "events", false, nil))
-	f.Output("redrive", "--route", "there")
-	f.Output("redrive", "--route", "back")
-	f.WaitForQueue("out", 6)
-
-	f.PublishQueue("inbox", []rig.Message{{ID: "large", Body: []byte(strings.Repeat("{", 5<<20))}})
-	f.WaitForParked(1)
-	if exported := f.Output("parked", "export"); len(exported) < 5<<20 {
-		t.Errorf("the export of a large message has %d bytes", len(exported))
+	f.bindOut()
+	f.WaitForQueue("out", 20)
+	f.run("check --live")
+	f.Router.Stop()
+	for _, m := range f.DrainQueue("out") {
+		rig.Equal(t, "the next message", m.ID, sent[m.Subject][0].ID)
+		sent[m.Subject] = sent[m.Subject][1:]
 	}
-	for _, command := range []string{"parked purge --route there --yes", "check --live", "pause there", "status", "resume there", "ops"} {
-		f.Output(strings.Fields(command)...)
-	}
-	f.stopUndenied(t)
-}
-
-func TestDocumentedPermissionsSufficeToReturnDeadLetters(t *testing.T) {
-	f := permitted(t, "")
-	granted := documented(t, `set_permissions -p billing .* '(.*)' '(.*)' '(.*)'`)
-	user, err := f.Vhost.AddUser(brokers.Permissions{Configure: granted[0], Write: granted[1], Read: granted[2]})
-	rig.Must(t, err)
-	f.CreateQueue("billing.dead")
-	f.DeclareQueue("billing", amqp.Table{"x-message-ttl": 0, "x-dead-letter-exchange": "amq.direct"})
-	f.Bind("billing", "amq.topic", "invoice.new")
-	f.Bind("billing.dead", "amq.direct", "invoice.new")
-	f.Routes(f.header(plainNATS+`, user = "router", password = "`+secretPrefix+`"`, fmt.Sprintf("url = %q", f.Vhost.URLFor(user, f.Vhost.Rabbit.Addr()))) + `
-		[routes.dead]
-		from = { broker = "rabbit", queue = "billing.dead", dead_letters = true }
-		to.home = { broker = "rabbit", queue = "{origin}" }`)
-	f.Router = f.Start("dead")
-	f.PublishExchange("amq.topic", "invoice.new", rig.Messages("m", 1, 100))
-	f.WaitForParked(1)
-	rig.Contains(t, f.Output("redrive", "--all"), "1 delivered")
-	rig.Contains(t, f.WaitForParked(1)[0].Detail, `from exchange "amq.topic" with key "invoice.new", count 1: expired`)
-	f.stopUndenied(t)
 }
