@@ -12,6 +12,7 @@
 package nats
 
 import (
+	"context"
 	"log/slog"
 
 	"wasmrouter/adapters/nats/deadletters"
@@ -74,6 +75,26 @@ func (b *Broker) Output(route *config.Route, to config.Output) broker.Output {
 func (b *Broker) Close() { b.client.Close() }
 
 // StartEmbedded starts the server that conf declares, and waits until it takes clients.
+// It takes the server over from a command that is serving it, and fails at once if another router has it.
 func StartEmbedded(conf *config.Broker, log *slog.Logger) (stop func(), err error) {
 	return embedded.Start(conf, log)
+}
+
+// EmbeddedUse says what a command does with an embedded broker.
+type EmbeddedUse = embedded.Use
+
+// The uses of an embedded broker.
+const (
+	// UseData is for every command but `check --live`.
+	UseData = embedded.UseData
+	// UseForCheck leaves nothing behind if the broker has never been started.
+	UseForCheck = embedded.UseForCheck
+)
+
+// OpenEmbedded makes an embedded broker reachable for a command other than `run`, until stop is called. The command
+// serves the broker itself whenever no other process does, and hands it over when a router starts.
+//
+// Call it before NewBroker, because UseForCheck may point conf at a temporary server. Call stop after Close.
+func OpenEmbedded(ctx context.Context, conf *config.Broker, use EmbeddedUse, log *slog.Logger) (stop func(), err error) {
+	return embedded.Open(ctx, conf, use, log)
 }

@@ -25,7 +25,8 @@ const (
 	AttemptTimeout = 30 * time.Second
 )
 
-var errNoAnswer = errors.New("the broker does not answer")
+// ErrNoAnswer is what Get returns while an attempt has neither succeeded nor failed.
+var ErrNoAnswer = errors.New("the broker does not answer")
 
 // Conn is one connection. Once it is dead it stays dead.
 type Conn interface {
@@ -75,7 +76,7 @@ func (l *Link[C]) Get(ctx context.Context) (C, error) {
 			return none, ctx.Err()
 		}
 	}
-	return none, errNoAnswer
+	return none, ErrNoAnswer
 }
 
 // poll returns the connection, or an error, or a channel to wait on.

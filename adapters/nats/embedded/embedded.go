@@ -1,4 +1,5 @@
-// Package embedded runs a NATS server inside the router, and restarts it once a full disk has space again.
+// Package embedded runs a NATS server inside the router, or inside a command while no
+// router runs, and restarts it once a full disk has space again.
 //
 // Of engine/ it may import config.
 package embedded
@@ -16,7 +17,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gofrs/flock"
 	"github.com/nats-io/nats-server/v2/server"
 
 	"wasmrouter/adapters/internal/redial"
@@ -26,32 +26,33 @@ import (
 // embeddedStartTimeout allows for recovering large streams after a crash.
 const embeddedStartTimeout = 5 * time.Minute
 
-// Start starts the server that conf declares and waits until it takes clients.
-// The server is restarted whenever it has run out of disk space and there is space again.
+// Start starts the server that conf declares for `router run`, and waits until it takes clients.
+// If a command is serving it, Start takes it over.
 func Start(conf *config.Broker, log *slog.Logger) (stop func(), err error) {
-	password, err := redial.Secret(conf.Password, conf.PasswordFile)
+	unlock, err := lockForRouter(conf.Embedded.Dir, log.With("broker", conf.Name))
 	if err != nil {
 		return nil, err
 	}
-	lock, err := lockDir(conf.Embedded.Dir)
+	stopServer, err := serve(conf, log)
 	if err != nil {
+		unlock()
 		return nil, err
 	}
-	token, err := loadOrCreateToken(conf.TokenFile)
+	return func() {
+		stopServer()
+		unlock()
+	}, nil
+}
+
+// serve starts the server, whose serverLock the caller holds. The server is
+// restarted whenever it has run out of disk space and there is space again.
+func serve(conf *config.Broker, log *slog.Logger) (stop func(), err error) {
+	e, err := newRunner(conf, log)
 	if err != nil {
-		return nil, errors.Join(err, lock.Unlock())
-	}
-	e := &runner{
-		log: log.With("broker", conf.Name),
-		options: server.Options{
-			Host: conf.Embedded.Host, Port: conf.Embedded.Port,
-			JetStream: true, StoreDir: conf.Embedded.Dir,
-			Username: conf.User, Password: password, Authorization: token,
-			NoSigs: true,
-		},
+		return nil, err
 	}
 	if err := e.start(); err != nil {
-		return nil, errors.Join(err, lock.Unlock())
+		return nil, err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var watcher sync.WaitGroup
@@ -60,7 +61,6 @@ func Start(conf *config.Broker, log *slog.Logger) (stop func(), err error) {
 		cancel()
 		watcher.Wait()
 		e.shutDown()
-		_ = lock.Unlock() // the lock also ends with the process
 	}, nil
 }
 
@@ -74,6 +74,26 @@ type runner struct {
 	writeFailed atomic.Bool
 	// unhealthyAtStart has what the server's health check reported just after the start.
 	unhealthyAtStart []server.HealthzError
+}
+
+func newRunner(conf *config.Broker, log *slog.Logger) (*runner, error) {
+	password, err := redial.Secret(conf.Password, conf.PasswordFile)
+	if err != nil {
+		return nil, err
+	}
+	token, err := loadOrCreateToken(conf.TokenFile)
+	if err != nil {
+		return nil, err
+	}
+	return &runner{
+		log: log.With("broker", conf.Name),
+		options: server.Options{
+			Host: conf.Embedded.Host, Port: conf.Embedded.Port,
+			JetStream: true, StoreDir: conf.Embedded.Dir,
+			Username: conf.User, Password: password, Authorization: token,
+			NoSigs: true,
+		},
+	}, nil
 }
 
 func (e *runner) start() error {
@@ -131,19 +151,6 @@ func loadOrCreateToken(file string) (string, error) {
 		return "", errors.Join(err, os.Remove(temp.Name()))
 	}
 	return token, os.Rename(temp.Name(), file)
-}
-
-// lockDir keeps a second server from writing the same files, which would corrupt them.
-func lockDir(dir string) (*flock.Flock, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
-	lock := flock.New(filepath.Join(dir, "router.lock"))
-	locked, err := lock.TryLock()
-	if err == nil && !locked {
-		err = fmt.Errorf("another router is using %s: stop it, or give this one its own dir", dir)
-	}
-	return lock, err
 }
 
 // serverLog is the embedded server's logger. The server reports a failure to start only through it.

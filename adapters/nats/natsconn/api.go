@@ -4,25 +4,21 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"math"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
-
-	"wasmrouter/engine/broker"
-	"wasmrouter/engine/config"
 )
-
-// APISubject returns the subject of a request to the JetStream API, such as ("STREAM.INFO", stream).
-func APISubject(tokens ...string) string { return "$JS.API." + strings.Join(tokens, ".") }
 
 // request makes an API request that the client library has no method for, and decodes the reply into answer.
 func (c *Conn) request(ctx context.Context, subject string, body, answer any) error {
-	data, err := json.Marshal(body)
-	if err != nil {
-		return err
+	var data []byte
+	if body != nil {
+		var err error
+		data, err = json.Marshal(body)
+		if err != nil {
+			return err
+		}
 	}
 	reply, err := c.RequestWithContext(ctx, subject, data)
 	if err != nil {
@@ -33,7 +29,7 @@ func (c *Conn) request(ctx context.Context, subject string, body, answer any) er
 
 // Pull asks a consumer to send messages to inbox. The request is JSON.
 func (c *Conn) Pull(stream, consumer, inbox string, request []byte) error {
-	return c.PublishRequest(APISubject("CONSUMER.MSG.NEXT", stream, consumer), inbox, request)
+	return c.PublishRequest(c.APISubject("CONSUMER.MSG.NEXT", stream, consumer), inbox, request)
 }
 
 // StoredMessage is a message as its stream has it, with its headers unparsed.
@@ -58,7 +54,7 @@ func (c *Conn) GetStored(ctx context.Context, stream string, which Lookup) (*Sto
 		Error   *jetstream.APIError `json:"error"`
 		Message StoredMessage       `json:"message"`
 	}
-	if err := c.request(ctx, APISubject("STREAM.MSG.GET", stream), which, &answer); err != nil {
+	if err := c.request(ctx, c.APISubject("STREAM.MSG.GET", stream), which, &answer); err != nil {
 		return nil, err
 	}
 	if answer.Error != nil {
@@ -96,38 +92,6 @@ func PurgeThrough(ctx context.Context, stream jetstream.Stream, subject string, 
 	return stream.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(sequence+1))
 }
 
-// CreateDeclared creates a user's stream that was found to be missing.
-func (c *Conn) CreateDeclared(ctx context.Context, s config.Stream) (jetstream.Stream, error) {
-	stream, err := c.CreateStream(ctx, jetstream.StreamConfig{Name: s.Name, Subjects: s.Subjects, Storage: jetstream.FileStorage})
-	if HasCode(err, CodeSubjectOverlap) {
-		return nil, &broker.ConfigError{Key: s.Key + ".create", Text: fmt.Sprintf(
-			"stream %q cannot be created, because another stream already takes some of %q: name that stream, or use other subjects",
-			s.Name, s.Subjects)}
-	}
-	return stream, err
-}
-
-// CreateStream creates a stream. With no Replicas it gets three in a cluster
-// that has room for them. A stream that appeared meanwhile is left as it is.
-func (c *Conn) CreateStream(ctx context.Context, conf jetstream.StreamConfig) (jetstream.Stream, error) {
-	chooseReplicas := conf.Replicas == 0 && c.ConnectedClusterName() != ""
-	if chooseReplicas {
-		conf.Replicas = 3
-	}
-	stream, err := c.JS.CreateStream(ctx, conf)
-	if chooseReplicas && HasCode(err, CodeNoSuitablePeers) {
-		conf.Replicas = 1
-		stream, err = c.JS.CreateStream(ctx, conf)
-	}
-	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
-		return c.JS.Stream(ctx, conf.Name)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("creating stream %q: %w", conf.Name, err)
-	}
-	return stream, nil
-}
-
 // CountSubjects counts a stream's subjects under filter. It asks for a page past their end, so
 // that the answer has their total and none of them. The client library would fetch them all.
 func (c *Conn) CountSubjects(ctx context.Context, stream, filter string) (uint64, error) {
@@ -136,7 +100,7 @@ func (c *Conn) CountSubjects(ctx context.Context, stream, filter string) (uint64
 		Total uint64              `json:"total"`
 	}
 	page := map[string]any{"subjects_filter": filter, "offset": math.MaxInt32 / 2}
-	if err := c.request(ctx, APISubject("STREAM.INFO", stream), page, &answer); err != nil {
+	if err := c.request(ctx, c.APISubject("STREAM.INFO", stream), page, &answer); err != nil {
 		return 0, err
 	}
 	if answer.Error != nil {

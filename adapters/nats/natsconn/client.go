@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	natsgo "github.com/nats-io/nats.go"
@@ -29,18 +30,20 @@ type Client struct {
 	Report  broker.IncidentReporter
 	Changes broker.ChangeLog
 	link    *redial.Link[*Conn]
+	// hasConnected is set once the settings have been seen to work.
+	hasConnected *atomic.Bool
 }
 
 // New returns a Client that has not connected yet.
 func New(conf *config.Broker, report broker.IncidentReporter, changes broker.ChangeLog) *Client {
-	cl := &Client{Conf: conf, Report: report, Changes: changes}
+	cl := &Client{Conf: conf, Report: report, Changes: changes, hasConnected: &atomic.Bool{}}
 	cl.link = redial.New(conf.URLs, cl.dial)
 	return cl
 }
 
 // With returns a Client with a reloaded conf that connects in the same way. The two share their connection.
 func (cl *Client) With(conf *config.Broker) *Client {
-	return &Client{Conf: conf, Report: cl.Report, Changes: cl.Changes, link: cl.link}
+	return &Client{Conf: conf, Report: cl.Report, Changes: cl.Changes, link: cl.link, hasConnected: cl.hasConnected}
 }
 
 // Close closes the connection.
@@ -53,10 +56,10 @@ func (cl *Client) Connect(ctx context.Context) (*Conn, error) {
 		return c, nil
 	}
 	cause := broker.Unreachable
-	if errors.Is(err, natsgo.ErrAuthorization) || errors.Is(err, natsgo.ErrAuthExpired) || errors.Is(err, natsgo.ErrAuthRevoked) {
+	if errors.Is(err, natsgo.ErrAuthorization) || errors.Is(err, natsgo.ErrAuthExpired) || errors.Is(err, natsgo.ErrAuthRevoked) || errors.Is(err, errInboxDenied) {
 		cause = broker.Denied
 	}
-	return nil, &broker.OutageError{Cause: cause, Err: fmt.Errorf("connecting to broker %q: %w", cl.Conf.Name, err)}
+	return nil, &broker.OutageError{Cause: cause, Err: fmt.Errorf("connecting to broker %q: %w%s", cl.Conf.Name, err, cl.handshakeAdvice(err))}
 }
 
 // Call runs fn, which talks to JetStream, on the live connection and under a deadline.
@@ -66,10 +69,30 @@ func (cl *Client) Call(ctx context.Context, fn func(ctx context.Context, c *Conn
 		return err
 	}
 	err = c.WithTimeout(ctx, APITimeout, func(ctx context.Context) error { return fn(ctx, c) })
-	served, _ := c.ConnectedServerJetStream()
-	if errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) || errors.Is(err, natsgo.ErrNoResponders) && c.Alive() && !served {
-		return &broker.ConfigError{Key: "brokers." + cl.Conf.Name,
-			Text: "JetStream is not enabled: start the server with -js, and enable it for this account"}
+	return cl.explainNoJetStream(c, err)
+}
+
+// explainNoJetStream says where JetStream may be, if err shows that it is not where the router looks.
+func (cl *Client) explainNoJetStream(c *Conn, err error) error {
+	key := "brokers." + cl.Conf.Name
+	if errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
+		return ConfigErrorf(key, "JetStream is not enabled for this account: enable it there; or, if the account imports "+
+			"the JetStream API of another, set api_prefix to the subject that it is imported under")
+	}
+	if !errors.Is(err, natsgo.ErrNoResponders) || !c.Alive() {
+		return err
+	}
+	// With a domain or a prefix this is an outage, because a leaf node that has lost its hub gives the same answer.
+	switch served, _ := c.ConnectedServerJetStream(); {
+	case cl.Conf.Domain != "":
+		return &broker.OutageError{Cause: broker.Unreachable, Err: fmt.Errorf(
+			"no JetStream answers in the domain %q: check %s.domain, and that the leaf node is connected: %w", cl.Conf.Domain, key, err)}
+	case cl.Conf.APIPrefix != "":
+		return &broker.OutageError{Cause: broker.Unreachable, Err: fmt.Errorf(
+			"no JetStream answers under %q: check %s.api_prefix, and that the account imports the API there: %w", cl.Conf.APIPrefix, key, err)}
+	case !served:
+		return ConfigErrorf(key, `JetStream is not enabled on this server: if it is a leaf node, set domain = "…" to the JetStream domain of its hub; `+
+			"otherwise start the server with -js, and enable it for this account")
 	}
 	return err
 }

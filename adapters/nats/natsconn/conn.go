@@ -24,11 +24,17 @@ type Conn struct {
 	// Lifetime ends when the connection does.
 	Lifetime context.Context
 
+	changes broker.ChangeLog
+	// apiPrefix and inboxPrefix end in a dot.
+	apiPrefix, inboxPrefix string
+
 	mu             sync.Mutex
 	denialHandlers map[*func(subject string)]struct{}
 	// deniedAt has the subjects that UnlessDenied has seen denied.
 	deniedAt map[string]time.Time
-	socket   *redial.Socket
+	// created has, by name, when each stream that this connection logged as created was created.
+	created map[string]time.Time
+	socket  *redial.Socket
 	// dialErr is why there is no socket. The client would report only "no servers available".
 	dialErr error
 }
@@ -93,7 +99,7 @@ func (c *Conn) UnlessDenied(ctx context.Context, subject string, fn func(context
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer c.OnDenied(func(denied string) {
-		if denied == subject {
+		if c.isNamed(subject, denied) {
 			c.deniedAt[subject] = time.Now() // onAsyncError has locked c.mu
 			cancel(ErrDenied)
 		}
@@ -113,7 +119,7 @@ func (c *Conn) WithTimeout(ctx context.Context, timeout time.Duration, fn func(c
 	defer context.AfterFunc(c.Lifetime, cancel)()
 	var denied string
 	stop := c.OnDenied(func(subject string) {
-		if strings.HasPrefix(subject, "$") || strings.HasPrefix(subject, natsgo.InboxPrefix) {
+		if strings.HasPrefix(subject, "$") || strings.HasPrefix(subject, c.apiPrefix) || strings.HasPrefix(subject, c.inboxPrefix) {
 			denied = subject
 		}
 	})

@@ -17,12 +17,17 @@ var ErrDenied = errors.New("NATS denies this user the subject")
 
 // The server's error codes that nats.go has no name for.
 const (
-	CodeNoSuitablePeers jetstream.ErrorCode = 10005
-	CodeMessageTooLarge jetstream.ErrorCode = 10054
-	CodeSubjectOverlap  jetstream.ErrorCode = 10065
-	CodeNotClustered    jetstream.ErrorCode = 10074
-	CodeHeadersTooLarge jetstream.ErrorCode = 10097
-	CodeStillStoring    jetstream.ErrorCode = 10158
+	CodeNoSuitablePeers     jetstream.ErrorCode = 10005
+	CodeTooManyStreams      jetstream.ErrorCode = 10027
+	CodeNoStorageLeft       jetstream.ErrorCode = 10047
+	CodeMessageTooLarge     jetstream.ErrorCode = 10054
+	CodeSubjectOverlap      jetstream.ErrorCode = 10065
+	CodeNotClustered        jetstream.ErrorCode = 10074
+	CodeHeadersTooLarge     jetstream.ErrorCode = 10097
+	CodeMaxBytesRequired    jetstream.ErrorCode = 10113
+	CodeNoLimitsForReplicas jetstream.ErrorCode = 10120
+	CodeMaxBytesTooLarge    jetstream.ErrorCode = 10122
+	CodeStillStoring        jetstream.ErrorCode = 10158
 )
 
 // HasCode reports whether err is a JetStream error with that code.

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// scanBytes bounds what one pull of a scan brings.
+	// scanBatch and scanBytes bound what one pull of a scan brings.
+	scanBatch = 512
 	scanBytes = 2 << 20
 	// RetryReadsFor is how long a failed read is tried again. It outlasts a reconnection or an election.
 	RetryReadsFor = 15 * time.Second
@@ -103,7 +104,7 @@ func (s *Stream) readOnce(ctx context.Context, filters []string, from uint64, vi
 		_ = s.DeleteConsumer(ctx, name) // else it expires
 	}()
 	for serial := uint64(0); ; {
-		batch, err := s.pull(ctx, name)
+		batch, err := s.pull(ctx, consumer.CachedInfo())
 		if err != nil || len(batch) == 0 {
 			return err
 		}
@@ -121,8 +122,11 @@ func (s *Stream) readOnce(ctx context.Context, filters []string, from uint64, vi
 }
 
 // pull returns no messages only if the consumer has none left.
-func (s *Stream) pull(ctx context.Context, consumer string) ([]*natsgo.Msg, error) {
-	const maxBatch = 512
+func (s *Stream) pull(ctx context.Context, consumer *jetstream.ConsumerInfo) ([]*natsgo.Msg, error) {
+	maxBatch := scanBatch
+	if limit := consumer.Config.MaxRequestBatch; limit > 0 {
+		maxBatch = min(maxBatch, limit) // the server gives each consumer its max_request_batch, and refuses a larger pull
+	}
 	sub, err := s.Conn.SubscribeSync(s.Conn.NewInbox())
 	if err != nil {
 		return nil, err
@@ -130,7 +134,7 @@ func (s *Stream) pull(ctx context.Context, consumer string) ([]*natsgo.Msg, erro
 	defer func() { _ = sub.Unsubscribe() }() // fails only on a closed connection
 	var batch []*natsgo.Msg
 	err = s.Conn.WithTimeout(ctx, APITimeout, func(ctx context.Context) error {
-		err := s.Conn.Pull(s.Conf.Name, consumer, sub.Subject,
+		err := s.Conn.Pull(s.Conf.Name, consumer.Name, sub.Subject,
 			fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"no_wait":true}`, maxBatch, max(scanBytes, 2*s.Conn.MaxPayload())))
 		for err == nil && len(batch) < maxBatch {
 			var msg *natsgo.Msg

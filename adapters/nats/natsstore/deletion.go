@@ -97,7 +97,7 @@ func (s *Store) checkForDeletions(ctx context.Context) error {
 	var errs []error
 	for name := range s.deletionIncidents() {
 		err := s.client.Call(ctx, func(ctx context.Context, c *natsconn.Conn) error {
-			return c.UnlessDenied(ctx, natsconn.APISubject("STREAM.INFO", name), func(ctx context.Context) error {
+			return c.UnlessDenied(ctx, c.APISubject("STREAM.INFO", name), func(ctx context.Context) error {
 				_, err := s.lookUp(ctx, c, name)
 				return err
 			})

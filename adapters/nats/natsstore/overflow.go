@@ -94,7 +94,7 @@ func (x overflowIndex) highest(keyHash string) overflowName {
 }
 
 func (o overflow) listSubject() string {
-	return natsconn.APISubject("CONSUMER.NAMES", o.bucket.Conf.Name)
+	return o.bucket.Conn.APISubject("CONSUMER.NAMES", o.bucket.Conf.Name)
 }
 
 // index lists the entries. It asks for names only if the bucket has consumers,
@@ -249,7 +249,7 @@ func (o overflow) checkPermitted(ctx context.Context, refusal error) error {
 	_, err := o.list(ctx)
 	if errors.Is(err, natsconn.ErrDenied) {
 		return fmt.Errorf("the store is full (%w), and to work without room this user needs permission to publish to %q and %q",
-			refusal, natsconn.APISubject("CONSUMER.*", o.bucket.Conf.Name), natsconn.APISubject("CONSUMER.*", o.bucket.Conf.Name, "*"))
+			refusal, o.bucket.Conn.APISubject("CONSUMER.*", o.bucket.Conf.Name), o.bucket.Conn.APISubject("CONSUMER.*", o.bucket.Conf.Name, "*"))
 	}
 	return err
 }

@@ -110,11 +110,6 @@ func TestFailedDialNamesItsCause(t *testing.T) {
 	f.route(fromIN, toOUT)
 	f.nearLink.Cut()
 	rig.Contains(t, f.Command("parked", "list").Stderr, f.nearLink.Addr(), "connection refused")
-
-	f.Routes(`brokers.near.embedded = { dir = "data", listen = "` + f.nearLink.Addr() + `" }
-		routes.main.from = ` + fromIN + `
-		routes.main.to.out = { broker = "near", stream = "OUT", subject = "out", create = true }`)
-	rig.Contains(t, f.Command("parked", "list").Stderr, f.nearLink.Addr(), "only `router run` starts it")
 }
 
 // A server writes its consumers' state a little late, so at full speed a kill makes it forget many windows of acks.

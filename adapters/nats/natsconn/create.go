@@ -1,0 +1,112 @@
+package natsconn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"wasmrouter/engine/config"
+)
+
+// clusterReplicas is how many copies a stream gets in a cluster, unless the routes file says otherwise.
+const clusterReplicas = 3
+
+// DescribeStream names a stream as its users know it, for Capabilities.ToCreate and for the log.
+func DescribeStream(name string) string {
+	if bucket, ok := strings.CutPrefix(name, "KV_"); ok {
+		return fmt.Sprintf("bucket %q", bucket)
+	}
+	if bucket, ok := strings.CutPrefix(name, "OBJ_"); ok {
+		return fmt.Sprintf("object store %q", bucket)
+	}
+	return fmt.Sprintf("stream %q", name)
+}
+
+// CreateDeclared creates a user's stream that was found to be missing.
+func (c *Conn) CreateDeclared(ctx context.Context, s config.Stream) (jetstream.Stream, error) {
+	stream, err := c.CreateStreamWithShare(ctx, jetstream.StreamConfig{
+		Name: s.Name, Subjects: s.Subjects, Storage: jetstream.FileStorage, MaxAge: s.MaxAge, MaxBytes: s.MaxBytes, Replicas: s.Replicas,
+	}, LargeShare)
+	key := s.Key + ".create"
+	switch {
+	case HasCode(err, CodeSubjectOverlap):
+		return nil, ConfigErrorf(key,
+			"stream %q cannot be created, because another stream already takes some of %q: name that stream, or use other subjects", s.Name, s.Subjects)
+	case HasCode(err, CodeNotClustered):
+		return nil, ConfigErrorf(key, "stream %q cannot have %d replicas, because the server is not in a cluster: remove replicas", s.Name, s.Replicas)
+	case s.MaxBytes > 0 && IsTooLarge(err):
+		return nil, ConfigErrorf(key, "stream %q cannot have a max_bytes of %d, because the account or the server does not allow that much: lower max_bytes", s.Name, s.MaxBytes)
+	}
+	return stream, err
+}
+
+// IsTooLarge reports whether a stream was not created because of its max_bytes.
+func IsTooLarge(err error) bool {
+	return HasCode(err, CodeNoStorageLeft) || HasCode(err, CodeMaxBytesTooLarge)
+}
+
+// CreateStream is CreateStreamWithShare for a stream of small messages.
+func (c *Conn) CreateStream(ctx context.Context, conf jetstream.StreamConfig) (jetstream.Stream, error) {
+	return c.CreateStreamWithShare(ctx, conf, MediumShare)
+}
+
+// CreateStreamWithShare creates a stream, and logs that. With no Replicas it gets three in a cluster that has room
+// for them. With no MaxBytes it gets its share of an account that requires one. A stream with
+// a max_bytes refuses new messages when it is full. A stream that appeared meanwhile is left as it is.
+func (c *Conn) CreateStreamWithShare(ctx context.Context, conf jetstream.StreamConfig, share Share) (jetstream.Stream, error) {
+	// A single leaf node announces a cluster too, and a domain may be a cluster that this server is not in.
+	chooseReplicas := conf.Replicas == 0 && (c.ConnectedClusterName() != "" || c.apiPrefix != jetstream.DefaultAPIPrefix)
+	if chooseReplicas {
+		conf.Replicas = clusterReplicas
+	}
+	stream, err := c.createWithinLimits(ctx, conf, share)
+	if chooseReplicas && (HasCode(err, CodeNoSuitablePeers) || HasCode(err, CodeNotClustered) || HasCode(err, CodeNoLimitsForReplicas)) {
+		conf.Replicas = 1
+		stream, err = c.createWithinLimits(ctx, conf, share)
+	}
+	switch {
+	case errors.Is(err, jetstream.ErrStreamNameAlreadyInUse):
+		return c.JS.Stream(ctx, conf.Name)
+	case HasCode(err, CodeTooManyStreams):
+		return nil, fmt.Errorf("creating stream %q: %w: raise the account's max_streams, or delete a stream", conf.Name, err)
+	case err != nil:
+		return nil, fmt.Errorf("creating stream %q: %w", conf.Name, err)
+	}
+	c.logCreated(stream.CachedInfo())
+	return stream, nil
+}
+
+// createWithinLimits chooses a max_bytes only after the server has asked for one.
+func (c *Conn) createWithinLimits(ctx context.Context, conf jetstream.StreamConfig, share Share) (jetstream.Stream, error) {
+	if conf.MaxBytes > 0 {
+		conf.Discard = jetstream.DiscardNew
+	}
+	stream, err := c.JS.CreateStream(ctx, conf)
+	if !HasCode(err, CodeMaxBytesRequired) {
+		return stream, err
+	}
+	conf.Discard, conf.MaxBytes = jetstream.DiscardNew, c.Limits(ctx, conf.Replicas).maxBytes(share)
+	for {
+		// The server's own limit cannot be seen, and not every user may see the account's.
+		stream, err = c.JS.CreateStream(ctx, conf)
+		noRoom := IsTooLarge(err) || HasCode(err, CodeNoSuitablePeers)
+		if !noRoom || conf.MaxBytes/4 < minMaxBytes {
+			return stream, err
+		}
+		conf.MaxBytes /= 4
+	}
+}
+
+// logCreated logs a stream once. The server also answers with success if the same stream exists, as when two routes create it at once.
+func (c *Conn) logCreated(info *jetstream.StreamInfo) {
+	c.mu.Lock()
+	logged := c.created[info.Config.Name].Equal(info.Created)
+	c.created[info.Config.Name] = info.Created
+	c.mu.Unlock()
+	if !logged {
+		c.changes.Created(DescribeStream(info.Config.Name))
+	}
+}
