@@ -8,7 +8,14 @@ tests:
       - { series: 'router_route_state{instance="b",route="long",state="holding"}', values: 0+0x10 }
       - { series: 'router_route_state{instance="a",route="brief",state="holding"}', values: 1 1 1 0+0x7 }
       - { series: 'router_route_state{instance="a",route="stuck",state="halted"}', values: 0 0 1+0x8 }
+      - { series: 'router_route_refused{instance="a",route="unfit"}', values: 1 1 1 0+0x7 }
     alert_rule_test:
+      - eval_time: 2m
+        alertname: RouterRouteRefused
+        exp_alerts:
+          - exp_labels: { severity: critical, route: unfit }
+            exp_annotations: { summary: Route unfit is refused by its broker. router status has the fix. }
+      - { eval_time: 4m, alertname: RouterRouteRefused }
       - { eval_time: 2m, alertname: RouterRouteHolding }
       - eval_time: 6m
         alertname: RouterRouteHolding

@@ -10,6 +10,13 @@ groups:
         annotations:
           summary: "Route {{ $labels.route }} is waiting for a broker. router status says why."
 
+      - alert: RouterRouteRefused
+        expr: max by (job, route) (router_route_refused) == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Route {{ $labels.route }} is refused by its broker. router status has the fix."
+
       - alert: RouterRouteHalted
         expr: max by (job, route) (router_route_state{state="halted"}) == 1
         labels: { severity: critical }

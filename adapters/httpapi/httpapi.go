@@ -51,7 +51,9 @@ func serveReady(w http.ResponseWriter, s *supervisor.Supervisor) {
 		problems = append(problems, "no route is running")
 	}
 	for _, route := range routes {
-		if !route.Ready() {
+		if route.Refused {
+			problems = append(problems, fmt.Sprintf("route %s is %s: refused: %s", route.Route, route.State, display.Escape(route.Hold.Detail)))
+		} else if !route.Ready() {
 			problems = append(problems, fmt.Sprintf("route %s is %s", route.Route, route.State))
 		}
 	}

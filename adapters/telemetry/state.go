@@ -16,13 +16,14 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 
 var (
 	stateDesc    = describe("router_route_state", "1 for the state that the route is in.", "route", "state")
+	refusedDesc  = describe("router_route_refused", "1 while the route waits because its brokers refuse it.", "route")
 	inFlightDesc = describe("router_in_flight_messages", "Messages taken from the source and not yet settled.", "route")
 	backlogDesc  = describe("router_backlog_messages", "Messages waiting at the source, for all replicas.", "route")
 	retryingDesc = describe("router_retrying_messages", "Messages waiting for a retry, for all replicas.", "route")
 	risksDesc    = describe("router_risks", "Broker settings that can discard or stall the messages of a source or an output.", "route", "part")
 	policiesDesc = describe("router_policies_unseen", "1 for a RabbitMQ broker that has no management_url.", "broker")
 	parkedDesc   = describe("router_parked_messages", "Messages in the store now, from all replicas.", "route", "reason")
-	reloadDesc   = describe("router_config_last_reload_successful", "0 if the last reload was refused.")
+	reloadDesc   = describe("router_config_last_reload_successful", "0 if the last reload was refused, wholly or in part.")
 	storeUpDesc  = describe("router_store_up", "0 if the store does not answer.")
 	fullDesc     = describe("router_store_full", "1 if the store has no room for another parked message.")
 
@@ -87,6 +88,7 @@ func (out scrape) routes(report *cluster.Report, counts *deployment.Counts) {
 		for _, state := range cluster.States() {
 			out.flag(stateDesc, route.State == state, route.Route, string(state))
 		}
+		out.flag(refusedDesc, route.Refused, route.Route)
 		out.gauge(inFlightDesc, float64(route.InFlight), route.Route)
 		if backlog, ok := counts.Backlog[route.Route]; ok {
 			out.gauge(backlogDesc, float64(backlog), route.Route)

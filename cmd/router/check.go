@@ -13,7 +13,7 @@ import (
 )
 
 type checkCommand struct {
-	Live bool `help:"Also inspect the brokers, changing nothing, and print each route's real guarantee."`
+	Live bool `help:"Also log in to the brokers, changing nothing. Print each route's real guarantee and what run would create, and fail if a route would not flow."`
 	JSON bool `help:"With --live, print one JSON object for each source, output and the store."`
 }
 
@@ -21,7 +21,11 @@ func (c checkCommand) Run(ctx context.Context, g *globals) error {
 	if c.JSON && !c.Live {
 		return admin.Usagef("--json goes with --live")
 	}
-	return g.withAdmin(func(a *admin.Admin) error {
+	use := useNone
+	if c.Live {
+		use = useForCheck
+	}
+	return g.withAdmin(ctx, use, func(a *admin.Admin) error {
 		if err := a.Check(ctx); err != nil {
 			return err
 		}
@@ -60,6 +64,9 @@ func printLiveCheck(check admin.LiveCheck) {
 		printLine(w, "%s%s on %s: %s", indent, part.Part, part.Broker, text)
 		for _, fact := range part.Facts {
 			printLine(w, "      %s", fact)
+		}
+		for _, what := range part.ToCreate {
+			printLine(w, "    + run would create %s", what)
 		}
 		for _, risk := range part.Risks {
 			printLine(w, "    ! %s", risk.What)

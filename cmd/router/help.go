@@ -21,6 +21,7 @@ var examples = map[string][]string{
 	"status":         {"router status --watch", "router status --json"},
 	"pause":          {"router pause orders"},
 	"resume":         {"router resume orders"},
+	"reload":         {"router check --live && router reload"},
 	"graph":          {"router graph > routes.mmd"},
 	"parked":         {"router parked", "router parked list --route orders", "router parked show 42"},
 	"parked summary": {"router parked --since 2h"},

@@ -49,6 +49,7 @@ type commands struct {
 	Status  statusCommand  `cmd:"" help:"Show each route across all replicas."`
 	Pause   pauseCommand   `cmd:"" help:"Stop a route on every replica, until resume."`
 	Resume  resumeCommand  `cmd:"" help:"Start a paused or halted route again."`
+	Reload  reloadCommand  `cmd:"" help:"Make every replica read its routes file and guests again."`
 	Graph   graphCommand   `cmd:"" help:"Draw the routes, as Mermaid."`
 	Redrive redriveCommand `cmd:"" help:"Send parked messages through their route again."`
 	Replay  replayCommand  `cmd:"" help:"Send a range of a route's source stream through it again."`
@@ -79,7 +80,7 @@ func execute(args []string) int {
 	}
 	command, err := parser.Parse(args)
 	if err != nil {
-		err = admin.Usagef("%w (see router --help)", err)
+		err = explainUsage(parser.Model.Node, args, err)
 	} else {
 		err = command.Run()
 	}
@@ -91,23 +92,40 @@ func execute(args []string) int {
 
 func newParser(ctx context.Context) *kong.Kong {
 	var cli commands
-	return kong.Must(&cli, kong.Name("router"),
+	return kong.Must(&cli, append(valueMappers(), kong.Name("router"),
 		kong.Description("Moves messages between NATS JetStream and RabbitMQ, and loses none."),
 		kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(&cli.globals), kong.Vars{"version": versionLine()},
-		kong.ConfigureHelp(kong.HelpOptions{Compact: true}), kong.Help(helpWithExamples))
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true}), kong.Help(helpWithExamples))...)
 }
 
 func (g *globals) deploymentOptions() deployment.Options {
 	return deployment.Options{Connect: connect, Log: g.logger(), Identity: processIdentity()}
 }
 
+// brokerUse says what a command does with the brokers.
+type brokerUse uint8
+
+const (
+	// useNone is for a command that connects to no broker.
+	useNone brokerUse = iota
+	// useForCheck is for a command that must leave nothing behind.
+	useForCheck
+	useData
+)
+
 // withAdmin loads the routes file, calls fn, and closes what that connected to.
-func (g *globals) withAdmin(fn func(*admin.Admin) error) error {
+func (g *globals) withAdmin(ctx context.Context, use brokerUse, fn func(*admin.Admin) error) error {
 	plan, err := config.Load(g.Config)
 	if err != nil {
 		return err
 	}
-	d := deployment.New(plan, g.deploymentOptions(), nil)
+	options := g.deploymentOptions()
+	closeEmbedded, err := openEmbedded(ctx, plan, use, options.Log)
+	if err != nil {
+		return err
+	}
+	defer closeEmbedded()
+	d := deployment.New(plan, options, nil)
 	defer d.Close()
 	return fn(&admin.Admin{Deployment: d, Progress: &g.progress})
 }

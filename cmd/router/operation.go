@@ -77,7 +77,7 @@ func (f operationFlags) dryRun(ctx context.Context, planned *admin.PlannedOperat
 	table := newTable(os.Stdout)
 	fmt.Fprintln(table, "ROUTE\tCOUNT\tWOULD GO\tFIRST\tDETAIL")
 	for _, group := range result.Groups {
-		fmt.Fprintf(table, "%s\t%d\t%s\t%d\t%.100s\n", group.First.Route, group.Count, group.Outcome, group.First.ID, display.Escape(group.First.Detail))
+		fmt.Fprintf(table, "%s\t%d\t%s\t%d\t%s\n", group.First.Route, group.Count, group.Outcome, group.First.ID, cell(group.First.Detail, 100))
 	}
 	fmt.Fprintln(table, "This was a dry run: nothing was sent, and no broker was asked whether it would take them.")
 	return errors.Join(table.Flush(), err)

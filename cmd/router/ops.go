@@ -22,7 +22,7 @@ type opsListCommand struct {
 }
 
 func (c opsListCommand) Run(ctx context.Context, g *globals) error {
-	return g.withAdmin(func(a *admin.Admin) error {
+	return g.withAdmin(ctx, useData, func(a *admin.Admin) error {
 		all, err := a.Operations(ctx)
 		switch {
 		case c.JSON:
@@ -47,8 +47,8 @@ func printOperations(all []operation.Operation) error {
 		case operation.Cancelled:
 			state += " by " + op.CancelledBy
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%.80s\t%s\t%s\n", display.Escape(op.ID), op.StartedAt.Local().Format(time.DateTime), display.Escape(op.StartedBy),
-			display.Escape(string(op.Verb)+" "+op.Arguments), display.Escape(state), describeProgress(&op))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", display.Escape(op.ID), op.StartedAt.Local().Format(time.DateTime), display.Escape(op.StartedBy),
+			cell(string(op.Verb)+" "+op.Arguments, 80), display.Escape(state), describeProgress(&op))
 	}
 	return table.Flush()
 }
@@ -58,7 +58,7 @@ type opsCancelCommand struct {
 }
 
 func (c opsCancelCommand) Run(ctx context.Context, g *globals) error {
-	return g.withAdmin(func(a *admin.Admin) error {
+	return g.withAdmin(ctx, useData, func(a *admin.Admin) error {
 		op, err := a.CancelOperation(ctx, c.ID)
 		if err == nil {
 			fmt.Printf("%s cancelled: %s\n", c.ID, describeProgress(&op))

@@ -43,6 +43,15 @@ func printLine(w io.Writer, format string, args ...any) {
 
 func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }
 
+// cell escapes text for a table, and cuts it to at most width characters, of which the last marks the cut.
+func cell(text string, width int) string {
+	shown := []rune(display.Escape(text))
+	if len(shown) > width {
+		shown = append(shown[:width-1], '…')
+	}
+	return string(shown)
+}
+
 func printJSON[T any](w io.Writer, all ...T) error {
 	lines := display.JSONLines(w)
 	for _, one := range all {

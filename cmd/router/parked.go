@@ -31,7 +31,7 @@ type parkedSummaryCommand struct {
 }
 
 func (c *parkedSummaryCommand) Run(ctx context.Context, g *globals) error {
-	return g.withAdmin(func(a *admin.Admin) error {
+	return g.withAdmin(ctx, useData, func(a *admin.Admin) error {
 		groups, err := a.CountParked(ctx, c.selectors())
 		switch {
 		case err != nil:
@@ -58,7 +58,7 @@ type parkedListCommand struct {
 }
 
 func (c *parkedListCommand) Run(ctx context.Context, g *globals) error {
-	return g.withAdmin(func(a *admin.Admin) error {
+	return g.withAdmin(ctx, useData, func(a *admin.Admin) error {
 		if c.JSON {
 			return printRecords(ctx, a, c.selectors(), parking.SummaryOnly, c.Limit, func(r *parking.Record) parking.Summary { return r.Summary })
 		}
@@ -67,8 +67,8 @@ func (c *parkedListCommand) Run(ctx context.Context, g *globals) error {
 			if shown == 0 {
 				fmt.Fprintln(table, "ID\tPARKED\tROUTE\tREASON\tATTEMPTS\tSUBJECT\tDETAIL")
 			}
-			fmt.Fprintf(table, "%d\t%s\t%s\t%s\t%d\t%.60s\t%.100s\n", r.ID, r.ParkedAt.Local().Format(time.DateTime),
-				display.Escape(r.Route), display.Escape(string(r.Reason)), r.Attempts, display.Escape(r.Subject), display.Escape(r.Detail))
+			fmt.Fprintf(table, "%d\t%s\t%s\t%s\t%d\t%s\t%s\n", r.ID, r.ParkedAt.Local().Format(time.DateTime),
+				display.Escape(r.Route), display.Escape(string(r.Reason)), r.Attempts, cell(r.Subject, 60), cell(r.Detail, 100))
 			shown++
 			if shown%1000 == 0 {
 				return table.Flush()
@@ -93,7 +93,7 @@ type parkedExportCommand struct {
 }
 
 func (c *parkedExportCommand) Run(ctx context.Context, g *globals) error {
-	return g.withAdmin(func(a *admin.Admin) error {
+	return g.withAdmin(ctx, useData, func(a *admin.Admin) error {
 		return printRecords(ctx, a, c.selectors(), parking.Whole, c.Limit, admin.Export)
 	})
 }

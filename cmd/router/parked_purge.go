@@ -20,7 +20,7 @@ type parkedPurgeCommand struct {
 }
 
 func (c *parkedPurgeCommand) Run(ctx context.Context, g *globals) error {
-	return g.withAdmin(func(a *admin.Admin) error {
+	return g.withAdmin(ctx, useData, func(a *admin.Admin) error {
 		flags := operationFlags{Op: c.Op, Limit: c.Limit}
 		planned, err := a.PlanPurge(ctx, c.selectors(), flags.options())
 		if err == nil && planned.Runnable() && !c.Yes {

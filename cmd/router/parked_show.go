@@ -33,7 +33,7 @@ func (c parkedShowCommand) Run(ctx context.Context, g *globals) error {
 	if c.Body && isTerminal(os.Stdout) {
 		return admin.Usagef("--body writes raw bytes: send them to a file or a pipe")
 	}
-	return g.withAdmin(func(a *admin.Admin) error {
+	return g.withAdmin(ctx, useData, func(a *admin.Admin) error {
 		record, err := a.ParkedRecord(ctx, c.ID)
 		switch {
 		case err != nil:

@@ -17,7 +17,7 @@ func (redriveCommand) Help() string {
 }
 
 func (c *redriveCommand) Run(ctx context.Context, g *globals) error {
-	return g.withAdmin(func(a *admin.Admin) error {
+	return g.withAdmin(ctx, useData, func(a *admin.Admin) error {
 		planned, err := a.PlanRedrive(ctx, c.selectors(), c.options())
 		if err != nil {
 			return err

@@ -21,7 +21,7 @@ func (replayCommand) Help() string {
 }
 
 func (c *replayCommand) Run(ctx context.Context, g *globals) error {
-	return g.withAdmin(func(a *admin.Admin) error {
+	return g.withAdmin(ctx, useData, func(a *admin.Admin) error {
 		planned, err := a.PlanReplay(ctx, admin.ReplaySelectors{
 			Route: c.Route, FromSequence: uint64(c.FromSeq), ToSequence: uint64(c.ToSeq),
 			Filter: admin.Filter{Since: c.Since, Until: c.Until, Where: c.Where, All: c.All},

@@ -18,7 +18,7 @@ const ballastSize = 12 << 20
 type runCommand struct{}
 
 func (runCommand) Help() string {
-	return "SIGHUP reloads the routes file and its guests. Routes that have not changed are not interrupted."
+	return "SIGHUP or router reload reloads the routes file and its guests. Routes that have not changed are not interrupted."
 }
 
 func (runCommand) Run(ctx context.Context, g *globals) error {

@@ -33,7 +33,7 @@ type positive uint64
 func (p *positive) UnmarshalText(text []byte) error {
 	n, err := strconv.ParseUint(string(text), 10, 64)
 	if err != nil || n == 0 {
-		return fmt.Errorf("%q is not a whole number above zero", text)
+		return fmt.Errorf("%q is not a whole number above zero: write only digits, such as 100", text)
 	}
 	*p = positive(n)
 	return nil

@@ -17,7 +17,7 @@ type statusCommand struct {
 }
 
 func (c statusCommand) Run(ctx context.Context, g *globals) error {
-	return g.withAdmin(func(a *admin.Admin) error {
+	return g.withAdmin(ctx, useData, func(a *admin.Admin) error {
 		if c.Watch {
 			return c.watch(ctx, a)
 		}

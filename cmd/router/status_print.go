@@ -82,7 +82,9 @@ func describeOutputs(r *admin.RouteStatus) string {
 func printRemarks(w io.Writer, status *admin.Status) {
 	fmt.Fprintln(w)
 	for _, r := range status.Routes {
-		if r.Hold != nil {
+		if r.Hold != nil && r.Refused {
+			printLine(w, "%s was refused %s, and starts by itself once this is fixed: %s", r.Route, age(r.Hold.Since), r.Hold.Detail)
+		} else if r.Hold != nil {
 			printLine(w, "%s is %s on %s since %s: %s: %s", r.Route, r.State, r.Hold.On, age(r.Hold.Since), r.Hold.Cause, r.Hold.Detail)
 		}
 		if r.State == delivery.Halted {
@@ -92,13 +94,38 @@ func printRemarks(w io.Writer, status *admin.Status) {
 			printLine(w, "%s was paused by %s", r.Route, r.PausedBy)
 		}
 	}
+	printHowToVerify(w, status.Routes)
 	if len(status.Replicas) == 0 {
 		printLine(w, "No replica is running.")
 	}
 	for _, r := range status.Replicas {
 		printLine(w, "replica %s", r.Replica)
+		printGuests(w, r.Routes)
 		for line := range strings.Lines(r.ReloadError) {
 			printLine(w, "  reload refused: %s", strings.TrimSuffix(line, "\n"))
+		}
+	}
+}
+
+func printHowToVerify(w io.Writer, routes []*admin.RouteStatus) {
+	var fixes []string
+	for _, r := range routes {
+		fixes = append(fixes, r.ToVerify...)
+	}
+	slices.Sort(fixes)
+	for _, fix := range slices.Compact(fixes) {
+		printLine(w, "To turn \"unverified\" into a level, %s.", fix)
+	}
+}
+
+func printGuests(w io.Writer, routes []cluster.RouteReport) {
+	printed := map[cluster.GuestReport]bool{}
+	for _, route := range routes {
+		for _, guest := range route.Guests {
+			if !printed[guest] {
+				printed[guest] = true
+				printLine(w, "  guest %s: sha256 %s", guest.Guest, guest.SHA256)
+			}
 		}
 	}
 }

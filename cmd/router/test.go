@@ -14,7 +14,7 @@ type testCommand struct {
 }
 
 func (c testCommand) Run(ctx context.Context, g *globals) error {
-	return g.withAdmin(func(a *admin.Admin) error {
+	return g.withAdmin(ctx, useNone, func(a *admin.Admin) error {
 		passed, failed := 0, 0
 		err := a.RunCases(ctx, c.File, func(result admin.CaseResult) {
 			if len(result.Differences) == 0 {

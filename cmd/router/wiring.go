@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 
@@ -57,6 +58,32 @@ func connectRabbit(conf *config.Broker, previous deployment.Brokers, report brok
 		}
 	}
 	return adapter
+}
+
+// openEmbedded makes the plan's embedded brokers reachable for a command, whether or not a router runs.
+func openEmbedded(ctx context.Context, plan *config.Plan, use brokerUse, log *slog.Logger) (closeAll func(), err error) {
+	var stops []func()
+	closeAll = func() {
+		for _, stop := range stops {
+			stop()
+		}
+	}
+	embeddedUse := nats.UseData
+	if use == useForCheck {
+		embeddedUse = nats.UseForCheck
+	}
+	for _, conf := range plan.Brokers {
+		if conf.Embedded == nil || use == useNone {
+			continue
+		}
+		stop, err := nats.OpenEmbedded(ctx, conf, embeddedUse, log)
+		if err != nil {
+			closeAll()
+			return nil, fmt.Errorf("brokers.%s.embedded: %w", conf.Name, err)
+		}
+		stops = append(stops, stop)
+	}
+	return closeAll, nil
 }
 
 // replica is the supervisor of `router run`, with the servers that run in its process.

@@ -20,7 +20,7 @@ type LiveCheck struct {
 
 // Guarantee sums up one route, which is as strong as its weakest output.
 type Guarantee struct {
-	// NotReady means that a part could not be inspected, and that the other fields say nothing.
+	// NotReady means that the route would not flow, and that the other fields say nothing.
 	NotReady   bool
 	Level      config.Level
 	Unverified bool
@@ -31,7 +31,7 @@ type Guarantee struct {
 // Check loads the guests, which is all that is left to validate without a broker once the plan has loaded.
 func (a *Admin) Check(ctx context.Context) error { return a.Deployment.LoadGuests(ctx) }
 
-// CheckLive inspects the brokers, and changes nothing. It always returns the result, with an error if a part is not ready.
+// CheckLive inspects the brokers and tries the access that a run needs, and changes nothing. It always returns the result, with an error if a part is not ready.
 func (a *Admin) CheckLive(ctx context.Context) (LiveCheck, error) {
 	d := a.Deployment
 	parts, errs := d.Inspect(ctx, d.Plan.Routes)

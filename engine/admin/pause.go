@@ -16,7 +16,7 @@ import (
 // ackPollInterval is how often a pause or resume reads the replicas' reports.
 const ackPollInterval = 125 * time.Millisecond
 
-// Acks says which replicas have applied a pause or a resume.
+// Acks says which replicas have applied a pause, a resume or a reload.
 type Acks struct {
 	Applied int
 	// Silent are the members that made no report for cluster.ReportLife. They have been removed from the list of members.

@@ -30,17 +30,23 @@ type Status struct {
 type RouteStatus struct {
 	Route string `json:"route"`
 	// State and Hold are from the replica that most needs attention.
-	State    delivery.State `json:"state"`
-	Hold     *delivery.Hold `json:"hold,omitempty"`
-	PausedBy string         `json:"paused_by,omitempty"`
-	Replicas int            `json:"replicas"`
-	Rate     float64        `json:"rate"`
-	InFlight int            `json:"in_flight"`
+	State delivery.State `json:"state"`
+	Hold  *delivery.Hold `json:"hold,omitempty"`
+	// Refused marks a waiting route that does not fit what its brokers show. The hold has the fix.
+	Refused  bool    `json:"refused,omitempty"`
+	PausedBy string  `json:"paused_by,omitempty"`
+	Replicas int     `json:"replicas"`
+	Rate     float64 `json:"rate"`
+	InFlight int     `json:"in_flight"`
 	// Backlog, Retrying and Parked are nil if the broker did not answer.
 	Backlog  *uint64                `json:"backlog"`
 	Retrying *uint64                `json:"retrying"`
 	Parked   *uint64                `json:"parked"`
 	Outputs  []cluster.OutputReport `json:"outputs"`
+	// ToVerify says, for each broker with an unverified output, how to let the router see that output's level.
+	ToVerify []string `json:"to_verify,omitempty"`
+	// Guests has each module that a replica runs for the route. A guest is there twice if replicas differ.
+	Guests []cluster.GuestReport `json:"guests,omitempty"`
 	// ReloadError is from a replica that runs this route and refused its last reload.
 	ReloadError string                    `json:"reload_error,omitempty"`
 	Incidents   []cluster.IncidentSummary `json:"incidents,omitempty"`
@@ -94,6 +100,9 @@ func NewStatus(plan *config.Plan, reports []cluster.Report, controls cluster.Con
 		}
 		s.Risks = append(s.Risks, replica.Risks...)
 	}
+	for _, conf := range plan.Routes {
+		route(conf.Rules.Name).explainUnverified(conf)
+	}
 	s.Risks = cluster.GroupRisks(s.Risks)
 	for _, risk := range s.Risks {
 		for _, part := range risk.Parts {
@@ -142,7 +151,12 @@ func newRouteStatus(name string, control cluster.RouteControl, counts *deploymen
 func (r *RouteStatus) addReplica(replica *cluster.Report, report *cluster.RouteReport) {
 	byUrgency := cluster.States()
 	if r.Replicas == 0 || slices.Index(byUrgency, report.State) > slices.Index(byUrgency, r.State) {
-		r.State, r.Hold, r.Outputs = report.State, report.Hold, report.Outputs
+		r.State, r.Hold, r.Refused, r.Outputs = report.State, report.Hold, report.Refused, report.Outputs
+	}
+	for _, guest := range report.Guests {
+		if !slices.Contains(r.Guests, guest) {
+			r.Guests = append(r.Guests, guest)
+		}
 	}
 	r.Replicas++
 	r.Rate += report.Rate
@@ -151,6 +165,26 @@ func (r *RouteStatus) addReplica(replica *cluster.Report, report *cluster.RouteR
 		r.ReloadError = replica.ReloadError
 	}
 	r.OmittedRisks = max(r.OmittedRisks, replica.OmittedRisks)
+}
+
+func (r *RouteStatus) explainUnverified(conf *config.Route) {
+	for i, to := range conf.To {
+		name := conf.Rules.Outputs[i].Name
+		unverified := slices.ContainsFunc(r.Outputs, func(out cluster.OutputReport) bool { return out.Output == name && out.Unverified })
+		if fix := howToVerify(to.Broker); unverified && !slices.Contains(r.ToVerify, fix) {
+			r.ToVerify = append(r.ToVerify, fix)
+		}
+	}
+}
+
+func howToVerify(conf *config.Broker) string {
+	switch {
+	case deployment.PoliciesUnseen(conf):
+		return "set brokers." + conf.Name + ".management_url to RabbitMQ's management API, such as \"https://HOST:15671\", and run router reload"
+	case conf.Kind == config.Rabbit:
+		return "make sure that brokers." + conf.Name + ".management_url answers and that its user has the management tag; router check --live shows what fails"
+	}
+	return "let the user of brokers." + conf.Name + " read the output's stream; router check --live shows what fails"
 }
 
 // OutputAtRisk reports whether one of the route's risks is to that output.

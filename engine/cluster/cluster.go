@@ -1,5 +1,5 @@
 // Package cluster is how the replicas of a deployment and an operator's commands talk to each other through
-// the store. Commands write [Controls], which pause and resume routes. Each replica writes a [Report].
+// the store. Commands write [Controls], which pause and resume routes and ask for reloads. Each replica writes a [Report].
 //
 // It may import message, config, broker, store and delivery.
 package cluster

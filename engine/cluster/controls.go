@@ -24,13 +24,15 @@ type RouteControl struct {
 type Controls struct {
 	Version int                     `json:"version"`
 	Routes  map[string]RouteControl `json:"routes"`
+	// Reload is the latest request to reload.
+	Reload ReloadRequest `json:"reload,omitzero"`
 	// Revision is the value's revision in its bucket. It is not stored.
 	Revision uint64 `json:"-"`
 }
 
 // Same compares the routes as well as the revision, because a bucket that was deleted and created again repeats its revisions.
 func (c *Controls) Same(other *Controls) bool {
-	return c.Revision == other.Revision && maps.EqualFunc(c.Routes, other.Routes, func(a, b RouteControl) bool {
+	return c.Revision == other.Revision && c.Reload.Number == other.Reload.Number && maps.EqualFunc(c.Routes, other.Routes, func(a, b RouteControl) bool {
 		return a.Paused == b.Paused && a.Resumes == b.Resumes
 	})
 }

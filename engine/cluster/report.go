@@ -47,7 +47,9 @@ type Report struct {
 	Stopped bool `json:"stopped,omitempty"`
 	// ControlsRevision is the revision of the Controls that the replica has read.
 	ControlsRevision uint64 `json:"obeys"`
-	// ReloadError is why the last reload was refused, if it was.
+	// ReloadAnswered is the number of the last ReloadRequest that the replica has answered. It is nil for a version that knows none.
+	ReloadAnswered *uint64 `json:"reload_answered,omitempty"`
+	// ReloadError is why the last reload was refused, wholly or in part, if it was.
 	ReloadError string        `json:"reload_error,omitempty"`
 	Routes      []RouteReport `json:"routes"`
 	// Incidents are those since the replica started, and Risks those of its latest inspections.
@@ -62,12 +64,21 @@ type RouteReport struct {
 	Route string         `json:"route"`
 	State delivery.State `json:"state"`
 	Hold  *delivery.Hold `json:"hold,omitempty"`
+	// Refused marks a waiting route that does not fit what its brokers show. The hold has the fix.
+	Refused bool `json:"refused,omitempty"`
 	// Resumes is the count of resumes that the route has acted on.
 	Resumes uint64 `json:"resumes,omitempty"`
 	// Rate is the recent number of messages finished in a second. Retries and ignored echoes do not count.
 	Rate     float64        `json:"rate"`
 	InFlight int            `json:"in_flight"`
 	Outputs  []OutputReport `json:"outputs"`
+	Guests   []GuestReport  `json:"guests,omitempty"`
+}
+
+// GuestReport names a module that a route runs.
+type GuestReport struct {
+	Guest  string `json:"guest"`
+	SHA256 string `json:"sha256"`
 }
 
 // OutputReport has the durability that was observed at an output's destination. Level is empty until the output has been inspected.

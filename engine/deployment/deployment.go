@@ -6,9 +6,7 @@ package deployment
 
 import (
 	"context"
-	"errors"
 	"log/slog"
-	"slices"
 	"time"
 
 	"wasmrouter/engine/broker"
@@ -62,6 +60,8 @@ type Deployment struct {
 	guests     map[*config.Guest]*sandbox.Guest
 	// previousGuests are the guests that were running before a reload, by their settings.
 	previousGuests map[config.Fingerprint]*sandbox.Guest
+	// keptGuests are those of routes that run on from an earlier plan.
+	keptGuests []*sandbox.Guest
 }
 
 // New returns a deployment whose guests are not loaded yet. It logs every
@@ -91,6 +91,16 @@ func (d *Deployment) Next(plan *config.Plan) *Deployment {
 	return next
 }
 
+// Keep takes over the connections and guests of a route that runs on from previous, so that they are closed with d.
+func (d *Deployment) Keep(running *Route, previous *Deployment) {
+	for _, conf := range brokersOf(running.Config) {
+		if d.brokers.Matching(conf) == nil {
+			d.brokers[conf] = previous.brokers.Matching(conf)
+		}
+	}
+	d.keptGuests = append(d.keptGuests, running.classifier, running.policy)
+}
+
 // Close closes every connection and guest.
 func (d *Deployment) Close() { d.CloseExcept(&Deployment{}) }
 
@@ -102,25 +112,6 @@ func (d *Deployment) CloseExcept(other *Deployment) {
 		}
 	}
 	d.closeGuestsExcept(other)
-}
-
-// FileErrors returns the broker.ConfigErrors among errs as config.FileErrors, each once, or nil if there are none.
-func (d *Deployment) FileErrors(errs ...error) error {
-	var all config.FileErrors
-	for queue := slices.Clone(errs); len(queue) > 0; queue = queue[1:] {
-		if joined, ok := queue[0].(interface{ Unwrap() []error }); ok {
-			queue = append(queue, joined.Unwrap()...)
-		} else if configErr, ok := errors.AsType[*broker.ConfigError](queue[0]); ok {
-			fileErr := config.FileError{Path: d.Plan.Path, Key: configErr.Key, Text: configErr.Text}
-			if !slices.Contains(all, fileErr) {
-				all = append(all, fileErr)
-			}
-		}
-	}
-	if len(all) == 0 {
-		return nil
-	}
-	return all
 }
 
 func logIncident(log *slog.Logger, incident broker.Incident) {

@@ -51,12 +51,31 @@ func (d *Deployment) loadGuest(ctx context.Context, conf *config.Guest) (*sandbo
 	return sandbox.Load(ctx, spec, d.Log)
 }
 
+func (d *Deployment) allGuests() map[*sandbox.Guest]bool {
+	all := map[*sandbox.Guest]bool{}
+	for _, guest := range slices.AppendSeq(slices.Clone(d.keptGuests), maps.Values(d.guests)) {
+		if guest != nil {
+			all[guest] = true
+		}
+	}
+	return all
+}
+
+// LogGuests logs the digest of each guest that was not running before the plan was loaded.
+func (d *Deployment) LogGuests() {
+	for _, conf := range d.Plan.Guests {
+		if guest := d.guests[conf]; guest != d.previousGuests[conf.Fingerprint()] {
+			d.Log.Info("guest loaded", "guest", conf.Name, "sha256", guest.Digest())
+		}
+	}
+}
+
 func (d *Deployment) closeGuestsExcept(other *Deployment) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	shared := slices.Collect(maps.Values(other.guests))
-	for _, guest := range d.guests {
-		if !slices.Contains(shared, guest) {
+	shared := other.allGuests()
+	for guest := range d.allGuests() {
+		if !shared[guest] {
 			_ = guest.Close(ctx) // no route uses it any more
 		}
 	}

@@ -25,12 +25,13 @@ type Inspection struct {
 	Part   string `json:"part"`
 	Broker string `json:"broker"`
 	broker.Capabilities
-	// Err is why the part could not be inspected, and Error is its text.
+	// Err is why the part is not ready, and Error is its text.
 	Err   error  `json:"-"`
 	Error string `json:"error,omitempty"`
 }
 
-// Inspect inspects the source and the outputs of each route, and last the store. It changes nothing on the brokers.
+// Inspect inspects the source and the outputs of each route, and last the store, and tries the access
+// that each needs. It changes nothing on the brokers.
 func (d *Deployment) Inspect(ctx context.Context, routes []*config.Route) (all []*Inspection, errs []error) {
 	var group errgroup.Group
 	group.SetLimit(MaxParallelCalls)
@@ -38,10 +39,12 @@ func (d *Deployment) Inspect(ctx context.Context, routes []*config.Route) (all [
 		result := &Inspection{Route: route, Part: part, Broker: on.Name}
 		all = append(all, result)
 		group.Go(func() error {
-			if found, err := endpoint.Inspect(ctx); err != nil {
-				result.Err, result.Error = err, err.Error()
-			} else {
-				result.Capabilities = found
+			found, err := endpoint.Inspect(ctx)
+			if err == nil {
+				result.Capabilities, err = found, endpoint.CheckAccess(ctx)
+			}
+			if err != nil {
+				result.Err, result.Error = err, Describe(err)
 			}
 			return nil
 		})
@@ -69,11 +72,7 @@ func PoliciesUnseen(conf *config.Broker) bool {
 
 // BrokersWithUnseenPolicies names those of a route's brokers for which PoliciesUnseen holds.
 func BrokersWithUnseenPolicies(route *config.Route) (names []string) {
-	brokers := []*config.Broker{route.From.Broker}
-	for _, to := range route.To {
-		brokers = append(brokers, to.Broker)
-	}
-	for _, conf := range brokers {
+	for _, conf := range brokersOf(route) {
 		if PoliciesUnseen(conf) && !slices.Contains(names, conf.Name) {
 			names = append(names, conf.Name)
 		}

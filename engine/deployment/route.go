@@ -3,6 +3,7 @@ package deployment
 import (
 	"wasmrouter/engine/attempts"
 	"wasmrouter/engine/broker"
+	"wasmrouter/engine/cluster"
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/route"
 	"wasmrouter/engine/sandbox"
@@ -45,6 +46,26 @@ func (d *Deployment) Route(conf *config.Route) *Route {
 		r.Policy = r.policy
 	}
 	return r
+}
+
+// Guests returns the modules that the route runs.
+func (r *Route) Guests() (all []cluster.GuestReport) {
+	if r.classifier != nil {
+		all = append(all, cluster.GuestReport{Guest: r.Config.Classify.Name, SHA256: r.classifier.Digest()})
+	}
+	if r.policy != nil && r.policy != r.classifier {
+		all = append(all, cluster.GuestReport{Guest: r.Config.DeadLetterPolicy.Name, SHA256: r.policy.Digest()})
+	}
+	return all
+}
+
+// brokersOf returns the broker of a route's source, and that of each output.
+func brokersOf(route *config.Route) []*config.Broker {
+	brokers := []*config.Broker{route.From.Broker}
+	for _, to := range route.To {
+		brokers = append(brokers, to.Broker)
+	}
+	return brokers
 }
 
 // Unchanged reports whether a route of an earlier deployment has the same settings and guests as conf has in d.

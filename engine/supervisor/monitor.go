@@ -34,10 +34,13 @@ type RouteMetrics interface {
 // monitor keeps what one route is doing, for its report, and passes it on to the metrics. It implements route.Observer.
 type monitor struct {
 	RouteMetrics
-	route string
+	route  string
+	guests []cluster.GuestReport
 
-	mu      sync.Mutex
-	status  delivery.Status
+	mu     sync.Mutex
+	status delivery.Status
+	// refused is set while the route waits because its brokers refuse it.
+	refused bool
 	resumes uint64
 	outputs []cluster.OutputReport
 	// confirmedLevels has the level of each output's latest confirm.
@@ -66,7 +69,7 @@ func (m *monitor) StatusChanged(s *delivery.Status) {
 	defer m.mu.Unlock()
 	m.StatsChanged(&m.status.Stats, &s.Stats)
 	m.finished += countFinished(&s.Stats) - countFinished(&m.status.Stats)
-	m.status = *s
+	m.status, m.refused = *s, false
 	if s.Hold != nil && s.Hold.Cause == broker.Standby && s.State == delivery.Holding {
 		m.status.State, m.status.Hold = cluster.Standby, nil
 	}
@@ -119,18 +122,35 @@ func (m *monitor) setRisks(risks []cluster.RiskReport) {
 func (m *monitor) enter(state delivery.State, hold *delivery.Hold) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.status.State == state && (hold == nil || m.status.Hold.Cause == hold.Cause) {
+	if m.status.State == state && !m.refused && (hold == nil || m.status.Hold.Cause == hold.Cause) {
 		return false
 	}
-	m.status = delivery.Status{State: state, Hold: hold}
+	m.status, m.refused = delivery.Status{State: state, Hold: hold}, false
 	return true
+}
+
+// enterRefused makes the route wait for a refusal to be fixed, and reports whether that refusal is new.
+func (m *monitor) enterRefused(hold *delivery.Hold) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.refused && m.status.Hold.Detail == hold.Detail {
+		return false
+	}
+	m.status, m.refused = delivery.Status{State: cluster.Waiting, Hold: hold}, true
+	return true
+}
+
+func (m *monitor) isRefused() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.refused
 }
 
 // runEnded resets the stats, because the route's next Run counts from zero.
 func (m *monitor) runEnded() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.status = delivery.Status{State: delivery.Draining}
+	m.status, m.refused = delivery.Status{State: delivery.Draining}, false
 }
 
 func (m *monitor) setResumes(resumes uint64) {
@@ -145,7 +165,7 @@ func (m *monitor) state() delivery.State {
 	return m.status.State
 }
 
-func (m *monitor) report(now time.Time) cluster.RouteReport {
+func (m *monitor) report(now time.Time, detailBytes int) cluster.RouteReport {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if elapsed := now.Sub(m.sampledAt); elapsed >= time.Second {
@@ -154,10 +174,11 @@ func (m *monitor) report(now time.Time) cluster.RouteReport {
 	}
 	report := cluster.RouteReport{
 		Route: m.route, State: m.status.State, Resumes: m.resumes, Rate: m.rate, InFlight: m.status.InFlight, Outputs: slices.Clone(m.outputs),
+		Refused: m.refused, Guests: m.guests,
 	}
 	if m.status.Hold != nil {
 		report.Hold = new(*m.status.Hold)
-		report.Hold.Detail = message.Clip(report.Hold.Detail, maxHoldDetailBytes)
+		report.Hold.Detail = message.Clip(report.Hold.Detail, detailBytes)
 	}
 	return report
 }

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -22,70 +23,85 @@ func (s *Supervisor) serveReloads(ctx context.Context) {
 	for {
 		select {
 		case <-s.reloadRequests:
-			s.reload(ctx)
+			s.mu.Lock()
+			asked := s.reloadAsked // the file is read after this request, so the reload answers it
+			s.mu.Unlock()
+			s.reload(ctx, asked)
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// reload validates the file, its guests and what the brokers show, and only then
-// replaces the routes that have changed. It returns once the old ones have drained.
-func (s *Supervisor) reload(ctx context.Context) {
+// reload validates the file, its guests and what the brokers show, and only then replaces the routes that have changed.
+// A route that its brokers refuse does not replace one that works. It returns once the old ones have drained.
+func (s *Supervisor) reload(ctx context.Context, request uint64) {
 	old := s.Deployment()
-	next, err := s.loadNext(ctx, old)
+	next, refused, err := s.loadNext(ctx, old)
 	if err != nil {
-		s.mu.Lock()
-		s.reloadErr = err
-		s.mu.Unlock()
-		s.log.Error("reload refused; the routes run on as they were", "detail", err.Error())
+		s.answerReload(request, err)
+		s.log.Error("reload refused; the routes run on as they were", "detail", deployment.Describe(err))
 		return
 	}
-	stopped, started := s.replaceRunners(ctx, next)
+	s.endBoot()
+	next.LogGuests()
+	kept := s.predecessorsToKeep(next, refused)
+	for _, r := range kept {
+		next.Keep(r.route, old)
+	}
+	stopped, started := s.replaceRunners(ctx, next, kept)
 	for _, r := range stopped {
 		<-r.done
 		if !slices.ContainsFunc(next.Plan.Routes, func(conf *config.Route) bool { return conf.Rules.Name == r.name }) {
 			s.forgetRoute(r.name)
 		}
 	}
-	s.mu.Lock()
-	s.draining = nil
-	s.mu.Unlock()
 	old.CloseExcept(next)
+	err = refused.describe(next.Plan, kept)
+	s.answerReload(request, err)
+	if err != nil {
+		s.log.Error("reload refused in part", "detail", deployment.Describe(err))
+	}
 	s.log.Info("reloaded", "stopped", len(stopped), "started", started, "unchanged", len(next.Plan.Routes)-started)
 }
 
+// answerReload puts the end of a reload in the report.
+func (s *Supervisor) answerReload(request uint64, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.draining, s.reloadErr, s.reloadAnswered = nil, err, request
+}
+
 // loadNext returns the deployment that the file now describes, if it is valid. It changes nothing on the brokers.
-func (s *Supervisor) loadNext(ctx context.Context, old *deployment.Deployment) (*deployment.Deployment, error) {
+func (s *Supervisor) loadNext(ctx context.Context, old *deployment.Deployment) (*deployment.Deployment, refusals, error) {
 	plan, err := config.Load(old.Plan.Path)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if key := needsRestart(old.Plan, plan); key != "" {
-		return nil, config.FileErrors{{Path: plan.Path, Key: key, Text: "has changed, which a reload cannot apply: restart the router, or change it back"}}
+		return nil, nil, config.FileErrors{{Path: plan.Path, Key: key, Text: "has changed, which a reload cannot apply: restart the router, or change it back"}}
 	}
 	next := old.Next(plan)
-	err = s.validate(ctx, next)
+	refused, err := s.validate(ctx, next)
 	if ctx.Err() != nil {
 		err = ctx.Err()
 	}
 	if err != nil {
 		next.CloseExcept(old)
-		return nil, err
+		return nil, nil, err
 	}
-	return next, nil
+	return next, refused, nil
 }
 
-// validate loads the guests, and inspects the routes that have changed.
-func (s *Supervisor) validate(ctx context.Context, next *deployment.Deployment) error {
+// validate loads the guests, and inspects the routes that have changed or are still refused.
+func (s *Supervisor) validate(ctx context.Context, next *deployment.Deployment) (refusals, error) {
 	if err := next.LoadGuests(ctx); err != nil {
-		return err
+		return nil, err
 	}
-	changed := slices.DeleteFunc(slices.Clone(next.Plan.Routes), func(conf *config.Route) bool { return s.unchangedRunner(next, conf) != nil })
-	ctx, cancel := context.WithTimeout(ctx, reloadInspectTimeout)
-	defer cancel()
-	_, errs := next.Inspect(ctx, changed)
-	return next.FileErrors(errs...)
+	return findRefusals(ctx, next, slices.DeleteFunc(slices.Clone(next.Plan.Routes), func(conf *config.Route) bool {
+		r := s.unchangedRunner(next, conf)
+		return r != nil && !r.monitor.isRefused()
+	}))
 }
 
 // needsRestart names a setting that has changed and that a reload cannot apply, or returns "".
@@ -120,11 +136,11 @@ func (s *Supervisor) unchangedRunner(next *deployment.Deployment, conf *config.R
 	return nil
 }
 
-// replaceRunners stops the runners that next has changed or removed, and starts their successors.
-func (s *Supervisor) replaceRunners(ctx context.Context, next *deployment.Deployment) (stopped []*runner, started int) {
+// replaceRunners stops the runners that next has changed or removed, and starts their successors. Those in kept run on.
+func (s *Supervisor) replaceRunners(ctx context.Context, next *deployment.Deployment, kept map[string]*runner) (stopped []*runner, started int) {
 	var runners, added []*runner
 	for _, conf := range next.Plan.Routes {
-		r := s.unchangedRunner(next, conf)
+		r := cmp.Or(kept[conf.Rules.Name], s.unchangedRunner(next, conf))
 		if r == nil {
 			r = s.newRunner(next, conf)
 			added = append(added, r)
@@ -133,7 +149,7 @@ func (s *Supervisor) replaceRunners(ctx context.Context, next *deployment.Deploy
 	}
 	stopped = slices.DeleteFunc(slices.Clone(s.runners), func(r *runner) bool { return slices.Contains(runners, r) })
 	s.mu.Lock()
-	s.deployment, s.runners, s.draining, s.reloadErr = next, runners, stopped, nil
+	s.deployment, s.runners, s.draining = next, runners, stopped
 	s.mu.Unlock()
 	for _, r := range stopped {
 		r.stop()
@@ -146,8 +162,7 @@ func (s *Supervisor) replaceRunners(ctx context.Context, next *deployment.Deploy
 
 // mustWaitFor reports whether r must wait for old to drain. A route that was renamed is known by its source.
 func (r *runner) mustWaitFor(old *runner) bool {
-	from, oldFrom := &r.route.Config.From, &old.route.Config.From
-	return r.name == old.name || from.Stream == oldFrom.Stream && from.Queue == oldFrom.Queue
+	return r.name == old.name || sameSource(r.route.Config, old.route.Config)
 }
 
 // forgetRoute deletes the metrics and incidents of a route that a reload has removed.

@@ -15,7 +15,8 @@ import (
 
 // These keep a report within a NATS message when many routes hold, or a file has many errors.
 const (
-	maxHoldDetailBytes  = 300
+	roomForHoldDetails  = 150_000
+	minHoldDetailBytes  = 300
 	maxReloadErrorBytes = 4000
 )
 
@@ -27,7 +28,7 @@ func (s *Supervisor) Report() cluster.Report {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	report := cluster.Report{
-		ID: s.self.ID, Replica: s.self.Replica, Routes: []cluster.RouteReport{},
+		ID: s.self.ID, Replica: s.self.Replica, Routes: []cluster.RouteReport{}, ReloadAnswered: new(s.reloadAnswered),
 		Incidents: slices.SortedFunc(maps.Values(s.incidents), cluster.CompareIncidents),
 	}
 	if s.controls != nil {
@@ -36,11 +37,12 @@ func (s *Supervisor) Report() cluster.Report {
 	if s.reloadErr != nil {
 		report.ReloadError = message.Clip(s.reloadErr.Error(), maxReloadErrorBytes)
 	}
+	detailBytes := max(minHoldDetailBytes, roomForHoldDetails/max(1, len(s.runners)))
 	seen := map[string]bool{}
 	for _, r := range slices.Concat(s.draining, s.runners) {
 		if !seen[r.name] && !isClosed(r.done) {
 			seen[r.name] = true
-			report.Routes = append(report.Routes, r.monitor.report(time.Now()))
+			report.Routes = append(report.Routes, r.monitor.report(time.Now(), detailBytes))
 		}
 	}
 	for _, r := range s.runners {

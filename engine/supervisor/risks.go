@@ -81,6 +81,9 @@ func (r *runner) keepInspecting(ctx context.Context) {
 
 // inspectOnce leaves a part that does not answer as it was last seen. The route's state reports the outage.
 func (r *runner) inspectOnce(ctx context.Context, source *inspectedPart, outputs []*inspectedPart) {
+	if r.monitor.isRefused() {
+		return // the route's state has the refusal, and it is inspected when it starts
+	}
 	for i, out := range outputs {
 		if found, err := out.inspect(ctx); err == nil {
 			r.monitor.setLevel(i, found.Level, found.Unverified)

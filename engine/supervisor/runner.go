@@ -12,23 +12,15 @@ import (
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/delivery"
 	"wasmrouter/engine/deployment"
+	"wasmrouter/engine/message"
 	"wasmrouter/internal/wait"
 )
 
-// prepareRetryWait is the pause between tries to prepare a route whose broker is down.
-const prepareRetryWait = 500 * time.Millisecond
-
-// phase says whether a route's next start is part of the process's own start.
-type phase uint8
-
 const (
-	// afterBoot is for a route that has run or been paused, or that a reload added. An error in
-	// the routes file only makes it wait, because a resume days later must not end the other routes.
-	afterBoot phase = iota
-	// bootUnprepared is for a route that has yet to start. An error in the routes file ends the process.
-	bootUnprepared
-	// bootPrepared is like bootUnprepared, but the route has just been prepared and can start at once.
-	bootPrepared
+	// prepareRetryWait is the pause between tries to prepare a route whose broker is down.
+	prepareRetryWait = 500 * time.Millisecond
+	// refusedRetryWait is the pause after a refusal. It is longer, because a working broker answers each try in full.
+	refusedRetryWait = 2 * time.Second
 )
 
 // runner runs one route, as one version of the file has it. A pause is a drain,
@@ -39,7 +31,8 @@ type runner struct {
 	deployment *deployment.Deployment
 	route      *deployment.Route
 	monitor    *monitor
-	phase      phase
+	// prepared is set if the boot has just prepared the route, so that it can start at once.
+	prepared bool
 	// inspectSoon asks for an inspection before the next one is due.
 	inspectSoon chan struct{}
 
@@ -52,6 +45,7 @@ func (s *Supervisor) newRunner(d *deployment.Deployment, conf *config.Route) *ru
 		name: conf.Rules.Name, supervisor: s, deployment: d, route: d.Route(conf), monitor: newMonitor(&conf.Rules, s.metrics.Route(&conf.Rules)),
 		inspectSoon: make(chan struct{}, 1), done: make(chan struct{}),
 	}
+	r.monitor.guests = r.route.Guests()
 	r.route.Observer = r.monitor
 	return r
 }
@@ -103,11 +97,12 @@ func (r *runner) apply(ctx context.Context, control controlSnapshot) error {
 	switch {
 	case control.err != nil:
 		// The route cannot start, because it may be paused and a pause outlasts a restart.
-		r.expirePreparation()
+		r.prepared = false
 		r.enterWaiting(fmt.Errorf("reading from the store whether the route is paused: %w", control.err))
 	case !control.known:
 	case control.Paused:
-		r.phase = afterBoot
+		r.prepared = false
+		r.supervisor.endBoot()
 		if r.monitor.enter(cluster.Paused, nil) {
 			r.route.Log.Info("route paused", "by", control.By)
 			signal(r.inspectSoon)
@@ -141,7 +136,6 @@ func (r *runner) run(ctx context.Context, control controlSnapshot) error {
 	if err := r.prepare(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
-	r.phase = afterBoot
 	signal(r.inspectSoon)
 	logStats(r.route.Log, r.route.Run(ctx))
 	r.monitor.runEnded()
@@ -165,30 +159,29 @@ func (r *runner) awaitPauseOrRestart(ctx context.Context, control controlSnapsho
 	}
 }
 
-// expirePreparation makes the route's next start prepare it again.
-func (r *runner) expirePreparation() {
-	if r.phase == bootPrepared {
-		r.phase = bootUnprepared
-	}
-}
-
-// prepare tries until the route is ready or ctx ends. It fails only at boot, for an error in the routes file.
+// prepare tries until the route is ready or ctx ends. It fails only at boot, if the brokers refuse every route.
 func (r *runner) prepare(ctx context.Context) error {
-	if r.phase == bootPrepared {
-		r.expirePreparation()
+	if r.prepared {
+		r.prepared = false
 		return nil
 	}
 	for {
 		var err error
 		r.supervisor.withCallSlot(ctx, func() { err = r.route.Prepare(ctx) })
-		if err == nil || ctx.Err() != nil {
+		if ctx.Err() != nil {
 			return nil
 		}
-		if fileErrs := r.deployment.FileErrors(err); fileErrs != nil && r.phase != afterBoot {
-			return fileErrs
+		fatal := r.supervisor.notePreparation(r, err)
+		if fatal != nil || err == nil {
+			return fatal
 		}
-		r.enterWaiting(err)
-		wait.Sleep(ctx, prepareRetryWait)
+		if r.deployment.FileErrors(err) != nil {
+			r.enterRefused(err)
+			wait.Sleep(ctx, refusedRetryWait)
+		} else {
+			r.enterWaiting(err)
+			wait.Sleep(ctx, prepareRetryWait)
+		}
 	}
 }
 
@@ -206,10 +199,19 @@ func (s *Supervisor) withCallSlot(ctx context.Context, fn func()) {
 	fn()
 }
 
+func startHold(err error) *delivery.Hold {
+	return &delivery.Hold{On: "start", Cause: broker.Unavailable(err).Cause, Detail: message.ClipDetail(deployment.Describe(err)), Since: time.Now()}
+}
+
 func (r *runner) enterWaiting(err error) {
-	e := broker.Unavailable(err)
-	if r.monitor.enter(cluster.Waiting, &delivery.Hold{On: "start", Cause: e.Cause, Detail: e.Detail, Since: time.Now()}) {
-		r.route.Log.Warn("route waiting", "cause", e.Cause, "detail", e.Detail)
+	if hold := startHold(err); r.monitor.enter(cluster.Waiting, hold) {
+		r.route.Log.Warn("route waiting", "cause", hold.Cause, "detail", hold.Detail)
+	}
+}
+
+func (r *runner) enterRefused(err error) {
+	if hold := startHold(err); r.monitor.enterRefused(hold) {
+		r.route.Log.Error("route refused", "cause", hold.Cause, "detail", hold.Detail)
 	}
 }
 

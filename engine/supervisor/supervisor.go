@@ -1,4 +1,4 @@
-// Package supervisor runs the routes of one replica. It starts them (runner.go), applies pauses and
+// Package supervisor runs the routes of one replica. It starts them (boot.go, runner.go), applies pauses and
 // reports to the cluster (sync.go), replaces them on a reload (reload.go), and keeps the
 // incidents and risks that it finds. It reaches metrics only through [Metrics].
 //
@@ -10,7 +10,6 @@ import (
 	"crypto/rand"
 	"log/slog"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -19,9 +18,6 @@ import (
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/deployment"
 )
-
-// firstPrepareTimeout is how long the routes that are ready wait at start for the others to be prepared.
-const firstPrepareTimeout = 5 * time.Second
 
 // Supervisor runs the routes of a plan, through pauses and reloads.
 type Supervisor struct {
@@ -41,8 +37,12 @@ type Supervisor struct {
 	deployment *deployment.Deployment
 	// runners are the current plan's, in its order. draining are those that a reload has stopped and still waits for.
 	runners, draining []*runner
-	reloadErr         error
-	incidents         map[incidentKey]cluster.IncidentSummary
+	// bootErrors has each route's latest failure to start. It is nil once a route has been prepared or paused, or the file reloaded.
+	bootErrors map[*runner]error
+	reloadErr  error
+	// reloadAsked and reloadAnswered are numbers of cluster.ReloadRequests.
+	reloadAsked, reloadAnswered uint64
+	incidents                   map[incidentKey]cluster.IncidentSummary
 	// controls is nil until the store has been read. controlsChanged is closed and replaced when it changes.
 	controls        *cluster.Controls
 	controlsChanged chan struct{}
@@ -55,6 +55,7 @@ func New(plan *config.Plan, options deployment.Options, metrics Metrics) *Superv
 	s := &Supervisor{
 		log: options.Log, self: cluster.Member{ID: rand.Text(), Replica: options.Identity}, metrics: metrics,
 		callSlots: make(chan struct{}, deployment.MaxParallelCalls), reloadRequests: make(chan struct{}, 1),
+		bootErrors:    map[*runner]error{},
 		warnedBrokers: map[string]bool{}, incidents: map[incidentKey]cluster.IncidentSummary{}, controlsChanged: make(chan struct{}),
 	}
 	s.deployment = deployment.New(plan, options, s.recordIncident)
@@ -72,14 +73,14 @@ func (s *Supervisor) Deployment() *deployment.Deployment {
 // Close closes the connections and guests. Run must have returned.
 func (s *Supervisor) Close() { s.Deployment().Close() }
 
-// Run routes until ctx ends, and then drains. It consumes nothing until it has tried
-// to prepare every route, so that the errors in the file that brokers reveal are
-// reported together. A route whose broker is down waits for it, and the others run meanwhile.
+// Run routes until ctx ends, and then drains. A route whose broker is down or refuses it waits, and the others
+// run meanwhile. Run fails only if, at the start, the brokers refuse the store or every route.
 func (s *Supervisor) Run(ctx context.Context) error {
 	d := s.Deployment()
 	if err := d.LoadGuests(ctx); err != nil {
 		return err
 	}
+	d.LogGuests()
 	var runners []*runner
 	for _, conf := range d.Plan.Routes {
 		runners = append(runners, s.newRunner(d, conf))
@@ -87,7 +88,7 @@ func (s *Supervisor) Run(ctx context.Context) error {
 	s.mu.Lock()
 	s.runners = runners
 	s.mu.Unlock()
-	if err := prepareAll(ctx, d, runners); err != nil {
+	if err := s.prepareAll(ctx, d, runners); err != nil {
 		return err
 	}
 
@@ -122,29 +123,4 @@ func (s *Supervisor) sources() (all []broker.Source) {
 		all = append(all, r.route.BrokerSource)
 	}
 	return all
-}
-
-// prepareAll tries once to prepare the store and each route. It fails only for errors in the routes file.
-func prepareAll(ctx context.Context, d *deployment.Deployment, runners []*runner) error {
-	ctx, cancel := context.WithTimeout(ctx, firstPrepareTimeout)
-	defer cancel()
-	errs := make([]error, len(runners)+1)
-	var group errgroup.Group
-	group.SetLimit(deployment.MaxParallelCalls)
-	group.Go(func() error {
-		errs[len(runners)] = d.Store.Prepare(ctx)
-		return nil
-	})
-	for i, r := range runners {
-		group.Go(func() error {
-			errs[i] = r.route.Prepare(ctx)
-			r.phase = bootPrepared
-			if errs[i] != nil {
-				r.phase = bootUnprepared
-			}
-			return nil
-		})
-	}
-	_ = group.Wait() // the errors are in errs
-	return d.FileErrors(errs...)
 }

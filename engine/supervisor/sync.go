@@ -80,6 +80,7 @@ func (h *heartbeat) leave(ctx context.Context) {
 
 func stateChanged(old, now *cluster.Report) bool {
 	return old.ControlsRevision != now.ControlsRevision || old.ReloadError != now.ReloadError ||
+		old.ReloadAnswered == nil || *old.ReloadAnswered != *now.ReloadAnswered ||
 		!slices.EqualFunc(old.Routes, now.Routes, func(a, b cluster.RouteReport) bool { return a.State == b.State && a.Resumes == b.Resumes })
 }
 
@@ -92,6 +93,11 @@ func (s *Supervisor) setControls(controls *cluster.Controls, err error) {
 	s.storeErr = err
 	if changed {
 		s.controls = controls
+	}
+	if changed && controls.Reload.Number != s.reloadAsked && controls.Reload.Asks(s.self.ID) {
+		s.reloadAsked = controls.Reload.Number
+		s.log.Info("reload requested", "by", controls.Reload.By)
+		s.RequestReload()
 	}
 	if changed || firstFailure {
 		close(s.controlsChanged)

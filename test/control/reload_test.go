@@ -81,7 +81,7 @@ func TestABadFileLeavesTheOldRunning(t *testing.T) {
 	for i, bad := range []struct{ file, says string }{
 		{good + "in_flihgt = 3", "in_flihgt"},
 		{good + "classify = 'chooser'\n" + guest, "guests.chooser"},
-		{good + rig.Route("more", `{ broker = "nats", stream = "ABSENT" }`, queue("out")), "ABSENT"},
+		{rig.HTTP + rig.Route("main", `{ broker = "nats", stream = "ABSENT" }`, queue("out")), "ABSENT"},
 		{good + "[store]\nname = 'other'", "restart"},
 		{strings.TrimPrefix(good, rig.HTTP), "http.listen"},
 	} {

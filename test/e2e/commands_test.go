@@ -70,7 +70,7 @@ func TestEmbeddedServerKeepsParkedMessages(t *testing.T) {
 	rig.Equal(t, "status of a second router", second.Status, 1)
 	rig.Contains(t, second.Stderr, "another router is using")
 	router.Stop()
-	rig.Equal(t, "status of parked list with no server", r.Command("parked", "list").Status, 1)
+	rig.Equal(t, "parked with no router", len(r.Parked()), 1)
 
 	router = r.Start("main", "back")
 	rig.Equal(t, "parked", rig.ReasonsOf(t, r.Parked()), map[string]string{"bad": "condition_failed"})
@@ -101,7 +101,7 @@ func TestCheckAndExitStatuses(t *testing.T) {
 		{"check -c typo.toml", 2, "typo.toml:11: routes.main"},
 		{"check -c absent.toml", 2, "cannot read"},
 		{"check --json", 2, "goes with --live"},
-		{"parked show x", 2, "router --help"},
+		{"parked show x", 2, "router parked show --help"},
 		{"launch", 2, "router --help"},
 	} {
 		result := r.Command(strings.Fields(c.args)...)

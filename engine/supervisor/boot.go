@@ -1,0 +1,72 @@
+package supervisor
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"wasmrouter/engine/deployment"
+)
+
+// firstPrepareTimeout is how long the routes that are ready wait at start for the others to be prepared.
+const firstPrepareTimeout = 5 * time.Second
+
+// prepareAll tries once to prepare the store and each route. It fails only if the brokers refuse the store, or every route.
+func (s *Supervisor) prepareAll(ctx context.Context, d *deployment.Deployment, runners []*runner) error {
+	ctx, cancel := context.WithTimeout(ctx, firstPrepareTimeout)
+	defer cancel()
+	var storeErr error
+	errs := make([]error, len(runners))
+	var group errgroup.Group
+	group.SetLimit(deployment.MaxParallelCalls)
+	group.Go(func() error {
+		storeErr = d.Store.Prepare(ctx)
+		return nil
+	})
+	for i, r := range runners {
+		group.Go(func() error {
+			errs[i] = r.route.Prepare(ctx)
+			r.prepared = errs[i] == nil
+			return nil
+		})
+	}
+	_ = group.Wait() // the errors are in errs
+	fatal := d.FileErrors(storeErr) != nil
+	for i, r := range runners {
+		fatal = s.notePreparation(r, errs[i]) != nil || fatal
+	}
+	if fatal {
+		return d.FileErrors(append(errs, storeErr)...)
+	}
+	return nil
+}
+
+// notePreparation takes the result of preparing a route. It returns the refusals if the brokers now refuse every route and the
+// boot is not over. Such a process has never had anything to do, and its exit status tells whoever started it.
+func (s *Supervisor) notePreparation(r *runner, err error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil {
+		s.bootErrors = nil
+	}
+	if s.bootErrors == nil {
+		return nil
+	}
+	s.bootErrors[r] = err
+	var errs []error
+	for _, other := range s.runners {
+		if s.deployment.FileErrors(s.bootErrors[other]) == nil {
+			return nil
+		}
+		errs = append(errs, s.bootErrors[other])
+	}
+	return s.deployment.FileErrors(errs...)
+}
+
+// endBoot keeps any later refusal from ending the process.
+func (s *Supervisor) endBoot() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.bootErrors = nil
+}

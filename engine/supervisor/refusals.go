@@ -1,0 +1,90 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"wasmrouter/engine/cluster"
+	"wasmrouter/engine/config"
+	"wasmrouter/engine/deployment"
+)
+
+// refusals has the reason for each changed route that its brokers would not let flow, by its name.
+type refusals map[string]error
+
+// findRefusals inspects the routes that have changed. It fails if the brokers refuse the store, which all routes need.
+func findRefusals(ctx context.Context, next *deployment.Deployment, changed []*config.Route) (refusals, error) {
+	ctx, cancel := context.WithTimeout(ctx, reloadInspectTimeout)
+	defer cancel()
+	parts, _ := next.Inspect(ctx, changed) // each part has its own error
+	refused := refusals{}
+	for _, part := range parts {
+		if part.Part == deployment.StorePart {
+			return refused, next.FileErrors(part.Err)
+		}
+		if deployment.BrokerDeclined(part.Err) {
+			refused[part.Route] = errors.Join(refused[part.Route], part.Err)
+		}
+	}
+	return refused, nil
+}
+
+// describe returns nil if there are no refusals. kept has the runner that runs on in place of a refused route.
+func (refused refusals) describe(plan *config.Plan, kept map[string]*runner) error {
+	var lines []error
+	for _, conf := range plan.Routes {
+		name := conf.Rules.Name
+		switch {
+		case refused[name] == nil:
+		case kept[name] != nil:
+			lines = append(lines, fmt.Errorf("route %s was not applied, and %s runs on as it was until you fix this and reload again: %s",
+				name, kept[name].name, deployment.Describe(refused[name])))
+		default:
+			lines = append(lines, fmt.Errorf("route %s waits, and starts by itself once this is fixed: %s", name, deployment.Describe(refused[name])))
+		}
+	}
+	if len(lines) == 0 {
+		return nil
+	}
+	return errors.Join(append(lines, errors.New("the rest of the file was applied"))...)
+}
+
+// predecessorsToKeep returns the runner that must run on in place of a refused route, by that route's name.
+// It has the same name, or it reads the same source and its name has left the file.
+func (s *Supervisor) predecessorsToKeep(next *deployment.Deployment, refused refusals) map[string]*runner {
+	routes := next.Plan.Routes
+	kept := map[string]*runner{}
+	for _, old := range s.runners {
+		i := slices.IndexFunc(routes, func(conf *config.Route) bool { return conf.Rules.Name == old.name })
+		if i < 0 {
+			i = slices.IndexFunc(routes, func(conf *config.Route) bool {
+				name := conf.Rules.Name
+				isNew := !slices.ContainsFunc(s.runners, func(r *runner) bool { return r.name == name })
+				return isNew && refused[name] != nil && kept[name] == nil && sameSource(conf, old.route.Config)
+			})
+		}
+		if i < 0 || refused[routes[i].Rules.Name] == nil || old.monitor.state() == cluster.Waiting {
+			continue
+		}
+		// The old route must not take messages that the file now gives to another.
+		superseded := slices.ContainsFunc(routes, func(conf *config.Route) bool {
+			return refused[conf.Rules.Name] == nil && competes(conf, old.route.Config) && !competes(routes[i], conf)
+		})
+		if !superseded {
+			kept[routes[i].Rules.Name] = old
+		}
+	}
+	return kept
+}
+
+func sameSource(a, b *config.Route) bool {
+	return a.From.Stream == b.From.Stream && a.From.Queue == b.From.Queue
+}
+
+// competes reports whether each message of a source goes to only one of two routes.
+func competes(a, b *config.Route) bool {
+	return a.From.Broker.Name == b.From.Broker.Name && sameSource(a, b) &&
+		(a.From.Queue != "" || a.From.Consumer != "" && a.From.Consumer == b.From.Consumer)
+}
