@@ -40,6 +40,10 @@ func (c *Conn) CheckPublish(ctx context.Context, subjects ...string) error {
 	if err != nil || len(denied) == 0 {
 		return err
 	}
+	return deniedError(denied...)
+}
+
+func deniedError(denied ...string) error {
 	noun, pronoun := "subject", "it"
 	if len(denied) > 1 {
 		noun, pronoun = "subjects", "them"

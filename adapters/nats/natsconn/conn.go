@@ -96,19 +96,39 @@ func (c *Conn) UnlessDenied(ctx context.Context, subject string, fn func(context
 	if time.Since(at) < deniedTTL {
 		return ErrDenied
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer c.OnDenied(func(denied string) {
-		if c.isNamed(subject, denied) {
-			c.deniedAt[subject] = time.Now() // onAsyncError has locked c.mu
-			cancel(ErrDenied)
-		}
-	})()
-	err := fn(ctx)
-	if errors.Is(context.Cause(ctx), ErrDenied) {
-		return ErrDenied
+	denied, err := c.untilDenied(ctx, subject, fn)
+	if denied == "" {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.deniedAt[subject] = time.Now()
+	return ErrDenied
+}
+
+// FailIfDenied runs fn, which publishes to a subject that the user must be allowed.
+// If the server denies that subject it fails at once, and not after a timeout.
+func (c *Conn) FailIfDenied(ctx context.Context, subject string, fn func(context.Context) error) error {
+	denied, err := c.untilDenied(ctx, subject, fn)
+	if denied != "" {
+		return deniedError(denied)
 	}
 	return err
+}
+
+// untilDenied ends fn's context if the server denies subject. It then returns the subject as the server named it.
+func (c *Conn) untilDenied(ctx context.Context, subject string, fn func(context.Context) error) (denied string, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stop := c.OnDenied(func(named string) {
+		if c.isNamed(subject, named) {
+			denied = named
+			cancel()
+		}
+	})
+	err = fn(ctx)
+	stop()
+	return denied, err
 }
 
 // WithTimeout runs fn with a context that ends after timeout, or with the connection.
@@ -131,7 +151,7 @@ func (c *Conn) WithTimeout(ctx context.Context, timeout time.Duration, fn func(c
 	case !c.Alive():
 		return ErrConnectionLost
 	case errors.Is(err, context.DeadlineExceeded) && denied != "":
-		return &broker.OutageError{Cause: broker.Denied, Err: fmt.Errorf("NATS denies this user the subject %q", denied)}
+		return deniedError(denied)
 	case errors.Is(err, context.DeadlineExceeded):
 		return &broker.OutageError{Cause: broker.TimedOut, Err: fmt.Errorf("JetStream does not answer: %w", err)}
 	}

@@ -57,8 +57,7 @@ func (c *Conn) CreateStream(ctx context.Context, conf jetstream.StreamConfig) (j
 // for them. With no MaxBytes it gets its share of an account that requires one. A stream with
 // a max_bytes refuses new messages when it is full. A stream that appeared meanwhile is left as it is.
 func (c *Conn) CreateStreamWithShare(ctx context.Context, conf jetstream.StreamConfig, share Share) (jetstream.Stream, error) {
-	// A single leaf node announces a cluster too, and a domain may be a cluster that this server is not in.
-	chooseReplicas := conf.Replicas == 0 && (c.ConnectedClusterName() != "" || c.apiPrefix != jetstream.DefaultAPIPrefix)
+	chooseReplicas := conf.Replicas == 0 && c.MayBeClustered()
 	if chooseReplicas {
 		conf.Replicas = clusterReplicas
 	}
@@ -78,6 +77,10 @@ func (c *Conn) CreateStreamWithShare(ctx context.Context, conf jetstream.StreamC
 	c.logCreated(stream.CachedInfo())
 	return stream, nil
 }
+
+// MayBeClustered is false if JetStream is seen to be a single server. A single leaf node announces
+// a cluster too, and a domain may be a cluster that this server is not in.
+func (c *Conn) MayBeClustered() bool { return c.ConnectedClusterName() != "" || c.IsRemote() }
 
 // createWithinLimits chooses a max_bytes only after the server has asked for one.
 func (c *Conn) createWithinLimits(ctx context.Context, conf jetstream.StreamConfig, share Share) (jetstream.Stream, error) {

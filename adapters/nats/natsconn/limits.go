@@ -31,7 +31,8 @@ type Limits struct {
 	copies int64
 }
 
-// Limits asks for the account's limits. The user need not be allowed to, and after any error they are the zero value.
+// Limits asks for the account's limits. With 0 replicas they are those of the tier that a new stream would get.
+// The user need not be allowed to, and after any error they are the zero value.
 func (c *Conn) Limits(ctx context.Context, replicas int) Limits {
 	var account *jetstream.AccountInfo
 	err := c.UnlessDenied(ctx, c.APISubject("INFO"), func(ctx context.Context) (err error) {
@@ -42,6 +43,9 @@ func (c *Conn) Limits(ctx context.Context, replicas int) Limits {
 	})
 	if err != nil {
 		return Limits{}
+	}
+	if _, ok := account.Tiers["R"+strconv.Itoa(clusterReplicas)]; ok && replicas == 0 {
+		replicas = clusterReplicas
 	}
 	replicas = max(replicas, 1)
 	if tier, ok := account.Tiers["R"+strconv.Itoa(replicas)]; ok {
@@ -59,9 +63,12 @@ func (l Limits) unreserved() (bytes int64, ok bool) {
 }
 
 // Allows reports whether the account has room for a new stream with that max_bytes.
-func (l Limits) Allows(maxBytes int64) bool {
+func (l Limits) Allows(maxBytes int64) bool { return l.AllowsEach(1, maxBytes) }
+
+// AllowsEach is Allows for several streams.
+func (l Limits) AllowsEach(streams int, maxBytes int64) bool {
 	left, limited := l.unreserved()
-	return (!limited || maxBytes <= left) && (l.Limits.StoreMaxStreamBytes <= 0 || maxBytes <= l.Limits.StoreMaxStreamBytes)
+	return (!limited || int64(streams)*maxBytes <= left) && (l.Limits.StoreMaxStreamBytes <= 0 || maxBytes <= l.Limits.StoreMaxStreamBytes)
 }
 
 // maxBytes returns a stream's share. If other streams have reserved most of

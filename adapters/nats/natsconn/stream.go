@@ -25,6 +25,7 @@ func NewStream(c *Conn, stream jetstream.Stream) *Stream {
 
 // Publish stores one message and waits for the answer.
 func (s *Stream) Publish(ctx context.Context, msg *natsgo.Msg) (*jetstream.PubAck, error) {
+	msg = &natsgo.Msg{Subject: s.Conn.PublishSubject(msg.Subject), Header: msg.Header, Data: msg.Data}
 	return s.Conn.JS.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
 }
 

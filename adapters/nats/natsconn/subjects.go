@@ -22,13 +22,17 @@ func apiPrefix(conf *config.Broker) string {
 // APISubject returns the subject of a request to the JetStream API, such as ("STREAM.INFO", stream).
 func (c *Conn) APISubject(tokens ...string) string { return c.apiPrefix + strings.Join(tokens, ".") }
 
+// IsRemote reports whether the broker names a domain or an API prefix. JetStream may
+// then be on another server or in another account, which this server says nothing about.
+func (c *Conn) IsRemote() bool { return c.apiPrefix != jetstream.DefaultAPIPrefix }
+
 // bucketSubjects begins the subjects of every key-value bucket.
 const bucketSubjects = "$KV."
 
 // PublishSubject returns where to publish a message that a stream is to store under subject. The subjects of
 // buckets do not cross between domains, so every NATS client sends them under the prefix of the API.
 func (c *Conn) PublishSubject(subject string) string {
-	if c.apiPrefix != jetstream.DefaultAPIPrefix && strings.HasPrefix(subject, bucketSubjects) {
+	if c.IsRemote() && strings.HasPrefix(subject, bucketSubjects) {
 		return c.apiPrefix + subject
 	}
 	return subject

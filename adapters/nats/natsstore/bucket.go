@@ -54,7 +54,7 @@ func (s *Store) bucketName(bucket store.BucketName) string {
 }
 
 func (s *Store) newBucket(purpose store.BucketName) *bucket {
-	b, name := &bucket{store: s, own: &ownStream{}, hasOverflow: true}, s.bucketName(purpose)
+	b, name := &bucket{store: s, own: &ownStream{share: natsconn.SmallShare}, hasOverflow: true}, s.bucketName(purpose)
 	b.own.prefix = "$KV." + name + "."
 	b.own.conf = jetstream.StreamConfig{
 		Name: "KV_" + name, Description: "The router's " + string(purpose), Subjects: []string{b.own.prefix + ">"},
@@ -193,7 +193,7 @@ func (b *bucket) Swap(ctx context.Context, key string, value []byte, revision ui
 // publish is a compare-and-set on the bucket alone.
 func (b *bucket) publish(ctx context.Context, stream *natsconn.Stream, key string, value []byte, revision uint64) (uint64, error) {
 	// The client tries again only if nothing listens, as on a member that has yet to learn of a new bucket.
-	ack, err := stream.Conn.JS.PublishMsg(ctx, &natsgo.Msg{Subject: b.own.prefix + key, Data: value},
+	ack, err := stream.Conn.JS.PublishMsg(ctx, &natsgo.Msg{Subject: stream.Conn.PublishSubject(b.own.prefix + key), Data: value},
 		jetstream.WithExpectLastSequencePerSubject(revision))
 	if natsconn.HasCode(err, jetstream.JSErrCodeStreamWrongLastSequence) || natsconn.HasCode(err, codeWrongSequenceNow) {
 		return 0, store.ErrConflict

@@ -52,10 +52,21 @@ func (s *Store) Full(ctx context.Context) string {
 	var limit string
 	_ = s.client.Call(ctx, func(ctx context.Context, c *natsconn.Conn) error { // after an error no limit is known
 		stream, err := s.lookUp(ctx, c, s.parked.conf.Name)
-		if err == nil {
-			limit = reachedLimit(stream.CachedInfo())
+		if err != nil {
+			return err
 		}
-		return err
+		limit = reachedLimit(stream.CachedInfo(), smallRecord)
+		if limit != "" || stream.CachedInfo().Config.MaxBytes <= 0 {
+			return nil
+		}
+		// The router limits both streams or neither.
+		return c.UnlessDenied(ctx, c.APISubject("STREAM.INFO", s.bodies.conf.Name), func(ctx context.Context) error {
+			bodies, err := s.lookUp(ctx, c, s.bodies.conf.Name)
+			if err == nil && bodies.CachedInfo().State.Msgs > 0 {
+				limit = reachedLimit(bodies.CachedInfo(), uint64(c.MaxPayload()))
+			}
+			return err
+		})
 	})
 	return limit
 }
@@ -68,17 +79,17 @@ func (s *Store) jetStreamIsFull(ctx context.Context) bool {
 	status := s.newBucket(store.StatusBucket).own
 	return isFull(s.withStream(ctx, status, false, func(ctx context.Context, stream *natsconn.Stream) error {
 		probe := &natsgo.Msg{Subject: status.prefix + probeKey, Data: make([]byte, smallRecord)}
-		return stream.Conn.UnlessDenied(ctx, probe.Subject, func(ctx context.Context) error {
+		return stream.Conn.UnlessDenied(ctx, stream.Conn.PublishSubject(probe.Subject), func(ctx context.Context) error {
 			_, err := stream.Publish(ctx, probe)
 			return err
 		})
 	}))
 }
 
-// reachedLimit counts a stream as full when a message of its average size would not fit.
-func reachedLimit(stream *jetstream.StreamInfo) string {
+// reachedLimit counts a stream as full when a message of its average size, or of least bytes, would not fit.
+func reachedLimit(stream *jetstream.StreamInfo, least uint64) string {
 	conf, state := &stream.Config, &stream.State
-	average := max(state.Bytes/max(state.Msgs, 1), smallRecord)
+	average := max(state.Bytes/max(state.Msgs, 1), least)
 	switch {
 	case conf.MaxMsgs > 0 && state.Msgs >= uint64(conf.MaxMsgs):
 		return fmt.Sprintf("stream %q has reached its max_msgs of %d", conf.Name, conf.MaxMsgs)

@@ -22,22 +22,43 @@ const (
 	objectTimeout = 2 * time.Minute
 )
 
+// defineBodies describes the stream that NATS clients make for an object store.
+func (s *Store) defineBodies() {
+	prefix := "$O." + s.bucketName(bodiesBucket) + "."
+	s.bodies.prefix, s.bodies.share = prefix, natsconn.LargeShare
+	s.bodies.conf = jetstream.StreamConfig{
+		Name: s.bodiesStream(), Description: "Parked records too large for a message", Subjects: []string{prefix + "C.>", prefix + "M.>"},
+		Discard: jetstream.DiscardNew, AllowRollup: true, AllowDirect: true, Storage: jetstream.FileStorage, MaxBytes: s.conf.MaxBytes,
+	}
+}
+
+// createBodies gives the object store as many replicas as the records have, so that a body is as durable as its record.
+func (s *Store) createBodies(ctx context.Context, parked *natsconn.Stream) error {
+	conf := s.bodies.conf
+	conf.Replicas = parked.Conf.Replicas
+	_, err := parked.Conn.CreateStreamWithShare(ctx, conf, s.bodies.share)
+	if conf.MaxBytes > 0 && natsconn.IsTooLarge(err) {
+		return s.tooLargeError()
+	}
+	return err
+}
+
 func (s *Store) putObject(ctx context.Context, parked *natsconn.Stream, name string, data []byte) error {
 	c := parked.Conn
 	return c.WithTimeout(ctx, objectTimeout, func(ctx context.Context) error {
 		objects, err := c.JS.ObjectStore(ctx, s.bucketName(bodiesBucket))
 		if errors.Is(err, jetstream.ErrBucketNotFound) {
-			objects, err = c.JS.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{
-				Bucket: s.bucketName(bodiesBucket), Description: "Parked records too large for a message",
-				Storage: jetstream.FileStorage, Replicas: parked.Conf.Replicas,
-			})
+			err = s.createBodies(ctx, parked)
+			if err == nil {
+				objects, err = c.JS.ObjectStore(ctx, s.bucketName(bodiesBucket))
+			}
 		}
 		if err != nil {
 			return err
 		}
 		chunk := uint32(min(128<<10, c.MaxPayload()-headerAllowance))
 		_, err = objects.Put(ctx, jetstream.ObjectMeta{Name: name, Opts: &jetstream.ObjectMetaOptions{ChunkSize: chunk}}, bytes.NewReader(data))
-		return err
+		return s.explainUnanswered(c, &s.bodies, err)
 	})
 }
 

@@ -31,6 +31,8 @@ type Store struct {
 	conf     config.Store
 	parked   ownStream
 	attempts ownStream
+	// bodies is the stream beneath the object store.
+	bodies ownStream
 	// countedSpan is from the first Count. It tells which stream the ids to be removed belong to.
 	countedSpan atomic.Pointer[store.Span]
 	// refusedAt is when a write was last refused for lack of room.
@@ -41,6 +43,8 @@ type Store struct {
 type ownStream struct {
 	conf   jetstream.StreamConfig
 	prefix string
+	// share sizes the stream if the account requires a max_bytes and conf has none.
+	share natsconn.Share
 	// opened is the stream as it was last seen.
 	opened atomic.Pointer[natsconn.Stream]
 }
@@ -48,20 +52,21 @@ type ownStream struct {
 // New returns the store that conf describes. The stores of one connection share seen.
 func New(client *natsconn.Client, conf config.Store, seen *SeenStreams) *Store {
 	s := &Store{client: client, seen: seen, conf: conf}
-	s.parked.define(conf, "parked", jetstream.StreamConfig{
-		Description: "Messages that the router could not deliver", Discard: jetstream.DiscardNew,
+	s.parked.define(conf, "parked", natsconn.LargeShare, jetstream.StreamConfig{
+		Description: "Messages that the router could not deliver", Discard: jetstream.DiscardNew, MaxBytes: conf.MaxBytes,
 	})
-	s.attempts.define(conf, "attempts", jetstream.StreamConfig{
+	s.attempts.define(conf, "attempts", natsconn.MediumShare, jetstream.StreamConfig{
 		Description: "The router's count of attempts for messages that wait for a retry", MaxMsgsPerSubject: 1, MaxAge: attemptsTTL,
 	})
+	s.defineBodies()
 	return s
 }
 
-func (own *ownStream) define(store config.Store, purpose string, conf jetstream.StreamConfig) {
+func (own *ownStream) define(store config.Store, purpose string, share natsconn.Share, conf jetstream.StreamConfig) {
 	own.prefix = "$ROUTER." + store.Name + "." + purpose + "."
 	conf.Name, conf.Subjects = store.Name+"_"+purpose, []string{own.prefix + ">"}
 	conf.Storage, conf.Replicas = jetstream.FileStorage, store.Replicas
-	own.conf = conf
+	own.conf, own.share = conf, share
 }
 
 // open returns store.ErrNotFound if the stream is missing and is not to be created.
@@ -74,16 +79,19 @@ func (s *Store) open(ctx context.Context, own *ownStream, c *natsconn.Conn, crea
 		if !create {
 			return nil, store.ErrNotFound
 		}
-		stream, err = c.CreateStream(ctx, own.conf)
+		stream, err = c.CreateStreamWithShare(ctx, own.conf, own.share)
 		if err == nil {
 			s.noteStream(stream.CachedInfo())
 		}
 	}
 	if natsconn.HasCode(err, natsconn.CodeNotClustered) {
-		return nil, natsconn.ConfigErrorf("store.replicas", "is %d, but the server is not in a cluster: remove this key", own.conf.Replicas)
+		return nil, s.notClusteredError()
+	}
+	if own.conf.MaxBytes > 0 && natsconn.IsTooLarge(err) {
+		return nil, s.tooLargeError()
 	}
 	if natsconn.HasCode(err, natsconn.CodeSubjectOverlap) {
-		return nil, natsconn.ConfigErrorf("store", "another stream takes the subjects %q, which the store needs: narrow that stream's subjects", own.conf.Subjects)
+		return nil, own.overlapError()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the store: %w", err)
@@ -96,6 +104,19 @@ func (s *Store) open(ctx context.Context, own *ownStream, c *natsconn.Conn, crea
 	return opened, nil
 }
 
+func (s *Store) notClusteredError() error {
+	return natsconn.ConfigErrorf("store.replicas", "is %d, but the server is not in a cluster: remove this key", s.conf.Replicas)
+}
+
+func (s *Store) tooLargeError() error {
+	return natsconn.ConfigErrorf("store.max_bytes", "is %d, but the account or the server cannot reserve that much for stream %q and again for %s: lower it, or remove it",
+		s.conf.MaxBytes, s.parked.conf.Name, natsconn.DescribeStream(s.bodies.conf.Name))
+}
+
+func (own *ownStream) overlapError() error {
+	return natsconn.ConfigErrorf("store", "another stream takes the subjects %q, which the store needs: narrow that stream's subjects", own.conf.Subjects)
+}
+
 // withStream runs fn on one of the store's streams. After an error the stream is looked up again.
 func (s *Store) withStream(ctx context.Context, own *ownStream, create bool, fn func(ctx context.Context, stream *natsconn.Stream) error) error {
 	err := s.client.Call(ctx, func(ctx context.Context, c *natsconn.Conn) error {
@@ -103,7 +124,7 @@ func (s *Store) withStream(ctx context.Context, own *ownStream, create bool, fn 
 		if err != nil {
 			return err
 		}
-		return fn(ctx, stream)
+		return s.explainUnanswered(c, own, fn(ctx, stream))
 	})
 	switch {
 	case err == nil:
@@ -118,23 +139,13 @@ func (s *Store) withStream(ctx context.Context, own *ownStream, create bool, fn 
 	return err
 }
 
-// Prepare creates the stream of parked records, and checks that it never evicts one.
-func (s *Store) Prepare(ctx context.Context) error {
-	return s.withStream(ctx, &s.parked, true, func(_ context.Context, stream *natsconn.Stream) error { return checkNeverEvicts(&stream.Conf) })
-}
-
-// Inspect reports how durable the store is, and changes nothing.
-func (s *Store) Inspect(ctx context.Context) (broker.Capabilities, error) {
-	found := broker.Capabilities{Summary: fmt.Sprintf("stream %q", s.parked.conf.Name), Level: config.Stored}
-	err := s.withStream(ctx, &s.parked, false, func(_ context.Context, stream *natsconn.Stream) error {
-		found.Level = natsconn.LevelOf(&stream.Conf)
-		return checkNeverEvicts(&stream.Conf)
-	})
-	if errors.Is(err, store.ErrNotFound) {
-		found.Summary += " (to be created)"
-		return found, nil
+// explainUnanswered adds what to import, if a stream of another account exists and a publish does not reach it.
+func (s *Store) explainUnanswered(c *natsconn.Conn, own *ownStream, err error) error {
+	if s.client.Conf.APIPrefix == "" || !errors.Is(err, jetstream.ErrNoStreamResponse) {
+		return err
 	}
-	return found, err
+	return fmt.Errorf("%w: the account that has JetStream must export the service %q, and this account must import it as %q",
+		err, own.prefix+">", c.PublishSubject(own.prefix+">"))
 }
 
 func checkNeverEvicts(conf *jetstream.StreamConfig) error {
@@ -170,6 +181,3 @@ func refusalReason(err error) (reason string, refused bool) {
 	}
 	return api.Description, true
 }
-
-// CheckAccess implements broker.Endpoint.
-func (s *Store) CheckAccess(ctx context.Context) error { return ctx.Err() }
