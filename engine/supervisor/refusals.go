@@ -31,24 +31,52 @@ func findRefusals(ctx context.Context, next *deployment.Deployment, changed []*c
 	return refused, nil
 }
 
-// describe returns nil if there are no refusals. kept has the runner that runs on in place of a refused route.
-func (refused refusals) describe(plan *config.Plan, kept map[string]*runner) error {
-	var lines []error
+// declinedRoute is a route that the last reload could not put to work.
+type declinedRoute struct {
+	name   string
+	reason string
+	// predecessor names the route that runs on in its place. If it is empty, the route waits.
+	predecessor string
+}
+
+type declinedRoutes []declinedRoute
+
+// inFileOrder lists the refusals. kept has the runner that runs on in place of a refused route.
+func (refused refusals) inFileOrder(plan *config.Plan, kept map[string]*runner) (all declinedRoutes) {
 	for _, conf := range plan.Routes {
 		name := conf.Rules.Name
-		switch {
-		case refused[name] == nil:
-		case kept[name] != nil:
-			lines = append(lines, fmt.Errorf("route %s was not applied, and %s runs on as it was until you fix this and reload again: %s",
-				name, kept[name].name, deployment.Describe(refused[name])))
-		default:
-			lines = append(lines, fmt.Errorf("route %s waits, and starts by itself once this is fixed: %s", name, deployment.Describe(refused[name])))
+		if refused[name] == nil {
+			continue
 		}
+		route := declinedRoute{name: name, reason: deployment.Describe(refused[name])}
+		if kept[name] != nil {
+			route.predecessor = kept[name].name
+		}
+		all = append(all, route)
 	}
-	if len(lines) == 0 {
+	return all
+}
+
+func (all declinedRoutes) err() error {
+	if len(all) == 0 {
 		return nil
 	}
+	var lines []error
+	for _, r := range all {
+		if r.predecessor == "" {
+			lines = append(lines, fmt.Errorf("route %s waits, and starts by itself once this is fixed: %s", r.name, r.reason))
+		} else {
+			lines = append(lines, fmt.Errorf("route %s was not applied, and %s runs on as it was until you fix this and reload again: %s", r.name, r.predecessor, r.reason))
+		}
+	}
 	return errors.Join(append(lines, errors.New("the rest of the file was applied"))...)
+}
+
+// noteRecovery takes a route that has waited and now starts out of the last reload's error.
+func (s *Supervisor) noteRecovery(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.declined = slices.DeleteFunc(slices.Clone(s.declined), func(r declinedRoute) bool { return r.name == name && r.predecessor == "" })
 }
 
 // predecessorsToKeep returns the runner that must run on in place of a refused route, by that route's name.

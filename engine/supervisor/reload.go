@@ -39,7 +39,7 @@ func (s *Supervisor) reload(ctx context.Context, request uint64) {
 	old := s.Deployment()
 	next, refused, err := s.loadNext(ctx, old)
 	if err != nil {
-		s.answerReload(request, err)
+		s.answerReload(request, err, nil)
 		s.log.Error("reload refused; the routes run on as they were", "detail", deployment.Describe(err))
 		return
 	}
@@ -57,19 +57,19 @@ func (s *Supervisor) reload(ctx context.Context, request uint64) {
 		}
 	}
 	old.CloseExcept(next)
-	err = refused.describe(next.Plan, kept)
-	s.answerReload(request, err)
-	if err != nil {
-		s.log.Error("reload refused in part", "detail", deployment.Describe(err))
+	declined := refused.inFileOrder(next.Plan, kept)
+	s.answerReload(request, nil, declined)
+	if len(declined) > 0 {
+		s.log.Error("reload refused in part", "detail", deployment.Describe(declined.err()))
 	}
 	s.log.Info("reloaded", "stopped", len(stopped), "started", started, "unchanged", len(next.Plan.Routes)-started)
 }
 
 // answerReload puts the end of a reload in the report.
-func (s *Supervisor) answerReload(request uint64, err error) {
+func (s *Supervisor) answerReload(request uint64, err error, declined declinedRoutes) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.draining, s.reloadErr, s.reloadAnswered = nil, err, request
+	s.draining, s.reloadErr, s.declined, s.reloadAnswered = nil, err, declined, request
 }
 
 // loadNext returns the deployment that the file now describes, if it is valid. It changes nothing on the brokers.

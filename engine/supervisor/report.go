@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -34,8 +35,9 @@ func (s *Supervisor) Report() cluster.Report {
 	if s.controls != nil {
 		report.ControlsRevision = s.controls.Revision
 	}
-	if s.reloadErr != nil {
-		report.ReloadError = message.Clip(s.reloadErr.Error(), maxReloadErrorBytes)
+	reloadErr := cmp.Or(s.reloadErr, s.declined.err())
+	if reloadErr != nil {
+		report.ReloadError = message.Clip(reloadErr.Error(), maxReloadErrorBytes)
 	}
 	detailBytes := max(minHoldDetailBytes, roomForHoldDetails/max(1, len(s.runners)))
 	seen := map[string]bool{}

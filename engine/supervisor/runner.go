@@ -165,11 +165,14 @@ func (r *runner) prepare(ctx context.Context) error {
 		r.prepared = false
 		return nil
 	}
-	for {
+	for waited := false; ; waited = true {
 		var err error
 		r.supervisor.withCallSlot(ctx, func() { err = r.route.Prepare(ctx) })
 		if ctx.Err() != nil {
 			return nil
+		}
+		if err == nil && waited {
+			r.supervisor.noteRecovery(r.name)
 		}
 		fatal := r.supervisor.notePreparation(r, err)
 		if fatal != nil || err == nil {

@@ -39,7 +39,9 @@ type Supervisor struct {
 	runners, draining []*runner
 	// bootErrors has each route's latest failure to start. It is nil once a route has been prepared or paused, or the file reloaded.
 	bootErrors map[*runner]error
-	reloadErr  error
+	// reloadErr is why the last reload was refused as a whole, and declined has the routes that it left out otherwise.
+	declined  declinedRoutes
+	reloadErr error
 	// reloadAsked and reloadAnswered are numbers of cluster.ReloadRequests.
 	reloadAsked, reloadAnswered uint64
 	incidents                   map[incidentKey]cluster.IncidentSummary

@@ -136,7 +136,12 @@ func TestReloadKeepsThePredecessorOfARefusedRoute(t *testing.T) {
 	rig.Contains(t, r.Output("status"), "guest pick: sha256 "+digest, "reload refused: route main")
 
 	r.CreateStream("LATE", "late")
-	routers[0].WaitForLog("route flowing", "route=added")
+	for _, router := range routers {
+		router.WaitForLog("route flowing", "route=added")
+	}
+	r.WaitForStatus("main", func(s rig.RouteStatus) bool {
+		return strings.Contains(s.ReloadError, "route main") && !strings.Contains(s.ReloadError, "route added")
+	})
 	rig.Contains(t, r.Output("reload"), "reloaded 2 replicas")
 	crossQueues(t, r, "in", "late")
 	for _, router := range routers {
@@ -165,6 +170,17 @@ func TestReloadKeepsARouteThatIsRenamedOrLosesItsLogin(t *testing.T) {
 		r.WaitForQueue("out", i+1)
 	}
 	rig.Equal(t, "stops", rig.CountLog(router.Log(), "route stopped"), 0)
+}
+
+func TestReloadStopsAPredecessorWhoseQueueGoesToAnotherRoute(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Routes(rig.Brokers + rig.Route("main", createdQueue("in"), createdQueue("out")))
+	router := r.Start("main")
+	r.Routes(rig.Brokers + rig.Route("main", `{ broker = "nats", stream = "GONE" }`, createdQueue("out")) + rig.Route("next", createdQueue("in"), createdQueue("new")))
+	rig.Contains(t, r.Command("reload").Stderr, "route main waits")
+	rig.Equal(t, "stops", rig.CountLog(router.Log(), "route stopped", "route=main"), 1)
+	crossQueues(t, r, "in", "new")
 }
 
 func TestReloadNamesAnOlderReplica(t *testing.T) {
