@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"reflect"
@@ -21,6 +22,18 @@ var otherNames = map[string]string{
 	"help": "--help", "version": "--version", "start": "run", "serve": "run", "validate": "check", "lint": "check",
 	"stop": "pause ROUTE", "unpause": "resume ROUTE", "restart": "reload", "routes": "status", "retry": "redrive", "dlq": "parked",
 	"list": "parked list", "show": "parked show ID", "export": "parked export", "purge": "parked purge",
+	"tail": "status --watch", "watch": "status --watch", "-v": "--version", "-V": "--version",
+}
+
+// otherName looks a word up in otherNames, with its letters in any order.
+func otherName(word string) string {
+	letters := func(s string) []rune { return slices.Sorted(slices.Values([]rune(s))) }
+	for name, command := range otherNames {
+		if slices.Equal(letters(name), letters(word)) {
+			return command
+		}
+	}
+	return ""
 }
 
 // explainUsage says what to type in place of a command line that does not parse.
@@ -28,7 +41,7 @@ func explainUsage(root *kong.Node, args []string, err error) error {
 	command, stray := findStrayWord(root, args)
 	path := strings.TrimSpace("router " + command.Path())
 	if stray != "" {
-		return admin.Usagef("%s\nsee %s --help", explainStrayWord(command, path, stray), path)
+		return admin.Usagef("%s\nsee %s --help", explainStrayWord(command, stray), path)
 	}
 	return admin.Usagef("%w\nfor example: %s\nsee %s --help", err, examples[command.Path()][0], path)
 }
@@ -43,8 +56,8 @@ func findStrayWord(command *kong.Node, args []string) (*kong.Node, string) {
 		case strings.HasPrefix(word, "-"):
 			name, _, hasValue := strings.Cut(word, "=")
 			flag := findFlag(command, name)
-			if flag == nil && findFlag(command, "-"+name) != nil {
-				return command, word // a long flag with one dash
+			if flag == nil && (findFlag(command, "-"+name) != nil || command.Parent == nil && otherName(word) != "") {
+				return command, word // a long flag with one dash, or another program's
 			}
 			if flag == nil {
 				return command, "" // the parser suggests a flag
@@ -75,7 +88,7 @@ func findFlag(command *kong.Node, word string) *kong.Flag {
 	return nil
 }
 
-func explainStrayWord(command *kong.Node, path, word string) string {
+func explainStrayWord(command *kong.Node, word string) string {
 	var names []string
 	for _, child := range command.Children {
 		names = append(names, child.Name)
@@ -83,18 +96,18 @@ func explainStrayWord(command *kong.Node, path, word string) string {
 	_, notNumber := strconv.ParseUint(word, 10, 64)
 	unexpected := fmt.Sprintf("unexpected argument %q", word)
 	switch {
+	case command.Parent == nil && otherName(word) != "":
+		return fmt.Sprintf("there is no command %q (did you mean router %s?)", word, otherName(word))
 	case strings.HasPrefix(word, "-"):
 		return fmt.Sprintf("unknown flag %s (did you mean -%s?)", word, word)
 	case strings.HasSuffix(word, ".toml"):
 		return fmt.Sprintf("%s: to name the routes file, write -c %s", unexpected, word)
-	case command.Parent == nil && otherNames[word] != "":
-		return fmt.Sprintf("there is no command %q (did you mean router %s?)", word, otherNames[word])
 	case command.Path() == "parked" && notNumber == nil:
 		return fmt.Sprintf("%s (did you mean router parked show %s?)", unexpected, word)
 	case command.Path() == "parked":
-		return fmt.Sprintf("%s has no command %q%s; for a route, write --route %s", path, word, config.Suggest(word, names), word)
+		return fmt.Sprintf("there is no command %q%s; for a route, write --route %s", word, config.Suggest(word, names), word)
 	case len(names) > 0:
-		return fmt.Sprintf("%s has no command %q%s", path, word, config.Suggest(word, names))
+		return fmt.Sprintf("there is no command %q%s", word, config.Suggest(word, names))
 	case findFlag(command, "--"+word) != nil:
 		return fmt.Sprintf("%s (did you mean --%s?)", unexpected, word)
 	case findFlag(command, "--route") != nil && notNumber == nil:
@@ -108,7 +121,9 @@ func explainStrayWord(command *kong.Node, path, word string) string {
 // valueMappers read numbers and durations, with errors that say what to type.
 func valueMappers() []kong.Option {
 	return []kong.Option{
-		kong.KindMapper(reflect.Uint64, textMapper(parseWhole)),
+		kong.KindMapper(reflect.Uint16, textMapper(wholeUpTo(math.MaxUint16))),
+		kong.KindMapper(reflect.Uint32, textMapper(wholeUpTo(math.MaxUint32))),
+		kong.KindMapper(reflect.Uint64, textMapper(wholeUpTo(math.MaxUint64))),
 		kong.KindMapper(reflect.Float64, textMapper(parseNumber)),
 		kong.TypeMapper(reflect.TypeFor[time.Duration](), textMapper(parseDuration)),
 	}
@@ -116,9 +131,10 @@ func valueMappers() []kong.Option {
 
 func textMapper[T any](parse func(string) (T, error)) kong.MapperFunc {
 	return func(ctx *kong.DecodeContext, target reflect.Value) error {
-		token, err := ctx.Scan.PopValue("a number")
-		if err != nil {
-			return err
+		// PopValue would take a negative number for a flag.
+		token := ctx.Scan.Pop()
+		if token.IsEOL() {
+			return errors.New("write a value after it")
 		}
 		value, err := parse(fmt.Sprint(token.Value))
 		target.Set(reflect.ValueOf(value).Convert(target.Type()))
@@ -135,12 +151,17 @@ func digitsIn(text, example string) string {
 	return example
 }
 
-func parseWhole(text string) (uint64, error) {
-	n, err := strconv.ParseUint(text, 10, 64)
-	if err != nil {
-		return 0, fmt.Errorf("%q is not a whole number: write only digits, such as %s", text, digitsIn(text, "42"))
+func wholeUpTo(most uint64) func(string) (uint64, error) {
+	return func(text string) (uint64, error) {
+		n, err := strconv.ParseUint(text, 10, 64)
+		switch {
+		case n > most || errors.Is(err, strconv.ErrRange):
+			return 0, fmt.Errorf("%s is too large: write at most %d", text, most)
+		case err != nil:
+			return 0, fmt.Errorf("%q is not a whole number: write only digits, such as %s", text, digitsIn(text, "42"))
+		}
+		return n, nil
 	}
-	return n, nil
 }
 
 func parseNumber(text string) (float64, error) {
