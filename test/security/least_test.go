@@ -65,8 +65,31 @@ type grants struct {
 	rabbit brokers.Permissions
 	// managed gives the router a management_url, and its user the tag for it.
 	managed bool
-	// natsKeys holds further keys of the router's NATS broker, and server further settings of the server.
-	natsKeys, server string
+	// natsKeys holds further keys of the router's NATS broker.
+	natsKeys string
+	// server holds further settings of the server, and limits those of the account's JetStream.
+	server, limits string
+	// way is how the router's user reaches that JetStream.
+	way way
+}
+
+type way int
+
+const (
+	direct way = iota
+	throughLeaf
+	throughImport
+)
+
+// withKey adds a key of the NATS broker, and replaces the subjects that the page's row for that key says to.
+func (g *grants) withKey(p page, key string) {
+	p.t.Helper()
+	row := p.find("(?m)^\\| `(" + key + " = [^`]*)`[^|]*\\| (.*) \\| (.*) \\|$")
+	g.natsKeys += ", " + row[0]
+	prefixes := func(cell string) []string { return strings.Split(strings.ReplaceAll(cell, "`", ""), " and ") }
+	for i, old := range prefixes(row[1]) {
+		g.nats = strings.ReplaceAll(g.nats, `"`+old, `"`+prefixes(row[2])[i])
+	}
 }
 
 // documented returns the page's main lists, with the NATS subjects of the table rows that have these words.
@@ -79,15 +102,14 @@ func documented(t *testing.T, rows ...string) grants {
 type limited struct {
 	*rig.Fixture
 	brokers string
+	// entry is the NATS server that the router connects to.
+	entry *brokers.NATS
 }
 
 func newLimited(t *testing.T, g grants) *limited {
 	t.Helper()
-	config := g.server + "\nno_auth_user: tester\n" + natsUser("user: tester, password: t }, { user: router, password: r\n"+g.nats)
-	server := brokers.PrivateNATS(t, "")
-	rig.Must(t, server.Configure(strings.ReplaceAll(config, "STORE_DIR", fmt.Sprintf("%q", server.Dir))))
-	rig.Must(t, server.Restart())
-	f := &limited{Fixture: rig.NewFixture(t, rig.On(t, server, brokers.NewVhost(t)))}
+	server, entry := startLimitedNATS(t, g)
+	f := &limited{Fixture: rig.NewFixture(t, rig.On(t, server, brokers.NewVhost(t))), entry: entry}
 
 	tags, management := []string{}, ""
 	if g.managed {
@@ -96,7 +118,7 @@ func newLimited(t *testing.T, g grants) *limited {
 	user, err := f.Vhost.AddUser(g.rabbit, tags...)
 	rig.Must(t, err)
 	f.brokers = fmt.Sprintf("brokers.nats = { url = %q, user = 'router', password = 'r'%s }\nbrokers.rabbit = { url = %q%s }\n",
-		server.URL(), g.natsKeys, f.Vhost.URLFor(user, f.Vhost.Rabbit.Addr()), management)
+		entry.URL(), g.natsKeys, f.Vhost.URLFor(user, f.Vhost.Rabbit.Addr()), management)
 	return f
 }
 
@@ -113,9 +135,11 @@ func newUndenied(t *testing.T, g grants) *limited {
 	return f
 }
 
-// denials returns each different permission violation that the NATS server has logged.
+// denials returns each different permission violation that the NATS server has logged,
+// except the two by which `check --live` learns its permissions, as the page describes.
 func (f *limited) denials() []string {
-	found := regexp.MustCompile(`(Publish|Subscription) Violation.*`).FindAllString(f.NATS.Process().Log(), -1)
+	found := regexp.MustCompile(`(Publish|Subscription) Violation.*`).FindAllString(f.entry.Process().Log(), -1)
+	found = slices.DeleteFunc(found, regexp.MustCompile(`Reply "_R_\.router-check\.|Subject "\$SYS\.REQ\.USER\.INFO"`).MatchString)
 	slices.Sort(found)
 	return slices.Compact(found)
 }

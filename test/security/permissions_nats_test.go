@@ -72,7 +72,7 @@ func TestPermissionsForChangedSubjectsAndReplay(t *testing.T) {
 	f.PublishNATS("orders.new", f.Expect(f.Batch(1, 100)))
 	f.WaitForStream("INVOICES", 1)
 	f.routes(ordersToInvoices("orders.*"))
-	f.Router.Reload()
+	f.run("reload")
 	rig.Equal(t, "messages passed over", f.waitForIncident("skipped").Messages, 3)
 	f.run("replay main --since 1h --to-seq 3")
 	f.Router.Stop()
@@ -113,7 +113,7 @@ func TestPermissionsForAnInterestStream(t *testing.T) {
 
 func TestPermissionsForDeadLettersOfAConsumer(t *testing.T) {
 	t.Parallel()
-	for name, server := range map[string]string{"as listed": "", "new acks": "feature_flags { js_ack_fc_v2: true }"} {
+	for name, server := range map[string]string{"as listed": "", "new acks": newAcks} {
 		t.Run(name, func(t *testing.T) {
 			g := documented(t)
 			g.nats, g.server = alsoPublish(g.nats, permissionsPage(t).find("(?s)```text\n(\".*?)```")[0]), server
@@ -134,7 +134,12 @@ func TestPermissionsForDeadLettersOfAConsumer(t *testing.T) {
 			rig.Must(t, msg.Term())
 			f.WaitForParked(1)
 			f.Router.Stop()
-			f.Router = f.Start("dead") // a start looks for old advisories to remove
+			// Soon after its start, a router looks for old advisories to remove.
+			lookups, err := f.JetStream().Conn().SubscribeSync("$JS.API.STREAM.MSG.GET.router_dead_ORDERS_billing_9d8c8ade")
+			rig.Must(t, err)
+			f.Router = f.Start("dead")
+			_, err = lookups.NextMsg(rig.Patience)
+			rig.Must(t, err)
 			f.run("check --live", "status", "redrive --all")
 			f.WaitForStream("INVOICES", 1)
 			f.Router.Stop()
@@ -181,7 +186,7 @@ func TestPermissionsForAFullStore(t *testing.T) {
 			t.Fatalf("router %s: %s", command, result)
 		}
 	}
-	f.run("redrive --all", "ops")
+	f.run("reload", "redrive --all", "ops")
 	f.Router.Stop()
 	f.CheckArrived(f.DrainQueue("out"), 0)
 }

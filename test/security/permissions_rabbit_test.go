@@ -123,19 +123,25 @@ func TestPermissionsForReturningDeadLetters(t *testing.T) {
 	f.DeclareQueue("billing", amqp.Table{"x-dead-letter-exchange": "amq.direct"})
 	f.Bind("billing", "amq.topic", "invoice.new")
 	f.Bind("billing.dead", "amq.direct", "invoice.new")
+	f.Bind("billing.dead", "amq.direct", "billing")
 	f.routes(`
 		[routes.dead]
 		from = { broker = "rabbit", queue = "billing.dead", dead_letters = true }
 		to.home = { broker = "rabbit", queue = "{origin}" }`)
 	f.run("check --live")
 	f.Router = f.Start("dead")
-	f.PublishExchange("amq.topic", "invoice.new", f.Batch(1, 100))
-	d, _, err := f.Channel().Get("billing", false)
-	rig.Must(t, err)
-	rig.Must(t, d.Reject(false))
-	f.WaitForParked(1)
-	rig.Contains(t, f.Output("redrive", "--all"), "1 delivered")
-	returned := f.take("billing", false)
-	rig.Equal(t, "the way back", []string{returned.Exchange, returned.RoutingKey}, []string{"router.router.home.billing", "invoice.new"})
+	for _, way := range []struct{ key, in, back string }{
+		{key: "invoice.new", in: "amq.topic", back: "router.router.home.billing"},
+		{key: "billing"}, // through the default exchange, both times
+	} {
+		f.PublishExchange(way.in, way.key, f.Batch(1, 100))
+		d, _, err := f.Channel().Get("billing", false)
+		rig.Must(t, err)
+		rig.Must(t, d.Reject(false))
+		f.WaitForParked(1)
+		rig.Contains(t, f.Output("redrive", "--all"), "1 delivered")
+		returned := f.take("billing", false)
+		rig.Equal(t, "the way back", []string{returned.Exchange, returned.RoutingKey}, []string{way.back, way.key})
+	}
 	f.Router.Stop()
 }

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"wasmrouter/test/rig"
 )
@@ -24,18 +25,30 @@ func TestPermissionDenialsAreSeen(t *testing.T) {
 
 func TestPermissionsForRetriesParkingAndCommands(t *testing.T) {
 	t.Parallel()
-	for name, change := range map[string]func(*grants){
-		"as listed": func(*grants) {},
-		"management and new acks": func(g *grants) {
-			g.managed, g.server = true, "feature_flags { js_ack_fc_v2: true }"
+	for name, change := range map[string]func(*grants, page){
+		"as listed":               func(*grants, page) {},
+		"management and new acks": func(g *grants, _ page) { g.managed, g.server = true, newAcks },
+		"an inbox prefix and required max_bytes": func(g *grants, p page) {
+			g.limits = "max_file: 512MB, max_bytes_required: true"
+			g.withKey(p, "inbox_prefix")
+		},
+		"the server's own domain": func(g *grants, _ page) { g.server, g.natsKeys = hubDomain, `, domain = "hub"` },
+		"a domain behind a leaf": func(g *grants, p page) {
+			g.way = throughLeaf
+			g.withKey(p, "domain")
+		},
+		"an imported API": func(g *grants, p page) {
+			g.way = throughImport
+			g.withKey(p, "api_prefix")
+			g.withKey(p, "inbox_prefix")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := documented(t)
-			change(&g)
+			change(&g, permissionsPage(t))
 			f := newUndenied(t, g)
-			f.CreateStream("ORDERS", "orders.>")
-			f.CreateStream("INVOICES", "invoices.>")
+			f.PutStream(jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.>"}, MaxBytes: 1 << 20})
+			f.PutStream(jetstream.StreamConfig{Name: "INVOICES", Subjects: []string{"invoices.>"}, MaxBytes: 1 << 20})
 			f.retryParkAndRedrive("INVOICES", "invoices.new")
 			f.Router.Stop()
 			rig.Equal(t, "stored attempts", f.StreamLength("router_attempts"), 0)
