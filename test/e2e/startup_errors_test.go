@@ -73,7 +73,7 @@ func TestRefusedByNATS(t *testing.T) {
 	to := func(keys string) string { return route(onNATS.from, "{ broker = 'nats', "+keys+" }") }
 	for _, c := range []startupError{
 		{"no source stream", from("stream = 'GONE'"), "routes.main.from.stream", "create = true"},
-		{"filter not covered", from("stream = 'IN', subjects = ['other.>']"), "routes.main.from.subjects", "narrow the filter"},
+		{"filter not covered", from("stream = 'IN', subjects = ['other.>']"), "routes.main.from.subjects", "change the filter"},
 		{"no such consumer", bound("gone"), "routes.main.from.consumer", "create it"},
 		{"ack none", bound("none"), "routes.main.from.consumer", "explicit acks"},
 		{"ack all", bound("all"), "routes.main.from.consumer", "explicit acks"},

@@ -85,7 +85,7 @@ func (d *DeadLetters) Open(ctx context.Context) (broker.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	return broker.Enrich(session, d.fetch), nil
+	return withoutMarkers{broker.Enrich(session, d.fetch)}, nil
 }
 
 func (d *DeadLetters) applicationStream(ctx context.Context, c *natsconn.Conn) (jetstream.Stream, error) {

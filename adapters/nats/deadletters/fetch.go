@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"wasmrouter/adapters/nats/natsconn"
+	"wasmrouter/adapters/nats/natswire"
 	"wasmrouter/adapters/nats/source"
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/message"
@@ -96,6 +97,10 @@ func (d *DeadLetters) replaceAdvisory(ctx context.Context, c *natsconn.Conn, str
 		if err != nil {
 			msg.Header = natsgo.Header{}
 		}
+	}
+	if natswire.IsDeleteMarker(msg) {
+		into.Death = nil // for withoutMarkers
+		return nil
 	}
 	// A retry keeps only the advisory, and fetches the message again.
 	into.Expires = earliest(into.Expires, source.Expiry(stream.CachedInfo(), askedAt, stored.Time, msg.Header))

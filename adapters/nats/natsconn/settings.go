@@ -1,12 +1,11 @@
 package natsconn
 
 import (
-	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/message"
 )
@@ -17,7 +16,7 @@ func InMemory(conf *jetstream.StreamConfig) bool { return conf.Storage == jetstr
 // LevelOf returns the durability that a stream's ack stands for.
 func LevelOf(conf *jetstream.StreamConfig) config.Level {
 	switch {
-	case InMemory(conf):
+	case InMemory(conf), conf.PersistMode == jetstream.AsyncPersistMode:
 		return config.Accepted
 	case conf.Replicas > 1:
 		return config.Replicated
@@ -26,30 +25,25 @@ func LevelOf(conf *jetstream.StreamConfig) config.Level {
 	}
 }
 
-// StreamRisks lists the settings by which a stream discards messages that nobody has read.
-func StreamRisks(conf *jetstream.StreamConfig) []broker.Risk {
-	var risks []broker.Risk
-	add := func(applies bool, flags, format string, args ...any) {
-		if applies {
-			risks = append(risks, broker.Risk{
-				What: fmt.Sprintf("stream %q ", conf.Name) + fmt.Sprintf(format, args...),
-				Fix:  "nats stream edit " + broker.ShellWord(conf.Name) + " " + flags,
-			})
-		}
+// CopiesStreams reports whether a stream is a mirror, or has sources.
+func CopiesStreams(conf *jetstream.StreamConfig) bool {
+	return conf.Mirror != nil || len(conf.Sources) > 0
+}
+
+// BucketKind names the kind of bucket whose contents a stream holds, or is empty for an ordinary stream.
+func BucketKind(conf *jetstream.StreamConfig) string {
+	// A bucket that mirrors another has no subjects.
+	isBucket := func(namePrefix, subjects string) bool {
+		return strings.HasPrefix(conf.Name, namePrefix) &&
+			(conf.Mirror != nil || slices.ContainsFunc(conf.Subjects, func(s string) bool { return strings.HasPrefix(s, subjects) }))
 	}
-	add(conf.Discard == jetstream.DiscardOld && (conf.MaxMsgs > 0 || conf.MaxBytes > 0),
-		"--discard new", "drops its oldest messages when it is full")
-	add(conf.MaxAge > 0, "--max-age 0", "drops messages older than %s", conf.MaxAge)
-	add(conf.MaxMsgsPerSubject > 0 && !conf.DiscardNewPerSubject,
-		"--discard new --discard-per-subject", "keeps only the last %d messages of each subject", conf.MaxMsgsPerSubject)
-	add(conf.AllowRollup, "--no-allow-rollup", "lets a publisher erase it with a Nats-Rollup header")
-	if InMemory(conf) {
-		risks = append(risks, broker.Risk{
-			What: fmt.Sprintf("stream %q is kept in memory", conf.Name),
-			Fix:  "storage cannot be changed: drain it, run nats stream rm " + broker.ShellWord(conf.Name) + ", and add it again with --storage file",
-		})
+	switch {
+	case isBucket("KV_", "$KV."):
+		return "key-value bucket"
+	case isBucket("OBJ_", "$O."):
+		return "object store"
 	}
-	return risks
+	return ""
 }
 
 // AnyCovers reports whether one of the filters matches all that subject matches.

@@ -25,7 +25,11 @@ func Decode(subject string, h nats.Header, body []byte) *message.Message {
 	left := len(h)
 	for name, values := range h {
 		if name != typesHeader {
-			if v := r.value(name, values); !r.moveToField(name, v) {
+			v, typed := r.value(name, values)
+			if betterContentType(name, r.contentName) {
+				r.contentName, r.contentIsTyped = name, typed
+			}
+			if !r.moveToField(name, v) {
 				if headers == nil {
 					headers = make([]message.Header, 0, left)
 				}
@@ -34,7 +38,7 @@ func Decode(subject string, h nats.Header, body []byte) *message.Message {
 		}
 		left--
 	}
-	headers = r.readContentType(h[contentType], headers)
+	headers = r.readContentType(h[r.contentName], headers)
 	if values, ok := h[typesHeader]; ok && (r.damaged || len(r.types) > 0) {
 		headers = append(headers, message.Header{Name: typesHeader, Value: untyped(values)})
 	}
@@ -55,6 +59,9 @@ type reader struct {
 	// hasRouterID means that the id is from Router-Message-Id, and hasRouterKey that the
 	// Nats-Msg-Id is a router's.
 	hasRouterID, hasRouterKey bool
+	// contentName is the header that stands for the content type, if any. contentIsTyped means that Router-Types gave it a type.
+	contentName    string
+	contentIsTyped bool
 }
 
 func (r *reader) readTypes(values []string) {
@@ -101,13 +108,13 @@ func (r *reader) typed(name string, values []string) (message.Value, bool) {
 	return untyped(values), false
 }
 
-// value returns what typed does, and removes the entry that applied. Content-Type keeps its entry for readContentType.
-func (r *reader) value(name string, values []string) message.Value {
+// value returns what typed does, and removes the entry that applied.
+func (r *reader) value(name string, values []string) (message.Value, bool) {
 	v, applied := r.typed(name, values)
-	if applied && name != contentType {
+	if applied {
 		delete(r.types, name)
 	}
-	return v
+	return v, applied
 }
 
 func untyped(values []string) message.Value {
@@ -165,16 +172,15 @@ func (r *reader) moveToField(name string, v message.Value) bool {
 
 // readContentType runs last, because Router-Content-Type takes precedence for the property.
 func (r *reader) readContentType(values []string, headers []message.Header) []message.Header {
-	if len(values) != 1 {
+	if r.contentName == "" || r.contentIsTyped || len(values) != 1 {
 		return headers
 	}
 	p := &r.m.Properties
 	free := p.ContentType == "" && plainValue(values[0])
-	_, applied := r.typed(contentType, values)
-	switch typ := r.types[contentType]; {
-	case applied, typ == headerOnly:
-		delete(r.types, contentType)
-	case typ == propertyOnly && free && values[0] != "":
+	switch typ := r.types[r.contentName]; {
+	case typ == headerOnly:
+		delete(r.types, r.contentName)
+	case typ == propertyOnly && r.contentName == contentType && free && values[0] != "":
 		delete(r.types, contentType)
 		p.ContentType = values[0]
 		return slices.DeleteFunc(headers, func(h message.Header) bool { return h.Name == contentType })

@@ -69,16 +69,22 @@ type writer struct {
 }
 
 func (w *writer) properties(p message.Properties, headers message.Headers) {
-	header, present := headers.Get(contentType)
+	var header message.Header
+	for _, h := range headers {
+		if betterContentType(h.Name, header.Name) {
+			header = h
+		}
+	}
+	plain := header.Name != "" && plainText(header.Value)
 	switch {
-	case !present && p.ContentType != "" && plainValue(p.ContentType):
+	case plain && header.Value.String() == p.ContentType:
+		p.ContentType = ""
+	case header.Name != contentType && p.ContentType != "" && plainValue(p.ContentType):
 		w.line(contentType, p.ContentType)
 		w.declare(contentType, propertyOnly)
 		p.ContentType = ""
-	case present && plainText(header) && header.String() == p.ContentType:
-		p.ContentType = ""
-	case present && plainText(header):
-		w.declare(contentType, headerOnly)
+	case plain:
+		w.declare(header.Name, headerOnly)
 	}
 	for i, s := range p.Texts() {
 		w.text(propertyHeaders[i], *s)

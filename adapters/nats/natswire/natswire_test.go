@@ -2,6 +2,7 @@ package natswire
 
 import (
 	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -43,6 +44,14 @@ func TestDecode(t *testing.T) {
 			nats.Header{contentType: {"text/plain"}},
 			`{"headers":{"Content-Type":"text/plain"},"properties":{"content_type":"text/plain"}}`,
 		},
+		"content-type": {
+			nats.Header{"content-type": {"a/b"}},
+			`{"headers":{"content-type":"a/b"},"properties":{"content_type":"a/b"}}`,
+		},
+		"three spellings of Content-Type": {
+			nats.Header{"content-type": {"a"}, contentType: {"b"}, "CONTENT-TYPE": {"c"}},
+			`{"headers":{"CONTENT-TYPE":"c","Content-Type":"b","content-type":"a"},"properties":{"content_type":"b"}}`,
+		},
 	} {
 		if got, _ := Decode("", c.header, nil).MarshalJSON(); string(got) != c.want {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
@@ -67,6 +76,29 @@ func TestEncode(t *testing.T) {
 	}
 	if failure != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v (%v)", got, failure)
+	}
+}
+
+func TestEverySpellingOfContentTypeComesBack(t *testing.T) {
+	values := []message.Value{message.Text("a"), message.Text("b"), message.Text(""), message.Text(" a"),
+		message.Integer(int32(1)), message.Array(message.Text("a"), message.Text("b"))}
+	sets := []message.Headers{nil}
+	for _, name := range []string{"CONTENT-TYPE", contentType, "content-type"} {
+		for _, set := range sets {
+			for _, v := range values {
+				sets = append(sets, append(slices.Clone(set), message.Header{Name: name, Value: v}))
+			}
+		}
+	}
+	for _, headers := range sets {
+		for _, property := range []string{"", "a", " a"} {
+			m := &message.Message{ID: "a1", Headers: headers, Properties: message.Properties{ContentType: property}}
+			sent, _ := Encode(m, testKey)
+			want, _ := m.MarshalJSON()
+			if got, _ := Decode("", sent, nil).MarshalJSON(); string(got) != string(want) {
+				t.Fatalf("through %v: got %s, want %s", sent, got, want)
+			}
+		}
 	}
 }
 

@@ -45,6 +45,13 @@ const (
 	headerOnly   = "header"
 )
 
+// betterContentType reports whether name is Content-Type in any case, and takes precedence over
+// the spelling best, which may be empty. The usual spelling comes first, and the others in byte order.
+func betterContentType(name, best string) bool {
+	return len(name) == len(contentType) && strings.EqualFold(name, contentType) &&
+		best != contentType && (best == "" || name == contentType || name < best)
+}
+
 // plainValue reports whether s can be sent as it is. The client trims values and
 // replaces line ends. The server searches all of the header block for the
 // duplicate key's name, and another occurrence can hide the real one.

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"wasmrouter/adapters/nats/natsconn"
+	"wasmrouter/adapters/nats/natswire"
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/message"
 	"wasmrouter/engine/store"
@@ -89,7 +90,7 @@ func (r replay) Locate(ctx context.Context, span store.Span, since, until time.T
 			}
 			span.Through = min(span.Through, before)
 		}
-		if span.After >= span.Through || limit > 0 || r.where != nil {
+		if span.After >= span.Through || limit > 0 || r.where != nil || a.mayHaveDeleteMarkers() {
 			return nil
 		}
 		from, err := a.countAfter(ctx, span.After)
@@ -109,7 +110,7 @@ func (r replay) Locate(ctx context.Context, span store.Span, since, until time.T
 		if at.Sequence > span.Through {
 			return false
 		}
-		if !r.selects(origin.Delivery(msg, at).Message) {
+		if natswire.IsDeleteMarker(msg) || !r.selects(origin.Delivery(msg, at).Message) {
 			return true
 		}
 		count++
@@ -119,6 +120,12 @@ func (r replay) Locate(ctx context.Context, span store.Span, since, until time.T
 		return count != limit
 	})
 	return span, count, err
+}
+
+// mayHaveDeleteMarkers reports whether the server's counts may include markers. A stream that
+// has ever written one still allows TTLs, and a copy has the markers of its origin.
+func (a archive) mayHaveDeleteMarkers() bool {
+	return a.Conf.AllowMsgTTL || natsconn.CopiesStreams(&a.Conf)
 }
 
 // countAfter counts the route's messages above a sequence.
@@ -154,7 +161,7 @@ func (r replay) Read(ctx context.Context, span store.Span) iter.Seq2[*broker.Del
 				}
 				d := origin.Delivery(msg, at)
 				span.After = at.Sequence
-				if !r.selects(d.Message) {
+				if natswire.IsDeleteMarker(msg) || !r.selects(d.Message) {
 					return true
 				}
 				if d.Failure != nil {

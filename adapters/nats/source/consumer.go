@@ -99,12 +99,12 @@ func (s *Source) findStream(ctx context.Context, c *natsconn.Conn, create bool) 
 }
 
 func (s *Source) checkSubjects(stream *jetstream.StreamConfig) error {
-	if stream.Mirror != nil || len(stream.Sources) > 0 || stream.SubjectTransform != nil {
+	if natsconn.CopiesStreams(stream) || stream.SubjectTransform != nil {
 		return nil // it holds subjects that its configuration does not list
 	}
 	for _, filter := range s.conf.Subjects {
-		if !natsconn.AnyCovers(stream.Subjects, filter) {
-			return natsconn.ConfigErrorf(s.conf.Key+".subjects", "stream %q takes %q, which does not cover %q: narrow the filter, or add it to the stream",
+		if !natsconn.AnyOverlaps(stream.Subjects, filter) {
+			return natsconn.ConfigErrorf(s.conf.Key+".subjects", "stream %q takes %q, so the filter %q can match nothing: change the filter, or add it to the stream",
 				stream.Name, stream.Subjects, filter)
 		}
 	}

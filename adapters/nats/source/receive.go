@@ -7,6 +7,7 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 
 	"wasmrouter/adapters/nats/natsconn"
+	"wasmrouter/adapters/nats/natswire"
 	"wasmrouter/engine/broker"
 )
 
@@ -62,6 +63,10 @@ func (s *session) toDelivery(msg *natsgo.Msg, now time.Time) (*broker.Delivery, 
 	}
 	pending, isPending := s.pending[at.Sequence]
 	if !isPending || !fresh && pending.delivery == nil {
+		return nil, nil
+	}
+	if natswire.IsDeleteMarker(msg) {
+		s.settle(s.conn, broker.Settlement{Tag: at.Sequence, Action: broker.Ack})
 		return nil, nil
 	}
 	left := s.consumer.MaxDeliver - int(meta.NumDelivered)

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"wasmrouter/adapters/nats/natsconn"
+	"wasmrouter/adapters/nats/natswire"
 	"wasmrouter/engine/broker"
 )
 
@@ -165,7 +166,7 @@ func (c *comparison) countSkipped(ctx context.Context, period filterPeriod, adde
 		return found, err
 	}
 	err = a.Scan(ctx, added, first, func(msg *natsgo.Msg, at natsconn.Position) bool {
-		if at.Sequence <= period.Through && !natsconn.AnyCovers(period.Subjects, msg.Subject) {
+		if at.Sequence <= period.Through && !natsconn.AnyCovers(period.Subjects, msg.Subject) && !natswire.IsDeleteMarker(msg) {
 			found.count++
 			if found.count == 1 {
 				found.from = at.Sequence
