@@ -68,7 +68,7 @@ func (b *Broker) Source(route *config.Route) broker.Source {
 
 // Output implements broker.Broker.
 func (b *Broker) Output(route *config.Route, to config.Output) broker.Output {
-	return output.New(b.client, to, route.Rules.InFlight)
+	return output.New(b.client, route, to)
 }
 
 // Close closes the connection.

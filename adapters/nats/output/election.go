@@ -67,18 +67,18 @@ func (p *publisher) resend(serial uint64) {
 	_ = p.conn.PublishMsg(sent.msg) // a lost connection shows by itself
 }
 
-// findStreamsQuickly uses a short deadline on a cluster, so that the next probe can ask again.
+// quickly gives a lookup a short deadline on a cluster, so that the next probe can ask again.
 // Every fifth lookup in a row gets the full time, in case the cluster is only slow.
-func (p *publisher) findStreamsQuickly(ctx context.Context) (*streamList, error) {
+func (p *publisher) quickly(ctx context.Context, lookUp func(context.Context) error) error {
 	if p.conn != nil && p.conn.ConnectedClusterName() != "" && p.failedLookups%5 != 4 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, quickLookupTimeout)
 		defer cancel()
 	}
-	streams, err := p.findStreams(ctx, true)
+	err := lookUp(ctx)
 	p.failedLookups++
 	if err == nil {
 		p.failedLookups = 0
 	}
-	return streams, err
+	return err
 }

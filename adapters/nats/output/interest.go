@@ -66,8 +66,8 @@ func (t *target) hasConsumerWithin(pattern string) bool {
 	return slices.ContainsFunc(t.consumers, func(c interestConsumer) bool { return natsconn.AnyOverlaps(c.filters, pattern) })
 }
 
-// expiryRisks lists the ways in which an interest stream can lose a consumer of pattern, and with it what that has not read.
-func (t *target) expiryRisks(pattern string) (risks []broker.Risk) {
+// expiryRisks lists the ways in which an interest stream can lose a consumer of the output's subjects, and with it what that has not read.
+func (o *Output) expiryRisks(t *target) (risks []broker.Risk) {
 	add := func(consumer string, threshold time.Duration, fix string) {
 		risk := broker.Risk{Fix: fix, What: fmt.Sprintf(
 			"stream %q has interest retention, and deletes %s that is unused for %s, with the messages that wait for it", t.conf.Name, consumer, threshold)}
@@ -77,12 +77,13 @@ func (t *target) expiryRisks(pattern string) (risks []broker.Risk) {
 	}
 	if limit := t.conf.ConsumerLimits.InactiveThreshold; limit > 0 && t.hasInterestRetention() {
 		// A consumer keeps the threshold that it inherited, and inherits it again while the stream has it.
-		add("any consumer", limit, "remove inactive_threshold from the stream's consumer_limits and then from each of its consumers, or use limits retention")
+		add("any consumer", limit, natsconn.ConsumerLimitFix(&t.conf, "inactive_threshold")+
+			" and then from each of its consumers, or run "+natsconn.EditCommand(&t.conf, "--retention limits"))
 		return risks
 	}
 	for _, c := range t.consumers {
 		switch {
-		case c.inactiveThreshold <= 0 || t.transform == nil && !natsconn.AnyOverlaps(c.filters, pattern):
+		case c.inactiveThreshold <= 0 || t.transform == nil && !o.reaches(c.filters):
 		case c.durable == "":
 			add("an ephemeral consumer", c.inactiveThreshold, "read the stream with a durable consumer that has no inactive_threshold")
 		default:
@@ -100,10 +101,10 @@ func (p *publisher) verifyInterest(ctx context.Context) {
 	for len(p.unverified) > 0 {
 		acks := p.unverified
 		p.unverified = nil
-		err := p.refresh(ctx)
+		failed, listErr := p.lookAgain(ctx, acks)
 		for _, a := range acks {
 			e := a.ack
-			if err != nil {
+			if err := cmp.Or(listErr, failed[a.job.Address]); err != nil {
 				e = broker.Unavailable(err)
 				e = broker.Unknown(e.Cause, e.Detail)
 			} else if t := p.streams.target(a.job.Address); t == nil || !t.stillHasConsumer(a.consumerID, a.job.Address) {
@@ -114,6 +115,18 @@ func (p *publisher) verifyInterest(ctx context.Context) {
 			p.results = append(p.results, broker.Result{Job: a.job, Evidence: e})
 		}
 	}
+}
+
+// lookAgain is resolve for the jobs of acks, and uses nothing that was seen of their streams before.
+func (p *publisher) lookAgain(ctx context.Context, acks []answeredPublish) (map[string]error, error) {
+	jobs := make([]*broker.Job, len(acks))
+	for i, a := range acks {
+		jobs[i] = a.job
+		if p.streams != nil {
+			p.forget(a.job.Address)
+		}
+	}
+	return p.resolve(ctx, jobs)
 }
 
 func (t *target) stillHasConsumer(id, subject string) bool {

@@ -1,21 +1,27 @@
 // Package output publishes to the JetStream streams behind a subject, and turns their answers into evidence.
 //
+// A survey (survey.go) finds out whether the output has a stream that can keep its messages. A template
+// may reach any number of streams, so the publisher looks the others up by its messages' subjects (lookup.go).
+//
 // Of engine/ it may import message, config and broker.
 package output
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
-
-	"github.com/nats-io/nats.go/jetstream"
 
 	"wasmrouter/adapters/nats/natsconn"
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
+)
+
+const (
+	// maxPatterns bounds the requests by which a survey lists streams.
+	maxPatterns = 16
+	// maxDescribed bounds how many streams Inspect names, and for how many it lists risks.
+	maxDescribed = 16
 )
 
 // Output publishes to the streams behind one subject or subject template.
@@ -23,187 +29,115 @@ type Output struct {
 	client *natsconn.Client
 	conf   config.Output
 	window int
+	// patterns cover the subjects that the output makes of its source's messages. A redriven message may have another.
+	patterns []string
 }
 
-// New returns an output for a route that has at most window messages in flight.
-func New(client *natsconn.Client, conf config.Output, window int) *Output {
-	return &Output{client: client, conf: conf, window: window}
+// New returns one of a route's outputs.
+func New(client *natsconn.Client, route *config.Route, conf config.Output) *Output {
+	o := &Output{client: client, conf: conf, window: route.Rules.InFlight}
+	if !o.hasOneStream() && route.From.DeadLettersOf == "" {
+		for _, filter := range route.From.Subjects {
+			if pattern := conf.Address.PatternFor(filter); !natsconn.AnyCovers(o.patterns, pattern) {
+				o.patterns = append(o.patterns, pattern)
+			}
+		}
+	}
+	if len(o.patterns) == 0 || len(o.patterns) > maxPatterns {
+		o.patterns = []string{conf.Address.Pattern()}
+	}
+	return o
 }
 
-// streamList is the streams that an output can reach, as they were seen on one connection.
-type streamList struct {
-	conn    *natsconn.Conn
-	at      time.Time
-	targets []target
-	// toCreate names declared streams that do not exist yet.
-	toCreate []string
-}
+// hasOneStream reports whether all messages go to the same stream, so that a fault of that stream is an outage.
+func (o *Output) hasOneStream() bool { return o.conf.Stream != "" || o.conf.Address.Fixed() }
 
-// target is one stream that an output can reach.
-type target struct {
-	conf  jetstream.StreamConfig
-	level config.Level
-	// transform is nil unless the stream changes subjects.
-	transform *subjectTransform
-	// consumers are an interest stream's consumers, oldest first.
-	consumers []interestConsumer
+// reaches reports whether some subject of the output matches one of the filters.
+func (o *Output) reaches(filters []string) bool {
+	return slices.ContainsFunc(filters, func(filter string) bool {
+		// No address can begin with $, so buckets and the store are out of reach.
+		return !strings.HasPrefix(filter, "$") && natsconn.AnyOverlaps(o.patterns, filter)
+	})
 }
 
 // Prepare implements broker.Output.
 func (o *Output) Prepare(ctx context.Context) error {
-	_, err := o.findStreams(ctx, true)
+	_, err := o.findStreams(ctx, surveyToPublish)
 	return err
 }
 
 // Inspect reports the output's real guarantee, and changes nothing.
 func (o *Output) Inspect(ctx context.Context) (broker.Capabilities, error) {
-	streams, err := o.findStreams(ctx, false)
+	streams, err := o.findStreams(ctx, surveyToInspect)
 	if err != nil {
 		return broker.Capabilities{}, err
 	}
 	found := broker.Capabilities{Level: config.Replicated}
 	var names []string
+	var atRisk, unfit int
 	for _, t := range streams.targets {
-		names = append(names, fmt.Sprintf("stream %q", t.conf.Name))
-		if !t.level.AtLeast(found.Level) {
-			found.Level = t.level
+		if t.unfit != nil {
+			unfit++
+			if unfit <= maxDescribed {
+				o.describeUnfit(&found, t)
+			}
+			continue
 		}
-		if t.conf.Duplicates > 0 {
+		found.Level = weaker(found.Level, t.level)
+		name := fmt.Sprintf("stream %q", t.conf.Name)
+		if t.toCreate {
+			found.ToCreate = append(found.ToCreate, name)
+			name += " (to be created)"
+		}
+		names = append(names, name)
+		if t.conf.Duplicates > 0 && len(names) <= maxDescribed {
 			found.Facts = append(found.Facts, fmt.Sprintf("stream %q stores a resend once within %s", t.conf.Name, t.conf.Duplicates))
 		}
-		found.Risks = append(found.Risks, natsconn.StreamRisks(&t.conf)...)
-		found.Risks = append(found.Risks, t.expiryRisks(o.conf.Address.Pattern())...)
-	}
-	for _, name := range streams.toCreate {
-		names = append(names, fmt.Sprintf("stream %q (to be created)", name))
-		if found.Level == config.Replicated {
-			found.Level = config.Stored
+		if risks := slices.Concat(t.risks, o.expiryRisks(t)); len(risks) > 0 {
+			atRisk++
+			if atRisk <= maxDescribed {
+				found.Risks = append(found.Risks, risks...)
+			}
 		}
 	}
+	if len(names) > maxDescribed {
+		names = append(names[:maxDescribed], fmt.Sprintf("and %d more", len(names)-maxDescribed))
+	}
 	found.Summary = strings.Join(names, ", ")
+	if more := max(atRisk-maxDescribed, 0) + max(unfit-maxDescribed, 0); more > 0 {
+		found.Facts = append(found.Facts, fmt.Sprintf("%d more streams can discard messages or cannot be used: %s", more, narrowAdvice))
+	}
+	if streams.unseen > 0 {
+		// The publisher sends nothing to a stream that is weaker than this.
+		found.Level = weaker(found.Level, o.leastLevel())
+		found.Facts = append(found.Facts, fmt.Sprintf("%d more streams did not answer in time, and are checked when a message goes to them: %s",
+			streams.unseen, narrowAdvice))
+	}
 	return found, nil
 }
 
-// findStreams finds the output's streams and checks that they can keep its messages.
-func (o *Output) findStreams(ctx context.Context, create bool) (*streamList, error) {
-	streams := &streamList{at: time.Now()}
-	err := o.client.Call(ctx, func(ctx context.Context, c *natsconn.Conn) error {
-		streams.conn = c
-		names, err := o.streamNames(ctx, c)
-		if err != nil {
-			return err
-		}
-		for _, name := range names {
-			if err := o.addStream(ctx, streams, name, create); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
+const narrowAdvice = "set stream, or the source's subjects, to say which are meant"
+
+// describeUnfit makes it a risk only if the routes file points towards the stream. A subject that begins with a wildcard reaches everyone's.
+func (o *Output) describeUnfit(found *broker.Capabilities, t *target) {
+	what := fmt.Sprintf("a message to %q would not be sent, because stream %q %s", t.conf.Subjects, t.conf.Name, t.unfit.problem)
+	if slices.ContainsFunc(o.patterns, func(pattern string) bool { return pattern[0] == '>' || pattern[0] == '*' }) {
+		found.Facts = append(found.Facts, what)
+		return
 	}
-	return streams, o.checkStreams(streams)
+	found.Risks = append(found.Risks, broker.Risk{What: what, Fix: t.unfit.fix})
 }
 
-// streamNames asks for names, not for streams: a listing leaves out a stream that has no leader.
-func (o *Output) streamNames(ctx context.Context, c *natsconn.Conn) ([]string, error) {
-	if o.conf.Stream != "" {
-		return []string{o.conf.Stream}, nil
+func (o *Output) leastLevel() config.Level {
+	if o.conf.Require == "" {
+		return config.Accepted
 	}
-	pattern := o.conf.Address.Pattern()
-	var names []string
-	lister := c.JS.StreamNames(ctx, jetstream.WithStreamListSubject(pattern))
-	for name := range lister.Name() {
-		names = append(names, name)
-	}
-	for _, s := range o.client.Conf.Streams {
-		if natsconn.AnyOverlaps(s.Subjects, pattern) && !slices.Contains(names, s.Name) {
-			names = append(names, s.Name)
-		}
-	}
-	return names, lister.Err()
+	return o.conf.Require
 }
 
-func (o *Output) addStream(ctx context.Context, streams *streamList, name string, create bool) error {
-	stream, err := streams.conn.JS.Stream(ctx, name)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		declared, ok := o.client.DeclaredStream(name)
-		if ok && !create {
-			streams.toCreate = append(streams.toCreate, name)
-		}
-		if !ok || !create {
-			return nil
-		}
-		stream, err = streams.conn.CreateDeclared(ctx, declared)
+func weaker(a, b config.Level) config.Level {
+	if a.AtLeast(b) {
+		return b
 	}
-	if err != nil {
-		return fmt.Errorf("looking at stream %q: %w", name, err)
-	}
-	t := target{conf: stream.CachedInfo().Config}
-	t.level = natsconn.LevelOf(&t.conf)
-	t.transform = newSubjectTransform(t.conf.SubjectTransform)
-	// No address can begin with $, so buckets and the store are out of reach.
-	reachable := slices.DeleteFunc(slices.Clone(t.conf.Subjects), func(s string) bool { return strings.HasPrefix(s, "$") })
-	if !natsconn.AnyOverlaps(reachable, o.conf.Address.Pattern()) {
-		if o.conf.Stream == "" {
-			return nil
-		}
-		return natsconn.MissingErrorf(o.conf.Key+".subject", "stream %q takes %q, which does not include %q: change the subject, or add it to the stream",
-			name, t.conf.Subjects, o.conf.Address)
-	}
-	if t.hasInterestRetention() {
-		t.consumers, err = listConsumers(ctx, stream)
-		if err != nil {
-			return fmt.Errorf("listing the consumers of stream %q: %w", name, err)
-		}
-	}
-	streams.targets = append(streams.targets, t)
-	return nil
+	return a
 }
-
-func (o *Output) checkStreams(streams *streamList) error {
-	key := o.conf.Key
-	switch {
-	case len(streams.targets)+len(streams.toCreate) > 0:
-	case o.conf.Stream != "":
-		return natsconn.MissingErrorf(key+".stream", "stream %q does not exist: create it, or set create = true", o.conf.Stream)
-	default:
-		return natsconn.MissingErrorf(key+".subject", "no JetStream stream takes %q, so nothing would be stored: create one, or set stream and create = true",
-			o.conf.Address)
-	}
-	keeps := len(streams.toCreate) > 0
-	for _, t := range streams.targets {
-		switch name := t.conf.Name; {
-		case t.conf.NoAck:
-			return natsconn.ConfigErrorf(key, "stream %q sends no acks, so no publish can be confirmed: nats stream edit %s --ack", name, broker.ShellWord(name))
-		case o.conf.Require == "" && natsconn.InMemory(&t.conf):
-			return natsconn.ConfigErrorf(key, `stream %q is kept in memory and would lose messages at a restart: use a file stream, or set require = "accepted"`, name)
-		case !t.level.AtLeast(o.conf.Require):
-			return natsconn.ConfigErrorf(key+".require", "is %q, but stream %q is only %s: give it file storage and more replicas, or require less",
-				o.conf.Require, name, t.level)
-		}
-		keeps = keeps || !t.hasInterestRetention() || t.hasConsumerWithin(o.conf.Address.Pattern())
-	}
-	if !keeps {
-		return &broker.OutageError{Cause: broker.Unfit, Err: errors.New(noConsumerText(streams.targets[0].conf.Name, o.conf.Address.String()))}
-	}
-	return nil
-}
-
-func noConsumerText(stream, subject string) string {
-	return fmt.Sprintf("stream %q has interest retention and no consumer for %q, so it would keep nothing: add a consumer", stream, subject)
-}
-
-// target returns the stream that takes a subject, or nil.
-func (l *streamList) target(subject string) *target {
-	for i := range l.targets {
-		if natsconn.AnyCovers(l.targets[i].conf.Subjects, subject) {
-			return &l.targets[i]
-		}
-	}
-	return nil
-}
-
-// CheckAccess implements broker.Endpoint.
-func (o *Output) CheckAccess(ctx context.Context) error { return ctx.Err() }

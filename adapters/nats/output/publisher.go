@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
 
@@ -17,12 +16,8 @@ import (
 	"wasmrouter/internal/mailbox"
 )
 
-const (
-	// timeoutCheckInterval is how often publishes are checked for their timeout.
-	timeoutCheckInterval = 100 * time.Millisecond
-	// staleAfter is how old a stream list may be, and still be the reason not to send a message.
-	staleAfter = 250 * time.Millisecond
-)
+// timeoutCheckInterval is how often publishes are checked for their timeout.
+const timeoutCheckInterval = 100 * time.Millisecond
 
 // publisher is one call of Output.Publish. It uses plain requests with one
 // inbox, because the client's async publish costs a timer for each message and
@@ -33,7 +28,7 @@ type publisher struct {
 	streams *streamList
 	// streamsStale means that the stream list kept a message from being sent, and may be out of date.
 	streamsStale bool
-	// knownFilters is every subject filter that has had a stream. A subject under one
+	// knownFilters are subject filters that have had a stream. A subject under one
 	// has lost its stream, which is an outage, and is not a bad address.
 	knownFilters []string
 
@@ -109,50 +104,17 @@ func (p *publisher) send(ctx context.Context, jobs []*broker.Job) {
 	if len(jobs) == 0 {
 		return
 	}
-	err := p.refreshIfNeeded(ctx, jobs)
+	failed, err := p.resolve(ctx, jobs)
 	now := time.Now()
 	for _, job := range jobs {
 		if err != nil {
 			p.results = append(p.results, broker.Result{Job: job, Evidence: broker.Unavailable(err)})
+		} else if err := failed[job.Address]; err != nil {
+			p.results = append(p.results, broker.Result{Job: job, Evidence: p.lookupEvidence(err)})
 		} else if e, sent := p.sendOne(job, now); !sent {
 			p.results = append(p.results, broker.Result{Job: job, Evidence: e})
 		}
 	}
-}
-
-// refreshIfNeeded looks the streams up again, unless the last list will do for these jobs.
-func (p *publisher) refreshIfNeeded(ctx context.Context, jobs []*broker.Job) error {
-	if p.streams != nil && p.conn.Alive() && !slices.ContainsFunc(jobs, p.needsRefresh) {
-		return nil
-	}
-	return p.refresh(ctx)
-}
-
-func (p *publisher) refresh(ctx context.Context) error {
-	p.streams, p.streamsStale = nil, false
-	streams, err := p.findStreamsQuickly(ctx)
-	if err != nil {
-		return err
-	}
-	if streams.conn != p.conn {
-		p.disconnect()
-		if err := p.attach(streams.conn); err != nil {
-			return err
-		}
-	}
-	p.streams = streams
-	for _, t := range streams.targets {
-		for _, filter := range t.conf.Subjects {
-			if !natsconn.AnyCovers(p.knownFilters, filter) {
-				p.knownFilters = append(p.knownFilters, filter)
-			}
-		}
-	}
-	return nil
-}
-
-func (p *publisher) needsRefresh(job *broker.Job) bool {
-	return p.streams.target(job.Address) == nil || p.streamsStale && time.Since(p.streams.at) > staleAfter
 }
 
 func (p *publisher) attach(c *natsconn.Conn) error {
@@ -188,6 +150,8 @@ func (p *publisher) sendOne(job *broker.Job, now time.Time) (refusal broker.Evid
 		return p.maybeSubjectFault(broker.Unsent(broker.Missing, fmt.Sprintf("the stream that took %q is gone", job.Address))), false
 	case t == nil:
 		return broker.Unsent(broker.NoRoute, fmt.Sprintf("no stream of this output takes subject %q", job.Address)), false
+	case t.unfit != nil:
+		return p.maybeSubjectFault(broker.Unavailable(t.unfitError())), false
 	}
 	consumerID := t.consumerFor(job.Address)
 	if t.hasInterestRetention() && consumerID == "" {
