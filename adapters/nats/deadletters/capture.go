@@ -162,10 +162,32 @@ func countOrigins(conf *jetstream.StreamConfig, subject string) (n int) {
 // capture makes sure that both advisories reach the capture stream. A subject can
 // have only one stream, so one that is captured already is copied from there.
 func (d *DeadLetters) capture(ctx context.Context, c *natsconn.Conn) error {
-	if _, err := d.applicationStream(ctx, c); err != nil {
-		return err
+	want, change, err := d.planCapture(ctx, c)
+	switch {
+	case err != nil:
+	case change == createCapture:
+		_, err = c.CreateStream(ctx, want)
+	case change == updateCapture:
+		_, err = c.JS.UpdateStream(ctx, want)
 	}
-	want := jetstream.StreamConfig{
+	return err
+}
+
+// captureChange is what the capture stream needs.
+type captureChange uint8
+
+const (
+	keepCapture captureChange = iota
+	createCapture
+	updateCapture
+)
+
+// planCapture works out the settings that the capture stream must have, and changes nothing.
+func (d *DeadLetters) planCapture(ctx context.Context, c *natsconn.Conn) (want jetstream.StreamConfig, change captureChange, err error) {
+	if _, err := d.applicationStream(ctx, c); err != nil {
+		return want, change, err
+	}
+	want = jetstream.StreamConfig{
 		Name: d.captureStream, Description: "Advisories of what a consumer gave up on, for the router",
 		Storage: jetstream.FileStorage, Discard: jetstream.DiscardNew, Replicas: d.replicas,
 	}
@@ -175,7 +197,7 @@ func (d *DeadLetters) capture(ctx context.Context, c *natsconn.Conn) error {
 		want = stream.CachedInfo().Config
 		d.reportStalledCopy(stream.CachedInfo())
 	} else if !errors.Is(err, jetstream.ErrStreamNotFound) {
-		return err
+		return want, change, err
 	}
 	changed := false
 	for _, subject := range d.advisories() {
@@ -185,7 +207,7 @@ func (d *DeadLetters) capture(ctx context.Context, c *natsconn.Conn) error {
 		case errors.Is(err, jetstream.ErrStreamNotFound):
 			want.Subjects, changed = append(want.Subjects, subject), true
 		case err != nil:
-			return err
+			return want, change, err
 		case other != want.Name && !slices.ContainsFunc(want.Sources, copied):
 			// With no start, a stream that has been trimmed copies only what is newer than its own last message.
 			want.Sources, changed = append(want.Sources, &jetstream.StreamSource{Name: other, FilterSubject: subject, OptStartSeq: 1}), true
@@ -193,11 +215,11 @@ func (d *DeadLetters) capture(ctx context.Context, c *natsconn.Conn) error {
 	}
 	switch {
 	case !exists:
-		_, err = c.CreateStream(ctx, want)
+		change = createCapture
 	case changed:
-		_, err = c.JS.UpdateStream(ctx, want)
+		change = updateCapture
 	}
-	return err
+	return want, change, nil
 }
 
 // reportStalledCopy tells the operator if the server cannot copy advisories from another stream. It
@@ -214,36 +236,4 @@ func (d *DeadLetters) reportStalledCopy(capture *jetstream.StreamInfo) {
 			})
 		}
 	}
-}
-
-// Inspect reports what can be captured and fetched, and changes nothing.
-func (d *DeadLetters) Inspect(ctx context.Context) (broker.Capabilities, error) {
-	found := broker.Capabilities{Summary: fmt.Sprintf("dead letters of consumer %q on stream %q, captured in stream %q", d.of.DeadLettersOf, d.of.Stream, d.captureStream)}
-	err := d.client.Call(ctx, func(ctx context.Context, c *natsconn.Conn) error {
-		stream, err := d.applicationStream(ctx, c)
-		if err != nil {
-			return err
-		}
-		conf := &stream.CachedInfo().Config
-		found.Risks = natsconn.StreamRisks(conf)
-		if conf.Retention != jetstream.LimitsPolicy {
-			found.Risks = append(found.Risks, broker.Risk{
-				What: fmt.Sprintf("stream %q has %s retention and deletes a message that is terminated, which is then parked without its body", conf.Name, conf.Retention),
-				Fix:  "let the application nak until max_deliver in place of terminating, or use a stream with limits retention",
-			})
-		}
-		switch consumer, err := stream.Consumer(ctx, d.of.DeadLettersOf); {
-		case errors.Is(err, jetstream.ErrConsumerNotFound):
-			found.Facts = append(found.Facts, fmt.Sprintf("there is no consumer %q yet: is the name right?", d.of.DeadLettersOf))
-		case err == nil && consumer.CachedInfo().Config.MaxDeliver <= 0:
-			found.Facts = append(found.Facts, "the consumer has no max_deliver, so it gives up only on what it terminates")
-		}
-		_, err = c.JS.Stream(ctx, d.captureStream)
-		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			found.Summary += " (to be created)"
-			return nil
-		}
-		return err
-	})
-	return found, err
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
 )
 
 // StreamRisks is RisksOf for a stream of which only the settings are known.
@@ -37,6 +38,11 @@ func RisksOf(stream *jetstream.StreamInfo) []broker.Risk {
 	}
 	add(InMemory(conf), StorageFix(conf), "is kept in memory")
 	return risks
+}
+
+// DeclaredAgeRisk is the risk of a max_age in `create`, while the stream does not exist.
+func DeclaredAgeRisk(s config.Stream) broker.Risk {
+	return broker.Risk{What: fmt.Sprintf("stream %q will drop messages older than %s", s.Name, s.MaxAge), Fix: "remove max_age from create"}
 }
 
 // EditCommand returns the command that changes a stream's settings by flags, and no other setting.

@@ -49,6 +49,10 @@ func listConsumers(ctx context.Context, stream jetstream.Stream) ([]interestCons
 	return consumers, lister.Err()
 }
 
+func noConsumerText(stream, subject string) string {
+	return fmt.Sprintf("stream %q has interest retention and no consumer for %q, so it would keep nothing: add a consumer", stream, subject)
+}
+
 // consumerFor returns the id of the oldest consumer that wants subject, or "".
 func (t *target) consumerFor(subject string) string {
 	for _, c := range t.consumers {

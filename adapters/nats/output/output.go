@@ -29,21 +29,22 @@ type Output struct {
 	client *natsconn.Client
 	conf   config.Output
 	window int
-	// patterns cover the subjects that the output makes of its source's messages. A redriven message may have another.
+	// narrowed covers the subjects that the output makes of its source's `subjects`, if it has any. A redriven message may have another.
+	narrowed []string
+	// patterns are the subjects for which the output needs a stream.
 	patterns []string
 }
 
 // New returns one of a route's outputs.
 func New(client *natsconn.Client, route *config.Route, conf config.Output) *Output {
 	o := &Output{client: client, conf: conf, window: route.Rules.InFlight}
-	if !o.hasOneStream() && route.From.DeadLettersOf == "" {
-		for _, filter := range route.From.Subjects {
-			if pattern := conf.Address.PatternFor(filter); !natsconn.AnyCovers(o.patterns, pattern) {
-				o.patterns = append(o.patterns, pattern)
-			}
+	for _, filter := range route.From.Subjects {
+		if pattern := conf.Address.PatternFor(filter); route.From.DeadLettersOf == "" && !natsconn.AnyCovers(o.narrowed, pattern) {
+			o.narrowed = append(o.narrowed, pattern)
 		}
 	}
-	if len(o.patterns) == 0 || len(o.patterns) > maxPatterns {
+	o.patterns = o.narrowed
+	if o.hasOneStream() || len(o.patterns) == 0 || len(o.patterns) > maxPatterns {
 		o.patterns = []string{conf.Address.Pattern()}
 	}
 	return o
@@ -86,7 +87,7 @@ func (o *Output) Inspect(ctx context.Context) (broker.Capabilities, error) {
 		found.Level = weaker(found.Level, t.level)
 		name := fmt.Sprintf("stream %q", t.conf.Name)
 		if t.toCreate {
-			found.ToCreate = append(found.ToCreate, name)
+			found.ToCreate = append(found.ToCreate, natsconn.DescribeStream(t.conf.Name))
 			name += " (to be created)"
 		}
 		names = append(names, name)

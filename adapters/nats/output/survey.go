@@ -109,7 +109,12 @@ func (o *Output) createDeclared(ctx context.Context, c *natsconn.Conn, declared 
 	t := o.newTarget(&jetstream.StreamInfo{Config: conf})
 	t.toCreate = true
 	if t.unfit != nil {
-		t.unfit.fix = fmt.Sprintf("create would give it one replica, so use a cluster and create = { replicas = 3 }, or set require = %q", t.level)
+		t.unfit.fix = fmt.Sprintf("create would give it one replica, so use a cluster and more replicas, or set require = %q", t.level)
+	} else if declared.Replicas == 0 && o.conf.Require != config.Replicated {
+		t.level = config.Stored // the cluster may have no room for more replicas
+	}
+	if declared.MaxAge > 0 {
+		t.risks = []broker.Risk{natsconn.DeclaredAgeRisk(declared)}
 	}
 	if mode == surveyToInspect || t.unfit != nil {
 		return t, nil

@@ -20,6 +20,8 @@ type target struct {
 	seenAt time.Time
 	level  config.Level
 	risks  []broker.Risk
+	// subjectCount is on how many subjects the stream has messages.
+	subjectCount uint64
 	// unfit is nil if the output may publish to the stream.
 	unfit *unfitness
 	// toCreate means that the stream is only declared so far.
@@ -39,7 +41,7 @@ type unfitness struct {
 func (o *Output) newTarget(info *jetstream.StreamInfo) *target {
 	t := &target{
 		conf: info.Config, seenAt: time.Now(), level: natsconn.LevelOf(&info.Config), risks: natsconn.RisksOf(info),
-		transform: newSubjectTransform(info.Config.SubjectTransform),
+		transform: newSubjectTransform(info.Config.SubjectTransform), subjectCount: info.State.NumSubjects,
 	}
 	t.unfit = o.judge(t)
 	return t

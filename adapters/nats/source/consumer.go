@@ -13,7 +13,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"wasmrouter/adapters/nats/natsconn"
-	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 )
 
@@ -46,8 +45,7 @@ func (s *Source) bind(ctx context.Context, mode bindMode) (snap snapshot, err er
 		consumer, err := stream.Consumer(ctx, s.consumerName())
 		switch {
 		case errors.Is(err, jetstream.ErrConsumerNotFound) && s.conf.Consumer != "":
-			return natsconn.MissingErrorf(s.conf.Key+".consumer", "stream %q has no consumer %q: create it, or remove this key and the router makes its own",
-				s.conf.Stream, s.consumerName())
+			return s.noConsumerError()
 		case errors.Is(err, jetstream.ErrConsumerNotFound):
 			snap.consumer, err = s.createOwn(ctx, c, stream, mode)
 		case errors.Is(err, jetstream.ErrNotPullConsumer):
@@ -90,12 +88,29 @@ func (s *Source) findStream(ctx context.Context, c *natsconn.Conn, create bool) 
 	}
 	declared, ok := s.client.DeclaredStream(s.conf.Stream)
 	switch {
+	case s.redirected && !create:
+		return nil, nil
 	case !ok:
 		return nil, natsconn.MissingErrorf(s.conf.Key+".stream", "stream %q does not exist: create it, or set subjects and create = true", s.conf.Stream)
+	}
+	planned, err := c.PlanDeclared(ctx, declared)
+	if err == nil {
+		err = s.checkSubjects(&planned)
+	}
+	switch {
+	case err != nil:
+		return nil, err
 	case create:
 		return c.CreateDeclared(ctx, declared)
+	case s.conf.Consumer != "":
+		return nil, s.noConsumerError()
 	}
 	return nil, nil
+}
+
+func (s *Source) noConsumerError() error {
+	return natsconn.MissingErrorf(s.conf.Key+".consumer", "stream %q has no consumer %q: create it, or remove this key and the router makes its own",
+		s.conf.Stream, s.consumerName())
 }
 
 func (s *Source) checkSubjects(stream *jetstream.StreamConfig) error {
@@ -159,11 +174,14 @@ func (s *Source) createOwn(ctx context.Context, c *natsconn.Conn, stream jetstre
 	case s.conf.Start == config.StartUnset:
 		err = s.checkOrphans(ctx, stream)
 	}
-	if err != nil || mode == bindInspect {
-		return nil, err
-	}
 	if after > 0 {
 		conf.DeliverPolicy, conf.OptStartSeq = jetstream.DeliverByStartSequencePolicy, after+1
+	}
+	if err == nil {
+		err = s.checkRoomFor(ctx, stream, &conf)
+	}
+	if err != nil || mode == bindInspect {
+		return nil, err
 	}
 	consumer, err := stream.CreateConsumer(ctx, conf)
 	if errors.Is(err, jetstream.ErrConsumerExists) {
@@ -175,6 +193,7 @@ func (s *Source) createOwn(ctx context.Context, c *natsconn.Conn, stream jetstre
 	if err != nil {
 		return nil, s.consumerError("create", err)
 	}
+	s.client.Changes.Created(s.describeConsumer())
 	return consumer.CachedInfo(), nil
 }
 
@@ -213,12 +232,11 @@ func (s *Source) updateOwn(ctx context.Context, stream jetstream.Stream, info *j
 		return nil, natsconn.ConfigErrorf(s.conf.Key, "stream %q has a consumer %q that this route did not make: set consumer = %q to use it, or rename the route",
 			s.conf.Stream, info.Name, info.Name)
 	}
-	same := have.AckWait == want.AckWait && have.MaxDeliver == want.MaxDeliver && len(have.BackOff) == 0 &&
-		have.MaxAckPending == want.MaxAckPending && !have.HeadersOnly &&
-		(have.InactiveThreshold == 0 || have.InactiveThreshold == stream.CachedInfo().Config.ConsumerLimits.InactiveThreshold) &&
-		natsconn.SameSet(natsconn.FiltersOf(&have), natsconn.FiltersOf(&want))
-	if same || mode == bindInspect || mode == bindRestore {
+	if s.isUpToDate(&stream.CachedInfo().Config, &have) || mode == bindRestore {
 		return info, nil
+	}
+	if err := s.checkWorkQueue(ctx, stream, &want); err != nil || mode == bindInspect {
+		return info, err
 	}
 	if !natsconn.SameSet(natsconn.FiltersOf(&have), natsconn.FiltersOf(&want)) {
 		s.checkBriefly(ctx) // the checkpoint must have the old filter, to show what that passed over
@@ -230,6 +248,15 @@ func (s *Source) updateOwn(ctx context.Context, stream jetstream.Stream, info *j
 	return consumer.CachedInfo(), nil
 }
 
+// isUpToDate reports whether the router's consumer is as the file asks.
+func (s *Source) isUpToDate(stream *jetstream.StreamConfig, have *jetstream.ConsumerConfig) bool {
+	want := s.ownConfig(*have)
+	return have.AckWait == want.AckWait && have.MaxDeliver == want.MaxDeliver && len(have.BackOff) == 0 &&
+		have.MaxAckPending == want.MaxAckPending && !have.HeadersOnly &&
+		(have.InactiveThreshold == 0 || have.InactiveThreshold == stream.ConsumerLimits.InactiveThreshold) &&
+		natsconn.SameSet(natsconn.FiltersOf(have), natsconn.FiltersOf(&want))
+}
+
 // consumerError returns a *broker.ConfigError for what the server calls a bad request.
 func (s *Source) consumerError(verb string, err error) error {
 	api, ok := errors.AsType[*jetstream.APIError](err)
@@ -239,55 +266,4 @@ func (s *Source) consumerError(verb string, err error) error {
 			verb, s.consumerName(), s.conf.Stream, api.Description)
 	}
 	return fmt.Errorf("trying to %s consumer %q: %w", verb, s.consumerName(), err)
-}
-
-func (s *Source) editCommand(flags string) string {
-	return fmt.Sprintf("nats consumer edit %s %s %s", broker.ShellWord(s.conf.Stream), broker.ShellWord(s.consumerName()), flags)
-}
-
-// checkNamed checks a consumer that the routes file names, which the router never alters.
-func (s *Source) checkNamed(conf *jetstream.ConsumerConfig) error {
-	key, route, name := s.conf.Key+".consumer", "routes."+s.rules.Name, s.consumerName()
-	var errs []error
-	check := func(wrong bool, key, format string, args ...any) {
-		if wrong {
-			errs = append(errs, natsconn.ConfigErrorf(key, format, args...))
-		}
-	}
-	check(conf.AckPolicy != jetstream.AckExplicitPolicy, key,
-		"consumer %q has ack policy %s, so an undelivered message could count as acked: use a consumer with explicit acks, or remove this key",
-		name, conf.AckPolicy)
-	check(conf.HeadersOnly, key, "consumer %q delivers headers only, so bodies would be lost: %s", name, s.editCommand("--no-headers-only"))
-	check(len(conf.PriorityGroups) > 0, key, "consumer %q has priority groups, which the router does not join: use another, or remove this key", name)
-	check(conf.MaxDeliver == 1, key,
-		"consumer %q has max_deliver 1, so a message in flight at a crash would never come again: raise it with %s",
-		name, s.editCommand("--max-deliver=-1"))
-	check(conf.MaxDeliver > 1 && conf.MaxDeliver <= s.rules.Attempts, route+".retry.attempts",
-		"is %d, but consumer %q has max_deliver %d: use %d or fewer, or raise max_deliver",
-		s.rules.Attempts, name, conf.MaxDeliver, conf.MaxDeliver-1)
-	check(s.rules.Ordered && conf.MaxAckPending != 1, route+".ordered",
-		"consumer %q has max_ack_pending %d, so competing workers could overtake each other: %s",
-		name, conf.MaxAckPending, s.editCommand("--max-pending 1"))
-	check(s.conf.AckWait != 0 && s.conf.AckWait != conf.AckWait, s.conf.Key+".ack_wait",
-		"is %s, but consumer %q has %s and is not the router's to change: remove this key, or %s",
-		s.conf.AckWait, name, conf.AckWait, s.editCommand("--wait "+s.conf.AckWait.String()))
-	check(len(s.conf.Subjects) > 0 && !natsconn.SameSet(s.conf.Subjects, natsconn.FiltersOf(conf)), s.conf.Key+".subjects",
-		"consumer %q filters by %q and is not the router's to change: remove this key, or make the two agree", name, natsconn.FiltersOf(conf))
-	return errors.Join(errs...)
-}
-
-func (s *Source) consumerRisks(conf *jetstream.ConsumerConfig) []broker.Risk {
-	var risks []broker.Risk
-	add := func(applies bool, flags, format string, args ...any) {
-		if applies {
-			risks = append(risks, broker.Risk{What: fmt.Sprintf("consumer %q ", s.consumerName()) + fmt.Sprintf(format, args...), Fix: s.editCommand(flags)})
-		}
-	}
-	add(conf.MaxDeliver > 0, "--max-deliver=-1",
-		"gives up on a message after %d deliveries; the router parks it on the one before", conf.MaxDeliver)
-	add(conf.MaxAckPending > 0 && conf.MaxAckPending < 1e9 && !s.rules.Ordered, "--max-pending 1000000000",
-		"stops delivering while %d messages are in flight or wait for a retry", conf.MaxAckPending)
-	add(conf.InactiveThreshold > 0, "--inactive-threshold=-1s", "is deleted, with its position, when no router has run for %s", conf.InactiveThreshold)
-	add(len(conf.BackOff) > 0, "--backoff none", "has a backoff, which lengthens the route's retry delays")
-	return risks
 }

@@ -11,7 +11,6 @@ package source
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -46,6 +45,8 @@ type Source struct {
 	rules  *config.Rules
 	// consumersInFile names the consumers that the file's routes use on this stream.
 	consumersInFile []string
+	// redirected means that the stream is not the routes file's, and that whoever called Redirect creates it.
+	redirected bool
 	// onPoll, if set, runs each time that a session polls its consumer.
 	onPoll func(ctx context.Context, c *natsconn.Conn) error
 
@@ -73,7 +74,7 @@ func New(client *natsconn.Client, route *config.Route, plan *config.Plan, store 
 // Redirect makes a new source read another stream than its route names. Each session
 // runs onPoll whenever it polls its consumer, and is interrupted while that fails.
 func (s *Source) Redirect(stream string, onPoll func(context.Context, *natsconn.Conn) error) {
-	s.conf.Stream, s.onPoll = stream, onPoll
+	s.conf.Stream, s.redirected, s.onPoll = stream, true, onPoll
 }
 
 func consumerName(from *config.Source, rules *config.Rules) string {
@@ -98,33 +99,6 @@ func (s *Source) Open(ctx context.Context) (broker.Session, error) {
 		return nil, err
 	}
 	return startSession(s, &snap), nil
-}
-
-// Inspect reports what the source is, and changes nothing.
-func (s *Source) Inspect(ctx context.Context) (broker.Capabilities, error) {
-	snap, err := s.bind(ctx, bindInspect)
-	if err != nil {
-		return broker.Capabilities{}, err
-	}
-	if snap.stream == nil {
-		return broker.Capabilities{Summary: fmt.Sprintf("stream %q (to be created)", s.conf.Stream)}, nil
-	}
-	found := broker.Capabilities{
-		Summary: fmt.Sprintf("stream %q, consumer %q", s.conf.Stream, s.consumerName()),
-		Risks:   natsconn.StreamRisks(&snap.stream.Config),
-	}
-	if threshold := snap.stream.Config.ConsumerLimits.InactiveThreshold; threshold > 0 && snap.stream.Config.Retention == jetstream.InterestPolicy {
-		found.Risks = append(found.Risks, broker.Risk{
-			What: fmt.Sprintf("stream %q deletes the consumer, and the messages that wait for it, when no router has run for %s", s.conf.Stream, threshold),
-			Fix:  "remove inactive_threshold from the stream's consumer_limits, or use limits or work-queue retention",
-		})
-	}
-	if snap.consumer == nil {
-		found.Summary += " (to be created)"
-	} else if s.conf.Consumer != "" {
-		found.Risks = append(found.Risks, s.consumerRisks(&snap.consumer.Config)...)
-	}
-	return found, nil
 }
 
 // Retrying counts the route's messages that wait for a retry.
@@ -193,6 +167,3 @@ func checkHasLeader(cluster *jetstream.ClusterInfo) error {
 	}
 	return nil
 }
-
-// CheckAccess implements broker.Endpoint.
-func (s *Source) CheckAccess(ctx context.Context) error { return ctx.Err() }
