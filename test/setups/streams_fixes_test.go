@@ -48,7 +48,7 @@ func applyNATSFix(t *testing.T, r *rig.Rig, fix string) {
 			rig.Must(t, r.JetStream().DeleteStream(t.Context(), conf.Name))
 		}
 		for _, flag := range args[1:] {
-			applyStreamFlag(t, &conf, strings.TrimSpace(flag+" "+limit))
+			applyStreamFlag(t, &conf, strings.Join(strings.Fields(flag+" "+limit), " "))
 		}
 		r.PutStream(conf)
 	}

@@ -98,7 +98,7 @@ func TestAnOutputFindsItsStreamsAmongElevenHundredFarAway(t *testing.T) {
 	link := far.LinkNATS("UNUSED")
 	link.Delay(contract.FromBroker, 10*time.Millisecond)
 	near.CreateStream("IN", "in.>")
-	near.Routes(streamsBroker + "[brokers.far]\nurl = 'nats://" + link.Addr() + "'\n" +
+	near.Routes(streamsBroker + "[store]\nbroker = 'nats'\n[brokers.far]\nurl = 'nats://" + link.Addr() + "'\n" +
 		rig.Route("wide", `{ broker = "nats", stream = "IN" }`, `{ broker = "far" }`) +
 		rig.Route("narrow", `{ broker = "nats", stream = "IN", subjects = ["in.a.>"] }`, `{ broker = "far" }`))
 	parts := streamsCheck(t, near)
@@ -137,7 +137,7 @@ func TestCheckAndRunRefuseTheSameStreams(t *testing.T) {
 		"mirror":      {from, "stream = 'MIRROR', subject = 'out.a'", `send to its origin, stream "OUT"`},
 		"replicas":    {from, "stream = 'NEW', subject = 'new', create = true, require = 'replicated'", "one replica"},
 		"overlap":     {from, "stream = 'NEW', subject = 'out.a', create = true", "another stream already takes"},
-		"narrowed":    {from, "subject = 'work.a{subject}.b', require = 'replicated'", "more replicas"},
+		"narrowed":    {from, "subject = 'x{subject}'", `["xwf.>"] for the source's subjects`},
 		"filter":      {"stream = 'WF', subjects = ['wf.old.>']", to, "can match nothing"},
 		"work queue":  {"stream = 'WORK'", to, `consumer = "app"`},
 		"start = new": {"stream = 'WORK', subjects = ['work.b'], start = 'new'", to, "must take all"},
