@@ -31,9 +31,11 @@ const (
 )
 
 const (
-	// shortCommand is how long a command may serve before another process stops waiting for it to end.
+	// shortCommand is how long a command has to finish before the server that it uses is stopped.
 	// A change of server breaks the requests that are under way, and most commands are over by then.
 	shortCommand = 3 * time.Second
+	// turnTime is how long a command waits for the server to become free, before it uses another command's.
+	turnTime = time.Second
 	// otherServerTimeout bounds the wait for another process to open the port. The command's own dial then reports the failure.
 	otherServerTimeout = 30 * time.Second
 	// takeoverPause is the time between two tries of a command whose server failed to start.
@@ -59,9 +61,9 @@ func Open(ctx context.Context, conf *config.Broker, use Use, log *slog.Logger) (
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	h := &commandHost{conf: conf, log: log, lock: newLock(dir, serverLock)}
+	h := &commandHost{conf: conf, log: log, lock: newLock(dir, serverLock), clients: newLock(dir, clientsLock)}
 	if err := h.awaitServer(ctx); err != nil {
-		return nil, err
+		return nil, errors.Join(err, h.clients.Unlock())
 	}
 	// The server outlasts an interrupt, after which the command still writes its journal.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
@@ -70,7 +72,7 @@ func Open(ctx context.Context, conf *config.Broker, use Use, log *slog.Logger) (
 	return func() {
 		cancel()
 		watcher.Wait()
-		h.release()
+		h.close()
 	}, nil
 }
 
@@ -78,7 +80,8 @@ func Open(ctx context.Context, conf *config.Broker, use Use, log *slog.Logger) (
 type commandHost struct {
 	conf *config.Broker
 	log  *slog.Logger
-	lock *flock.Flock
+	// lock is serverLock, and clients is clientsLock.
+	lock, clients *flock.Flock
 	// stopServer is nil while this process does not serve. servingSince is when it began to.
 	stopServer   func()
 	servingSince time.Time
@@ -94,8 +97,12 @@ func (h *commandHost) awaitServer(ctx context.Context) error {
 		if err != nil || h.stopServer != nil {
 			return err
 		}
-		if (router || time.Since(began) > shortCommand) && isListening(ctx, h.conf) {
-			return nil
+		if router || time.Since(began) > turnTime {
+			// The lock is refused while a command is stopping its server.
+			joined, err := h.clients.TryRLock()
+			if err != nil || joined && isListening(ctx, h.conf) {
+				return err
+			}
 		}
 		if !wait.Sleep(ctx, lockInterval) {
 			return ctx.Err()
@@ -134,6 +141,19 @@ func (h *commandHost) tryToServe() error {
 	}
 	h.servingSince = time.Now()
 	return nil
+}
+
+// close gives the other commands that use this process's server a short time to finish, and then stops it.
+func (h *commandHost) close() {
+	_ = h.clients.Unlock() // the lock also ends with the process
+	if h.stopServer == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), shortCommand)
+	defer cancel()
+	_, _ = h.clients.TryLockContext(ctx, lockInterval) // a command that is still running takes the server over
+	h.release()
+	_ = h.clients.Unlock()
 }
 
 // release stops the server, if this process runs it.

@@ -20,6 +20,8 @@ const (
 	runLock = "router.run.lock"
 	// handoverLock is also held by `router run` for its whole life. Commands test it to learn that they must give up serverLock.
 	handoverLock = "router.handover.lock"
+	// clientsLock is shared by the commands that use another process's server. A command that serves waits for it before it stops.
+	clientsLock = "router.clients.lock"
 )
 
 const (
@@ -31,7 +33,7 @@ const (
 
 func newLock(dir, name string) *flock.Flock { return flock.New(filepath.Join(dir, name)) }
 
-// lockForRouter takes all three locks, and waits for a command that is serving the directory.
+// lockForRouter takes runLock, handoverLock and serverLock, and waits for a command that is serving the directory.
 func lockForRouter(dir string, log *slog.Logger) (unlock func(), err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err

@@ -69,7 +69,21 @@ func (cl *Client) Call(ctx context.Context, fn func(ctx context.Context, c *Conn
 		return err
 	}
 	err = c.WithTimeout(ctx, APITimeout, func(ctx context.Context) error { return fn(ctx, c) })
-	return cl.explainNoJetStream(c, err)
+	return cl.explainNoJetStream(c, cl.suggestDomain(c, err))
+}
+
+// suggestDomain adds to the error about a missing stream or consumer that it may be in another domain than the server's own.
+func (cl *Client) suggestDomain(c *Conn, err error) error {
+	outage, _ := errors.AsType[*broker.OutageError](err)
+	if outage == nil || outage.Cause != broker.Missing || c.IsRemote() || c.ConnectedDomain() == "" {
+		return err
+	}
+	missing, ok := errors.AsType[*broker.ConfigError](outage)
+	if !ok {
+		return err
+	}
+	return MissingErrorf(missing.Key, "%s; or, if it is in another JetStream domain than this server's %q, set brokers.%s.domain",
+		missing.Text, c.ConnectedDomain(), cl.Conf.Name)
 }
 
 // explainNoJetStream says where JetStream may be, if err shows that it is not where the router looks.
