@@ -79,6 +79,28 @@ func TestAnUnrelatedStreamStopsNoRouteAndTakesNoMessageUnsafely(t *testing.T) {
 	rig.Equal(t, "messages in memory streams", r.StreamLength("CACHE")+r.StreamLength("LATER"), 0)
 }
 
+func TestAStreamThatIsReplacedByAMemoryStreamConfirmsNothing(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.CreateStream("IN", "in.>")
+	r.CreateStream("OUT", "out.>")
+	r.Routes(streamsBroker + streamsRoute("main", "stream = 'IN'", "subject = 'out.{subject}'"))
+	router := r.Start("main")
+	r.PublishNATS("in.a", rig.Messages("first", 2, 64))
+	r.WaitForStream("OUT", 2)
+	replace := func(storage jetstream.StorageType) {
+		rig.Must(t, r.JetStream().DeleteStream(t.Context(), "OUT"))
+		r.PutStream(jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.>"}, Storage: storage})
+	}
+	replace(jetstream.MemoryStorage)
+	sent := rig.Messages("second", 5, 64)
+	r.PublishNATS("in.a", sent)
+	router.WaitForLog("route holding", "cause=unfit")
+	replace(jetstream.FileStorage)
+	r.WaitForStream("OUT", len(sent))
+	rig.ExactlyOnce(t, sent, r.ReadStream("OUT"))
+}
+
 func TestAnOutputFindsItsStreamsAmongElevenHundredFarAway(t *testing.T) {
 	t.Parallel()
 	near, far := rig.New(t), rig.New(t)
@@ -190,12 +212,12 @@ func TestDeleteMarkersAreNotMessages(t *testing.T) {
 		}
 		return h
 	}
-	real := []*nats.Msg{
+	lookalikes := []*nats.Msg{
 		{Subject: "in.body", Header: marker(), Data: []byte("a body")},
 		{Subject: "in.header", Header: marker("Tenant")},
 		{Subject: "in.alone", Header: nats.Header{"Nats-Marker-Reason": {"MaxAge"}}},
 	}
-	for _, msg := range real {
+	for _, msg := range lookalikes {
 		_, err := js.PublishMsg(t.Context(), msg)
 		rig.Must(t, err)
 	}
@@ -205,14 +227,16 @@ func TestDeleteMarkersAreNotMessages(t *testing.T) {
 	parts := streamsCheck(t, r)
 	router := r.Start("main", "dead")
 	toCreate := slices.Concat(parts["main.from"].ToCreate, parts["dead.from"].ToCreate)
-	rig.Equal(t, "things to create", len(toCreate), 3)
+	if len(toCreate) != 3 {
+		t.Fatalf("want two consumers and the capture stream to create, got %q", toCreate)
+	}
 	for _, what := range toCreate {
 		router.WaitForLog("created", "what="+what)
 	}
 
 	app, err := js.Consumer(t.Context(), "IN", "app")
 	rig.Must(t, err)
-	for range 1 + len(real) {
+	for range 1 + len(lookalikes) {
 		msg, err := app.Next(jetstream.FetchMaxWait(rig.Patience))
 		rig.Must(t, err)
 		rig.Must(t, msg.Term())
@@ -222,16 +246,16 @@ func TestDeleteMarkersAreNotMessages(t *testing.T) {
 	rig.Must(t, err)
 	rig.Eventually(t, func() error {
 		for stream, consumer := range map[string]string{"IN": "router-main", capture: "router-dead"} {
-			if floor := r.Consumer(stream, consumer).AckFloor.Consumer; floor < uint64(1+len(real)) {
+			if floor := r.Consumer(stream, consumer).AckFloor.Consumer; floor < uint64(1+len(lookalikes)) {
 				return fmt.Errorf("%s has acked %d", consumer, floor)
 			}
 		}
 		return nil
 	})
-	rig.Equal(t, "routed", r.StreamLength("OUT"), len(real))
-	rig.Equal(t, "dead letters", r.StreamLength("DEAD")+len(r.Parked()), len(real))
-	rig.Contains(t, r.Output("replay", "main", "--from-seq", "1"), fmt.Sprint(len(real)))
-	rig.Equal(t, "routed and replayed", r.StreamLength("OUT"), 2*len(real))
+	rig.Equal(t, "routed", r.StreamLength("OUT"), len(lookalikes))
+	rig.Equal(t, "dead letters", r.StreamLength("DEAD")+len(r.Parked()), len(lookalikes))
+	rig.Contains(t, r.Output("replay", "main", "--from-seq", "1"), fmt.Sprint(len(lookalikes)))
+	rig.Equal(t, "routed and replayed", r.StreamLength("OUT"), 2*len(lookalikes))
 }
 
 func TestCheckTriesThePermissionsOfStreamsAndChangesNothing(t *testing.T) {

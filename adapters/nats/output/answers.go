@@ -39,7 +39,8 @@ func (p *publisher) onReply(reply *natsgo.Msg, now time.Time) {
 	e.Took, e.Resent = now.Sub(sent.at), sent.resent
 	delete(p.pending, serial)
 	p.resendAfterConfirm(serial, e, now)
-	if e.Outcome == broker.Confirmed && sent.consumerID != "" {
+	sent.target.noteAck(&e)
+	if e.Outcome == broker.Confirmed && (sent.consumerID != "" || sent.target.mayBeReplaced) {
 		p.unverified = append(p.unverified, answeredPublish{sent, e})
 		return
 	}

@@ -3,7 +3,6 @@ package output
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"fmt"
 	"slices"
 	"strconv"
@@ -25,12 +24,6 @@ type interestConsumer struct {
 	// durable is empty for an ephemeral consumer.
 	durable           string
 	inactiveThreshold time.Duration
-}
-
-// answeredPublish is a publish with the answer that it got, which must be checked before it is reported.
-type answeredPublish struct {
-	publish
-	ack broker.Evidence
 }
 
 func (t *target) hasInterestRetention() bool { return t.conf.Retention == jetstream.InterestPolicy }
@@ -96,41 +89,6 @@ func (o *Output) expiryRisks(t *target) (risks []broker.Risk) {
 		}
 	}
 	return risks
-}
-
-// verifyInterest confirms the acks of interest streams, by looking the streams up again.
-// A consumer that was there before the publish and after the ack was there in between.
-func (p *publisher) verifyInterest(ctx context.Context) {
-	// A new connection brings the last acks of the old one, which need a later lookup.
-	for len(p.unverified) > 0 {
-		acks := p.unverified
-		p.unverified = nil
-		failed, listErr := p.lookAgain(ctx, acks)
-		for _, a := range acks {
-			e := a.ack
-			if err := cmp.Or(listErr, failed[a.job.Address]); err != nil {
-				e = broker.Unavailable(err)
-				e = broker.Unknown(e.Cause, e.Detail)
-			} else if t := p.streams.target(a.job.Address); t == nil || !t.stillHasConsumer(a.consumerID, a.job.Address) {
-				e = broker.Unknown(broker.Unfit, fmt.Sprintf("stream %q has interest retention and lost its consumer for %q", e.Stream, a.job.Address))
-				p.keySuffix = rand.Text()
-			}
-			e.Took = a.ack.Took
-			p.results = append(p.results, broker.Result{Job: a.job, Evidence: e})
-		}
-	}
-}
-
-// lookAgain is resolve for the jobs of acks, and uses nothing that was seen of their streams before.
-func (p *publisher) lookAgain(ctx context.Context, acks []answeredPublish) (map[string]error, error) {
-	jobs := make([]*broker.Job, len(acks))
-	for i, a := range acks {
-		jobs[i] = a.job
-		if p.streams != nil {
-			p.forget(a.job.Address)
-		}
-	}
-	return p.resolve(ctx, jobs)
 }
 
 func (t *target) stillHasConsumer(id, subject string) bool {

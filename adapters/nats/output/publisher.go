@@ -40,7 +40,7 @@ type publisher struct {
 
 	serial  uint64
 	pending map[uint64]publish
-	// unverified are acks from interest streams that wait for verifyInterest.
+	// unverified are acks that wait for verifyAcks.
 	unverified []answeredPublish
 	// refused are publishes that wait for findFullSubjects.
 	refused []answeredPublish
@@ -92,7 +92,7 @@ func (o *Output) Publish(ctx context.Context, jobs *mailbox.Box[*broker.Job], to
 			return
 		}
 		p.readReplies()
-		p.verifyInterest(ctx)
+		p.verifyAcks(ctx)
 		p.findFullSubjects(ctx)
 		to.Results(p.results)
 		clear(p.results)

@@ -20,6 +20,9 @@ type target struct {
 	seenAt time.Time
 	level  config.Level
 	risks  []broker.Risk
+	// lastSequence is the highest that the stream is known to have used. mayBeReplaced means that it has acked a lower one since.
+	lastSequence  uint64
+	mayBeReplaced bool
 	// subjectCount is on how many subjects the stream has messages.
 	subjectCount uint64
 	// unfit is nil if the output may publish to the stream.
@@ -41,7 +44,7 @@ type unfitness struct {
 func (o *Output) newTarget(info *jetstream.StreamInfo) *target {
 	t := &target{
 		conf: info.Config, seenAt: time.Now(), level: natsconn.LevelOf(&info.Config), risks: natsconn.RisksOf(info),
-		transform: newSubjectTransform(info.Config.SubjectTransform), subjectCount: info.State.NumSubjects,
+		transform: newSubjectTransform(info.Config.SubjectTransform), subjectCount: info.State.NumSubjects, lastSequence: info.State.LastSeq,
 	}
 	t.unfit = o.judge(t)
 	return t
@@ -85,6 +88,14 @@ func (o *Output) strengthenAdvice(t *target) string {
 		return "its " + natsconn.StorageFix(&t.conf) + " --replicas 3"
 	}
 	return "its " + natsconn.StorageFix(&t.conf)
+}
+
+// noteAck watches the stream's sequences, which alone show that another stream of the same name has taken its place.
+func (t *target) noteAck(e *broker.Evidence) {
+	if e.Outcome == broker.Confirmed && !e.Duplicate {
+		t.mayBeReplaced = t.mayBeReplaced || e.Sequence <= t.lastSequence
+		t.lastSequence = e.Sequence
+	}
 }
 
 // unfitError is for a target that is unfit.
