@@ -198,7 +198,7 @@ func (t Template) Render(m *message.Message) (string, error) {
 	// Nothing in a published routing key instructs RabbitMQ, so a key that is
 	// only forwarded may be anything.
 	if t.syntax == KeySyntax && len(t.parts) == 1 && t.parts[0].kind == subjectPart {
-		return m.Subject, nil
+		return m.RoutingKey(), nil
 	}
 	values := make([]string, 0, 8) // A constant capacity keeps it off the heap.
 	for _, part := range t.parts {

@@ -13,6 +13,8 @@ type Message struct {
 	ID string
 	// Subject is the NATS subject or the AMQP routing key.
 	Subject string
+	// EmptyKey means that the AMQP routing key is empty. Subject is then a queue's name, since a subject cannot be empty.
+	EmptyKey bool
 	// Origin is the stream or queue that the message was read from.
 	Origin string
 	// Route is the last route that carried the message, and Hops how many have.
@@ -24,6 +26,14 @@ type Message struct {
 	Headers    Headers
 	Properties Properties
 	Body       []byte `json:"-"`
+}
+
+// RoutingKey returns the key with which the message is forwarded to RabbitMQ.
+func (m *Message) RoutingKey() string {
+	if m.EmptyKey {
+		return ""
+	}
+	return m.Subject
 }
 
 // Properties are the AMQP message properties that belong to the application.

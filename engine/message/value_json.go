@@ -218,6 +218,7 @@ func (p *Properties) UnmarshalJSON(data []byte) error {
 type messageJSON struct {
 	ID         rawString  `json:"id,omitempty"`
 	Subject    rawString  `json:"subject,omitempty"`
+	EmptyKey   bool       `json:"empty_key,omitempty"`
 	Origin     rawString  `json:"origin,omitempty"`
 	Route      rawString  `json:"route,omitempty"`
 	Hops       int        `json:"hops,omitempty"`
@@ -229,7 +230,7 @@ type messageJSON struct {
 // inherits this method and loses its other fields, so give the field a name.
 func (m Message) MarshalJSON() ([]byte, error) {
 	return json.Marshal(messageJSON{
-		rawString(m.ID), rawString(m.Subject), rawString(m.Origin), rawString(m.Route), m.Hops, m.Headers, m.Properties,
+		rawString(m.ID), rawString(m.Subject), m.EmptyKey, rawString(m.Origin), rawString(m.Route), m.Hops, m.Headers, m.Properties,
 	})
 }
 
@@ -240,6 +241,6 @@ func (m *Message) UnmarshalJSON(data []byte) error {
 		return err
 	}
 	m.ID, m.Subject, m.Origin, m.Route = string(in.ID), string(in.Subject), string(in.Origin), string(in.Route)
-	m.Hops, m.Headers, m.Properties = in.Hops, in.Headers, in.Properties
+	m.EmptyKey, m.Hops, m.Headers, m.Properties = in.EmptyKey, in.Hops, in.Headers, in.Properties
 	return nil
 }

@@ -12,7 +12,9 @@ import (
 const (
 	carriedDeaths = message.OriginalPrefix + "x-death"
 	// carriedRetryKey is the routing key of a message that died after another route's retry.
-	carriedRetryKey = message.OriginalPrefix + "Router-Retry-Subject"
+	carriedRetryKey = message.OriginalPrefix + subjectHeader
+	// carriedEmptyKey is there if that key is empty.
+	carriedEmptyKey = message.OriginalPrefix + emptyKeyHeader
 	// maxHistory is how many values a dead letter keeps of each header that RabbitMQ sets at a death.
 	maxHistory = 8
 )
@@ -34,9 +36,9 @@ func ReadDeath(headers message.Headers) (Death, bool) {
 	if !ok {
 		return death, false
 	}
-	if key, ok := headers.Get(carriedRetryKey); ok && death.retried && key.String() != death.Keys[0] {
+	if key, ok := keyBeforeRetry(headers); ok && death.retried && key != death.Keys[0] {
 		// The key that it died with stays as a second one, as that is known to reach the dead-letter queue.
-		death.Keys = slices.Insert(death.Keys, 0, key.String())
+		death.Keys = slices.Insert(death.Keys, 0, key)
 		return death, true
 	}
 	for name := message.OriginalPrefix + carriedDeaths; ; name = message.OriginalPrefix + name {
@@ -49,6 +51,14 @@ func ReadDeath(headers message.Headers) (Death, bool) {
 		}
 		death.Exchange = earlier.Exchange
 	}
+}
+
+func keyBeforeRetry(headers message.Headers) (string, bool) {
+	if _, empty := headers.Get(carriedEmptyKey); empty {
+		return "", true
+	}
+	key, ok := headers.Get(carriedRetryKey)
+	return key.String(), ok
 }
 
 func latestDeath(headers message.Headers, name string) (Death, bool) {

@@ -17,7 +17,7 @@ func Decode(d *amqp.Delivery, queue, retryOwner string) (m *message.Message, ret
 		rest := *d
 		rest.Body, rest.Acknowledger = nil, nil
 		m = message.Undecoded(d.RoutingKey, fmt.Sprintf("%#v", rest), d.Body)
-		m.ID, m.Origin = d.MessageId, queue
+		m.ID, m.Origin, m.EmptyKey = d.MessageId, queue, d.RoutingKey == ""
 		return m, Retry{}, panicked
 	}
 	return m, retry, failure
@@ -26,7 +26,7 @@ func Decode(d *amqp.Delivery, queue, retryOwner string) (m *message.Message, ret
 func decode(d *amqp.Delivery, queue, retryOwner string) (*message.Message, Retry, *message.Failure) {
 	d = withMovedHeaders(d)
 	m := &message.Message{
-		ID: d.MessageId, Subject: cmp.Or(d.RoutingKey, queue), Origin: queue, Body: d.Body,
+		ID: d.MessageId, Subject: cmp.Or(d.RoutingKey, queue), EmptyKey: d.RoutingKey == "", Origin: queue, Body: d.Body,
 		Properties: message.Properties{
 			ContentType: d.ContentType, ContentEncoding: d.ContentEncoding, CorrelationID: d.CorrelationId,
 			ReplyTo: d.ReplyTo, Expiration: d.Expiration, Type: d.Type, AppID: d.AppId,

@@ -14,6 +14,7 @@ const (
 	attemptsHeader  = "Router-Retry-Attempts"
 	confirmedHeader = "Router-Retry-Confirmed"
 	subjectHeader   = "Router-Retry-Subject"
+	emptyKeyHeader  = "Router-Retry-Empty-Key"
 	savedExpiration = message.OriginalPrefix + expirationName
 )
 
@@ -38,6 +39,9 @@ func EncodeRetry(m *message.Message, r Retry, retryOwner, publishID string, fram
 	out.Headers[ownerHeader] = retryOwner
 	out.Headers[attemptsHeader] = int64(r.Attempts)
 	out.Headers[subjectHeader] = m.Subject
+	if m.EmptyKey {
+		out.Headers[emptyKeyHeader] = true
+	}
 	if len(r.Confirmed) > 0 {
 		names := make([]any, len(r.Confirmed))
 		for i, name := range r.Confirmed {
@@ -62,6 +66,9 @@ func (r *Retry) takeHeader(m *message.Message, name string, v message.Value) boo
 		return ok
 	case subjectHeader:
 		return setText(&m.Subject, v)
+	case emptyKeyHeader:
+		m.EmptyKey = true
+		return true
 	case savedExpiration:
 		return m.Properties.Expiration == "" && setText(&m.Properties.Expiration, v)
 	case confirmedHeader:

@@ -6,6 +6,7 @@ package connection
 
 import (
 	"context"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -30,13 +31,21 @@ type Client struct {
 	admin      *Link
 	consuming  *pool
 	idle       *redial.Link[*conn10]
+	// morePublishing and moreAdmin take the channels for which the broker's channel_max leaves no room.
+	morePublishing, moreAdmin *spareLinks
+
+	topology *topologyState
+	// loaded is when Conf was read.
+	loaded time.Time
 }
 
 // NewClient returns a Client that has not dialled yet.
 func NewClient(conf *config.Broker, changes broker.ChangeLog) *Client {
-	cl := &Client{Changes: changes, Conf: conf}
+	cl := &Client{Changes: changes, Conf: conf, topology: newTopologyState(), loaded: time.Now()}
 	cl.publishing = cl.NewPublishingLink("router publishing")
 	cl.admin = cl.NewLink("router declaring")
+	cl.morePublishing = &spareLinks{name: "router publishing", newLink: cl.NewPublishingLink}
+	cl.moreAdmin = &spareLinks{name: "router declaring", newLink: cl.NewLink}
 	cl.consuming = &pool{newLink: cl.NewLink}
 	cl.idle = redial.New(conf.URLs, func(ctx context.Context, url string) (*conn10, error) { return dial10(ctx, conf, url) })
 	return cl
@@ -45,7 +54,7 @@ func NewClient(conf *config.Broker, changes broker.ChangeLog) *Client {
 // With returns a Client with the same connections, for a reloaded conf that connects in the same way.
 func (cl *Client) With(conf *config.Broker) *Client {
 	next := *cl
-	next.Conf = conf
+	next.Conf, next.loaded = conf, time.Now()
 	return &next
 }
 
@@ -57,6 +66,8 @@ func (cl *Client) Close() {
 	cl.publishing.Close()
 	cl.admin.Close()
 	cl.idle.Close()
+	cl.morePublishing.close()
+	cl.moreAdmin.close()
 }
 
 // NewLink returns a link that the caller must close. The broker shows the name.

@@ -62,6 +62,13 @@ func OpenConfirmChannel[T any](ctx context.Context, conn *Conn, window int, time
 	return c, nil
 }
 
+// OpenSharedConfirmChannel is OpenConfirmChannel on a connection that publishers share.
+func OpenSharedConfirmChannel[T any](ctx context.Context, cl *Client, window int, timeout time.Duration) (*ConfirmChannel[T], error) {
+	return openWhereRoom(ctx, cl, cl.publishing, cl.morePublishing, func(c *Conn) (*ConfirmChannel[T], error) {
+		return OpenConfirmChannel[T](ctx, c, window, timeout)
+	})
+}
+
 // Blocked returns an error while an alarm blocks the connection.
 func (c *ConfirmChannel[T]) Blocked() error { return c.conn.Blocked() }
 

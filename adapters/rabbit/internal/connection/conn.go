@@ -42,6 +42,9 @@ type Conn struct {
 
 	mu     sync.Mutex
 	closed bool
+	// kept has the channels that OpenChannel returned, and opening counts its calls that are under way.
+	kept    []*amqp.Channel
+	opening int
 	// group owns the goroutines that end with the socket.
 	group sync.WaitGroup
 }
@@ -205,7 +208,7 @@ func (c *Conn) Call(ctx context.Context, fn func() error) error {
 // WithChannel runs fn on a channel of its own, since the broker refuses a request by closing the channel.
 func (c *Conn) WithChannel(ctx context.Context, fn func(ch *amqp.Channel) error) error {
 	return c.Call(ctx, func() error {
-		ch, err := c.Channel()
+		ch, err := c.awaitChannel()
 		if err != nil {
 			return err
 		}
@@ -216,10 +219,15 @@ func (c *Conn) WithChannel(ctx context.Context, fn func(ch *amqp.Channel) error)
 
 // OpenChannel opens a channel for the caller to keep, and prepares it. After a failure it closes the channel in the background.
 func (c *Conn) OpenChannel(ctx context.Context, prepare func(*amqp.Channel) error) (*amqp.Channel, error) {
+	if !c.reserveChannel() {
+		return nil, fmt.Errorf("the broker's channel_max of %d leaves no channel for this route: raise it: %w", c.Config.ChannelMax, amqp.ErrChannelMax)
+	}
+	var kept *amqp.Channel
+	defer func() { c.endReservation(kept) }()
 	opened := make(chan *amqp.Channel, 1)
 	err := c.Call(ctx, func() error {
 		defer close(opened)
-		ch, err := c.Channel()
+		ch, err := c.awaitChannel()
 		if err != nil {
 			return err
 		}
@@ -228,7 +236,8 @@ func (c *Conn) OpenChannel(ctx context.Context, prepare func(*amqp.Channel) erro
 		return err
 	})
 	if err == nil {
-		return <-opened, nil
+		kept = <-opened
+		return kept, nil
 	}
 	c.Start(func() error {
 		if ch, ok := <-opened; ok {

@@ -51,6 +51,9 @@ func IsRefusal(err error) bool {
 	}
 }
 
+// IsDenied reports whether the broker, after a login that succeeded, refused a request for lack of a permission.
+func IsDenied(err error) bool { return ReplyCode(err) == amqp.AccessRefused && !IsConnectError(err) }
+
 // WithCause gives an error the cause that its reply code means.
 func WithCause(err error) error {
 	switch ReplyCode(err) {

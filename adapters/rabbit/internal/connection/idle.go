@@ -36,6 +36,7 @@ const (
 	ForAutoDeleteSource IdlePurpose = iota
 	ForQuorumSource
 	ForRetryQueue
+	ForBindingClaim
 )
 
 // StartZeroCreditConsumer starts a consumer that gets no message: by a consumer argument on
@@ -46,7 +47,7 @@ func (cl *Client) StartZeroCreditConsumer(ctx context.Context, queue string, pur
 		return nil, err
 	}
 	if c.Major < 4 {
-		return startChannelConsumer(ctx, c, queue, amqp.Table{"x-credit": amqp.Table{"credit": int64(0), "drain": false}})
+		return cl.startChannelConsumer(ctx, queue, amqp.Table{"x-credit": amqp.Table{"credit": int64(0), "drain": false}})
 	}
 	c10, err := cl.idle.Get(ctx)
 	if err != nil {
@@ -68,7 +69,7 @@ func (cl *Client) StartIdleConsumer(ctx context.Context, queue string, purpose I
 			return consumer, nil
 		}
 	}
-	return startChannelConsumer(ctx, c, queue, nil)
+	return cl.startChannelConsumer(ctx, queue, nil)
 }
 
 // channelConsumer is an idle consumer on an AMQP 0-9-1 channel of its own.
@@ -80,7 +81,13 @@ type channelConsumer struct {
 	hasCredit bool
 }
 
-func startChannelConsumer(ctx context.Context, c *Conn, queue string, zeroCreditArgs amqp.Table) (IdleConsumer, error) {
+func (cl *Client) startChannelConsumer(ctx context.Context, queue string, zeroCreditArgs amqp.Table) (IdleConsumer, error) {
+	return openWhereRoom(ctx, cl, cl.admin, cl.moreAdmin, func(c *Conn) (IdleConsumer, error) {
+		return newChannelConsumer(ctx, c, queue, zeroCreditArgs)
+	})
+}
+
+func newChannelConsumer(ctx context.Context, c *Conn, queue string, zeroCreditArgs amqp.Table) (IdleConsumer, error) {
 	consumer := &channelConsumer{conn: c, cancels: make(chan string, 1), hasCredit: zeroCreditArgs == nil}
 	var err error
 	consumer.ch, err = c.OpenChannel(ctx, func(ch *amqp.Channel) error {

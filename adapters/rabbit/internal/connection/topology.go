@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -20,15 +21,76 @@ func OwnQueueArguments() amqp.Table {
 	return amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum, "x-delivery-limit": int64(NoDeliveryLimit)}
 }
 
+// Mode says what to do about a missing thing that has `create`.
+type Mode uint8
+
+// The values of Mode.
+const (
+	// Inspect changes nothing.
+	Inspect Mode = iota
+	Create
+)
+
 // Presence is whether a queue or exchange is there.
 type Presence uint8
 
 // The values of Presence.
 const (
 	Present Presence = iota
-	// ToBeCreated means that it is missing and has `create = true`, and that the caller only inspects.
+	// ToBeCreated means that it is missing and has `create`, and that the caller only inspects.
 	ToBeCreated
+	// Exclusive means that a queue belongs to another client's connection.
+	Exclusive
 )
+
+// topologyState is what a client remembers of the things that it makes. It outlasts reloads.
+type topologyState struct {
+	mu sync.Mutex
+	// locks has a lock for each thing that is being checked or made, so that only one route makes and logs it.
+	locks map[string]chan struct{}
+	// sets has the state of each BindingSet by its id, and running the id of each queue's latest set that a source ran with.
+	sets    map[string]setState
+	running map[string]string
+}
+
+func newTopologyState() *topologyState {
+	return &topologyState{locks: map[string]chan struct{}{}, sets: map[string]setState{}, running: map[string]string{}}
+}
+
+// locked runs fn while no other call with that name runs.
+func (t *topologyState) locked(ctx context.Context, name string, fn func() error) error {
+	for {
+		t.mu.Lock()
+		released, held := t.locks[name]
+		if !held {
+			t.locks[name] = make(chan struct{})
+		}
+		t.mu.Unlock()
+		if !held {
+			break
+		}
+		select {
+		case <-released:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	defer func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		close(t.locks[name])
+		delete(t.locks, name)
+	}()
+	return fn()
+}
+
+func describeQueue(name string) string { return fmt.Sprintf("queue %q", name) }
+
+func describeExchange(name, kind string) string { return fmt.Sprintf("%s exchange %q", kind, name) }
+
+func describeBinding(queue string, b config.Binding) string {
+	return fmt.Sprintf("binding of queue %q to exchange %q by key %q", queue, b.Exchange, b.RoutingKey)
+}
 
 func (cl *Client) declaredQueue(name string) (config.Queue, bool) {
 	i := slices.IndexFunc(cl.Conf.Queues, func(q config.Queue) bool { return q.Name == name })
@@ -58,92 +120,52 @@ func (cl *Client) DeclareQueue(ctx context.Context, name string, arguments amqp.
 	})
 }
 
-// EnsureQueue checks that a queue exists, and calls onMissing, which may be nil, if it does not.
-// With create it makes a queue that has `create = true`, and its bindings.
-func (cl *Client) EnsureQueue(ctx context.Context, name string, create bool, onMissing func()) (Presence, error) {
-	declared, ok := cl.declaredQueue(name)
-	_, err := cl.QueueCounts(ctx, name)
-	if ReplyCode(err) == amqp.NotFound && onMissing != nil {
-		onMissing()
-	}
-	switch {
-	case ReplyCode(err) == amqp.AccessRefused:
-		// Some versions let only those who may configure a queue ask about it.
-		// Publishing and consuming will show whether it is there.
-		err = nil
-	case ReplyCode(err) != amqp.NotFound:
-	case !ok:
-		return 0, Missingf("queue %q does not exist: create it, or set create = true", name)
-	case !create:
-		return ToBeCreated, nil
-	default:
-		err = cl.DeclareQueue(ctx, name, OwnQueueArguments())
-	}
-	if err != nil {
-		return 0, fmt.Errorf("queue %q: %w", name, err)
-	}
-	for _, binding := range declared.Bindings {
-		if _, err := cl.EnsureExchange(ctx, binding.Exchange, create); err != nil {
-			return 0, err
+// DeclareLastingQueue is DeclareQueue for a queue that stays. It logs the queue if that is new.
+func (cl *Client) DeclareLastingQueue(ctx context.Context, name string, arguments amqp.Table) error {
+	what := describeQueue(name)
+	return cl.topology.locked(ctx, what, func() error {
+		_, before := cl.QueueCounts(ctx, name)
+		if before != nil && !IsRefusal(before) {
+			return before
 		}
-		if !create {
-			continue
+		err := cl.DeclareQueue(ctx, name, arguments)
+		if err == nil && ReplyCode(before) == amqp.NotFound {
+			cl.Changes.Created(what)
 		}
-		if err := cl.WithChannel(ctx, func(ch *amqp.Channel) error {
-			return ch.QueueBind(name, binding.RoutingKey, binding.Exchange, false, nil)
-		}); err != nil {
-			return 0, fmt.Errorf("binding queue %q to exchange %q: %w", name, binding.Exchange, err)
-		}
-	}
-	return Present, nil
+		return err
+	})
 }
 
-// EnsureExchange checks that an exchange exists. With create it makes one that has `create = true`.
-func (cl *Client) EnsureExchange(ctx context.Context, name string, create bool) (Presence, error) {
-	err := cl.WithChannel(ctx, func(ch *amqp.Channel) error {
+func (cl *Client) findExchange(ctx context.Context, name string) error {
+	return cl.WithChannel(ctx, func(ch *amqp.Channel) error {
 		return ch.ExchangeDeclarePassive(name, amqp.ExchangeTopic, true, false, false, false, nil)
 	})
-	switch {
-	case ReplyCode(err) == amqp.AccessRefused:
-		err = nil // as for a queue
-	case ReplyCode(err) != amqp.NotFound:
-	case !slices.ContainsFunc(cl.Conf.Exchanges, func(e config.Exchange) bool { return e.Name == name }):
-		return 0, Missingf("exchange %q does not exist: create it, or set create = true", name)
-	case !create:
-		return ToBeCreated, nil
-	default:
-		err = cl.WithChannel(ctx, func(ch *amqp.Channel) error {
-			return ch.ExchangeDeclare(name, amqp.ExchangeTopic, true, false, false, false, nil)
-		})
-	}
-	if err != nil {
-		return 0, fmt.Errorf("exchange %q: %w", name, err)
-	}
-	return Present, nil
-}
-
-// EnsureBoundQueues makes the declared queues that are bound to an exchange, so that
-// nothing published to it at start is unroutable because they are missing.
-func (cl *Client) EnsureBoundQueues(ctx context.Context, exchange string) error {
-	for _, queue := range cl.Conf.Queues {
-		if slices.ContainsFunc(queue.Bindings, func(binding config.Binding) bool { return binding.Exchange == exchange }) {
-			if _, err := cl.EnsureQueue(ctx, queue.Name, true, nil); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 // BindFanout declares a fanout exchange of the router's, and binds a queue to it.
 func (cl *Client) BindFanout(ctx context.Context, exchange, queue string) error {
-	return cl.WithChannel(ctx, func(ch *amqp.Channel) error {
-		// A policy's alternate exchange would take the message once the queue is deleted, and
-		// the publish would look delivered. An argument overrides a policy, and this one names the exchange itself.
-		arguments := amqp.Table{"alternate-exchange": exchange}
-		if err := ch.ExchangeDeclare(exchange, amqp.ExchangeFanout, true, false, false, false, arguments); err != nil {
-			return err
+	what := describeExchange(exchange, amqp.ExchangeFanout)
+	return cl.topology.locked(ctx, what, func() error {
+		before := cl.findExchange(ctx, exchange)
+		if before != nil && !IsRefusal(before) {
+			return before
 		}
-		return ch.QueueBind(queue, "", exchange, false, nil)
+		isNew := ReplyCode(before) == amqp.NotFound
+		return cl.WithChannel(ctx, func(ch *amqp.Channel) error {
+			// A policy's alternate exchange would take the message once the queue is deleted, and
+			// the publish would look delivered. An argument overrides a policy, and this one names the exchange itself.
+			arguments := amqp.Table{"alternate-exchange": exchange}
+			if err := ch.ExchangeDeclare(exchange, amqp.ExchangeFanout, true, false, false, false, arguments); err != nil {
+				return err
+			}
+			if isNew {
+				cl.Changes.Created(what)
+			}
+			err := ch.QueueBind(queue, "", exchange, false, nil)
+			if err == nil && isNew {
+				cl.Changes.Created(describeBinding(queue, config.Binding{Exchange: exchange}))
+			}
+			return err
+		})
 	})
 }

@@ -112,8 +112,14 @@ func (api *API) fetch(ctx context.Context, address string) (*http.Response, erro
 // Queue returns a queue with its effective policy.
 func (api *API) Queue(ctx context.Context, name string) (*Queue, error) {
 	q, err := get[Queue](ctx, api, "queues", name, "")
-	if err == nil && q.Policy == nil {
+	switch {
+	case err != nil:
+	case q.Policy == nil:
 		err = api.readPolicy(ctx, &q)
+	case len(q.Policy) > 0 && q.hasDiscardingPolicy():
+		// Only the wording of a fix depends on this answer.
+		operators, _ := api.policies(ctx, "operator-policies")
+		q.operator = q.firstMatch(operators).Definition
 	}
 	return &q, err
 }

@@ -33,7 +33,7 @@ func (api *API) readPolicy(ctx context.Context, q *Queue) error {
 	}
 	q.Policy = settings{}
 	if named.Policy != "" {
-		policies, err := getPath[[]policyJSON](ctx, api, "policies/"+vhost, url.Values{})
+		policies, err := api.policies(ctx, "policies")
 		if err != nil {
 			return err
 		}
@@ -43,15 +43,48 @@ func (api *API) readPolicy(ctx context.Context, q *Queue) error {
 		}
 		maps.Copy(q.Policy, policies[i].Definition)
 	}
-	operators, err := getPath[[]policyJSON](ctx, api, "operator-policies/"+vhost, url.Values{})
+	operators, err := api.policies(ctx, "operator-policies")
 	q.applyOperatorPolicies(operators)
 	return err
+}
+
+func (api *API) policies(ctx context.Context, kind string) ([]policyJSON, error) {
+	return getPath[[]policyJSON](ctx, api, kind+"/"+url.PathEscape(api.vhost()), url.Values{})
+}
+
+// NewQueue returns the quorum queue that `create` would make, with the policies that it would get.
+// Its members are not known before it exists, so it counts as replicated.
+func (api *API) NewQueue(ctx context.Context, name string) (*Queue, error) {
+	if api == nil {
+		return nil, ErrNoAPI
+	}
+	q := &Queue{Name: name, Vhost: api.vhost(), Type: amqp.QueueTypeQuorum, Durable: true, Members: []string{"", ""}, Policy: settings{}}
+	policies, err := api.policies(ctx, "policies")
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(q.Policy, q.firstMatch(policies).Definition)
+	operators, err := api.policies(ctx, "operator-policies")
+	q.applyOperatorPolicies(operators)
+	return q, err
+}
+
+// firstMatch sorts policies by falling priority, and returns the first that is known to match the queue, or else an empty one.
+func (q *Queue) firstMatch(policies []policyJSON) policyJSON {
+	slices.SortStableFunc(policies, func(a, b policyJSON) int { return cmp.Compare(b.Priority, a.Priority) })
+	for _, p := range policies {
+		matched, _ := regexp.MatchString(p.Pattern, q.Name)
+		if p.appliesTo(q.Type) && (matched || p.Name != "" && p.Name == q.OperatorPolicy) {
+			return p
+		}
+	}
+	return policyJSON{}
 }
 
 // applyOperatorPolicies adds the operator policy of the highest priority that matches the queue.
 // A pattern that Go cannot read, such as one with a lookahead, is taken to match wherever that is less safe.
 func (q *Queue) applyOperatorPolicies(policies []policyJSON) {
-	slices.SortStableFunc(policies, func(a, b policyJSON) int { return cmp.Compare(b.Priority, a.Priority) })
+	q.operator = q.firstMatch(policies).Definition
 	for _, p := range policies {
 		pattern, err := regexp.Compile(p.Pattern)
 		certain := err == nil

@@ -4,9 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"regexp"
-	"strconv"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -31,6 +28,9 @@ type Queue struct {
 	Arguments  settings `json:"arguments"`
 	// Policy is nil if the answer left it out.
 	Policy settings `json:"effective_policy_definition"`
+	// OperatorPolicy is the name of the operator policy, if the answer has it, and operator is that policy's definition.
+	OperatorPolicy string `json:"operator_policy"`
+	operator       settings
 }
 
 // settings are a queue's arguments or its policy, whose values have any JSON type.
@@ -70,8 +70,8 @@ func (q *Queue) limit(name string) (int64, bool) {
 
 // Has reports whether an argument or a policy sets a numeric setting.
 func (q *Queue) Has(name string) bool {
-	_, ok := q.limit(name)
-	return ok
+	limit, ok := q.limit(name)
+	return ok && limit < noByteLimit
 }
 
 // IsTransient reports whether the queue ends with a restart or with its consumers.
@@ -91,6 +91,9 @@ func (q *Queue) rejectsWhenFull() bool {
 }
 
 func (q *Queue) dropsHead() bool {
+	if q.Type == amqp.QueueTypeStream {
+		return q.Has("max-length-bytes") // a stream has no overflow setting
+	}
 	return (q.Has("max-length") || q.Has("max-length-bytes")) && !q.rejectsWhenFull()
 }
 
@@ -139,11 +142,6 @@ func (q *Queue) HasSingleActiveConsumer() bool {
 	return single
 }
 
-// DeliveryLimitFix returns the command that lifts the queue's delivery limit.
-func (q *Queue) DeliveryLimitFix() string {
-	return q.FixCommand("delivery-limit", strconv.Itoa(connection.NoDeliveryLimit))
-}
-
 // Risks lists the settings by which the queue discards messages that nobody has read.
 func (q *Queue) Risks() []broker.Risk {
 	var risks []broker.Risk
@@ -153,44 +151,14 @@ func (q *Queue) Risks() []broker.Risk {
 		}
 	}
 	_, deadLetters := q.Text("dead-letter-exchange")
-	add(q.IsTransient(), q.redeclare("as a durable quorum queue"), "is deleted at a restart or when its consumer leaves")
+	if q.Type == amqp.QueueTypeStream {
+		add(q.dropsHead(), q.FixCommand("max-length-bytes", ""), "drops its oldest messages when it is full")
+		return risks
+	}
+	add(q.Exclusive, "have its owner declare it as a durable quorum queue", "is deleted when its owner's connection ends")
+	add(q.IsTransient() && !q.Exclusive, q.redeclare("as a durable quorum queue"), "is deleted at a restart or when its consumer leaves")
 	add(q.dropsHead(), q.FixCommand("overflow", `"reject-publish"`), "drops its oldest messages when it is full")
 	add(q.Has("message-ttl") && !deadLetters, q.FixCommand("message-ttl", ""), "drops messages that wait too long")
 	add(q.Has("expires"), q.FixCommand("expires", ""), "is deleted, with its messages, when nobody uses it")
 	return risks
-}
-
-// FixCommand returns the command that gives a setting a JSON value, or with none removes it.
-//
-// A queue has one policy, so the command is the same for every setting: a policy
-// for this queue alone, which repeats the old one without the settings that discard messages.
-func (q *Queue) FixCommand(name, value string) string {
-	policyWins := name == "overflow" && q.Type == amqp.QueueTypeQuorum
-	if _, isArgument := q.Arguments["x-"+name]; isArgument && !policyWins {
-		if value == "" {
-			return q.redeclare("without x-" + name)
-		}
-		return q.redeclare(fmt.Sprintf("with x-%s = %s", name, value))
-	}
-	definition := settings{}
-	maps.Copy(definition, q.Policy)
-	delete(definition, "expires")
-	if _, deadLetters := q.Text("dead-letter-exchange"); !deadLetters {
-		delete(definition, "message-ttl")
-	}
-	if q.Type == amqp.QueueTypeQuorum {
-		definition["delivery-limit"] = json.RawMessage(strconv.Itoa(connection.NoDeliveryLimit))
-	}
-	_, hasOverflow := definition["overflow"]
-	if q.dropsHead() || hasOverflow && !q.rejectsWhenFull() || len(definition) == 0 { // a policy cannot be empty
-		definition["overflow"] = json.RawMessage(`"reject-publish"`)
-	}
-	text, _ := json.Marshal(definition) // its values came from JSON
-	return fmt.Sprintf("rabbitmqctl set_policy -p %s --apply-to queues --priority 1000000 %s %s %s", broker.ShellWord(q.Vhost),
-		broker.ShellWord("keep-"+q.Name), broker.ShellWord("^"+regexp.QuoteMeta(q.Name)+"$"), broker.ShellWord(string(text)))
-}
-
-func (q *Queue) redeclare(how string) string {
-	return fmt.Sprintf("drain it, run rabbitmqctl delete_queue -p %s %s, and declare it again %s",
-		broker.ShellWord(q.Vhost), broker.ShellWord(q.Name), how)
 }

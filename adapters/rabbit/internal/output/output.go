@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"wasmrouter/adapters/rabbit/internal/connection"
 	"wasmrouter/adapters/rabbit/internal/management"
 	"wasmrouter/engine/broker"
@@ -33,7 +35,7 @@ func New(client *connection.Client, api *management.API, route *config.Route, co
 
 // Prepare implements broker.Output.
 func (o *Output) Prepare(ctx context.Context) error {
-	if _, err := o.check(ctx, true); err != nil {
+	if _, err := o.check(ctx, connection.Create); err != nil {
 		return err
 	}
 	c, err := o.client.Publishing(ctx)
@@ -45,40 +47,34 @@ func (o *Output) Prepare(ctx context.Context) error {
 
 // Inspect reports the output's real guarantee, and changes nothing.
 func (o *Output) Inspect(ctx context.Context) (broker.Capabilities, error) {
-	found, err := o.check(ctx, false)
+	found, err := o.check(ctx, connection.Inspect)
 	if err == nil {
 		found.Risks = append(found.Risks, o.slowRisks(ctx)...)
 	}
 	return found, err
 }
 
-// check finds the destination and rates it. With create it first makes what has `create = true`.
-func (o *Output) check(ctx context.Context, create bool) (broker.Capabilities, error) {
+// check finds the destination and rates it. In the mode Create it first makes what has `create`.
+func (o *Output) check(ctx context.Context, mode connection.Mode) (broker.Capabilities, error) {
 	found := broker.Capabilities{Summary: fmt.Sprintf("queue %q", o.conf.Address), Level: config.Accepted}
-	var presence connection.Presence
-	var err error
-	switch {
-	case o.conf.Exchange != "":
+	if o.conf.Exchange != "" {
 		found.Summary = fmt.Sprintf("exchange %q, key %q", o.conf.Exchange, o.conf.Address)
-		presence, err = o.client.EnsureExchange(ctx, o.conf.Exchange, create)
-		if err == nil && create {
-			err = o.client.EnsureBoundQueues(ctx, o.conf.Exchange)
-		}
-	case o.conf.Address.Fixed():
-		presence, err = o.client.EnsureQueue(ctx, o.conf.Address.String(), create, nil)
-	default:
-		_, err = o.client.Admin(ctx)
 	}
-	if err != nil && broker.Unavailable(err).Cause == broker.Missing {
-		o.forgetDestinations()
+	setup := o.client.NewSetup(o.route.Rules.Deployment, mode)
+	presence, err := o.ensure(ctx, setup)
+	found.ToCreate = setup.Descriptions()
+	if err != nil {
+		if broker.Unavailable(err).Cause == broker.Missing {
+			o.forgetDestinations()
+		}
+		return found, err
 	}
 	switch {
-	case err != nil:
-		return found, err
-	case presence == connection.ToBeCreated:
-		found.Summary += " (to be created)"
-		found.Unverified = true
-		return found, nil
+	case presence == connection.Exclusive:
+		exclusive := &management.Queue{Name: o.conf.Address.String(), Type: amqp.QueueTypeClassic, Exclusive: true}
+		return o.rate(found, &management.Destinations{Queues: []*management.Queue{exclusive}})
+	case presence == connection.ToBeCreated, len(setup.Bindings) > 0 && mode == connection.Inspect && o.conf.Exchange != "":
+		return o.predict(ctx, found, presence, setup)
 	}
 	destinations, err := o.destinations(ctx)
 	switch last := o.lastSeen.Load(); {
@@ -93,6 +89,23 @@ func (o *Output) check(ctx context.Context, create bool) (broker.Capabilities, e
 	return o.rate(found, destinations)
 }
 
+// ensure checks that the output's exchange or queue exists.
+func (o *Output) ensure(ctx context.Context, setup *connection.Setup) (connection.Presence, error) {
+	switch {
+	case o.conf.Exchange != "":
+		presence, err := setup.Exchange(ctx, o.conf.Exchange)
+		if err != nil {
+			return presence, err
+		}
+		return presence, setup.BoundQueues(ctx, o.conf.Exchange)
+	case o.conf.Address.Fixed():
+		return setup.OutputQueue(ctx, o.conf.Address.String())
+	default:
+		_, err := o.client.Admin(ctx)
+		return connection.Present, err
+	}
+}
+
 // forgetDestinations is called when the destination was deleted, since a new one of that name may be less durable.
 func (o *Output) forgetDestinations() { o.lastSeen.Store(nil) }
 
@@ -103,12 +116,17 @@ func isPermanent(err error) bool {
 
 var errTemplatedQueue = errors.New("the queue's name depends on the message")
 
+// fixedKey returns nil if the output's address depends on the message.
+func (o *Output) fixedKey() *string {
+	if o.conf.Address.Fixed() {
+		return new(o.conf.Address.String())
+	}
+	return nil
+}
+
 // destinations asks the management API which queues get the output's messages.
 func (o *Output) destinations(ctx context.Context) (*management.Destinations, error) {
-	var key *string
-	if o.conf.Address.Fixed() {
-		key = new(o.conf.Address.String())
-	}
+	key := o.fixedKey()
 	switch {
 	case o.conf.Exchange != "":
 		return o.api.Destinations(ctx, o.conf.Exchange, key)
@@ -133,7 +151,8 @@ func (o *Output) unverified(found broker.Capabilities, why error) (broker.Capabi
 	}
 }
 
-// rate gives the output the level of its weakest queue.
+// rate gives the output the level of its weakest queue. Temporary queues do not count beside a lasting one:
+// anyone may bind one to watch an exchange, and the messages do not depend on it.
 func (o *Output) rate(found broker.Capabilities, destinations *management.Destinations) (broker.Capabilities, error) {
 	for _, alternate := range destinations.Alternates {
 		found.Facts = append(found.Facts, fmt.Sprintf("what no binding takes goes to alternate exchange %q, and is not parked", alternate))
@@ -147,8 +166,18 @@ func (o *Output) rate(found broker.Capabilities, destinations *management.Destin
 		return found, nil
 	}
 	found.Level = config.Replicated
+	hasLasting := destinations.HasLasting()
 	for _, q := range destinations.Queues {
 		switch level := q.Level(); {
+		case q.IsTransient() && hasLasting:
+			found.Facts = append(found.Facts, o.temporaryQueueFact(q))
+			continue
+		case q.IsTransient() && o.conf.Exchange != "" && o.conf.Require != config.Accepted:
+			return found, connection.ConfigErrorf(o.conf.Key, `only transient queues such as %q take these messages from exchange %q, `+
+				`and would lose them: bind a durable queue, or set require = "accepted"`, q.Name, o.conf.Exchange)
+		case q.Exclusive && o.conf.Require != config.Accepted:
+			return found, connection.ConfigErrorf(o.conf.Key,
+				`queue %q is exclusive, so it ends with its owner's connection and would lose messages: use a durable queue, or set require = "accepted"`, q.Name)
 		case o.conf.Require == "" && q.IsTransient():
 			return found, connection.ConfigErrorf(o.conf.Key,
 				`queue %q is transient and would lose messages: use a durable queue, or set require = "accepted"`, q.Name)
@@ -165,5 +194,22 @@ func (o *Output) rate(found broker.Capabilities, destinations *management.Destin
 	return found, nil
 }
 
+func (o *Output) temporaryQueueFact(q *management.Queue) string {
+	fact := fmt.Sprintf("transient queue %q is bound too, and does not count towards the level", q.Name)
+	if !o.conf.Address.Fixed() {
+		fact += "; a message whose key only it takes is not parked"
+	}
+	return fact
+}
+
 // CheckAccess implements broker.Endpoint.
-func (o *Output) CheckAccess(ctx context.Context) error { return ctx.Err() }
+func (o *Output) CheckAccess(ctx context.Context) error {
+	setup := o.client.NewSetup(o.route.Rules.Deployment, connection.Inspect)
+	if _, err := o.ensure(ctx, setup); err != nil {
+		return err
+	}
+	if err := setup.CheckAccess(ctx); err != nil {
+		return err
+	}
+	return o.client.CheckPublish(ctx, o.conf.Exchange, o.fixedKey())
+}

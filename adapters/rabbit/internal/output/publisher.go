@@ -185,13 +185,17 @@ func (p *publisher) ensureChannel(ctx context.Context) error {
 	}
 	if p.checkedOn != c {
 		p.checkedOn = nil
-		found, err := p.check(ctx, true)
+		found, err := p.check(ctx, connection.Create)
 		if err != nil {
 			return err
 		}
 		p.checkedOn, p.level = c, found.Level
 	}
-	if p.channel == nil {
+	switch {
+	case p.channel != nil:
+	case p.ownLink == nil:
+		p.channel, err = connection.OpenSharedConfirmChannel[*broker.Job](ctx, p.client, p.route.Rules.InFlight, p.conf.Timeout)
+	default:
 		p.channel, err = connection.OpenConfirmChannel[*broker.Job](ctx, c, p.route.Rules.InFlight, p.conf.Timeout)
 	}
 	return err

@@ -23,6 +23,9 @@ func (o *Output) slowRisks(ctx context.Context) []broker.Risk {
 	var risks []broker.Risk
 	if seen := o.lastSeen.Load(); seen != nil {
 		queues = seen.Queues
+		if seen.HasLasting() {
+			queues = slices.DeleteFunc(slices.Clone(queues), (*management.Queue).IsTransient)
+		}
 	} else if o.conf.Exchange == "" && !o.conf.Address.Fixed() {
 		queues = o.templatedQueues(ctx)
 		for _, q := range queues {
@@ -33,7 +36,7 @@ func (o *Output) slowRisks(ctx context.Context) []broker.Risk {
 		if age, ok := q.Text("max-age"); ok && q.Type == amqp.QueueTypeStream {
 			risks = append(risks, broker.Risk{
 				What: fmt.Sprintf("queue %q is a stream that discards messages older than %s, read or not", q.Name, age),
-				Fix:  "remove max-age from its arguments and its policy, or keep its consumers within that age",
+				Fix:  q.FixCommand("max-age", ""),
 			})
 		}
 	}
@@ -99,8 +102,12 @@ func (o *Output) deadLetterRisk(ctx context.Context, q *management.Queue) (risk 
 		return risk, false, err
 	}
 	risk.What = fmt.Sprintf("queue %q dead-letters to exchange %q, where no queue takes this output's messages", q.Name, exchange)
-	risk.Fix = fmt.Sprintf("bind a queue to exchange %q", exchange)
-	if key != nil {
+	switch {
+	case key == nil:
+		risk.Fix = fmt.Sprintf("bind a queue to exchange %q", exchange)
+	case exchange == "":
+		risk.Fix = fmt.Sprintf("declare a queue named %q", *key)
+	default:
 		risk.Fix = fmt.Sprintf("have exchange %q route the key %q to a queue", exchange, *key)
 	}
 	return risk, true, nil

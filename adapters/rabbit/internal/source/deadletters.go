@@ -25,6 +25,9 @@ func (s deadLetterSource) Open(ctx context.Context) (broker.Session, error) {
 			d.Message, d.Death = &m, deathOf(m.Headers)
 			// With no x-death there is no origin, and {origin} must not name the dead-letter queue.
 			m.Origin, m.Subject = d.Death.Queue, cmp.Or(d.Death.Key, m.Subject)
+			if d.Death.Queue != "" {
+				m.EmptyKey = d.Death.Key == ""
+			}
 		}
 		return len(deliveries), nil
 	}), nil

@@ -49,10 +49,11 @@ func (s *Source) Maintain(ctx context.Context) {
 	s.addOwnDelays()
 	s.shared.addMaintainer(s)
 	defer s.shared.removeMaintainer(s)
-	// The listing has its own goroutine, so that a slow management API delays no renewal.
-	var listing sync.WaitGroup
-	defer listing.Wait()
-	listing.Go(func() { s.listRetryQueues(ctx) })
+	// These have their own goroutines, so that a slow management API or a long list of keys delays no renewal.
+	var others sync.WaitGroup
+	defer others.Wait()
+	others.Go(func() { s.listRetryQueues(ctx) })
+	others.Go(func() { s.maintainBindings(ctx) })
 	m := maintainer{Source: s}
 	for ctx.Err() == nil {
 		s.maintainSlots.do(ctx, func() { m.step(ctx) })

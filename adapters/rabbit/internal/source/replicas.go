@@ -55,13 +55,9 @@ func (r *replicas) poll(ctx context.Context, client *connection.Client, deployme
 
 func (r *replicas) countConsumers(ctx context.Context, client *connection.Client, queue string) (int, error) {
 	if r.ch == nil || r.ch.IsClosed() {
-		c, err := client.Admin(ctx)
-		if err != nil {
-			return 0, err
-		}
-		r.conn = c
 		r.generation++
-		r.ch, err = c.OpenChannel(ctx, func(ch *amqp.Channel) error {
+		var err error
+		r.conn, r.ch, err = client.OpenAdminChannel(ctx, func(ch *amqp.Channel) error {
 			if _, err := ch.QueueDeclare(queue, true, true, false, false, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeClassic}); err != nil {
 				return err
 			}

@@ -70,7 +70,7 @@ func (s *Source) RetryQueues() broker.RetryQueues {
 
 // Schedule implements broker.Retrier.
 func (r *retrier) Schedule(ctx context.Context, d *broker.Delivery, p broker.Progress, delay time.Duration) broker.Evidence {
-	key := d.Message.Subject
+	key := d.Message.RoutingKey()
 	queue := retryQueueID{delay: delay, keyed: key != r.source.conf.Queue && len(key) <= amqpwire.MaxShortString}
 	request := &retryRequest{message: d.Message, retry: r.source.toRetry(p), queue: queue, done: make(chan broker.Evidence, 1)}
 	r.waiting.Put(request)
@@ -119,7 +119,7 @@ func (r *retrier) publish(ctx context.Context, requests []*retryRequest) {
 func (r *retrier) send(request *retryRequest) (notSent broker.Evidence, sent bool) {
 	exchange, key := "", r.source.retryQueueName(request.queue)
 	if request.queue.keyed {
-		exchange, key = key, request.message.Subject
+		exchange, key = key, request.message.RoutingKey()
 	}
 	encode := func(id string, frameMax int) (amqp.Publishing, *message.Failure) {
 		out, failure := amqpwire.EncodeRetry(request.message, request.retry, r.source.retryOwner(), id, frameMax)
@@ -189,11 +189,8 @@ func (r *retrier) prepareBatch(ctx context.Context, requests []*retryRequest) er
 	}
 	if r.channel == nil {
 		clear(r.checked)
-		c, err := r.source.client.Publishing(ctx)
-		if err != nil {
-			return err
-		}
-		r.channel, err = connection.OpenConfirmChannel[*retryRequest](ctx, c, maxRetryBatch, retryTimeout)
+		var err error
+		r.channel, err = connection.OpenSharedConfirmChannel[*retryRequest](ctx, r.source.client, maxRetryBatch, retryTimeout)
 		if err != nil {
 			return err
 		}
@@ -249,7 +246,7 @@ func (r *retrier) declare(ctx context.Context, queue retryQueueID) error {
 	}
 	arguments["x-dead-letter-strategy"] = "at-least-once"
 	arguments[amqp.QueueOverflowArg] = amqp.QueueOverflowRejectPublish // without it, at-least-once is silently off
-	if err := client.DeclareQueue(ctx, name, arguments); err != nil {
+	if err := client.DeclareLastingQueue(ctx, name, arguments); err != nil {
 		return fmt.Errorf("declaring retry queue %q: %w", name, err)
 	}
 	r.source.shared.retries.declared(r.source, queue)

@@ -93,6 +93,15 @@ func (s *Source) readSettings(ctx context.Context) (queueSettings, error) {
 	return q, nil
 }
 
+// checkNewQueue refuses what readSettings would refuse in the queue that `create` makes, under the policies that it would get.
+func (s *Source) checkNewQueue(ctx context.Context) error {
+	if !s.rules.NativeDeadLetter {
+		return nil
+	}
+	info, err := s.api.NewQueue(ctx, s.conf.Queue)
+	return s.checkDeadLettering(ctx, info, err)
+}
+
 func (s *Source) streamError() error {
 	return connection.ConfigErrorf(s.conf.Key+".queue", "%q is a stream, which an ack does not advance: name a quorum or classic queue", s.conf.Queue)
 }

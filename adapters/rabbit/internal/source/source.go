@@ -23,15 +23,15 @@ type Factory struct {
 	report   broker.IncidentReporter
 	queues   *sharedQueues
 	replicas *replicas
-	// maintainSlots and listSlots bound how many sources at once do their maintenance, and list their retry queues.
-	maintainSlots, listSlots semaphore
+	// These bound how many sources at once do their maintenance, list their retry queues, and maintain their bindings.
+	maintainSlots, listSlots, bindingSlots semaphore
 }
 
 // NewFactory returns a Factory that knows no queue yet. api may be nil.
 func NewFactory(api *management.API, report broker.IncidentReporter) Factory {
 	return Factory{
 		api: api, report: report, queues: &sharedQueues{byName: map[string]*sharedQueue{}}, replicas: &replicas{},
-		maintainSlots: make(semaphore, maxMaintaining), listSlots: make(semaphore, maxMaintaining),
+		maintainSlots: make(semaphore, maxMaintaining), listSlots: make(semaphore, maxMaintaining), bindingSlots: make(semaphore, maxMaintaining),
 	}
 }
 
@@ -61,6 +61,8 @@ type Source struct {
 	access access
 	// outputHashes has the hash of each output by its name.
 	outputHashes map[string]string
+	// prepared is set once the queue and its bindings have been found or made.
+	prepared atomic.Bool
 	// typicalSize is the mean size of recent messages. It outlasts a session, as the backlog does.
 	typicalSize atomic.Int64
 	// lastSeen is the management API's last answer. Its limits still apply while the API is down.
@@ -87,12 +89,23 @@ func (s *Source) Prepare(ctx context.Context) error {
 
 // prepareQueue creates the queue if it has `create = true`, and reads its settings.
 func (s *Source) prepareQueue(ctx context.Context) (queueSettings, error) {
-	if _, err := s.client.EnsureQueue(ctx, s.conf.Queue, true, s.reportDeleted); err != nil {
+	if _, err := s.ensureQueue(ctx, s.client.NewSetup(s.rules.Deployment, connection.Create)); err != nil {
 		return queueSettings{}, err
 	}
 	s.shared.existed.Store(true)
+	s.prepared.Store(true)
 	s.shared.retries.returnBound.Store(false)
 	return s.readSettings(ctx)
+}
+
+// ensureQueue checks that the queue exists and can have consumers.
+func (s *Source) ensureQueue(ctx context.Context, setup *connection.Setup) (connection.Presence, error) {
+	presence, err := setup.SourceQueue(ctx, s.conf.Queue, s.reportDeleted)
+	if presence == connection.Exclusive {
+		return presence, connection.ConfigErrorf(s.conf.Key+".queue",
+			"queue %q is exclusive to another connection, so nobody else can read it: name a queue that is not exclusive", s.conf.Queue)
+	}
+	return presence, err
 }
 
 // reportDeleted reports, once, that a source queue that was seen to exist is gone.
@@ -128,12 +141,16 @@ func (s *Source) Open(ctx context.Context) (broker.Session, error) {
 // Inspect implements broker.Source.
 func (s *Source) Inspect(ctx context.Context) (broker.Capabilities, error) {
 	found := broker.Capabilities{Summary: fmt.Sprintf("queue %q", s.conf.Queue)}
-	switch presence, err := s.client.EnsureQueue(ctx, s.conf.Queue, false, s.reportDeleted); {
+	setup := s.client.NewSetup(s.rules.Deployment, connection.Inspect)
+	presence, err := s.ensureQueue(ctx, setup)
+	found.ToCreate = setup.Descriptions()
+	switch {
 	case err != nil:
 		return found, err
 	case presence == connection.ToBeCreated:
 		found.Summary += " (to be created)"
-		return found, nil
+		found.Risks = s.retryPermissionRisks(ctx)
+		return found, s.checkNewQueue(ctx)
 	}
 	settings, err := s.readSettings(ctx)
 	if err != nil {
@@ -143,6 +160,7 @@ func (s *Source) Inspect(ctx context.Context) (broker.Capabilities, error) {
 	found.Unverified = settings.info == nil
 	switch {
 	case settings.info != nil:
+		found.Facts = s.otherBindings(ctx)
 		found.Risks = append(settings.info.Risks(), s.retryRisks(ctx)...)
 		if settings.limited {
 			found.Risks = append(found.Risks, broker.Risk{What: found.Summary + " " + limit, Fix: settings.info.DeliveryLimitFix()})
@@ -150,6 +168,7 @@ func (s *Source) Inspect(ctx context.Context) (broker.Capabilities, error) {
 	case settings.limited:
 		found.Facts = append(found.Facts, "it "+limit)
 	}
+	found.Risks = append(found.Risks, s.retryPermissionRisks(ctx)...)
 	if s.rules.NativeDeadLetter {
 		found.Facts = append(found.Facts, "failed messages go to its dead-letter exchange, which rates as accepted")
 	}
@@ -161,6 +180,3 @@ func (s *Source) Backlog(ctx context.Context) (uint64, error) {
 	queue, err := s.client.QueueCounts(ctx, s.conf.Queue)
 	return uint64(queue.Messages), err
 }
-
-// CheckAccess implements broker.Endpoint.
-func (s *Source) CheckAccess(ctx context.Context) error { return ctx.Err() }
