@@ -81,8 +81,8 @@ func explainLogin(conf *config.Broker, err error) error {
 	switch {
 	case errors.Is(err, amqp.ErrCredentials):
 		return ErrLost // the library returns ErrCredentials when there was no answer at all
-	case errors.Is(err, amqp.ErrVhost):
-		return fmt.Errorf("the virtual host in the broker's url does not exist, or the user has no permissions in it: %w", err)
+	case errors.Is(err, amqp.ErrVhost), ReplyCode(err) == amqp.NotAllowed:
+		return fmt.Errorf("the broker refuses the virtual host in the url: check its name, and the user's permissions and limits in it: %w", err)
 	case ReplyCode(err) != amqp.AccessRefused:
 		return err
 	case byCertificate && errors.Is(err, amqp.ErrSASL):

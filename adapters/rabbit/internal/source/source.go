@@ -61,7 +61,7 @@ type Source struct {
 	access access
 	// outputHashes has the hash of each output by its name.
 	outputHashes map[string]string
-	// prepared is set once the queue and its bindings have been found or made.
+	// prepared is set once the queue and its bindings have been found or made, and the queue is safe to read.
 	prepared atomic.Bool
 	// typicalSize is the mean size of recent messages. It outlasts a session, as the backlog does.
 	typicalSize atomic.Int64
@@ -93,9 +93,12 @@ func (s *Source) prepareQueue(ctx context.Context) (queueSettings, error) {
 		return queueSettings{}, err
 	}
 	s.shared.existed.Store(true)
-	s.prepared.Store(true)
 	s.shared.retries.returnBound.Store(false)
-	return s.readSettings(ctx)
+	settings, err := s.readSettings(ctx)
+	if err == nil {
+		s.prepared.Store(true)
+	}
+	return settings, err
 }
 
 // ensureQueue checks that the queue exists and can have consumers.
