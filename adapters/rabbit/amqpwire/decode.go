@@ -25,8 +25,9 @@ func Decode(d *amqp.Delivery, queue, retryOwner string) (m *message.Message, ret
 
 func decode(d *amqp.Delivery, queue, retryOwner string) (*message.Message, Retry, *message.Failure) {
 	d = withMovedHeaders(d)
+	subject := cmp.Or(d.RoutingKey, queue)
 	m := &message.Message{
-		ID: d.MessageId, Subject: cmp.Or(d.RoutingKey, queue), EmptyKey: d.RoutingKey == "", Origin: queue, Body: d.Body,
+		ID: d.MessageId, Subject: subject, EmptyKey: subject != d.RoutingKey, Origin: queue, Body: d.Body,
 		Properties: message.Properties{
 			ContentType: d.ContentType, ContentEncoding: d.ContentEncoding, CorrelationID: d.CorrelationId,
 			ReplyTo: d.ReplyTo, Expiration: d.Expiration, Type: d.Type, AppID: d.AppId,
