@@ -87,11 +87,15 @@ func loadRemote(t *table, name string, b *Broker) {
 func parseURL(raw string, schemes ...string) (*url.URL, error) {
 	u, err := url.Parse(strings.TrimSpace(raw))
 	switch {
+	case strings.Count(raw, "://") > 1 && strings.Contains(raw, ",") && len(schemes) > 2:
+		return nil, errors.New("has several URLs in one string: list a cluster under `urls`, as in urls = [\"nats://a\", \"nats://b\"]")
+	case !strings.Contains(raw, "://"):
+		return nil, errors.New("has no scheme: begin it with " + schemeAdvice(schemes))
 	// A password with a bare / ? or # ends the host early, and would be printed as part of the rest.
 	case err != nil, u.Host != "" && strings.Contains(u.EscapedPath()+u.RawQuery+u.Fragment, "@"):
 		return nil, errors.New("is not a valid URL: write SCHEME://HOST:PORT, and percent-encode any password in it or move that to `password`")
 	case !slices.Contains(schemes, u.Scheme) || u.Hostname() == "":
-		return nil, errors.New("must be " + strings.Join(schemes, "://, ") + ":// and then a host")
+		return nil, errors.New("must be " + schemeAdvice(schemes) + ", and then a host")
 	case strings.Contains(u.Host, ","), (u.Scheme == "nats" || u.Scheme == "tls") && strings.Trim(u.Path, "/") != "":
 		return nil, errors.New("has more than a host and a port: give one server a URL, and list a cluster under `urls`")
 	case u.RawQuery != "" || u.Fragment != "":
@@ -100,6 +104,13 @@ func parseURL(raw string, schemes ...string) (*url.URL, error) {
 		return nil, errors.New("has a port that is not from 1 to 65535")
 	}
 	return u, nil
+}
+
+func schemeAdvice(schemes []string) string {
+	if schemes[0] == "http" {
+		return "http:// or https://"
+	}
+	return "nats://, tls://, ws:// or wss:// for NATS, or amqp:// or amqps:// for RabbitMQ"
 }
 
 // portNumber returns 0 for what is not a port.

@@ -21,7 +21,7 @@ var testFileKeys = []key{{name: "cases", typ: named, required: true, keys: []key
 	{name: "body_file", typ: filePath},
 	{name: "unroutable", typ: texts},
 	{name: "expect", typ: section, required: true, keys: []key{
-		{name: "to", typ: texts},
+		{name: "to", typ: texts, example: `["OUTPUT"]`},
 		{name: "addresses", typ: freeform},
 		{name: "headers", typ: freeform},
 		{name: "parked", typ: text, oneOf: message.ReasonNames()},
@@ -53,7 +53,7 @@ type Case struct {
 
 // LoadCases reads the tests of a plan. An error is of type FileErrors.
 func LoadCases(path string, plan *Plan) ([]Case, error) {
-	doc, raw, err := readDocument(path)
+	doc, raw, err := readDocument(path, testFileKeys)
 	if err != nil {
 		return nil, err
 	}
@@ -102,9 +102,9 @@ func testCase(t *table, route *Route) Case {
 	case c.Dropped && c.Parked != "":
 		expect.fail("dropped", "a message is not both dropped and parked: keep one")
 	case c.Detail != "" && !expect.has("parked"):
-		expect.fail("detail", "goes with parked")
+		expect.fail("detail", `goes with parked: add parked = "REASON", or remove detail`)
 	case len(c.Headers) > 0 && !expect.has("to"):
-		expect.fail("headers", "goes with to")
+		expect.fail("headers", `goes with to: add to = ["OUTPUT"], or remove headers`)
 	}
 	return c
 }
@@ -113,8 +113,9 @@ func testCase(t *table, route *Route) Case {
 func checkNATSCase(t *table, c *Case) {
 	filters := c.Route.From.Subjects
 	switch {
+	case t.failed("subject"):
 	case !t.has("subject"):
-		t.fail("", `"subject" is missing: add it, as the route reads from NATS`)
+		t.fail("", `"subject" is missing: add subject = "…", as the route reads from NATS`)
 	case len(filters) > 0 && !slices.ContainsFunc(filters, func(f string) bool { return message.SubjectCovers(f, c.Message.Subject) }):
 		t.fail("subject", "the route reads only %q: use a subject that it would get", filters)
 	}
@@ -145,7 +146,7 @@ func caseBody(t *table) []byte {
 	case t.has("body"):
 		t.fail("body_file", "body is given too: keep one")
 	case err != nil:
-		t.fail("body_file", "%v", err)
+		t.fail("body_file", "%v: give a path, absolute or relative to this file", err)
 	case len(body) > maxBodyFile:
 		t.fail("body_file", "is larger than 512 MiB, which no broker takes")
 	}

@@ -48,6 +48,9 @@ func isBlank(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }
 func checkFilters(value any) error {
 	subjects := value.([]string)
 	for i, subject := range subjects {
+		if err := respell(subject, NATS, ">", "#"); err != nil {
+			return err
+		}
 		tokens := strings.Split(subject, ".")
 		if slices.Contains(tokens, "") || slices.Contains(tokens[:len(tokens)-1], ">") || strings.ContainsFunc(subject, isBlank) {
 			return fmt.Errorf("%.80q is not a subject: join tokens with single dots, with no white space, and put > only last", subject)

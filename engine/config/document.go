@@ -13,8 +13,12 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
+	"unicode/utf8"
 
 	"github.com/BurntSushi/toml"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const (
@@ -29,11 +33,17 @@ const (
 
 // document is a parsed file and the errors found in it so far.
 type document struct {
+	// mu guards the search for lines, which goes on after loading.
+	mu   sync.Mutex
 	path string
 	// dir is the folder that relative paths in the file start from.
 	dir  string
-	meta toml.MetaData
-	root toml.Primitive
+	keys []key
+	text string
+	// outline is read when the first error needs it.
+	outline *outline
+	meta    toml.MetaData
+	root    toml.Primitive
 	// order has the position in the file of each key path.
 	order  map[string]int
 	errors FileErrors
@@ -43,7 +53,7 @@ type document struct {
 	members map[string]map[string]toml.Primitive
 }
 
-func readDocument(path string) (*document, map[string]any, error) {
+func readDocument(path string, keys []key) (*document, map[string]any, error) {
 	data, err := readAtMost(path, maxFileSize+1)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
@@ -54,17 +64,23 @@ func readDocument(path string) (*document, map[string]any, error) {
 	if len(data) > maxFileSize {
 		return nil, nil, FileErrors{{Path: path, Text: "the file is larger than 1 MiB, which is the limit"}}
 	}
+	// Windows tools write a byte-order mark, and some write UTF-16.
+	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data) // The decoder replaces what it cannot read.
+	text := string(data)
+	if !utf8.ValidString(text) || strings.Contains(text, "\x00") {
+		return nil, nil, FileErrors{{Path: path, Line: lineAt(text, strings.IndexAny(text, "\x00\uFFFD")), Text: "this line is not UTF-8 text: save the file as UTF-8"}}
+	}
 	if line := tooDeep(data); line > 0 {
 		return nil, nil, FileErrors{{Path: path, Line: line, Text: fmt.Sprintf("keys, tables and lists nest more than %d deep: flatten them", maxNesting)}}
 	}
-	d := &document{path: path, dir: filepath.Dir(path), order: map[string]int{}, members: map[string]map[string]toml.Primitive{}}
+	d := &document{path: path, dir: filepath.Dir(path), keys: keys, text: text, order: map[string]int{}, members: map[string]map[string]toml.Primitive{}}
 	var values map[string]any
-	d.meta, err = toml.Decode(string(data), &d.root)
+	d.meta, err = toml.Decode(text, &d.root)
 	if err == nil {
 		err = d.meta.PrimitiveDecode(d.root, &values)
 	}
 	if err != nil {
-		return nil, nil, FileErrors{syntaxError(path, err)}
+		return nil, nil, FileErrors{syntaxError(path, text, err)}
 	}
 	for i, key := range slices.Backward(d.meta.Keys()) {
 		for depth := range min(len(key), namedDepth) {
@@ -112,31 +128,6 @@ func tooDeep(data []byte) int {
 	return 0
 }
 
-// excerpt finds what the parser's messages quote from the file, and the
-// punctuation that they quote as expected.
-var excerpt = regexp.MustCompile(`'[.=,\]}"]'|"'+"|'"+'|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\S*\d\S*`)
-
-// safeExcerpt matches the excerpts that explain the error and cannot be a secret:
-// punctuation, curly quotes and characters that cannot be seen.
-var safeExcerpt = regexp.MustCompile(`^(['".=,\]}“”‘’]+|'(\\[nrt]|\\u[0-9a-f]{4}|0x[01][0-9a-f])'|UTF-\d+\W?)$`)
-
-// syntaxError leaves out the text that the parser quotes, which may be a secret.
-func syntaxError(path string, err error) FileError {
-	parseErr, _ := errors.AsType[toml.ParseError](err)
-	message := parseErr.Message
-	if !strings.HasPrefix(message, "Key '") { // those quote only a key that is defined twice
-		message = excerpt.ReplaceAllStringFunc(message, func(quoted string) string {
-			if safeExcerpt.MatchString(quoted) {
-				return quoted
-			}
-			return "…"
-		})
-	}
-	return FileError{Path: path, Line: parseErr.Position.Line, Text: fmt.Sprintf(
-		`not valid TOML at column %d: %s (text goes in straight "quotes", or in 'single' ones if it has a backslash)`,
-		parseErr.Position.Col, message)}
-}
-
 // namesIn returns the keys of a table in the order of the file.
 func (d *document) namesIn(path toml.Key, values map[string]any) []string {
 	position := make(map[string]int, len(values))
@@ -156,7 +147,32 @@ func (d *document) report(key, at toml.Key, text string) {
 		d.unlisted++
 		return
 	}
-	d.errors = append(d.errors, FileError{Path: d.path, Key: key.String(), Line: d.line(at), Text: text})
+	d.errors = append(d.errors, d.errorAt(key.String(), at, text))
+}
+
+func (d *document) errorAt(key string, at toml.Key, text string) FileError {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	e := FileError{Path: d.path, Key: printable(key), Line: d.line(at), Text: printable(urlCredentials.ReplaceAllString(text, "://"+hidden+"@"))}
+	if e.Line > 0 {
+		if d.outline == nil {
+			d.outline = readOutline(d.text, 0)
+		}
+		e.Excerpt = d.outline.excerpt(e.Line)
+	}
+	return e
+}
+
+// ErrorAt returns an error that was found after loading, with the line of its key path.
+func (p *Plan) ErrorAt(key, text string) FileError {
+	e := FileError{Path: p.Path, Key: key, Text: text}
+	var parsed map[string]any
+	meta, err := toml.Decode(key+" = 0", &parsed)
+	if p.file != nil && err == nil {
+		located := p.file.errorAt(key, meta.Keys()[0], "")
+		e.Line, e.Excerpt = located.Line, located.Excerpt
+	}
+	return e
 }
 
 // lineProbe rejects every value, because the parser tells a key's line only in an error.

@@ -25,6 +25,7 @@ func (l *loader) source(t *table) Source {
 }
 
 func (l *loader) natsSource(t *table, from *Source) {
+	from.Subjects = unescapeWildcards(from.Subjects)
 	if from.Consumer != "" && from.Start != StartUnset {
 		t.fail("start", "has no effect on the existing consumer %q, which keeps its position: remove start or consumer", from.Consumer)
 	}
@@ -44,7 +45,7 @@ func (l *loader) rabbitSource(t *table, from *Source) {
 	checkNoPlaceholder(t, "exchange")
 	exchange := t.text("exchange")
 	var bindings []Binding
-	for _, routingKey := range t.texts("keys") {
+	for _, routingKey := range unescapeWildcards(t.texts("keys")) {
 		bindings = append(bindings, Binding{Exchange: exchange, RoutingKey: routingKey})
 	}
 	switch {
@@ -120,6 +121,7 @@ func address(t *table, key string, syntax expr.Syntax) expr.Template {
 }
 
 func (l *loader) natsOutput(t *table, out *Output, from *Source) {
+	checkNoWildcard(t, "subject", NATS)
 	out.Address = address(t, "subject", expr.SubjectSyntax)
 	checkNoPlaceholder(t, "stream")
 	if t.flag("create") && !t.has("stream") {

@@ -15,6 +15,8 @@ type FileError struct {
 	Line int
 	// Text says what is wrong and how to fix it. It holds no secret.
 	Text string
+	// Excerpt is the line, without its secrets and its comment, or is empty.
+	Excerpt string
 }
 
 func (e FileError) String() string {
@@ -25,10 +27,13 @@ func (e FileError) String() string {
 	if e.Key != "" {
 		place += ": " + e.Key
 	}
-	return place + ": " + e.Text
+	if e.Excerpt == "" {
+		return place + ": " + e.Text
+	}
+	return fmt.Sprintf("%s: %s\n%5d | %s", place, e.Text, e.Line, e.Excerpt)
 }
 
-// FileErrors is the error for an invalid routes file. It prints one error on each line.
+// FileErrors is the error for an invalid routes file. It prints each error on a line, and its excerpt on the next.
 type FileErrors []FileError
 
 func (errs FileErrors) Error() string {
@@ -43,7 +48,7 @@ func (errs FileErrors) Error() string {
 func nearest(word string, known []string) string {
 	best, limit := "", min(1+len(word)/3, 4)
 	for _, candidate := range known {
-		if len(word) > len(candidate)+limit {
+		if word == "" || len(word) > len(candidate)+limit {
 			continue
 		}
 		if d := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(candidate)); d <= limit {

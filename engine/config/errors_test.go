@@ -36,7 +36,7 @@ type errorCase struct{ file, key, text string }
 
 var valueErrors = []errorCase{
 	{withTo("broker = 'r', qeueu = 'q'"), "routes.a.to.o", `unknown key "qeueu" (did you mean "queue"?)`},
-	{withRoute("[metrics]"), "", `unknown key "metrics" (known: brokers`},
+	{withRoute("[logging]"), "", `unknown key "logging" (known: brokers`},
 	{withRoute("[http]; listen = '9464'"), "http.listen", "host and a port"},
 	{withRoute("ordered = 'true'"), "routes.a.ordered", "must be true or false"},
 	{withRoute("in_flight = 0"), "routes.a.in_flight", "from 1 to 65535"},
@@ -70,7 +70,7 @@ var valueErrors = []errorCase{
 var brokerErrors = []errorCase{
 	{withBroker(""), "brokers.b", "has no address"},
 	{withBroker("url = 'nats://localhost'; embedded.dir = 'd'"), "brokers.b", "keep one"},
-	{withBroker("url = 'localhost:4222'"), "brokers.b.url", "must be nats://"},
+	{withBroker("url = 'localhost:4222'"), "brokers.b.url", "begin it with nats://"},
 	{withBroker("url = 'nats://localhost:99999'"), "brokers.b.url", "port"},
 	{withBroker("url = 'nats://localhost,far.example'"), "brokers.b.url", "`urls`"},
 	{withBroker("url = 'amqp://localhost/?verify=no'"), "brokers.b.url", "? or #"},
@@ -142,8 +142,35 @@ var routeErrors = []errorCase{
 		"to.q = { broker = 'n', stream = 'Q', subject = 'a.b', create = true }"), "routes.a.to.q.create", `overlap stream "P"`},
 }
 
+var settingErrors = []errorCase{
+	{withBroker("url = 'nats://localhost'; domain = 'a'; api_prefix = 'b'"), "brokers.b", "both domain and api_prefix"},
+	{withBroker("url = 'nats://localhost'; inbox_prefix = '_INBOX_a.>'"), "brokers.b.inbox_prefix", `write "_INBOX_a"`},
+	{withBroker("url = 'ws://t@far.example'"), "brokers.b.url", "use wss://"},
+	{withBroker("url = 'ws://localhost'; tls.ca = 'secret'"), "brokers.b.tls", "use wss://"},
+	{withBroker("url = 'amqps://localhost'; tls.handshake_first = true"), "brokers.b.tls.handshake_first", "is for NATS"},
+	{withBroker("url = 'tls://localhost'; tls.ca = 'gone'"), "brokers.b.tls.ca", "names no file"},
+	{withBroker("embedded.dir = 'd'; domain = 'a'"), "brokers.b.domain", "only its own JetStream"},
+	{withTo("broker = 'r', queue = 'q', create.type = 'direct'"), "routes.a.to.o.create.type", "write create = true"},
+	{withTo("broker = 'r', queue = 'q', create.max_age = '1h'"), "routes.a.to.o.create.max_age", "is for NATS"},
+	{withRoute("to.p = { broker = 'r', exchange = 'x', create.type = 'direct' }; to.q = { broker = 'r', exchange = 'x', create.type = 'topic' }"),
+		"routes.a.to.q.create", "than routes.a.to.p.create"},
+}
+
+var wildcardErrors = []errorCase{
+	{withFrom("broker = 'n', stream = 'S', subjects = ['a.#']"), "routes.a.from.subjects", `write "a.>"`},
+	{withFrom("broker = 'n', stream = 'S', subjects = ['a.#.b']"), "routes.a.from.subjects", `write "a.*.b" for one token there, or "a.>"`},
+	{withFrom("broker = 'n', stream = 'S', subjects = ['a*']"), "routes.a.from.subjects", `as in "a.>"`},
+	{withFrom("broker = 'n', stream = 'S', subjects = ['a.*, b.*']"), "routes.a.from.subjects", `write ["a.*", "b.*"]`},
+	{withFrom("broker = 'r', queue = 'q', exchange = 'x', keys = ['a.>'], create = true"), "routes.a.from.keys", `write "a.#"`},
+	{withFrom("broker = 'r', queue = 'q', exchange = 'x', keys = ['a.**'], create = true"), "routes.a.from.keys", `as in "a.#"`},
+	{withFrom("broker = 'r', queue = 'q', exchange = 'x', keys = ['#'], create.type = 'direct'"), "routes.a.from.keys", "direct exchange"},
+	{withTo("broker = 'n', subject = 'a.#'"), "routes.a.to.o.subject", `write "a.{subject}"`},
+	{withTo("broker = 'n', subject = 'a.*'"), "routes.a.to.o.subject", `write "a.{subject.2}"`},
+	{withTo("broker = 'r', exchange = 'x', key = 'a.>'"), "routes.a.to.o.key", `write "a.{subject}"`},
+}
+
 func TestEachErrorIsReportedOnce(t *testing.T) {
-	for _, cases := range [][]errorCase{valueErrors, brokerErrors, routeErrors} {
+	for _, cases := range [][]errorCase{valueErrors, brokerErrors, routeErrors, settingErrors, wildcardErrors} {
 		for _, c := range cases {
 			t.Run(c.key+" "+c.text, func(t *testing.T) {
 				got := loadErrors(t, c.file)
@@ -159,8 +186,11 @@ func TestErrorsComeTogetherWithTheirLines(t *testing.T) {
 	got := loadErrors(t, withTop(fromQueue+"to.review = { broker = 'r', qeueu = 'q' }; in_flight = -1; [routes.a.retry]; ; attempts = 0"))
 	equal(t, "report", strings.ReplaceAll(got.Error(), got[0].Path, "routes.toml"),
 		`routes.toml:7: routes.a.to.review: unknown key "qeueu" (did you mean "queue"?)
+    7 | to.review = { broker = 'r', qeueu = 'q' }
 routes.toml:8: routes.a.in_flight: is -1: use a number from 1 to 65535
-routes.toml:11: routes.a.retry.attempts: is 0: use a number from 1 to 1000000`)
+    8 | in_flight = -1
+routes.toml:11: routes.a.retry.attempts: is 0: use a number from 1 to 1000000
+   11 | attempts = 0`)
 }
 
 func TestLongReportIsCutShort(t *testing.T) {
@@ -192,10 +222,13 @@ func TestErrorsHoldNoSecret(t *testing.T) {
 		`password_file = "hunter"; url = "nats://localhost"`, `url = "${HIDDEN}"`, `url = "amqp://u:7391/hunter@localhost"`,
 		`url = "amqp://u:7391#hunter@localhost"`, `url = "amqp://u:hunter%zz@localhost"`, `url = "hunter:7391@localhost"`,
 		`url = "amqp://u:hunter@far.example"`, `url = ["amqp://u:hunter@localhost"]`, `pasword = "hunter"`,
+		`password: hunter`, `password hunter`, `hunter`, `amqp://u:hunter@localhost`, `url = amqp://u:hunter@localhost`, `password = "a"hunter"`,
+		`password = “hunter”`, `password = a,hunter`, `password = 1 #hunter`, `url = "amqp://u:7391"hunter@localhost"`, `url = amqp://u:7391,hunter@localhost`,
+		`pw = "hunter"`, `tls.key = "hunter"`, `urls = [; "amqp://u:hunter@a" "amqp://u:hunter@b"; ]`, `password = "a"; password = "hunter"`,
 		`url = "amqp://localhost"; management_url = "http://u:hunter@far.example"`,
 	} {
 		for _, m := range loadErrors(t, withBroker(line)) {
-			if said := m.Key + m.Text; strings.Contains(said, "hunt") || strings.Contains(said, "7391") {
+			if said := m.Key + m.Text + m.Excerpt; strings.Contains(said, "hunt") || strings.Contains(said, "7391") {
 				t.Errorf("%s: %s", line, said)
 			}
 		}

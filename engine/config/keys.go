@@ -27,6 +27,8 @@ type key struct {
 	// meaning is what an editor shows for the key.
 	meaning  string
 	required bool
+	// example is a value for errors to show, if the key's type does not say enough.
+	example string
 	// only is the one kind of broker that the key applies to, if any.
 	only Kind
 
@@ -47,6 +49,20 @@ type key struct {
 	keys []key
 }
 
+// sample shows how to write the key.
+func (k key) sample() string {
+	switch {
+	case k.typ == named:
+		return "[" + k.name + ".NAME]"
+	case k.example != "":
+		return k.name + " = " + k.example
+	case k.typ == section:
+		return k.name + " = { " + k.keys[0].sample() + " }"
+	default:
+		return k.name + ` = "…"`
+	}
+}
+
 // fileKeys describes the whole file, for the parser and the schema, which do not use
 // key.into. The loader calls the functions below again with the structs that it fills.
 var fileKeys = []key{
@@ -59,12 +75,13 @@ var fileKeys = []key{
 
 func routeKeys(r *Rules) []key {
 	return []key{
-		{name: "from", typ: section, required: true, keys: sourceKeys(new(Source)), meaning: "The source: a stream or a queue."},
+		{name: "from", typ: section, required: true, keys: sourceKeys(new(Source)), example: `{ broker = "…", stream = "…" } or { broker = "…", queue = "…" }`,
+			meaning: "The source: a stream or a queue."},
 		{name: "to", typ: named, keys: outputKeys(new(Output)), meaning: "The outputs, by name."},
 		{name: "classify", typ: text, meaning: "The guest that picks among the outputs."},
 		{name: "dead_letter_policy", typ: text, meaning: "The guest that decides what to do about each failure that is the message's fault."},
 		{name: "retry", typ: section, meaning: "The schedule for a failure that may be temporary. An outage uses no attempts.", keys: []key{
-			{name: "attempts", typ: count, max: 1_000_000, byDefault: int64(DefaultAttempts), into: &r.Attempts,
+			{name: "attempts", typ: count, max: 1_000_000, byDefault: int64(DefaultAttempts), into: &r.Attempts, example: "5",
 				meaning: "Attempts before parking, the first included."},
 			{name: "delays", typ: durations, check: checkDelays, byDefault: []any{"1s", "10s", "1m"}, into: &r.Delays,
 				meaning: "The waits between attempts; the last repeats."},
@@ -192,7 +209,7 @@ func storeKeys(s *Store) []key {
 
 func httpKeys(p *Plan) []key {
 	return []key{
-		{name: "listen", typ: text, required: true, check: checkListen("127.0.0.1:9464"), into: &p.Listen,
+		{name: "listen", typ: text, required: true, check: checkListen("127.0.0.1:9464"), into: &p.Listen, example: `"127.0.0.1:9464"`,
 			meaning: "The host and port, such as 127.0.0.1:9464."},
 	}
 }

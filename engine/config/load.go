@@ -22,7 +22,7 @@ type loader struct {
 
 // Load reads and validates a routes file. An error is of type FileErrors.
 func Load(path string) (*Plan, error) {
-	doc, raw, err := readDocument(path)
+	doc, raw, err := readDocument(path, fileKeys)
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +30,7 @@ func Load(path string) (*Plan, error) {
 	if err != nil {
 		return nil, FileErrors{{Path: path, Text: err.Error()}}
 	}
-	l := &loader{plan: &Plan{Path: path}, root: doc.table(nil, fileKeys, raw), tables: map[*Route]*table{}, settings: map[creation]*settings{}}
+	l := &loader{plan: &Plan{Path: path, file: doc}, root: doc.table(nil, fileKeys, raw), tables: map[*Route]*table{}, settings: map[creation]*settings{}}
 	for _, t := range l.root.entries("brokers") {
 		l.plan.Brokers = append(l.plan.Brokers, l.brokers.add(t.name(), l.broker(t)))
 	}
@@ -47,6 +47,7 @@ func Load(path string) (*Plan, error) {
 	}
 	l.planStreams()
 	l.applySettings()
+	l.checkRoutingKeys()
 	l.checkIgnoreFrom()
 	l.checkCompetition()
 	l.checkCycles()
@@ -73,7 +74,9 @@ func (x *index[T]) add(name string, item *T) *T {
 // find returns the item that a key refers to by name, or nil.
 func (x *index[T]) find(t *table, key, name, noun string) *T {
 	item := x.byName[name]
-	if item == nil && name != "" {
+	if item == nil && strings.Contains(name, "://") {
+		t.fail(key, "takes the name of a %s, and not a URL%s: write the name from its heading, [%[1]ss.NAME]", noun, Suggest("", x.names))
+	} else if item == nil && name != "" {
 		t.fail(key, "there is no %s %.80q%s: correct the name, or add [%ss.NAME]", noun, name, Suggest(name, x.names), noun)
 	}
 	return item

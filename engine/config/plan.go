@@ -17,6 +17,8 @@ type Plan struct {
 	Store   Store
 	// Listen is the address of the HTTP server, or empty for none.
 	Listen string
+
+	file *document
 }
 
 // These defaults are also needed outside this package.

@@ -36,21 +36,10 @@ func (d *document) table(path toml.Key, keys []key, raw map[string]any) *table {
 	}
 	for _, k := range keys {
 		if k.required && k.only == "" && !t.has(k.name) {
-			t.fail("", "%q is missing: add it", k.name)
+			t.fail("", "%q is missing: add %s", k.name, k.sample())
 		}
 	}
 	return t
-}
-
-func (t *table) unknown(name string) {
-	known := make([]string, len(t.keys))
-	for i, k := range t.keys {
-		known[i] = k.name
-	}
-	t.doc.report(t.path, child(t.path, name), fmt.Sprintf("unknown key %.80q%s", name, Suggest(name, known)))
-	if meant := nearest(name, known); meant != "" && !t.has(meant) {
-		t.values[meant] = nil
-	}
 }
 
 // checkKind applies the rules that depend on the kind of broker.
@@ -58,7 +47,7 @@ func (t *table) checkKind(broker *Broker) {
 	for _, k := range t.keys {
 		switch {
 		case k.only == broker.Kind && k.required && !t.has(k.name):
-			t.fail("", "%q is missing: add it, as broker %q is %s", k.name, broker.Name, broker.Kind)
+			t.fail("", "%q is missing: add %s, as broker %q is %s", k.name, k.sample(), broker.Name, broker.Kind)
 		case k.only != "" && k.only != broker.Kind && t.values[k.name] != nil:
 			var own []string
 			for _, other := range t.keys {

@@ -52,7 +52,7 @@ func (d *document) convert(path toml.Key, k key, raw any) (any, error) {
 	case freeform:
 		return toJSON(raw)
 	case section:
-		members, err := as[map[string]any](raw, "a table, such as { "+k.keys[0].name+" = … }")
+		members, err := as[map[string]any](raw, "a table, such as "+k.sample())
 		if err != nil {
 			return nil, err
 		}
@@ -73,6 +73,9 @@ func (d *document) namedTables(path toml.Key, k key, raw any) ([]*table, error) 
 	if err != nil {
 		return nil, err
 	}
+	if i := slices.IndexFunc(k.keys, func(inner key) bool { return isText(members[inner.name]) }); i >= 0 {
+		return nil, fmt.Errorf("needs a name of your choice before its keys, such as %s: write [%s.NAME], or %s.NAME = { … }", k.keys[i].name, path, k.name)
+	}
 	var tables []*table
 	for _, name := range d.namesIn(path, members) {
 		at := child(path, name)
@@ -87,6 +90,11 @@ func (d *document) namedTables(path toml.Key, k key, raw any) ([]*table, error) 
 		tables = append(tables, d.table(at, k.keys, values))
 	}
 	return tables, nil
+}
+
+func isText(raw any) bool {
+	_, ok := raw.(string)
+	return ok
 }
 
 func as[T any](raw any, want string) (T, error) {
@@ -134,6 +142,9 @@ func toText(k key, raw any) (string, error) {
 }
 
 func toList[T any](raw any, example string, convert func(any) (T, error)) ([]T, error) {
+	if isText(raw) {
+		return nil, errors.New(`must be a list, but is a string: put it in brackets, as in ["…"]`)
+	}
 	items, err := as[[]any](raw, "a list, such as "+example)
 	if err != nil {
 		return nil, err
@@ -157,10 +168,59 @@ func toDuration(raw any) (time.Duration, error) {
 		return 0, err
 	}
 	d, err := time.ParseDuration(s)
+	if meant := respellDuration(s); err != nil && meant != "" {
+		return 0, fmt.Errorf("is %.80q, but the units are ms, s, m and h, with no space: write %q", s, meant)
+	}
 	if err != nil || d <= 0 {
 		return 0, fmt.Errorf(`is %.80q: use a duration above zero, such as "250ms", "10s", "5m" or "2h"`, s)
 	}
 	return d, nil
+}
+
+// quantity is a number with a unit, however it is spelled.
+var quantity = regexp.MustCompile(`^\s*([1-9]\d{0,5})\s*([a-z]*?)s?\s*$`)
+
+// respellDuration returns what a duration in other units probably means, or "".
+func respellDuration(s string) string {
+	match := quantity.FindStringSubmatch(strings.ToLower(s))
+	if match == nil {
+		return ""
+	}
+	n, _ := strconv.Atoi(match[1])
+	switch match[2] {
+	case "msec", "milli", "millisecond":
+		return match[1] + "ms"
+	case "", "sec", "second":
+		return match[1] + "s"
+	case "m", "min", "minute":
+		if strings.HasSuffix(strings.ToLower(s), "ms") {
+			return match[1] + "ms"
+		}
+		return match[1] + "m"
+	case "h", "hr", "hour":
+		return match[1] + "h"
+	case "d", "day":
+		return fmt.Sprintf("%dh", n*24)
+	case "w", "week":
+		return fmt.Sprintf("%dh", n*24*7)
+	}
+	return ""
+}
+
+// respellSize returns what a size in other units probably means, or "".
+func respellSize(s string) string {
+	match := quantity.FindStringSubmatch(strings.ToLower(s))
+	if match == nil {
+		return ""
+	}
+	switch unit := strings.TrimRight(match[2], "ib"); unit {
+	case "k", "m", "g":
+		return match[1] + strings.ToUpper(unit) + "iB"
+	case "t":
+		n, _ := strconv.Atoi(match[1])
+		return fmt.Sprintf("%dGiB", n<<10)
+	}
+	return ""
 }
 
 var sizeForm = regexp.MustCompile(`^(\d{1,9}) ?([KMG])iB$`)
@@ -174,6 +234,9 @@ func toSize(k key, raw any) (int64, error) {
 	if match := sizeForm.FindStringSubmatch(s); match != nil {
 		bytes, _ = strconv.ParseInt(match[1], 10, 64)
 		bytes <<= 10 * (1 + strings.Index("KMG", match[2]))
+	}
+	if meant := respellSize(s); !sizeForm.MatchString(s) && meant != "" {
+		return 0, fmt.Errorf("is %.80q, but the units are KiB, MiB and GiB: write %q", s, meant)
 	}
 	if bytes < k.min || bytes > k.max {
 		return 0, fmt.Errorf(`is %.80q: use a size from %q to %q, such as "64MiB"`, s, formatSize(k.min), formatSize(k.max))
@@ -232,6 +295,8 @@ func expandAll(raw any) (_ any, err error) {
 // reference matches an escaped opening, a whole reference, or an opening that is neither.
 var reference = regexp.MustCompile(`\$\$\{|\$\{(?:([A-Za-z_]\w*)(:-[^{}]*)?\})?`)
 
+var strayDollar = regexp.MustCompile(`\$\{(subject|headers?)\.`)
+
 // expand replaces ${NAME} and ${NAME:-default}. What it puts in is not read again.
 func expand(s string) (string, error) {
 	var problems []string
@@ -243,6 +308,8 @@ func expand(s string) (string, error) {
 		name := match[1]
 		value, set := os.LookupEnv(name)
 		switch fallback, hasFallback := strings.CutPrefix(match[2], ":-"); {
+		case name == "" && strayDollar.MatchString(s), !set && !hasFallback && (name == "subject" || name == "origin"):
+			problems = append(problems, "has a $ before a placeholder, which makes it an environment variable: remove the $, as in {subject} and {header.NAME}")
 		case name == "":
 			problems = append(problems, "has a ${ that is not ${NAME} or ${NAME:-default}: write $${ to mean it literally")
 		case hasFallback && value == "":

@@ -8,6 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"wasmrouter/engine/expr/internal/eval"
 	"wasmrouter/engine/message"
 )
 
@@ -52,7 +53,7 @@ type addressPart struct {
 	token  int
 }
 
-// ParseTemplate reads an address. A doubled brace stands for a literal one.
+// ParseTemplate reads an address. A doubled brace stands for a literal one, and a wildcard in braces for that character.
 func ParseTemplate(text string, syntax Syntax) (Template, error) {
 	parts, err := splitTemplate(text)
 	if err != nil {
@@ -83,9 +84,17 @@ func ParseTemplate(text string, syntax Syntax) (Template, error) {
 		problem = syntax.addressProblem(sample.String())
 	}
 	if problem != "" {
-		return Template{}, errors.New("the address " + problem)
+		return Template{}, fmt.Errorf("the address %.80q %s: %s", text, problem, syntax.advice())
 	}
 	return t, nil
+}
+
+// advice says what an address may be.
+func (s Syntax) advice() string {
+	if s == SubjectSyntax {
+		return `write plain tokens joined by single dots, such as "orders.new" or "orders.{subject}"`
+	}
+	return `begin it with a short word of your own, such as "orders.{subject}"`
 }
 
 func splitTemplate(text string) ([]addressPart, error) {
@@ -107,7 +116,10 @@ func splitTemplate(text string) ([]addressPart, error) {
 			var ok bool
 			part, ok = parsePlaceholder(text[:length])
 			if !ok {
-				return nil, fmt.Errorf("unknown placeholder %q: use {subject}, {subject.2}, {subject.2..} (tokens count from 1), {header.NAME} or {origin}", text[:length])
+				return nil, unknownPlaceholder(text[:length])
+			}
+			if err := eval.CheckHeader(part.header); err != nil {
+				return nil, err
 			}
 		}
 		parts, text = append(parts, part), text[length:]
@@ -118,6 +130,8 @@ func splitTemplate(text string) ([]addressPart, error) {
 func parsePlaceholder(text string) (addressPart, bool) {
 	name, argument, dotted := strings.Cut(text[1:len(text)-1], ".")
 	switch {
+	case text == "{#}", text == "{*}", text == "{>}":
+		return addressPart{kind: literalPart, text: name}, true
 	case name == "origin" && !dotted:
 		return addressPart{kind: originPart, text: text}, true
 	case name == "subject" && !dotted:

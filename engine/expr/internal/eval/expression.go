@@ -17,6 +17,7 @@ import (
 	"github.com/expr-lang/expr"
 	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/file"
+	"github.com/expr-lang/expr/parser"
 
 	"wasmrouter/engine/expr/internal/rawjson"
 	"wasmrouter/engine/message"
@@ -44,10 +45,26 @@ type names struct {
 
 // CompileCondition checks and compiles a condition.
 func CompileCondition(source string) (*Condition, error) {
+	// expr rejects a bad pattern before the tree can be seen, so the tree is checked first.
+	if tree, err := parser.Parse(source); err == nil {
+		if err := checkMeaning(source, tree.Node); err != nil {
+			return nil, err
+		}
+	}
+	condition, err := compile(source)
+	if err == nil && hasHyphens(source) {
+		err = errors.New("a field's name has a hyphen, which is a minus: write the name in brackets and quotes")
+	}
+	if err != nil {
+		return nil, explain(source, err)
+	}
+	return condition, nil
+}
+
+func compile(source string) (*Condition, error) {
 	checked, err := expr.Compile(source, expr.Env(names{}), expr.AsBool(), expr.Optimize(false))
-	if located, ok := errors.AsType[*file.Error](err); ok {
-		// This drops the excerpt that expr draws under its errors.
-		return nil, fmt.Errorf("%s, at column %d", located.Message, located.Column+1)
+	if _, located := errors.AsType[*file.Error](err); err != nil && !located {
+		return nil, fmt.Errorf("%w: %s", err, generalAdvice)
 	} else if err != nil {
 		return nil, err
 	}

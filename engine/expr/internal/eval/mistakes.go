@@ -1,0 +1,218 @@
+package eval
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+	"github.com/expr-lang/expr/ast"
+	"github.com/expr-lang/expr/file"
+	"github.com/expr-lang/expr/parser"
+)
+
+// This file explains a condition that does not compile. It rewrites the habits of other
+// languages, and offers the result only if that compiles.
+
+// habit is something that people write, and what it is here.
+type habit struct {
+	// pattern's first group is the token to name. It is matched against text whose strings are blanked.
+	pattern *regexp.Regexp
+	// instead replaces that group, and can refer to later ones.
+	instead string
+	problem string
+}
+
+func newHabit(pattern, instead, problem string) habit {
+	return habit{regexp.MustCompile(pattern), instead, problem}
+}
+
+// start is what comes before a word that is not a field's name.
+const start = `(?:^|[^\w.])`
+
+var habits = []habit{
+	newHabit(`^\s*(\$?\{\{?\s*([^{}:]*?)\s*\}\}?)`, "$2", "has braces, which belong in an address"),
+	newHabit(`(===)`, "==", "is not an operator"),
+	newHabit(`(!==|<>)`, "!=", "is not an operator"),
+	newHabit(`(=>)`, ">=", "is not an operator"),
+	newHabit(`(=<)`, "<=", "is not an operator"),
+	newHabit(`(=~)`, "matches", "is not an operator"),
+	newHabit(`[^=!<>](=)(?:[^=]|$)`, "==", "does not compare"),
+	newHabit(`[^&](&)[^&]`, "&&", "is not an operator"),
+	newHabit(`[^|](\|)[^|]`, "||", "does not join conditions"),
+	newHabit(`(?i)\s(is\s+not)\s`, "!=", "does not compare"),
+	newHabit(`(?i)\s(is|eq|equals)\s`, "==", "does not compare"),
+	newHabit(start+`(AND|And)\b`, "and", "must be in lower case"),
+	newHabit(start+`(OR|Or)\b`, "or", "must be in lower case"),
+	newHabit(start+`(NOT|Not)\b`, "not", "must be in lower case"),
+	newHabit(start+`(IN|In)\b`, "in", "must be in lower case"),
+	newHabit(start+`(True|TRUE)\b`, "true", "must be in lower case"),
+	newHabit(start+`(False|FALSE)\b`, "false", "must be in lower case"),
+	newHabit(start+`(null|NULL|None|undefined)\b`, "nil", "is called nil"),
+	newHabit(`(?i)(\.starts_?with\(([^()]*)\))`, " startsWith $2", "is a method call, and there are none"),
+	newHabit(`(?i)(\.ends_?with\(([^()]*)\))`, " endsWith $2", "is a method call, and there are none"),
+	newHabit(`(?i)(\.(?:contains|includes)\(([^()]*)\))`, " contains $2", "is a method call, and there are none"),
+	newHabit(`(?i)(\.match(?:es)?\(([^()]*)\))`, " matches $2", "is a method call, and there are none"),
+	newHabit(`(\.get\(([^(),]*)\))`, "[$2]", "is a method call, and there are none"),
+	newHabit(start+`((startsWith|endsWith|contains|matches)\(([^(),]*),\s*([^(),]*)\))`, "$3 $2 $4", "uses an operator as a function"),
+	newHabit(`\s(startswith|starts_with|starts with)\s`, "startsWith", "is not an operator"),
+	newHabit(`\s(endswith|ends_with|ends with)\s`, "endsWith", "is not an operator"),
+	newHabit(`\sin\s*(\(([^()]*,[^()]*)\))`, "[$2]", "is not a list"),
+	newHabit(`[<>=]\s*((\d+),(\d{3}))\b`, "$2$3", "has a comma"),
+	newHabit(start+`(header)[.\[]`, "headers", "is not a name"),
+	newHabit(start+`((?:msg|message)\.(subject|id|headers|body))\b`, "$2", "has a prefix that is not needed"),
+	newHabit(start+`(payload|data|msg|message|json|this|\$)[.\[]`, "body", "is not a name"),
+	newHabit(start+`(routing_?[kK]ey|topic)\b`, "subject", "is not a name"),
+}
+
+var (
+	stringLiteral = regexp.MustCompile(`"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|` + "`[^`]*`")
+	straighten    = strings.NewReplacer("“", `"`, "”", `"`, "‘", "'", "’", "'")
+	lineBreaks    = regexp.MustCompile(`\s*\n\s*`)
+	knownNames    = []string{"subject", "id", "headers", "body"}
+)
+
+// blankStrings keeps every position, so that a pattern finds nothing inside a string.
+func blankStrings(source string) string {
+	return stringLiteral.ReplaceAllStringFunc(source, func(literal string) string { return `"` + strings.Repeat("_", len(literal)-2) + `"` })
+}
+
+// quoted writes text in the quotes that the condition uses, since the other kind is around it in the file.
+func quoted(source, text string) string {
+	if strings.Contains(source, `"`) {
+		return `"` + text + `"`
+	}
+	return "'" + text + "'"
+}
+
+// explain takes the error of a condition that does not compile.
+func explain(source string, err error) error {
+	const mostRepairs = 16
+	meant, first := source, ""
+	for range mostRepairs {
+		repaired, problem := repair(meant)
+		if problem == "" {
+			break
+		}
+		if first == "" {
+			first = problem
+		}
+		meant = repaired
+		if _, err := compile(meant); err == nil && !hasHyphens(meant) {
+			tree, _ := parser.Parse(meant) // It has compiled.
+			return cmp.Or(checkMeaning(meant, tree.Node), fmt.Errorf("%s: write %s", first, lineBreaks.ReplaceAllString(meant, " ")))
+		}
+	}
+	located, ok := errors.AsType[*file.Error](err)
+	switch {
+	case propertyName.MatchString(blankStrings(source)):
+		return errors.New("a condition cannot read properties: use subject, id, headers or body")
+	case strings.Count(blankStrings(source), "(") != strings.Count(blankStrings(source), ")"):
+		return errors.New("a parenthesis has no partner: add the missing ( or )")
+	case strings.ContainsAny(stringLiteral.ReplaceAllString(source, ""), `'"`):
+		return errors.New("a string has no closing quote: add it")
+	case ok:
+		// This drops the excerpt that expr draws under its errors.
+		problem, _, _ := strings.Cut(located.Message, "\n")
+		return fmt.Errorf("%s, at column %d: %s", problem, located.Column+1, generalAdvice)
+	}
+	return err
+}
+
+const generalAdvice = "compare subject, id, headers.NAME or body.FIELD with ==, !=, <, >, in, contains, startsWith, endsWith or matches, and join comparisons with and, or, not"
+
+var (
+	propertyName = regexp.MustCompile(start + `properties\.`)
+	// hyphenated is a field whose name has hyphens. What follows a real minus is a number, a call or another field.
+	hyphenated = regexp.MustCompile(`(\??\.)([A-Za-z_]\w*(?:-\w+)*-[A-Za-z_]\w*(?:-\w+)*)(?:[^\w.(\[?-]|$)|(\??\.)([A-Za-z_]\w*(?:-\w+)+)\.`)
+	// afterComparison ends where a value is expected.
+	afterComparison = regexp.MustCompile(`(?:[=!]=|contains|With|matches|in\s*\[[^\]]*)\s*$`)
+	barePath        = regexp.MustCompile(`^[\w.*>-]+`)
+)
+
+// repair corrects one mistake, and says what it was. The problem is empty if it finds none.
+func repair(source string) (repaired, problem string) {
+	blanked := blankStrings(source)
+	if i := strings.IndexAny(blanked, "“”‘’"); i >= 0 {
+		return straighten.Replace(source), fmt.Sprintf("%c is a curly quote", []rune(blanked[i:])[0])
+	}
+	if repaired, problem := repairHyphens(source); problem != "" {
+		return repaired, problem
+	}
+	for _, h := range habits {
+		if at := h.pattern.FindStringSubmatchIndex(blanked); at != nil {
+			instead := h.pattern.ExpandString(nil, h.instead, source, at)
+			return source[:at[2]] + string(instead) + source[at[3]:], "`" + source[at[2]:at[3]] + "` " + h.problem
+		}
+	}
+	return repairName(source)
+}
+
+// repairHyphens is also needed for a condition that compiles: headers.message-id subtracts id.
+func repairHyphens(source string) (repaired, problem string) {
+	at := hyphenated.FindStringSubmatchIndex(blankStrings(source))
+	if at == nil {
+		return "", ""
+	}
+	if at[2] < 0 {
+		at = at[4:]
+	}
+	name, before := source[at[4]:at[5]], source[:at[2]]
+	if last := name[strings.LastIndex(name, "-")+1:]; strings.HasPrefix(source[at[5]:], ".") && (last == "body" || last == "headers" || last[0] <= '9') {
+		return "", ""
+	}
+	if !endsInOperand.MatchString(before) {
+		before += "#" // The element of a list.
+	}
+	return before + "[" + quoted(source, name) + "]" + source[at[5]:], fmt.Sprintf("the - in %s is a minus", name)
+}
+
+func hasHyphens(source string) bool {
+	_, problem := repairHyphens(source)
+	return problem != ""
+}
+
+var endsInOperand = regexp.MustCompile(`[\w\])#]$`)
+
+// repairName corrects the first name that is not known.
+func repairName(source string) (repaired, problem string) {
+	tree, err := parser.Parse(source)
+	if err != nil {
+		return "", ""
+	}
+	var unknown *ast.IdentifierNode
+	walk(tree.Node, func(n ast.Node) {
+		name, ok := n.(*ast.IdentifierNode)
+		if ok && unknown == nil && !slices.Contains(knownNames, name.Value) && name.Value != "properties" {
+			unknown = name
+		}
+	})
+	if unknown == nil {
+		return "", ""
+	}
+	at := len(string([]rune(source)[:unknown.Location().From]))
+	before, name, problem := source[:at], unknown.Value, "unknown name "+unknown.Value
+	after, found := strings.CutPrefix(source[at:], name)
+	similar := slices.IndexFunc(knownNames, func(known string) bool {
+		return levenshtein.ComputeDistance(strings.ToLower(name), known) <= len(known)/3
+	})
+	switch text := barePath.FindString(source[at:]); {
+	case !found || strings.HasPrefix(after, "("):
+		return "", ""
+	case similar >= 0:
+		return before + knownNames[similar] + after, problem
+	case afterComparison.MatchString(before):
+		return before + quoted(source, text) + source[at+len(text):], text + " is text, which needs quotes"
+	default:
+		return before + "body." + name + after, problem + " (a field begins with body. and a header with headers.)"
+	}
+}
+
+type visitor func(ast.Node)
+
+func (v visitor) Visit(n *ast.Node) { v(*n) }
+
+func walk(n ast.Node, visit visitor) { ast.Walk(&n, visit) }
