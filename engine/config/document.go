@@ -180,8 +180,18 @@ type lineProbe struct{}
 
 func (*lineProbe) UnmarshalTOML(any) error { return errors.ErrUnsupported }
 
-// line returns the line of a key, or of the nearest table around it that has one.
+// line returns the line of a key. For a table that only dotted keys imply, it is the line of the first of those.
 func (d *document) line(path toml.Key) int {
+	for _, key := range d.meta.Keys() {
+		if len(path) > 0 && len(key) >= len(path) && slices.Equal(key[:len(path)], path) && d.meta.Type(path...) == "" {
+			return d.ownLine(key)
+		}
+	}
+	return d.ownLine(path)
+}
+
+// ownLine returns the line of a key, or of the nearest table around it that has one.
+func (d *document) ownLine(path toml.Key) int {
 	line, value := 0, d.root
 	for depth, name := range path {
 		members, found := d.members[path[:depth].String()]

@@ -57,6 +57,8 @@ var valueErrors = []errorCase{
 	{withGuest("sha256 = 'abcd'"), "guests.g.sha256", "64 hexadecimal"},
 	{withGuest("config = { x = nan }"), "guests.g.config", "JSON"},
 	{withRoute("[guests.g]"), "guests.g", `"file" is missing`},
+	{withTop("[routes]; from = { broker = 'r', queue = 'in' }; " + toQueue), "routes", "write [routes.NAME]"},
+	{withRoute("[rabbitmq]"), "", "write [brokers.rabbitmq]"},
 	{withTop("[[routes]]"), "routes", "[routes.NAME]"},
 	{withRoute("ordered = true; ordered = true"), "", "routes.a.ordered"},
 	{withRoute("ordered =\u00a0true"), "", `\u00a0`},

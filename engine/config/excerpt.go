@@ -133,7 +133,7 @@ func (o *outline) safeEnd(start, end int) int {
 }
 
 var (
-	separator     = regexp.MustCompile(`^[ \t]*(?:[:=;/*<{}\]-]+[ \t]*)?`)
+	separator     = regexp.MustCompile(`^[ \t]*(?:[:=;/*<{}\]-]+[ \t]*)?[\pZ\p{Cf}]*`)
 	beforeComment = regexp.MustCompile(`^(?:[^ \t]|[ \t]+[^#\s])*`)
 )
 

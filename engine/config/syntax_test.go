@@ -93,6 +93,10 @@ func TestExcerpts(t *testing.T) {
 	}
 }
 
+func TestImpliedTableHasALine(t *testing.T) {
+	equal(t, "excerpt", loadErrors(t, withTop("[route.a]; ordered = true"))[0].Excerpt, "[route.a]")
+}
+
 func TestErrorAtFindsTheLineOfAKey(t *testing.T) {
 	plan := mustLoad(t, withTop(plainRoute))
 	equal(t, "error", plan.ErrorAt("routes.a.to.o.queue", "is missing"),

@@ -46,8 +46,12 @@ var synonyms = map[string]string{
 	"body":           "payload data",
 }
 
-// keyAdvice says what to write for a key that has no counterpart of its own.
+// keyAdvice says what to write for a key that has no counterpart of its own,
+// by the first and the last name of its path.
 var keyAdvice = map[string]string{
+	"nats nats":           "write [brokers.nats]",
+	"rabbit rabbit":       "write [brokers.rabbit]",
+	"rabbitmq rabbitmq":   "write [brokers.rabbitmq]",
 	"routes retries":      "write retry = { attempts = 5 }",
 	"routes max_retries":  "write retry = { attempts = 5 }",
 	"routes max_attempts": "write retry = { attempts = 5 }",

@@ -73,7 +73,12 @@ func (d *document) namedTables(path toml.Key, k key, raw any) ([]*table, error) 
 	if err != nil {
 		return nil, err
 	}
-	if i := slices.IndexFunc(k.keys, func(inner key) bool { return isText(members[inner.name]) }); i >= 0 {
+	// A table of an inner key, such as a route's from, is told from a table of that name by its own first key.
+	i := slices.IndexFunc(k.keys, func(inner key) bool {
+		table, _ := members[inner.name].(map[string]any)
+		return isText(members[inner.name]) || inner.typ == section && inner.required && isText(table[inner.keys[0].name])
+	})
+	if i >= 0 {
 		return nil, fmt.Errorf("needs a name of your choice before its keys, such as %s: write [%s.NAME], or %s.NAME = { … }", k.keys[i].name, path, k.name)
 	}
 	var tables []*table

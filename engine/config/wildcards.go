@@ -66,9 +66,10 @@ func checkNoWildcard(t *table, key string, kind Kind) {
 	}
 	tokens := strings.Split(t.text(key), ".")
 	for i, token := range tokens {
-		if token == "*" {
+		switch token {
+		case "*":
 			tokens[i] = fmt.Sprintf("{subject.%d}", i+1)
-		} else if token == ">" || token == "#" {
+		case ">", "#":
 			tokens[i] = "{subject}"
 		}
 	}

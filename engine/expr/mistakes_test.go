@@ -18,6 +18,7 @@ func TestConditionErrorsSayWhatToWrite(t *testing.T) {
 		`body.é == 'é' and größe > 1`:       `body.é == 'é' and body.größe > 1`,
 		`Subject == 'a'`:                    `subject == 'a'`,
 		`header.x == "a"`:                   `headers.x == "a"`,
+		`header('x') == 'a'`:                `headers['x'] == 'a'`,
 		`payload.a > 1,000`:                 `body.a > 1000`,
 		`$.a > 1`:                           `body.a > 1`,
 		`msg.subject == 'a'`:                `subject == 'a'`,

@@ -62,6 +62,8 @@ var habits = []habit{
 	newHabit(`\s(endswith|ends_with|ends with)\s`, "endsWith", "is not an operator"),
 	newHabit(`\sin\s*(\(([^()]*,[^()]*)\))`, "[$2]", "is not a list"),
 	newHabit(`[<>=]\s*((\d+),(\d{3}))\b`, "$2$3", "has a comma"),
+	newHabit(start+`(headers?\(([^(),]*)\))`, "headers[$2]", "is not a function"),
+	newHabit(start+`(length|size)\(`, "len", "is not a function"),
 	newHabit(start+`(header)[.\[]`, "headers", "is not a name"),
 	newHabit(start+`((?:msg|message)\.(subject|id|headers|body))\b`, "$2", "has a prefix that is not needed"),
 	newHabit(start+`(payload|data|msg|message|json|this|\$)[.\[]`, "body", "is not a name"),
@@ -107,6 +109,7 @@ func explain(source string, err error) error {
 		}
 	}
 	located, ok := errors.AsType[*file.Error](err)
+	_, syntaxErr := parser.Parse(source)
 	switch {
 	case propertyName.MatchString(blankStrings(source)):
 		return errors.New("a condition cannot read properties: use subject, id, headers or body")
@@ -114,6 +117,10 @@ func explain(source string, err error) error {
 		return errors.New("a parenthesis has no partner: add the missing ( or )")
 	case strings.ContainsAny(stringLiteral.ReplaceAllString(source, ""), `'"`):
 		return errors.New("a string has no closing quote: add it")
+	case ok && syntaxErr != nil && danglingOperator.MatchString(source):
+		return fmt.Errorf("nothing follows `%s`, at column %d: add a value", strings.TrimSpace(danglingOperator.FindString(source)), located.Column+1)
+	case ok && syntaxErr != nil && located.From < located.To && located.To <= len([]rune(source)):
+		return fmt.Errorf("`%s` is not understood, at column %d: %s", string([]rune(source)[located.From:located.To]), located.Column+1, generalAdvice)
 	case ok:
 		// This drops the excerpt that expr draws under its errors.
 		problem, _, _ := strings.Cut(located.Message, "\n")
@@ -125,7 +132,8 @@ func explain(source string, err error) error {
 const generalAdvice = "compare subject, id, headers.NAME or body.FIELD with ==, !=, <, >, in, contains, startsWith, endsWith or matches, and join comparisons with and, or, not"
 
 var (
-	propertyName = regexp.MustCompile(start + `properties\.`)
+	danglingOperator = regexp.MustCompile(`(?:[=!<>&|+*/-]+|\s(?:and|or|not|in))\s*$`)
+	propertyName     = regexp.MustCompile(start + `properties\.`)
 	// hyphenated is a field whose name has hyphens. What follows a real minus is a number, a call or another field.
 	hyphenated = regexp.MustCompile(`(\??\.)([A-Za-z_]\w*(?:-\w+)*-[A-Za-z_]\w*(?:-\w+)*)(?:[^\w.(\[?-]|$)|(\??\.)([A-Za-z_]\w*(?:-\w+)+)\.`)
 	// afterComparison ends where a value is expected.
