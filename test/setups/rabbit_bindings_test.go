@@ -71,17 +71,37 @@ func TestBindingGoesWithItsKeyAndOthersStay(t *testing.T) {
 	rig.Contains(t, r.Output("check", "--live"), `also bound to exchange "amq.topic" by key "theirs"`)
 }
 
+func TestKeyThatStaysIsStillRoutedOnEveryTypeOfExchange(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.DeclareQueue("out", nil)
+	exchanges := []string{"amq.direct", "amq.fanout", "amq.headers"}
+	routes := func(keys string) string {
+		file := rig.Unmanaged
+		for _, exchange := range exchanges {
+			from := fmt.Sprintf(`{ broker = "rabbit", queue = %q, exchange = %q, keys = [%s], create = true }`, exchange[4:], exchange, keys)
+			file += rig.Route(exchange[4:], from, `{ broker = "rabbit", queue = "out" }`)
+		}
+		return file
+	}
+	r.Routes(routes(`"kept", "gone"`))
+	router := r.Start("direct", "fanout", "headers")
+	r.Routes(routes(`"kept"`))
+	router.Reload()
+	router.WaitForLogCount(len(exchanges), "removed")
+	for _, exchange := range exchanges {
+		r.PublishExchange(exchange, "kept", rig.Messages(exchange, 1, 50))
+	}
+	r.WaitForQueue("out", len(exchanges))
+}
+
 func TestBindingStaysWhileAReplicaOrAnotherDeploymentWantsIt(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	r.Routes(routesWithBindingKeys(rig.Unmanaged, `"shared"`) + "[store]\nname = \"other\"\n")
 	r.Start("main").Stop()
-	r.Routes(routesWithBindingKeys(rig.Unmanaged, `"first"`))
-	first := r.Start("main")
 	r.Routes(routesWithBindingKeys(rig.Unmanaged, `"old", "shared"`))
-	first.Reload()
-	first.WaitForLog("removed", bindingAttribute("first"))
-	second := r.Start("main")
+	first, second := r.Start("main"), r.Start("main")
 
 	// The removal of "passing" shows that the first replica has looked at the second one's keys, and left them.
 	r.Routes(routesWithBindingKeys(rig.Unmanaged, `"passing"`))

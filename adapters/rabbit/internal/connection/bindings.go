@@ -36,6 +36,8 @@ type BindingSet struct {
 
 	client     *Client
 	deployment string
+	// unclaimedSince has, by its id, when RemoveEarlier first found each earlier set unclaimed.
+	unclaimedSince map[string]time.Time
 }
 
 // bindingRecord is the body of a record.
@@ -63,7 +65,7 @@ func (cl *Client) BindingSet(deployment, queue string) *BindingSet {
 	if !ok {
 		return nil
 	}
-	return &BindingSet{Queue: queue, Bindings: declared.Bindings, client: cl, deployment: deployment}
+	return &BindingSet{Queue: queue, Bindings: declared.Bindings, client: cl, deployment: deployment, unclaimedSince: map[string]time.Time{}}
 }
 
 // other returns the set of a record.

@@ -3,11 +3,15 @@ package connection
 import (
 	"context"
 	"slices"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"wasmrouter/engine/config"
 )
+
+// claimGrace is how long a set must be unclaimed before it is removed. A route has no claim while it starts or a reload restarts it.
+const claimGrace = 2 * time.Second
 
 // Claim keeps other replicas from removing the set for as long as the consumer lasts.
 // It then binds the set again, which another replica may have removed just before.
@@ -38,8 +42,22 @@ func (s *BindingSet) mayBeClaimed(ctx context.Context) bool {
 	return ReplyCode(err) != amqp.NotFound && (err != nil || queue.Consumers > 0)
 }
 
+// isAbandoned reports whether another set has been unclaimed for claimGrace.
+func (s *BindingSet) isAbandoned(ctx context.Context, other *BindingSet) bool {
+	id := other.id()
+	if other.mayBeClaimed(ctx) {
+		delete(s.unclaimedSince, id)
+		return false
+	}
+	since, seen := s.unclaimedSince[id]
+	if !seen {
+		s.unclaimedSince[id] = time.Now()
+	}
+	return seen && time.Since(since) >= claimGrace
+}
+
 // RemoveEarlier removes the sets of files that were read before this set's, unless a replica claims them, and reports whether
-// one does. It never removes a later file's set, whose replica may be restarting. It restores this set's record if that is missing.
+// any is left. It never removes a later file's set, whose replica may be restarting. It restores this set's record if that is missing.
 func (s *BindingSet) RemoveEarlier(ctx context.Context) (waiting bool, err error) {
 	err = s.client.topology.locked(ctx, describeQueue(s.Queue), func() error {
 		records, err := s.keepRecorded(ctx)
@@ -52,7 +70,7 @@ func (s *BindingSet) RemoveEarlier(ctx context.Context) (waiting bool, err error
 			switch other := s.other(r); {
 			case other.id() == s.id(), !r.Loaded.Before(s.client.loaded):
 				kept = append(kept, r)
-			case other.mayBeClaimed(ctx):
+			case !s.isAbandoned(ctx, other):
 				kept, waiting = append(kept, r), true
 			default:
 				unclaimed = append(unclaimed, other)
@@ -100,6 +118,7 @@ func (s *BindingSet) remove(ctx context.Context, sets []*BindingSet, kept []bind
 			return err
 		}
 		removed = append(removed, set.id())
+		delete(s.unclaimedSince, set.id())
 		for _, b := range set.Bindings {
 			if !anyHas(kept, b) && !isWeight(b.RoutingKey) {
 				s.client.Changes.Removed(describeBinding(s.Queue, b))
