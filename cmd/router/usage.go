@@ -121,6 +121,7 @@ func explainStrayWord(command *kong.Node, word string) string {
 // valueMappers read numbers and durations, with errors that say what to type.
 func valueMappers() []kong.Option {
 	return []kong.Option{
+		kong.KindMapper(reflect.Uint8, textMapper(wholeUpTo(math.MaxUint8))),
 		kong.KindMapper(reflect.Uint16, textMapper(wholeUpTo(math.MaxUint16))),
 		kong.KindMapper(reflect.Uint32, textMapper(wholeUpTo(math.MaxUint32))),
 		kong.KindMapper(reflect.Uint64, textMapper(wholeUpTo(math.MaxUint64))),

@@ -14,19 +14,19 @@ const firstPrepareTimeout = 5 * time.Second
 
 // prepareAll tries once to prepare the store and each route. It fails only if the brokers refuse the store, or every route.
 func (s *Supervisor) prepareAll(ctx context.Context, d *deployment.Deployment, runners []*runner) error {
-	ctx, cancel := context.WithTimeout(ctx, firstPrepareTimeout)
+	limited, cancel := context.WithTimeout(ctx, firstPrepareTimeout)
 	defer cancel()
 	var storeErr error
 	errs := make([]error, len(runners))
 	var group errgroup.Group
 	group.SetLimit(deployment.MaxParallelCalls)
 	group.Go(func() error {
-		storeErr = d.Store.Prepare(ctx)
+		storeErr = d.Store.Prepare(limited)
 		return nil
 	})
 	for i, r := range runners {
 		group.Go(func() error {
-			errs[i] = r.route.Prepare(ctx)
+			errs[i] = r.route.Prepare(limited)
 			r.prepared = errs[i] == nil
 			return nil
 		})
@@ -38,6 +38,9 @@ func (s *Supervisor) prepareAll(ctx context.Context, d *deployment.Deployment, r
 	}
 	if fatal {
 		return d.FileErrors(append(errs, storeErr)...)
+	}
+	if storeErr != nil && ctx.Err() == nil {
+		s.log.Warn("the store is not ready", "detail", deployment.Describe(storeErr))
 	}
 	return nil
 }
