@@ -1,6 +1,10 @@
 package security
 
 import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -56,17 +60,18 @@ func TestPermissionsForRetriesParkingAndCommands(t *testing.T) {
 	}
 }
 
-func TestPermissionsForCreate(t *testing.T) {
+func TestPermissionsForCreateAndRemovingABinding(t *testing.T) {
 	g := documented(t, "`create`")
 	g.rabbit = permissionsPage(t).rabbit("Creating queues and exchanges")
 	f := newUndenied(t, g)
-	f.routes(`
+	const routes = `
 		[routes.queue]
 		from = { broker = "rabbit", queue = "inbox", exchange = "orders", keys = ["new", "paid"], create = true }
 		to.stream = { broker = "nats", stream = "INVOICES", subject = "invoices.new", create = true }
 		[routes.stream]
 		from = { broker = "nats", stream = "ORDERS", subjects = ["orders.>"], create = true }
-		to.events = { broker = "rabbit", exchange = "events", create = true }`)
+		to.events = { broker = "rabbit", exchange = "events", create = true }`
+	f.routes(routes)
 	f.run("check --live")
 	f.Router = f.Start("queue", "stream")
 	f.DeclareQueue("out", nil)
@@ -75,6 +80,18 @@ func TestPermissionsForCreate(t *testing.T) {
 	f.PublishNATS("orders.new", f.Batch(1, 100))
 	f.WaitForStream("INVOICES", 1)
 	f.WaitForQueue("out", 1)
+
+	f.routes(strings.Replace(routes, `, "paid"`, "", 1))
+	f.run("check --live", "reload")
+	rig.Eventually(t, func() error {
+		bindings, err := f.Vhost.Rabbit.API(http.MethodGet, "bindings/"+url.PathEscape(f.Vhost.Name)+"/e/orders/q/inbox", "")
+		if err == nil && strings.Contains(string(bindings), `"paid"`) {
+			return fmt.Errorf("the key that was taken out is still bound: %s", bindings)
+		}
+		return err
+	})
+	f.PublishExchange("orders", "new", f.Batch(1, 100))
+	f.WaitForStream("INVOICES", 2)
 	f.Router.Stop()
 }
 
