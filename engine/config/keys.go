@@ -203,7 +203,7 @@ func storeKeys(s *Store) []key {
 		{name: "name", typ: text, check: checkName, byDefault: "router", into: &s.Name, meaning: "Keeps deployments on the same brokers apart."},
 		{name: "replicas", typ: count, max: 5, into: &s.Replicas, meaning: "Copies of the store on a cluster."},
 		{name: "max_bytes", typ: size, min: 1 << 20, max: maxStreamSize, whenUnset: "what the account allows", into: &s.MaxBytes,
-			meaning: "The most that the store holds."},
+			meaning: "The most that the stream of parked records holds, and also the object store of large ones."},
 	}
 }
 
