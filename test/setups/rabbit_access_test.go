@@ -59,8 +59,10 @@ func TestLiveCheckTriesRabbitMQPermissionsAndChangesNothing(t *testing.T) {
 	const own = `|^router\.router\.`
 	rig.Contains(t, r.Output("check", "--live"), "may not have retry queues", "add "+own+" to each", `|^amq\.default$ to the one for write`)
 	rig.Must(t, r.Vhost.Permit(user, brokers.Permissions{Configure: least.Configure + own, Write: least.Write + own + `|^amq\.default$`, Read: least.Read + own}))
-	if report := r.Output("check", "--live"); strings.Contains(report, "may not have retry queues") {
-		t.Errorf("the risk stays after its fix:\n%s", report)
+	rig.Contains(t, r.Output("check", "--live"), `a retried message returns with "in" as its routing key`, "add |^in$"+own+" to the user's pattern for write")
+	rig.Must(t, r.Vhost.Permit(user, brokers.Permissions{Configure: least.Configure + own, Write: least.Write + own + `|^amq\.default$|^in$`, Read: least.Read + own}))
+	if report := r.Output("check", "--live"); strings.Contains(report, "the router's user may not") {
+		t.Errorf("a risk stays after its fix:\n%s", report)
 	}
 	rig.Must(t, r.Vhost.Permit(user, brokers.Everything))
 	r.Routes(rig.Unmanaged + rig.Route("main", fromPlainQueue, rig.With(toTopic, `key = "in"`)))

@@ -9,6 +9,7 @@ import (
 
 	"wasmrouter/adapters/rabbit/internal/connection"
 	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
 )
 
 // CheckAccess implements broker.Endpoint.
@@ -32,19 +33,30 @@ func (s *Source) CheckAccess(ctx context.Context) error {
 	return nil
 }
 
-// retryPermissionRisks finds a user that may not have retry queues. The route runs without them.
+// retryPermissionRisks finds a user that may not have retry queues, or may not keep a retried message's routing key. The route runs all the same.
 func (s *Source) retryPermissionRisks(ctx context.Context) []broker.Risk {
 	if s.access.isExclusive() || s.rules.Attempts <= 1 {
 		return nil
 	}
 	queue := retryQueueID{delay: s.rules.RequeueDelay()}
-	if !connection.IsDenied(s.client.CheckOwnQueue(ctx, s.ownName(queue.purpose()+".probe"))) {
-		return nil
-	}
+	unused := s.ownName(queue.purpose() + ".probe")
 	own := "^" + regexp.QuoteMeta("router."+s.rules.Deployment+".")
-	return []broker.Risk{{
-		What: fmt.Sprintf("the router's user may not have retry queues for queue %q, so the router parks what it would retry", s.conf.Queue),
-		Fix: fmt.Sprintf("with rabbitmqctl set_permissions, add |%s to each of the user's three patterns, and |^%s$ to the one for write",
-			own, regexp.QuoteMeta(connection.DefaultExchange)),
-	}}
+	mayNotBind := func(queue string) bool {
+		return connection.IsDenied(s.client.CheckBind(ctx, queue, config.Binding{Exchange: unused}))
+	}
+	switch {
+	case connection.IsDenied(s.client.CheckOwnQueue(ctx, unused)):
+		return []broker.Risk{{
+			What: fmt.Sprintf("the router's user may not have retry queues for queue %q, so the router parks what it would retry", s.conf.Queue),
+			Fix: fmt.Sprintf("with rabbitmqctl set_permissions, add |%s to each of the user's three patterns, and |^%s$ to the one for write",
+				own, regexp.QuoteMeta(connection.DefaultExchange)),
+		}}
+	case mayNotBind(s.conf.Queue) || mayNotBind(unused):
+		return []broker.Risk{{
+			What: fmt.Sprintf("the router's user may not bind queues for retries, so a retried message returns with %q as its routing key, "+
+				"and the queue's dead-letter exchange may not route it", s.conf.Queue),
+			Fix: fmt.Sprintf("with rabbitmqctl set_permissions, add |^%s$|%s to the user's pattern for write", regexp.QuoteMeta(s.conf.Queue), own),
+		}}
+	}
+	return nil
 }
