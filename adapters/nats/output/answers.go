@@ -39,7 +39,7 @@ func (p *publisher) onReply(reply *natsgo.Msg, now time.Time) {
 	e.Took, e.Resent = now.Sub(sent.at), sent.resent
 	delete(p.pending, serial)
 	p.resendAfterConfirm(serial, e, now)
-	sent.target.noteAck(&e)
+	sent.target.noteAck(&e, sent.at)
 	if e.Outcome == broker.Confirmed && (sent.consumerID != "" || sent.target.mayBeReplaced) {
 		p.unverified = append(p.unverified, answeredPublish{sent, e})
 		return

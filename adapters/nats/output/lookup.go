@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// staleAfter is how old a look at a stream may be, and still be the reason not to send a message.
+	// staleAfter is how old a look at a stream may be, and still count as current.
 	staleAfter = 250 * time.Millisecond
 	// maxRemembered bounds the streams that a publisher keeps from one batch to the next, and its knownFilters.
 	maxRemembered = 4096

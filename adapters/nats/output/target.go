@@ -91,9 +91,10 @@ func (o *Output) strengthenAdvice(t *target) string {
 }
 
 // noteAck watches the stream's sequences, which alone show that another stream of the same name has taken its place.
-func (t *target) noteAck(e *broker.Evidence) {
+// Those of a stream that was empty cannot go back, so its first ack is in doubt unless it was seen just before the publish.
+func (t *target) noteAck(e *broker.Evidence, sentAt time.Time) {
 	if e.Outcome == broker.Confirmed && !e.Duplicate {
-		t.mayBeReplaced = t.mayBeReplaced || e.Sequence <= t.lastSequence
+		t.mayBeReplaced = t.mayBeReplaced || e.Sequence <= t.lastSequence || t.lastSequence == 0 && sentAt.Sub(t.seenAt) > staleAfter
 		t.lastSequence = e.Sequence
 	}
 }
