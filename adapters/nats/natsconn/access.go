@@ -31,7 +31,8 @@ const (
 // names all that are denied. It takes a round trip or two and changes nothing, whatever the subjects
 // are: no stream and no subscriber gets a message. The subjects must have no wildcards.
 //
-// For a user with restricted permissions each subject is a line in the server's log, so this is for `check --live`.
+// For a user with restricted permissions each subject is a line in the server's log, so this is for
+// `check --live`, and for learning that a denial has ended.
 func (c *Conn) CheckPublish(ctx context.Context, subjects ...string) error {
 	if len(subjects) == 0 || c.mayPublishAnywhere(ctx) {
 		return nil
@@ -86,7 +87,7 @@ func (c *Conn) deniedAmong(ctx context.Context, subjects []string) (denied []str
 	defer allAnswered()
 	stop := c.OnDenied(func(named string) {
 		for reply, subject := range unanswered {
-			if c.isNamed(subject, named) {
+			if c.IsNamed(subject, named) {
 				denied = append(denied, named)
 				delete(unanswered, reply)
 			}

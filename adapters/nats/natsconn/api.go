@@ -29,7 +29,7 @@ func (c *Conn) request(ctx context.Context, subject string, body, answer any) er
 
 // Pull asks a consumer to send messages to inbox. The request is JSON.
 func (c *Conn) Pull(stream, consumer, inbox string, request []byte) error {
-	return c.PublishRequest(c.APISubject("CONSUMER.MSG.NEXT", stream, consumer), inbox, request)
+	return c.PublishRequest(c.PullSubject(stream, consumer), inbox, request)
 }
 
 // StoredMessage is a message as its stream has it, with its headers unparsed.

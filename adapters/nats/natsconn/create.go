@@ -27,20 +27,34 @@ func DescribeStream(name string) string {
 
 // CreateDeclared creates a user's stream that was found to be missing.
 func (c *Conn) CreateDeclared(ctx context.Context, s config.Stream) (jetstream.Stream, error) {
-	stream, err := c.CreateStreamWithShare(ctx, jetstream.StreamConfig{
-		Name: s.Name, Subjects: s.Subjects, Storage: jetstream.FileStorage, MaxAge: s.MaxAge, MaxBytes: s.MaxBytes, Replicas: s.Replicas,
-	}, LargeShare)
-	key := s.Key + ".create"
+	stream, err := c.CreateStreamWithShare(ctx, declaredConfig(s), LargeShare)
 	switch {
 	case HasCode(err, CodeSubjectOverlap):
-		return nil, ConfigErrorf(key,
-			"stream %q cannot be created, because another stream already takes some of %q: name that stream, or use other subjects", s.Name, s.Subjects)
+		return nil, overlapError(s, "that stream")
 	case HasCode(err, CodeNotClustered):
-		return nil, ConfigErrorf(key, "stream %q cannot have %d replicas, because the server is not in a cluster: remove replicas", s.Name, s.Replicas)
+		return nil, notClusteredError(s)
 	case s.MaxBytes > 0 && IsTooLarge(err):
-		return nil, ConfigErrorf(key, "stream %q cannot have a max_bytes of %d, because the account or the server does not allow that much: lower max_bytes", s.Name, s.MaxBytes)
+		return nil, tooLargeError(s, "the account or the server")
 	}
 	return stream, err
+}
+
+func declaredConfig(s config.Stream) jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name: s.Name, Subjects: s.Subjects, Storage: jetstream.FileStorage, MaxAge: s.MaxAge, MaxBytes: s.MaxBytes, Replicas: s.Replicas,
+	}
+}
+
+func overlapError(s config.Stream, other string) error {
+	return ConfigErrorf(s.Key+".create", "stream %q cannot be created, because another stream already takes some of %q: name %s, or use other subjects", s.Name, s.Subjects, other)
+}
+
+func notClusteredError(s config.Stream) error {
+	return ConfigErrorf(s.Key+".create", "stream %q cannot have %d replicas, because the server is not in a cluster: remove replicas", s.Name, s.Replicas)
+}
+
+func tooLargeError(s config.Stream, limitedBy string) error {
+	return ConfigErrorf(s.Key+".create", "stream %q cannot have a max_bytes of %d, because %s does not allow that much: lower max_bytes", s.Name, s.MaxBytes, limitedBy)
 }
 
 // IsTooLarge reports whether a stream was not created because of its max_bytes.
@@ -87,20 +101,29 @@ func (c *Conn) createWithinLimits(ctx context.Context, conf jetstream.StreamConf
 	if conf.MaxBytes > 0 {
 		conf.Discard = jetstream.DiscardNew
 	}
-	stream, err := c.JS.CreateStream(ctx, conf)
+	stream, err := c.requestCreation(ctx, conf)
 	if !HasCode(err, CodeMaxBytesRequired) {
 		return stream, err
 	}
 	conf.Discard, conf.MaxBytes = jetstream.DiscardNew, c.Limits(ctx, conf.Replicas).maxBytes(share)
 	for {
 		// The server's own limit cannot be seen, and not every user may see the account's.
-		stream, err = c.JS.CreateStream(ctx, conf)
+		stream, err = c.requestCreation(ctx, conf)
 		noRoom := IsTooLarge(err) || HasCode(err, CodeNoSuitablePeers)
 		if !noRoom || conf.MaxBytes/4 < minMaxBytes {
 			return stream, err
 		}
 		conf.MaxBytes /= 4
 	}
+}
+
+// requestCreation does not wait for an answer that NATS has denied.
+func (c *Conn) requestCreation(ctx context.Context, conf jetstream.StreamConfig) (stream jetstream.Stream, err error) {
+	err = c.FailIfDenied(ctx, c.APISubject("STREAM.CREATE", conf.Name), func(ctx context.Context) (err error) {
+		stream, err = c.JS.CreateStream(ctx, conf)
+		return err
+	})
+	return stream, err
 }
 
 // logCreated logs a stream once. The server also answers with success if the same stream exists, as when two routes create it at once.

@@ -22,6 +22,11 @@ func apiPrefix(conf *config.Broker) string {
 // APISubject returns the subject of a request to the JetStream API, such as ("STREAM.INFO", stream).
 func (c *Conn) APISubject(tokens ...string) string { return c.apiPrefix + strings.Join(tokens, ".") }
 
+// PullSubject returns the subject of a request for a consumer's messages.
+func (c *Conn) PullSubject(stream, consumer string) string {
+	return c.APISubject("CONSUMER.MSG.NEXT", stream, consumer)
+}
+
 // IsRemote reports whether the broker names a domain or an API prefix. JetStream may
 // then be on another server or in another account, which this server says nothing about.
 func (c *Conn) IsRemote() bool { return c.apiPrefix != jetstream.DefaultAPIPrefix }
@@ -38,9 +43,9 @@ func (c *Conn) PublishSubject(subject string) string {
 	return subject
 }
 
-// isNamed reports whether a denial that names a subject is about the one that was sent.
+// IsNamed reports whether a denial that names a subject is about the one that was sent.
 // A server takes the prefix of its own domain off a subject before it checks the permissions.
-func (c *Conn) isNamed(sent, named string) bool {
+func (c *Conn) IsNamed(sent, named string) bool {
 	rest, prefixed := strings.CutPrefix(sent, c.apiPrefix)
 	return named == sent || prefixed && (named == jetstream.DefaultAPIPrefix+rest || named == rest)
 }

@@ -43,13 +43,12 @@ func (s *Store) Prepare(ctx context.Context) error {
 func (s *Store) reserve(ctx context.Context, parked *natsconn.Stream) error {
 	c := parked.Conn
 	for _, own := range s.missing(ctx, c, slices.Concat(s.streamsAtStart(), s.streamsOnDemand())) {
-		err := c.FailIfDenied(ctx, c.APISubject("STREAM.CREATE", own.conf.Name), func(ctx context.Context) error {
-			if own == &s.bodies {
-				return s.createBodies(ctx, parked)
-			}
-			_, err := s.open(ctx, own, c, true)
-			return err
-		})
+		var err error
+		if own == &s.bodies {
+			err = s.createBodies(ctx, parked)
+		} else {
+			_, err = s.open(ctx, own, c, true)
+		}
 		if _, mistake := errors.AsType[*broker.ConfigError](err); mistake {
 			return err
 		}

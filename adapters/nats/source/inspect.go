@@ -61,7 +61,7 @@ func (s *Source) CheckAccess(ctx context.Context) error {
 		stream, consumer := s.conf.Stream, s.consumerName()
 		// The ack has the default form. A server does not show whether it is set to use the longer one.
 		ack := "$JS.ACK." + stream + "." + consumer + ".0.0.0.0.0"
-		needed := []string{c.APISubject("CONSUMER.MSG.NEXT", stream, consumer), c.APISubject("CONSUMER.INFO", stream, consumer), ack}
+		needed := []string{c.PullSubject(stream, consumer), c.APISubject("CONSUMER.INFO", stream, consumer), ack}
 		if snap.stream == nil {
 			needed = append(needed, c.APISubject("STREAM.CREATE", stream))
 		}

@@ -76,6 +76,9 @@ func (s *session) fetch(idle bool) {
 	if s.conn == nil || p.open || room <= 0 || roomBytes <= 0 || !idle && room < s.demand.Limit/4 || now.Before(p.notBefore) {
 		return
 	}
+	if s.denied.Load() != nil {
+		return // a message that cannot be acked would be routed again
+	}
 	expires := pullExpiry
 	p.messages, p.bytes = room, pullBytes
 	if limit := s.consumer.MaxRequestBatch; limit > 0 {

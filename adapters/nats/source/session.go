@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	natsgo "github.com/nats-io/nats.go"
@@ -32,6 +33,8 @@ type session struct {
 	origin  Origin
 	polled  chan pollResult
 	pollNow chan struct{}
+	// denied is nil unless NATS denies the session's pulls or acks. Only pollConsumer clears it.
+	denied atomic.Pointer[denial]
 
 	// Only serve uses the fields below.
 	conn     *natsconn.Conn // nil while there is none
@@ -39,6 +42,8 @@ type session struct {
 	inbox    string
 	messages chan *natsgo.Msg
 	consumer jetstream.ConsumerConfig
+	// stopDenials ends the calls of noteDenial for conn.
+	stopDenials func()
 	// acksMayBeLost means that acks may have been lost since the consumer was last seen.
 	acksMayBeLost bool
 	// interrupted means that the route has been told Interrupted, and not yet Recovered.
@@ -62,6 +67,8 @@ type pollResult struct {
 	conn *natsconn.Conn
 	info *jetstream.ConsumerInfo
 	err  error
+	// denied is set while NATS denies the session's pulls or acks.
+	denied error
 }
 
 func startSession(source *Source, snap *snapshot) *session {
@@ -108,7 +115,7 @@ func (s *session) pollConsumer(ctx context.Context) {
 				err = s.source.onPoll(ctx, c)
 			}
 			if err == nil {
-				poll.conn, poll.info = c, consumer.CachedInfo()
+				poll.conn, poll.info, poll.denied = c, consumer.CachedInfo(), s.recheckDenial(ctx, c)
 			}
 			return err
 		})
@@ -127,6 +134,10 @@ func (s *session) pollConsumer(ctx context.Context) {
 // refresh polls the consumer at once, after a sign that something is wrong.
 func (s *session) refresh() {
 	s.acksMayBeLost = true
+	s.pollSoon()
+}
+
+func (s *session) pollSoon() {
 	select {
 	case s.pollNow <- struct{}{}:
 	default:
@@ -244,6 +255,11 @@ func (s *session) onPoll(poll pollResult) error {
 		s.highestDelivered, s.lastRangeCanGrow = max(s.highestDelivered, poll.info.Delivered.Stream), false
 		s.acksMayBeLost = true
 	}
+	if poll.denied != nil {
+		s.acksMayBeLost = true
+		s.interrupt(poll.denied)
+		return nil
+	}
 	if s.acksMayBeLost {
 		s.acksMayBeLost = false
 		s.resendAcks(s.conn)
@@ -264,6 +280,7 @@ func (s *session) attach(c *natsconn.Conn) error {
 	sub, err := c.ChanSubscribe(s.inbox+"*", s.messages)
 	if err == nil {
 		s.conn, s.sub = c, sub
+		s.stopDenials = c.OnDenied(func(subject string) { s.noteDenial(c, subject) })
 	}
 	return err
 }
@@ -271,6 +288,7 @@ func (s *session) attach(c *natsconn.Conn) error {
 func (s *session) detach() {
 	if s.conn != nil {
 		_ = s.sub.Unsubscribe() // fails only on a closed connection
+		s.stopDenials()
 		s.conn = nil
 		s.pull.end()
 	}
