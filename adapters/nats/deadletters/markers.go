@@ -7,7 +7,7 @@ import (
 )
 
 // withoutMarkers acks the advisories that name a stream's own delete markers, and passes the others on.
-// An application may well give up on a marker, which it cannot parse. Only their deliveries have no Death.
+// An application may well give up on a marker, which it cannot parse. A delivery with a nil Death is such an advisory.
 type withoutMarkers struct{ broker.Session }
 
 func (s withoutMarkers) Receive(ctx context.Context) (broker.SessionEvent, error) {

@@ -87,7 +87,7 @@ func (c *Conn) deniedAmong(ctx context.Context, subjects []string) (denied []str
 	defer allAnswered()
 	stop := c.OnDenied(func(named string) {
 		for reply, subject := range unanswered {
-			if c.IsNamed(subject, named) {
+			if c.DenialMatches(subject, named) {
 				denied = append(denied, named)
 				delete(unanswered, reply)
 			}

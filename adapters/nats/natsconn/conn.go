@@ -121,7 +121,7 @@ func (c *Conn) untilDenied(ctx context.Context, subject string, fn func(context.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stop := c.OnDenied(func(named string) {
-		if c.IsNamed(subject, named) {
+		if c.DenialMatches(subject, named) {
 			denied = named
 			cancel()
 		}

@@ -7,7 +7,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// Share is the part of an account's storage that a new stream reserves, if the account requires a max_bytes. It is a divisor.
+// Share is the part of an account's storage that a new stream reserves, if the account requires a max_bytes. It is a divisor: a Share of 8 is an eighth.
 type Share int64
 
 // The store's six streams take a third of the account together.

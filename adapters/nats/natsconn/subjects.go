@@ -43,9 +43,9 @@ func (c *Conn) PublishSubject(subject string) string {
 	return subject
 }
 
-// IsNamed reports whether a denial that names a subject is about the one that was sent.
+// DenialMatches reports whether a denial that names a subject is about the one that was sent.
 // A server takes the prefix of its own domain off a subject before it checks the permissions.
-func (c *Conn) IsNamed(sent, named string) bool {
+func (c *Conn) DenialMatches(sent, named string) bool {
 	rest, prefixed := strings.CutPrefix(sent, c.apiPrefix)
 	return named == sent || prefixed && (named == jetstream.DefaultAPIPrefix+rest || named == rest)
 }

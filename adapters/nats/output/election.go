@@ -67,9 +67,9 @@ func (p *publisher) resend(serial uint64) {
 	_ = p.conn.PublishMsg(sent.msg) // a lost connection shows by itself
 }
 
-// quickly gives a lookup a short deadline on a cluster, so that the next probe can ask again.
+// withShortDeadline gives a lookup a short deadline on a cluster, so that the next probe can ask again.
 // Every fifth lookup in a row gets the full time, in case the cluster is only slow.
-func (p *publisher) quickly(ctx context.Context, lookUp func(context.Context) error) error {
+func (p *publisher) withShortDeadline(ctx context.Context, lookUp func(context.Context) error) error {
 	if p.conn != nil && p.conn.ConnectedClusterName() != "" && p.failedLookups%5 != 4 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, quickLookupTimeout)

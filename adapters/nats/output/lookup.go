@@ -53,7 +53,7 @@ func (p *publisher) needsLookup(job *broker.Job) bool {
 func (p *publisher) refresh(ctx context.Context) error {
 	p.streams, p.streamsStale = nil, false
 	var streams *streamList
-	err := p.quickly(ctx, func(ctx context.Context) (err error) {
+	err := p.withShortDeadline(ctx, func(ctx context.Context) (err error) {
 		streams, err = p.findStreams(ctx, surveyToPublish)
 		return err
 	})
@@ -92,7 +92,7 @@ func (p *publisher) lookUpSubjects(ctx context.Context, subjects []string) map[s
 	// One deadline covers all, so that a server that does not answer delays the batch only once.
 	ctx, cancel := context.WithTimeout(ctx, natsconn.APITimeout)
 	defer cancel()
-	_ = p.quickly(ctx, func(ctx context.Context) (lastErr error) {
+	_ = p.withShortDeadline(ctx, func(ctx context.Context) (lastErr error) {
 		for count := 1; len(subjects) > 0; count = lookupsAtOnce {
 			round := subjects[:min(count, len(subjects))]
 			for i, err := range p.lookUpRound(ctx, round) {
@@ -134,7 +134,7 @@ func (p *publisher) lookUpRound(ctx context.Context, subjects []string) []error 
 func (o *Output) streamOf(ctx context.Context, c *natsconn.Conn, subject string) (*target, error) {
 	name, err := c.JS.StreamNameBySubject(ctx, subject)
 	if err == nil {
-		return o.lookAt(ctx, c, name)
+		return o.inspectStream(ctx, c, name)
 	}
 	if !errors.Is(err, jetstream.ErrStreamNotFound) {
 		return nil, err
@@ -143,7 +143,7 @@ func (o *Output) streamOf(ctx context.Context, c *natsconn.Conn, subject string)
 		if !natsconn.AnyCovers(declared.Subjects, subject) {
 			continue
 		}
-		if t, err := o.lookAt(ctx, c, declared.Name); t != nil || err != nil {
+		if t, err := o.inspectStream(ctx, c, declared.Name); t != nil || err != nil {
 			return t, err
 		}
 		return o.createDeclared(ctx, c, declared, surveyToPublish)

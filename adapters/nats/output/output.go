@@ -108,11 +108,11 @@ func (o *Output) Inspect(ctx context.Context) (broker.Capabilities, error) {
 	if more := max(atRisk-maxDescribed, 0) + max(unfit-maxDescribed, 0); more > 0 {
 		found.Facts = append(found.Facts, fmt.Sprintf("%d more streams can discard messages or cannot be used: %s", more, narrowAdvice))
 	}
-	if streams.unseen > 0 {
+	if streams.uninspected > 0 {
 		// The publisher sends nothing to a stream that is weaker than this.
 		found.Level = weaker(found.Level, o.leastLevel())
 		found.Facts = append(found.Facts, fmt.Sprintf("%d more streams did not answer in time, and are checked when a message goes to them: %s",
-			streams.unseen, narrowAdvice))
+			streams.uninspected, narrowAdvice))
 	}
 	return found, nil
 }

@@ -41,8 +41,8 @@ type streamList struct {
 	conn    *natsconn.Conn
 	at      time.Time
 	targets []*target
-	// unseen counts the streams that the survey left out, or that did not answer.
-	unseen int
+	// uninspected counts the streams that the survey left out, or that did not answer.
+	uninspected int
 }
 
 // target returns the stream that takes a subject, or nil.
@@ -88,7 +88,7 @@ func (o *Output) addDeclared(ctx context.Context, streams *streamList, mode surv
 		if declared.Name != o.conf.Stream && (o.conf.Stream != "" || !o.reaches(declared.Subjects)) {
 			continue
 		}
-		t, err := o.lookAt(ctx, c, declared.Name)
+		t, err := o.inspectStream(ctx, c, declared.Name)
 		if t == nil && err == nil {
 			t, err = o.createDeclared(ctx, c, declared, mode)
 		}
@@ -177,11 +177,11 @@ func (o *Output) addStreams(ctx context.Context, streams *streamList, names []st
 	group.SetLimit(lookupsAtOnce)
 	for i, name := range names {
 		if mode == surveyToPublish && i >= lookupsAtOnce && hasUsable.Load() {
-			streams.unseen = len(names) - i
+			streams.uninspected = len(names) - i
 			break
 		}
 		group.Go(func() error {
-			found[i], errs[i] = o.lookAt(ctx, streams.conn, name)
+			found[i], errs[i] = o.inspectStream(ctx, streams.conn, name)
 			note(found[i])
 			return nil
 		})
@@ -191,7 +191,7 @@ func (o *Output) addStreams(ctx context.Context, streams *streamList, names []st
 		o.add(streams, t)
 		// Nothing is sent to a stream that the router may not look at, so it has no bearing on the level.
 		if errs[i] != nil && !errors.Is(errs[i], natsconn.ErrDenied) {
-			streams.unseen++
+			streams.uninspected++
 		}
 	}
 	return cmp.Or(errs...)

@@ -104,8 +104,8 @@ func (t *target) unfitError() error {
 	return natsconn.ConfigErrorf(t.unfit.key, "stream %q %s: %s", t.conf.Name, t.unfit.problem, t.unfit.fix)
 }
 
-// lookAt returns nil for a stream that does not exist. It does not wait for an answer that NATS has denied.
-func (o *Output) lookAt(ctx context.Context, c *natsconn.Conn, name string) (*target, error) {
+// inspectStream returns nil for a stream that does not exist. It does not wait for an answer that NATS has denied.
+func (o *Output) inspectStream(ctx context.Context, c *natsconn.Conn, name string) (*target, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer c.OnDenied(func(subject string) {

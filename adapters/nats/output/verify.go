@@ -22,7 +22,7 @@ func (p *publisher) verifyAcks(ctx context.Context) {
 	for len(p.unverified) > 0 {
 		acks := p.unverified
 		p.unverified = nil
-		failed, listErr := p.lookAgain(ctx, acks)
+		failed, listErr := p.resolveAgain(ctx, acks)
 		for _, a := range acks {
 			e := p.verify(a, cmp.Or(listErr, failed[a.job.Address]))
 			e.Took = a.ack.Took
@@ -51,8 +51,8 @@ func (p *publisher) verify(a answeredPublish, lookupErr error) broker.Evidence {
 	return e
 }
 
-// lookAgain is resolve for the jobs of acks, and uses nothing that was seen of their streams before.
-func (p *publisher) lookAgain(ctx context.Context, acks []answeredPublish) (map[string]error, error) {
+// resolveAgain is resolve for the jobs of acks, and uses nothing that was seen of their streams before.
+func (p *publisher) resolveAgain(ctx context.Context, acks []answeredPublish) (map[string]error, error) {
 	jobs := make([]*broker.Job, len(acks))
 	for i, a := range acks {
 		jobs[i] = a.job

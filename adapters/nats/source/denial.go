@@ -19,7 +19,7 @@ type denial struct {
 func (s *session) noteDenial(c *natsconn.Conn, subject string) {
 	stream, consumer := s.initial.consumer.Stream, s.initial.consumer.Name
 	what, toAllow := "acks", ackFilter(subject, stream, consumer)
-	if c.IsNamed(c.PullSubject(stream, consumer), subject) {
+	if c.DenialMatches(c.PullSubject(stream, consumer), subject) {
 		what, toAllow = "pulls", subject
 	}
 	if toAllow == "" {
