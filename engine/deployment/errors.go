@@ -26,7 +26,7 @@ func (d *Deployment) FileErrors(errs ...error) error {
 	var all config.FileErrors
 	for _, err := range flatten(errs...) {
 		if configErr, ok := errors.AsType[*broker.ConfigError](err); ok {
-			fileErr := config.FileError{Path: d.Plan.Path, Key: configErr.Key, Text: configErr.Text}
+			fileErr := d.Plan.ErrorAt(configErr.Key, configErr.Text)
 			if !slices.Contains(all, fileErr) {
 				all = append(all, fileErr)
 			}
@@ -36,6 +36,12 @@ func (d *Deployment) FileErrors(errs ...error) error {
 		return nil
 	}
 	return all
+}
+
+// HasFileError reports whether FileErrors would find any in err. It does not look up their lines.
+func HasFileError(err error) bool {
+	_, found := errors.AsType[*broker.ConfigError](err)
+	return found
 }
 
 // Describe returns the text of err on one line. An outage that several parts of a route share is there once.
@@ -69,8 +75,7 @@ func sharedCause(err error) string {
 // BrokerDeclined reports whether err has a broker's answer that a route cannot flow, as opposed to no answer.
 func BrokerDeclined(err error) bool {
 	return slices.ContainsFunc(flatten(err), func(err error) bool {
-		_, refused := errors.AsType[*broker.ConfigError](err)
 		cause := broker.Unavailable(err).Cause
-		return refused || cause == broker.Denied || cause == broker.Missing || cause == broker.Unfit
+		return HasFileError(err) || cause == broker.Denied || cause == broker.Missing || cause == broker.Unfit
 	})
 }

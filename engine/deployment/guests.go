@@ -29,7 +29,7 @@ func (d *Deployment) LoadGuests(ctx context.Context) error {
 		}
 		if err != nil {
 			key := "guests." + conf.Name
-			failures = append(failures, config.FileError{Path: d.Plan.Path, Key: key, Text: strings.TrimPrefix(err.Error(), key+": ")})
+			failures = append(failures, d.Plan.ErrorAt(key, strings.TrimPrefix(err.Error(), key+": ")))
 			continue
 		}
 		d.guests[conf] = guest

@@ -32,7 +32,7 @@ func (s *Supervisor) prepareAll(ctx context.Context, d *deployment.Deployment, r
 		})
 	}
 	_ = group.Wait() // the errors are in errs
-	fatal := d.FileErrors(storeErr) != nil
+	fatal := deployment.HasFileError(storeErr)
 	for i, r := range runners {
 		fatal = s.notePreparation(r, errs[i]) != nil || fatal
 	}
@@ -59,7 +59,7 @@ func (s *Supervisor) notePreparation(r *runner, err error) error {
 	s.bootErrors[r] = err
 	var errs []error
 	for _, other := range s.runners {
-		if s.deployment.FileErrors(s.bootErrors[other]) == nil {
+		if !deployment.HasFileError(s.bootErrors[other]) {
 			return nil
 		}
 		errs = append(errs, s.bootErrors[other])

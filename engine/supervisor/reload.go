@@ -3,7 +3,6 @@ package supervisor
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -79,7 +78,7 @@ func (s *Supervisor) loadNext(ctx context.Context, old *deployment.Deployment) (
 		return nil, nil, err
 	}
 	if key := needsRestart(old.Plan, plan); key != "" {
-		return nil, nil, config.FileErrors{{Path: plan.Path, Key: key, Text: "has changed, which a reload cannot apply: restart the router, or change it back"}}
+		return nil, nil, config.FileErrors{plan.ErrorAt(key, "has changed, which a reload cannot apply: restart the router, or change it back")}
 	}
 	next := old.Next(plan)
 	refused, err := s.validate(ctx, next)
@@ -104,25 +103,31 @@ func (s *Supervisor) validate(ctx context.Context, next *deployment.Deployment) 
 	}))
 }
 
-// needsRestart names a setting that has changed and that a reload cannot apply, or returns "".
+// needsRestart returns the key of a setting that has changed and that a reload cannot apply, or "".
 func needsRestart(old, next *config.Plan) (key string) {
-	embedded := func(plan *config.Plan) (all []config.Fingerprint) {
-		for _, broker := range plan.Brokers {
-			if broker.Embedded != nil {
-				all = append(all, broker.Fingerprint())
-			}
-		}
-		return all
-	}
+	embedded := cmp.Or(embeddedOnlyIn(next, old), embeddedOnlyIn(old, next))
 	switch {
 	case old.Listen != next.Listen:
 		return "http.listen"
-	case !slices.Equal(embedded(old), embedded(next)):
-		return "an embedded broker"
-	case old.Store.Fingerprint() != next.Store.Fingerprint():
-		return fmt.Sprintf("store, or brokers.%s,", old.Store.Broker.Name)
+	case embedded != nil:
+		return "brokers." + embedded.Name
+	case old.Store.Fingerprint() == next.Store.Fingerprint():
+		return ""
+	case old.Store.Broker.Name == next.Store.Broker.Name && old.Store.Broker.Fingerprint() != next.Store.Broker.Fingerprint():
+		return "brokers." + next.Store.Broker.Name
+	default:
+		return "store"
 	}
-	return ""
+}
+
+// embeddedOnlyIn returns an embedded broker that plan has and other does not, or nil.
+func embeddedOnlyIn(plan, other *config.Plan) *config.Broker {
+	for _, broker := range plan.Brokers {
+		if broker.Embedded != nil && !slices.ContainsFunc(other.Brokers, func(b *config.Broker) bool { return b.Fingerprint() == broker.Fingerprint() }) {
+			return broker
+		}
+	}
+	return nil
 }
 
 // unchangedRunner returns the runner that already does what conf says, or nil.

@@ -178,7 +178,7 @@ func (r *runner) prepare(ctx context.Context) error {
 		if fatal != nil || err == nil {
 			return fatal
 		}
-		if r.deployment.FileErrors(err) != nil {
+		if deployment.HasFileError(err) {
 			r.enterRefused(err)
 			wait.Sleep(ctx, refusedRetryWait)
 		} else {
