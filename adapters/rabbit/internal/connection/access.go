@@ -26,8 +26,8 @@ func Explain(err error, format string, args ...any) error {
 	return fmt.Errorf("the router's user may not %s: %w", fmt.Sprintf(format, args...), err)
 }
 
-// permitted returns nil for a refusal that comes only after the permissions have been checked.
-func permitted(err error) error {
+// ignoreOtherRefusals returns nil for a refusal that comes only after the permissions have been checked.
+func ignoreOtherRefusals(err error) error {
 	if IsRefusal(err) && !IsDenied(err) {
 		return nil
 	}
@@ -36,7 +36,7 @@ func permitted(err error) error {
 
 // CheckConfigure tries the configure permission on a name, by declaring an auto-delete quorum queue, which cannot exist.
 func (cl *Client) CheckConfigure(ctx context.Context, name string) error {
-	return permitted(cl.WithChannel(ctx, func(ch *amqp.Channel) error {
+	return ignoreOtherRefusals(cl.WithChannel(ctx, func(ch *amqp.Channel) error {
 		_, err := ch.QueueDeclare(name, true, true, false, false, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum})
 		return err
 	}))
@@ -44,7 +44,7 @@ func (cl *Client) CheckConfigure(ctx context.Context, name string) error {
 
 // CheckBind tries the write permission on queue and the read permission on the exchange, by removing a binding that nobody makes.
 func (cl *Client) CheckBind(ctx context.Context, queue string, b config.Binding) error {
-	return permitted(cl.WithChannel(ctx, func(ch *amqp.Channel) error {
+	return ignoreOtherRefusals(cl.WithChannel(ctx, func(ch *amqp.Channel) error {
 		return ch.QueueUnbind(queue, b.RoutingKey, b.Exchange, amqp.Table{"x-router-probe": true})
 	}))
 }
@@ -55,7 +55,7 @@ func (cl *Client) CheckOwnQueue(ctx context.Context, unused string) error {
 	if err := cl.CheckBind(ctx, DefaultExchange, config.Binding{Exchange: unused}); err != nil {
 		return err
 	}
-	return permitted(cl.WithChannel(ctx, func(ch *amqp.Channel) error {
+	return ignoreOtherRefusals(cl.WithChannel(ctx, func(ch *amqp.Channel) error {
 		_, err := ch.QueueDelete(unused, true, true, false)
 		return err
 	}))
@@ -71,7 +71,7 @@ func (cl *Client) CheckPublish(ctx context.Context, exchange string, key *string
 	if key != nil {
 		routingKey = *key
 	}
-	err = permitted(c.WithChannel(ctx, func(ch *amqp.Channel) error {
+	err = ignoreOtherRefusals(c.WithChannel(ctx, func(ch *amqp.Channel) error {
 		closes := ch.NotifyClose(make(chan *amqp.Error, 1))
 		if err := ch.Tx(); err != nil {
 			return err

@@ -68,8 +68,8 @@ func (cl *Client) BindingSet(deployment, queue string) *BindingSet {
 	return &BindingSet{Queue: queue, Bindings: declared.Bindings, client: cl, deployment: deployment, unclaimedSince: map[string]time.Time{}}
 }
 
-// other returns the set of a record.
-func (s *BindingSet) other(r bindingRecord) *BindingSet {
+// setOf returns the set of a record.
+func (s *BindingSet) setOf(r bindingRecord) *BindingSet {
 	return &BindingSet{Queue: s.Queue, Bindings: r.Bindings, client: s.client, deployment: s.deployment}
 }
 
@@ -111,8 +111,8 @@ func (s *BindingSet) setState(state setState) {
 	}
 }
 
-// replaceEarlier notes that the queue's source runs with this set.
-func (s *BindingSet) replaceEarlier() {
+// markRunning notes that the queue's source runs with this set, and marks the set that it ran with before as replaced.
+func (s *BindingSet) markRunning() {
 	t, id := s.client.topology, s.id()
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -128,16 +128,16 @@ func (s *BindingSet) replaceEarlier() {
 // IsUnrecordable reports whether the broker has refused to keep a record of the set.
 func (s *BindingSet) IsUnrecordable() bool { return s.state() == unrecordable }
 
-// isWeight reports whether a key may be a weight on a consistent-hash exchange. Such an
+// mayBeHashWeight reports whether a key may be a weight on a consistent-hash exchange. Such an
 // exchange forgets a queue when any of its bindings is removed, so the router removes none.
-func isWeight(key string) bool {
+func mayBeHashWeight(key string) bool {
 	_, err := strconv.ParseUint(key, 10, 64)
 	return err == nil
 }
 
 func (s *BindingSet) bind(ctx context.Context, b config.Binding) error {
 	var arguments amqp.Table
-	if !s.IsUnrecordable() && !isWeight(b.RoutingKey) {
+	if !s.IsUnrecordable() && !mayBeHashWeight(b.RoutingKey) {
 		arguments = amqp.Table{OwnerArgument: s.id()}
 	}
 	if err := s.client.WithChannel(ctx, func(ch *amqp.Channel) error { return ch.QueueBind(s.Queue, b.RoutingKey, b.Exchange, false, arguments) }); err != nil {
@@ -168,23 +168,29 @@ func (s *BindingSet) declareRecordQueue(ctx context.Context) error {
 	})
 }
 
-// records returns the records that nobody else is reading at this moment. It deletes those of the sets whose ids are in
-// obsolete, and repeats, which a replica adds when it does not see its own. Its error has the code NotFound if there is no queue of records.
+// records returns the latest record of each set, of those that nobody else is reading at this moment. It deletes the
+// other records, and those of the sets whose ids are in obsolete. Its error has the code NotFound if there is no queue of records.
 func (s *BindingSet) records(ctx context.Context, obsolete []string) ([]bindingRecord, error) {
 	var records []bindingRecord
 	if err := s.client.WithChannel(ctx, func(ch *amqp.Channel) error { // closing the channel puts back what is not acked
+		var tags []uint64
 		for range maxRecords {
 			d, ok, err := ch.Get(s.recordQueue(), false)
 			if err != nil || !ok {
 				return err
 			}
 			var r bindingRecord
-			switch {
-			case json.Unmarshal(d.Body, &r) != nil:
-			case s.other(r).isIn(records), slices.Contains(obsolete, s.other(r).id()):
+			if json.Unmarshal(d.Body, &r) != nil {
+				continue
+			}
+			switch i := s.setOf(r).indexIn(records); {
+			case slices.Contains(obsolete, s.setOf(r).id()), i >= 0 && !r.Loaded.After(records[i].Loaded):
 				err = ch.Ack(d.DeliveryTag, false)
+			case i >= 0:
+				err = ch.Ack(tags[i], false)
+				records[i], tags[i] = r, d.DeliveryTag
 			default:
-				records = append(records, r)
+				records, tags = append(records, r), append(tags, d.DeliveryTag)
 			}
 			if err != nil {
 				return err
@@ -201,16 +207,25 @@ func anyHas(records []bindingRecord, b config.Binding) bool {
 	return slices.ContainsFunc(records, func(r bindingRecord) bool { return slices.Contains(r.Bindings, b) })
 }
 
-func (s *BindingSet) isIn(records []bindingRecord) bool {
+func (s *BindingSet) indexIn(records []bindingRecord) int {
 	id := s.id()
-	return slices.ContainsFunc(records, func(r bindingRecord) bool { return s.other(r).id() == id })
+	return slices.IndexFunc(records, func(r bindingRecord) bool { return s.setOf(r).id() == id })
+}
+
+// isCurrentIn reports whether the set has a record that puts it in the right order among
+// the others. After a rollback it does not, since the record is from the file's first use.
+func (s *BindingSet) isCurrentIn(records []bindingRecord) bool {
+	i := s.indexIn(records)
+	return i >= 0 && !slices.ContainsFunc(records, func(r bindingRecord) bool {
+		return r.Loaded.After(records[i].Loaded) && r.Loaded.Before(s.client.loaded)
+	})
 }
 
 var errRecordRefused = errors.New("the queue of records refused one")
 
-// addRecord records the set, unless it is among existing.
+// addRecord records the set, unless existing has a current record of it.
 func (s *BindingSet) addRecord(ctx context.Context, existing []bindingRecord) error {
-	if !s.isIn(existing) {
+	if !s.isCurrentIn(existing) {
 		if err := s.publishRecord(ctx); err != nil {
 			return err
 		}

@@ -54,7 +54,7 @@ func (s *Setup) add(what string) {
 func (s *Setup) SourceQueue(ctx context.Context, name string, onMissing func()) (Presence, error) {
 	set := s.client.BindingSet(s.deployment, name)
 	if set != nil && s.mode == Create {
-		set.replaceEarlier()
+		set.markRunning()
 	}
 	return s.boundQueue(ctx, name, set, onMissing)
 }

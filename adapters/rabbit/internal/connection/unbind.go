@@ -67,7 +67,7 @@ func (s *BindingSet) RemoveEarlier(ctx context.Context) (waiting bool, err error
 		var unclaimed []*BindingSet
 		var kept []bindingRecord
 		for _, r := range records {
-			switch other := s.other(r); {
+			switch other := s.setOf(r); {
 			case other.id() == s.id(), !r.Loaded.Before(s.client.loaded):
 				kept = append(kept, r)
 			case !s.isAbandoned(ctx, other):
@@ -120,7 +120,7 @@ func (s *BindingSet) remove(ctx context.Context, sets []*BindingSet, kept []bind
 		removed = append(removed, set.id())
 		delete(s.unclaimedSince, set.id())
 		for _, b := range set.Bindings {
-			if !anyHas(kept, b) && !isWeight(b.RoutingKey) {
+			if !anyHas(kept, b) && !mayBeHashWeight(b.RoutingKey) {
 				s.client.Changes.Removed(describeBinding(s.Queue, b))
 			}
 		}
@@ -132,7 +132,7 @@ func (s *BindingSet) remove(ctx context.Context, sets []*BindingSet, kept []bind
 
 func (s *BindingSet) unbindAll(ctx context.Context) error {
 	arguments := amqp.Table{OwnerArgument: s.id()}
-	for _, b := range slices.DeleteFunc(slices.Clone(s.Bindings), func(b config.Binding) bool { return isWeight(b.RoutingKey) }) {
+	for _, b := range slices.DeleteFunc(slices.Clone(s.Bindings), func(b config.Binding) bool { return mayBeHashWeight(b.RoutingKey) }) {
 		err := s.client.WithChannel(ctx, func(ch *amqp.Channel) error { return ch.QueueUnbind(s.Queue, b.RoutingKey, b.Exchange, arguments) })
 		if err != nil && ReplyCode(err) != amqp.NotFound {
 			return err

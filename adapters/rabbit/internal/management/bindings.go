@@ -31,45 +31,78 @@ type Destinations struct {
 	Queues       []*Queue
 	// Alternates are the exchanges that take what would otherwise be returned.
 	Alternates []string
-	// viaAlternates is how many of Queues, at the end, are reached only through Alternates.
-	viaAlternates int
-	visited       map[string]bool
+	// bindings are those to Queues that may take a message.
+	bindings []queueBinding
+	// visited has the exchanges that have been followed.
+	visited map[string]bool
 }
 
-// HasLasting reports whether a queue that is not transient takes messages. One behind an
-// alternate exchange does not count while a transient queue takes them first.
-func (d *Destinations) HasLasting() bool {
-	first := d.Queues[:len(d.Queues)-d.viaAlternates]
-	if len(first) == 0 {
-		first = d.Queues
+// queueBinding is a binding from one of the exchanges to one of the queues.
+type queueBinding struct {
+	// exchange is empty for the first exchange.
+	exchange, exchangeType, key string
+	queue                       *Queue
+	// takesAll means that the queue gets every message that any queue gets.
+	takesAll bool
+}
+
+// covers reports whether b is sure to take every message that other takes.
+func (b queueBinding) covers(other queueBinding) bool {
+	routesByKey := b.exchangeType == amqp.ExchangeDirect || b.exchangeType == amqp.ExchangeTopic
+	return b.takesAll || routesByKey && b.exchange == other.exchange && b.key == other.key
+}
+
+// IsExtraCopy reports whether q is transient, and each message that it takes is sure to reach a queue that is not.
+func (d *Destinations) IsExtraCopy(q *Queue) bool {
+	covered := false
+	for _, own := range d.bindings {
+		if own.queue != q {
+			continue
+		}
+		covered = slices.ContainsFunc(d.bindings, func(b queueBinding) bool { return !b.queue.IsTransient() && b.covers(own) })
+		if !covered {
+			break
+		}
 	}
-	return slices.ContainsFunc(first, func(q *Queue) bool { return !q.IsTransient() })
+	return covered && q.IsTransient()
 }
 
-// AddBinding adds the queue of a binding that does not exist yet, if that may take the key. key is nil if any key may be used.
+func (d *Destinations) queue(name string) *Queue {
+	i := slices.IndexFunc(d.Queues, func(q *Queue) bool { return q.Name == name })
+	if i < 0 {
+		return nil
+	}
+	return d.Queues[i]
+}
+
+// AddBinding adds a binding of the first exchange that does not exist yet, if that may take the key. key is nil if any key may be used.
 func (d *Destinations) AddBinding(q *Queue, binding string, key *string) {
-	known := slices.ContainsFunc(d.Queues, func(other *Queue) bool { return other.Name == q.Name })
-	if !known && (key == nil || matches(d.ExchangeType, binding, *key)) {
+	if key != nil && !matches(d.ExchangeType, binding, *key) {
+		return
+	}
+	if d.queue(q.Name) == nil {
 		d.Queues = slices.Insert(d.Queues, 0, q)
 	}
+	d.bindings = append(d.bindings, queueBinding{
+		exchangeType: d.ExchangeType, key: binding, queue: d.queue(q.Name), takesAll: takesAll(d.ExchangeType, binding, key),
+	})
 }
 
 // Destinations follows an exchange's bindings and alternate exchanges. key is nil if any key may be used.
 func (api *API) Destinations(ctx context.Context, exchange string, key *string) (*Destinations, error) {
 	d := &Destinations{visited: map[string]bool{}}
-	if err := api.follow(ctx, d, exchange, key); err != nil {
+	if err := api.follow(ctx, d, exchange, key, true); err != nil {
 		return d, err
 	}
-	direct := len(d.Queues)
 	for i := 0; i < len(d.Alternates); i++ { // following one may add more
-		if d.visited["exchange/"+d.Alternates[i]] {
+		if d.visited[d.Alternates[i]] {
 			continue
 		}
-		if err := api.follow(ctx, d, d.Alternates[i], key); err != nil && !errors.Is(err, ErrNotListed) {
+		onlyWay := len(d.Queues) == 0 && i == len(d.Alternates)-1
+		if err := api.follow(ctx, d, d.Alternates[i], key, onlyWay); err != nil && !errors.Is(err, ErrNotListed) {
 			return d, err
 		}
 	}
-	d.viaAlternates = len(d.Queues) - direct
 	return d, nil
 }
 
@@ -85,8 +118,13 @@ func (api *API) QueueBindings(ctx context.Context, queue string) ([]Binding, err
 	return get[[]Binding](ctx, api, "queues", queue, "/bindings")
 }
 
-func (api *API) follow(ctx context.Context, d *Destinations, exchange string, key *string) error {
-	d.visited["exchange/"+exchange] = true
+// follow adds the queues behind an exchange. getsAll means that the exchange gets every message that any queue gets.
+func (api *API) follow(ctx context.Context, d *Destinations, exchange string, key *string, getsAll bool) error {
+	name := exchange
+	if len(d.visited) == 0 {
+		name = ""
+	}
+	d.visited[exchange] = true
 	info, err := get[exchangeJSON](ctx, api, "exchanges", exchange, "")
 	if err != nil {
 		return err
@@ -100,23 +138,34 @@ func (api *API) follow(ctx context.Context, d *Destinations, exchange string, ke
 	}
 	d.ExchangeType = cmp.Or(d.ExchangeType, info.Type)
 	for _, binding := range bindings {
-		if d.visited[binding.Kind+"/"+binding.Destination] || key != nil && !matches(info.Type, binding.Key, *key) {
+		if key != nil && !matches(info.Type, binding.Key, *key) {
 			continue
 		}
-		if binding.Kind == "exchange" {
-			err = api.follow(ctx, d, binding.Destination, key)
-		} else {
-			d.visited["queue/"+binding.Destination] = true
-			var queue *Queue
-			queue, err = api.Queue(ctx, binding.Destination)
-			if err == nil {
-				d.Queues = append(d.Queues, queue)
-			}
+		all := getsAll && takesAll(info.Type, binding.Key, key)
+		var err error
+		switch {
+		case binding.Kind != "exchange":
+			err = api.addQueue(ctx, d, binding.Destination, queueBinding{exchange: name, exchangeType: info.Type, key: binding.Key, takesAll: all})
+		case !d.visited[binding.Destination]:
+			err = api.follow(ctx, d, binding.Destination, key, all)
 		}
 		if err != nil && !errors.Is(err, ErrNotListed) { // what is not listed was deleted meanwhile
 			return err
 		}
 	}
+	return nil
+}
+
+func (api *API) addQueue(ctx context.Context, d *Destinations, name string, b queueBinding) error {
+	b.queue = d.queue(name)
+	if b.queue == nil {
+		queue, err := api.Queue(ctx, name)
+		if err != nil {
+			return err
+		}
+		b.queue, d.Queues = queue, append(d.Queues, queue)
+	}
+	d.bindings = append(d.bindings, b)
 	return nil
 }
 
@@ -142,6 +191,18 @@ func matches(exchangeType, binding, key string) bool {
 		return topicMatches(strings.Split(binding, "."), key)
 	default:
 		return true
+	}
+}
+
+// takesAll reports whether a binding is sure to take every message with a key. key is nil if any key may be used.
+func takesAll(exchangeType, binding string, key *string) bool {
+	switch {
+	case exchangeType == amqp.ExchangeFanout, exchangeType == amqp.ExchangeTopic && binding == "#":
+		return true
+	case exchangeType == amqp.ExchangeDirect, exchangeType == amqp.ExchangeTopic:
+		return key != nil && matches(exchangeType, binding, *key)
+	default:
+		return false
 	}
 }
 

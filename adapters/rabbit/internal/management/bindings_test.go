@@ -25,18 +25,21 @@ func TestTopicBindingsMatchAsInRabbitMQ(t *testing.T) {
 	}
 }
 
-func TestLastingQueueBehindAnAlternateCountsOnlyIfNothingTakesTheMessagesFirst(t *testing.T) {
+func TestTransientQueueIsAnExtraCopyOnlyIfADurableOneTakesItsMessages(t *testing.T) {
 	t.Parallel()
-	lasting, temporary := &Queue{Durable: true}, &Queue{Exclusive: true}
+	durable, transient := &Queue{Durable: true}, &Queue{Exclusive: true}
 	for name, c := range map[string]struct {
-		Destinations
-		want bool
+		other queueBinding
+		want  bool
 	}{
-		"both bound":           {Destinations{Queues: []*Queue{temporary, lasting}}, true},
-		"both on an alternate": {Destinations{Queues: []*Queue{temporary, lasting}, viaAlternates: 2}, true},
-		"the temporary first":  {Destinations{Queues: []*Queue{temporary, lasting}, viaAlternates: 1}, false},
+		"the same key":             {queueBinding{exchangeType: "topic", key: "a", queue: durable}, true},
+		"every key":                {queueBinding{exchangeType: "topic", key: "#", queue: durable, takesAll: true}, true},
+		"another key":              {queueBinding{exchangeType: "topic", key: "b", queue: durable}, false},
+		"on an alternate exchange": {queueBinding{exchange: "alternate", exchangeType: "topic", key: "a", queue: durable}, false},
+		"not routed by key":        {queueBinding{exchangeType: "headers", key: "a", queue: durable}, false},
 	} {
-		if got := c.HasLasting(); got != c.want {
+		d := Destinations{bindings: []queueBinding{{exchangeType: c.other.exchangeType, key: "a", queue: transient}, c.other}}
+		if got := d.IsExtraCopy(transient); got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}

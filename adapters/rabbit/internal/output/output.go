@@ -151,8 +151,8 @@ func (o *Output) unverified(found broker.Capabilities, why error) (broker.Capabi
 	}
 }
 
-// rate gives the output the level of its weakest queue. Temporary queues do not count beside a lasting one:
-// anyone may bind one to watch an exchange, and the messages do not depend on it.
+// rate gives the output the level of its weakest queue. A transient queue does not count
+// if a durable one takes all of its messages too, since anyone may bind one to watch an exchange.
 func (o *Output) rate(found broker.Capabilities, destinations *management.Destinations) (broker.Capabilities, error) {
 	for _, alternate := range destinations.Alternates {
 		found.Facts = append(found.Facts, fmt.Sprintf("what no binding takes goes to alternate exchange %q, and is not parked", alternate))
@@ -166,15 +166,14 @@ func (o *Output) rate(found broker.Capabilities, destinations *management.Destin
 		return found, nil
 	}
 	found.Level = config.Replicated
-	hasLasting := destinations.HasLasting()
 	for _, q := range destinations.Queues {
 		switch level := q.Level(); {
-		case q.IsTransient() && hasLasting:
-			found.Facts = append(found.Facts, o.temporaryQueueFact(q))
+		case destinations.IsExtraCopy(q):
+			found.Facts = append(found.Facts, fmt.Sprintf("transient queue %q is bound too, and does not count towards the level", q.Name))
 			continue
 		case q.IsTransient() && o.conf.Exchange != "" && o.conf.Require != config.Accepted:
-			return found, connection.ConfigErrorf(o.conf.Key, `only transient queues such as %q take these messages from exchange %q, `+
-				`and would lose them: bind a durable queue, or set require = "accepted"`, q.Name, o.conf.Exchange)
+			return found, connection.ConfigErrorf(o.conf.Key, `only transient queues such as %q may take some of these messages from exchange %q, `+
+				`and would lose them: bind a durable queue that takes them too, or set require = "accepted"`, q.Name, o.conf.Exchange)
 		case q.Exclusive && o.conf.Require != config.Accepted:
 			return found, connection.ConfigErrorf(o.conf.Key,
 				`queue %q is exclusive, so it ends with its owner's connection and would lose messages: use a durable queue, or set require = "accepted"`, q.Name)
@@ -192,14 +191,6 @@ func (o *Output) rate(found broker.Capabilities, destinations *management.Destin
 		found.Risks = append(found.Risks, q.Risks()...)
 	}
 	return found, nil
-}
-
-func (o *Output) temporaryQueueFact(q *management.Queue) string {
-	fact := fmt.Sprintf("transient queue %q is bound too, and does not count towards the level", q.Name)
-	if !o.conf.Address.Fixed() {
-		fact += "; a message whose key only it takes is not parked"
-	}
-	return fact
 }
 
 // CheckAccess implements broker.Endpoint.

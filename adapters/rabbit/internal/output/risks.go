@@ -22,10 +22,7 @@ func (o *Output) slowRisks(ctx context.Context) []broker.Risk {
 	var queues []*management.Queue
 	var risks []broker.Risk
 	if seen := o.lastSeen.Load(); seen != nil {
-		queues = seen.Queues
-		if seen.HasLasting() {
-			queues = slices.DeleteFunc(slices.Clone(queues), (*management.Queue).IsTransient)
-		}
+		queues = slices.DeleteFunc(slices.Clone(seen.Queues), seen.IsExtraCopy)
 	} else if o.conf.Exchange == "" && !o.conf.Address.Fixed() {
 		queues = o.templatedQueues(ctx)
 		for _, q := range queues {
