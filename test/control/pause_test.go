@@ -192,7 +192,7 @@ func TestResumeOfARouteThatIsRefusedEndsNoOther(t *testing.T) {
 	router.WaitForLog("route paused")
 	rig.Must(t, r.JetStream().DeleteStream(t.Context(), "in"))
 	r.Output("resume", "main")
-	router.WaitForLog("route waiting", "route=main")
+	router.WaitForLog("route refused", "route=main")
 	_, err = r.JetStream().CreateStream(t.Context(), conf)
 	rig.Must(t, err)
 	router.WaitForLog("route flowing", "route=main")
