@@ -46,7 +46,7 @@ func (s *Supervisor) prepareAll(ctx context.Context, d *deployment.Deployment, r
 }
 
 // notePreparation takes the result of preparing a route. It returns the refusals if the brokers now refuse every route and the
-// boot is not over. Such a process has never had anything to do, and its exit status tells whoever started it.
+// boot is not over. No route has started yet, so the process exits, and whoever started it sees the failure.
 func (s *Supervisor) notePreparation(r *runner, err error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
