@@ -12,6 +12,7 @@ const (
 	BadAddress      Reason = "bad_address"
 	Malformed       Reason = "malformed"
 	ConditionFailed Reason = "condition_failed"
+	TransformFailed Reason = "transform_failed"
 	Unmatched       Reason = "unmatched"
 	Loop            Reason = "loop"
 	DeliveryLimit   Reason = "delivery_limit"
@@ -25,8 +26,8 @@ const (
 func ReasonNames() []string {
 	var names []string
 	for _, r := range []Reason{
-		Unroutable, GuestFailed, Refused, TooLarge, BadAddress, Malformed, ConditionFailed, Unmatched, Loop, DeliveryLimit, InternalError,
-		ConsumerExhausted, DeadLetter,
+		Unroutable, GuestFailed, Refused, TooLarge, BadAddress, Malformed, ConditionFailed, TransformFailed, Unmatched, Loop, DeliveryLimit,
+		InternalError, ConsumerExhausted, DeadLetter,
 	} {
 		names = append(names, string(r))
 	}

@@ -4,8 +4,6 @@
 // It imports nothing else of the router.
 package message
 
-import "time"
-
 // Message is a message in a form that is independent of the broker. Once a
 // source has handed it over it is shared between goroutines and never changed.
 type Message struct {
@@ -34,24 +32,6 @@ func (m *Message) RoutingKey() string {
 		return ""
 	}
 	return m.Subject
-}
-
-// Properties are the AMQP message properties that belong to the application.
-type Properties struct {
-	ContentType     string
-	ContentEncoding string
-	CorrelationID   string
-	ReplyTo         string
-	Expiration      string
-	Type            string
-	AppID           string
-	Priority        uint8
-	Timestamp       time.Time
-}
-
-// Texts returns pointers to the string properties, in the order of their declaration.
-func (p *Properties) Texts() [7]*string {
-	return [...]*string{&p.ContentType, &p.ContentEncoding, &p.CorrelationID, &p.ReplyTo, &p.Expiration, &p.Type, &p.AppID}
 }
 
 // Identity tells one source message from every other. It is the same on every

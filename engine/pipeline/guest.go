@@ -35,6 +35,26 @@ type Verdict struct {
 	Reason  string           // with Refuse
 }
 
+// Transformer is a guest that makes no, one or many messages of one. It is safe for
+// concurrent use. Unless ctx ended, an error is a *message.Failure,
+// or a *broker.OutageError if the guest could not be started.
+type Transformer interface {
+	// Transform fails with the reason message.Refused if the guest refuses the message.
+	Transform(ctx context.Context, m *message.Message) ([]Transformed, error)
+	Digest() string
+}
+
+// Transformed is one message of a Transformer's answer. It is the input, with these changes.
+type Transformed struct {
+	// Body replaces the input's, unless KeepBody is set. It shares no memory with the guest.
+	Body     []byte
+	KeepBody bool
+	message.Change
+}
+
+// MaxParts bounds the messages that split and transform make of one: for the route, and then for each output.
+const MaxParts = 10_000
+
 // Policy is a guest that advises what to do about a message's failure. It is
 // safe for concurrent use. Unless ctx ended, an error is a *message.Failure,
 // or a *broker.OutageError if the guest could not be started.
@@ -75,8 +95,9 @@ type Role string
 
 // The roles.
 const (
-	ClassifyRole Role = "classify"
-	PolicyRole   Role = "dead_letter_policy"
+	ClassifyRole  Role = "classify"
+	TransformRole Role = "transform"
+	PolicyRole    Role = "dead_letter_policy"
 )
 
 // CheckHeader refuses a header that a guest may not set.
