@@ -7,6 +7,8 @@ import (
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/api"
 	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
+
+	"wasmrouter/engine/pipeline"
 )
 
 const (
@@ -25,9 +27,20 @@ const (
 	initHandler handler = iota
 	classifyHandler
 	deadLetterHandler
+	transformHandler
 )
 
-var handlerExports = [...]string{"router_init", "router_classify", "router_dead_letter"}
+var handlerExports = [...]string{"router_init", "router_classify", "router_dead_letter", "router_transform"}
+
+// handlerUses has, for each handler that a route can need, the key that needs it and the Go SDK's function that registers it.
+var handlerUses = map[handler]struct {
+	key      pipeline.Role
+	register string
+}{
+	classifyHandler:   {pipeline.ClassifyRole, "OnClassify"},
+	deadLetterHandler: {pipeline.PolicyRole, "OnDeadLetter"},
+	transformHandler:  {pipeline.TransformRole, "OnTransform"},
+}
 
 // needs lists the handlers that the routes will call.
 func (s Spec) needs() (needed []handler) {
@@ -36,6 +49,9 @@ func (s Spec) needs() (needed []handler) {
 	}
 	if s.DeadLetter {
 		needed = append(needed, deadLetterHandler)
+	}
+	if s.Transform {
+		needed = append(needed, transformHandler)
 	}
 	return needed
 }

@@ -1,8 +1,6 @@
 package sandbox
 
 import (
-	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"time"
@@ -13,9 +11,19 @@ import (
 
 const (
 	maxAnswer = 1 << 20
-	// maxItems bounds the outputs, and the headers, in one verdict.
+	// maxTransformAnswer is larger, because it holds bodies.
+	maxTransformAnswer = 32 << 20
+	// maxItems bounds each list of outputs, headers or properties.
 	maxItems = 256
 )
+
+// answerLimit is the most bytes that the handler may answer.
+func (h handler) answerLimit() uint32 {
+	if h == transformHandler {
+		return maxTransformAnswer
+	}
+	return maxAnswer
+}
 
 // Tags start at 1, so that untouched memory is never a valid answer.
 const (
@@ -34,57 +42,14 @@ const (
 var (
 	errEmpty     = errors.New("the answer is empty")
 	errTruncated = errors.New("the answer ends inside a field")
-	errTooMany   = fmt.Errorf("the answer has more than %d outputs or headers", maxItems)
+	errTooMany   = fmt.Errorf("the answer has more than %d outputs or headers in one list", maxItems)
 )
-
-// reader walks an answer. After an error it is empty and yields zeros.
-type reader struct {
-	rest string
-	err  error
-}
-
-func (r *reader) fail(err error) { r.rest, r.err = "", cmp.Or(r.err, err) }
-
-func (r *reader) take(n uint32) string {
-	if uint64(n) > uint64(len(r.rest)) {
-		r.fail(errTruncated)
-		return ""
-	}
-	field := r.rest[:n]
-	r.rest = r.rest[n:]
-	return field
-}
-
-func (r *reader) u32() uint32 {
-	var b [4]byte
-	copy(b[:], r.take(4))
-	return binary.LittleEndian.Uint32(b[:])
-}
-
-func (r *reader) text() string { return r.take(r.u32()) }
-
-// list narrows r to one list, and calls item until that is used up.
-func (r *reader) list(item func()) {
-	items := r.text()
-	after := r.rest
-	r.rest = items
-	for n := 0; r.rest != ""; n++ {
-		if n == maxItems {
-			r.fail(errTooMany)
-			break
-		}
-		item()
-	}
-	if r.err == nil {
-		r.rest = after
-	}
-}
 
 func decodeVerdict(answer string) (v pipeline.Verdict, err error) {
 	if answer == "" {
 		return v, errEmpty
 	}
-	r := reader{rest: answer}
+	r := reader[string]{rest: answer}
 	switch tag := r.u32(); {
 	case r.err != nil:
 	case tag == tagSend:
@@ -105,7 +70,7 @@ func decodeDecision(answer string) (decision pipeline.PolicyDecision, err error)
 	if answer == "" {
 		return decision, errEmpty
 	}
-	r := reader{rest: answer}
+	r := reader[string]{rest: answer}
 	switch tag := r.u32(); {
 	case r.err != nil:
 	case tag == tagPark:

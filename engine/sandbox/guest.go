@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"time"
 
 	"github.com/tetratelabs/wazero"
@@ -29,17 +30,16 @@ type Spec struct {
 	// Timeout bounds one call, and Memory one instance's linear memory in bytes.
 	Timeout time.Duration
 	Memory  int64
-	// Classify and DeadLetter say which handlers the module must have. Only
+	// Classify, DeadLetter and Transform say which handlers the module must have. Only
 	// those may be called.
-	Classify, DeadLetter bool
+	Classify, DeadLetter, Transform bool
 }
 
-// maxInstances bounds a guest's pool, and so its memory. It is not tied to the
-// number of processors, so that a route stuck in a guest leaves others an instance.
-const maxInstances = 8
+// maxInstances bounds a guest's pool, and so its memory. A route makes one call for each
+// processor at once, so one that is stuck in a guest leaves another route all that it can use.
+func maxInstances() int { return max(8, 2*runtime.GOMAXPROCS(0)+maxPolicyCalls) }
 
-// maxPolicyCalls bounds the policy calls in progress. A route classifies one message
-// at a time, but asks about many failures at once.
+// maxPolicyCalls bounds the policy calls in progress. A route may ask about many failures at once.
 const maxPolicyCalls = 2
 
 // Guest is a loaded module. It is safe for concurrent use.
@@ -57,8 +57,9 @@ type Guest struct {
 }
 
 var (
-	_ pipeline.Classifier = (*Guest)(nil)
-	_ pipeline.Policy     = (*Guest)(nil)
+	_ pipeline.Classifier  = (*Guest)(nil)
+	_ pipeline.Transformer = (*Guest)(nil)
+	_ pipeline.Policy      = (*Guest)(nil)
 )
 
 // Digest is the module's SHA-256, in hexadecimal.
@@ -76,6 +77,25 @@ func (g *Guest) Classify(ctx context.Context, m *message.Message) (pipeline.Verd
 		return pipeline.Verdict{}, g.callError(ctx, classifyHandler, err)
 	}
 	return v, nil
+}
+
+// Transform asks the guest what messages m becomes.
+func (g *Guest) Transform(ctx context.Context, m *message.Message) ([]pipeline.Transformed, error) {
+	in, answer, err := g.call(ctx, transformHandler, func(f frame) frame { return f.message(m) })
+	if err != nil {
+		return nil, g.callError(ctx, transformHandler, err)
+	}
+	parts, err := decodeParts(answer)
+	g.pool.put(in)
+	if refused, ok := errors.AsType[*refusalError](err); ok {
+		failure := message.NewFailure(message.Refused, refused.reason)
+		failure.Summary = fmt.Sprintf("guest %q refused the message", g.spec.Name)
+		return nil, failure
+	}
+	if err != nil {
+		return nil, g.callError(ctx, transformHandler, err)
+	}
+	return parts, nil
 }
 
 // Decide asks the guest what to do about a failure.

@@ -112,12 +112,8 @@ func (in *instance) findHandlers(needed []handler) error {
 		if in.handlers[h] != nil {
 			continue
 		}
-		key, register := "classify", "OnClassify"
-		if h == deadLetterHandler {
-			key, register = "dead_letter_policy", "OnDeadLetter"
-		}
 		return fmt.Errorf("a route's `%s` needs %s, which the guest does not provide: add it (in Go, call guest.%s from init, not main), or remove `%[1]s`",
-			key, handlerExports[h], register)
+			handlerUses[h].key, handlerExports[h], handlerUses[h].register)
 	}
 	return nil
 }
@@ -182,7 +178,7 @@ func (in *instance) exchange(h handler, input encoder) ([]byte, error) {
 	if err := in.run(in.handlers[h]); err != nil {
 		return nil, err
 	}
-	return in.answer(uint32(in.stack[0]>>32), uint32(in.stack[0]))
+	return in.answer(uint32(in.stack[0]>>32), uint32(in.stack[0]), h.answerLimit())
 }
 
 // inputBuffer asks the guest where to write an input. The view is valid until the guest runs again.
@@ -212,12 +208,12 @@ func (in *instance) inputTooLarge(size int) bool {
 	return size >= pageSize && (in.reserved.exhausted || size >= len(in.reserved.bytes) || uint64(size) >= uint64(in.memory.Size()))
 }
 
-func (in *instance) answer(address, size uint32) ([]byte, error) {
+func (in *instance) answer(address, size, limit uint32) ([]byte, error) {
 	if size == 0 {
 		return nil, nil
 	}
-	if size > maxAnswer {
-		return nil, fmt.Errorf("the answer is %d bytes, over the limit of %d", size, maxAnswer)
+	if size > limit {
+		return nil, fmt.Errorf("the answer is %d bytes, over the limit of %d", size, limit)
 	}
 	view, ok := in.memory.Read(address, size)
 	if !ok {

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/tetratelabs/wazero"
@@ -58,7 +59,7 @@ func load(ctx context.Context, spec Spec, log *slog.Logger) (*Guest, error) {
 		return nil, fmt.Errorf("%s: %w", spec.File, err)
 	}
 	g := &Guest{spec: spec, digest: digest, outputLog: newOutputLog(log), policyCalls: semaphore.NewWeighted(maxPolicyCalls)}
-	g.pool = newPool(maxInstances, g.start)
+	g.pool = newPool(maxInstances(), g.start)
 	if err := g.compile(ctx, metered, log); err != nil {
 		return nil, fmt.Errorf("%s: cannot compile it: %w", spec.File, err)
 	}
@@ -71,7 +72,8 @@ func load(ctx context.Context, spec Spec, log *slog.Logger) (*Guest, error) {
 // Serves reports whether the guest has the handlers that spec needs, and is the module that its file holds now.
 func (g *Guest) Serves(spec Spec) bool {
 	_, digest, err := readModule(spec)
-	return err == nil && digest == g.digest && (g.spec.Classify || !spec.Classify) && (g.spec.DeadLetter || !spec.DeadLetter)
+	lacks := func(h handler) bool { return !slices.Contains(g.spec.needs(), h) }
+	return err == nil && digest == g.digest && !slices.ContainsFunc(spec.needs(), lacks)
 }
 
 func readModule(spec Spec) (binary []byte, digest string, err error) {

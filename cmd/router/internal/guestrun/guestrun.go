@@ -9,16 +9,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/BurntSushi/toml"
 
+	"wasmrouter/cmd/router/internal/messageflags"
 	"wasmrouter/engine/admin"
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/deployment"
@@ -36,29 +35,8 @@ type Flags struct {
 	MemoryMiB   *uint16        `name:"memory-mib" placeholder:"N" help:"The memory limit (default: the routes file's, or 64)."`
 	JSON        bool           `help:"Print one JSON object."`
 
-	Message messageFlags `embed:"" group:"The message:"`
-	Failure failureFlags `embed:"" group:"To try a dead-letter policy:"`
-}
-
-type messageFlags struct {
-	Subject  string   `short:"s" help:"The subject or routing key."`
-	Header   []string `short:"H" sep:"none" placeholder:"NAME=VALUE" help:"A header. Repeat it for more."`
-	ID       string   `help:"The message's id."`
-	Body     string   `short:"b" xor:"body" help:"The body."`
-	BodyFile string   `short:"f" xor:"body" placeholder:"FILE" help:"Read the body from a file, or from standard input if it is -."`
-	Origin   string   `help:"The source stream or queue."`
-	Route    string   `help:"The last route that carried it."`
-	Hops     uint16   `help:"How many routes have carried it."`
-
-	ContentType     string    `help:"An AMQP property, as are the rest."`
-	ContentEncoding string    `help:"How the body is encoded."`
-	Type            string    `help:"The application's name for this kind of message."`
-	CorrelationID   string    `help:"The id of the request that it answers."`
-	ReplyTo         string    `help:"Where a reply goes."`
-	AppID           string    `help:"The application that sent it."`
-	Expiration      string    `help:"Its time to live, in milliseconds."`
-	Priority        uint8     `help:"From 0 to 255."`
-	Timestamp       time.Time `help:"Such as 2026-01-31T12:00:00Z."`
+	Message messageflags.Flags `embed:"" group:"The message:"`
+	Failure failureFlags       `embed:"" group:"To try a dead-letter policy:"`
 }
 
 type failureFlags struct {
@@ -78,7 +56,10 @@ func (c Flags) Execute(ctx context.Context, routesFile string, log *slog.Logger)
 	if err != nil {
 		return err
 	}
-	m, err := c.Message.build(ctx, spec.Memory)
+	m, err := c.Message.Build(ctx, spec.Memory)
+	if errors.Is(err, messageflags.ErrBodyTooLarge) {
+		return fmt.Errorf("the body is larger than the guest's %d KiB of memory: raise --memory-mib", spec.Memory>>10)
+	}
 	if err != nil {
 		return err
 	}
@@ -199,59 +180,4 @@ func guestConfig(text string) ([]byte, error) {
 		return nil, admin.Usagef(`--guest-config must be one table, such as '{ limit = 5 }' or '{"limit": 5}'`)
 	}
 	return json.Marshal(table)
-}
-
-// headerSeparator is not a bare colon, because a name may have one, as in cloudEvents:type.
-var headerSeparator = regexp.MustCompile(`=|: `)
-
-func (f messageFlags) build(ctx context.Context, memory int64) (m *message.Message, err error) {
-	m = &message.Message{
-		ID: f.ID, Subject: f.Subject, Origin: f.Origin, Route: f.Route, Hops: int(f.Hops), Body: []byte(f.Body),
-		Properties: message.Properties{
-			ContentType: f.ContentType, ContentEncoding: f.ContentEncoding, Type: f.Type, CorrelationID: f.CorrelationID,
-			ReplyTo: f.ReplyTo, AppID: f.AppID, Expiration: f.Expiration, Priority: f.Priority, Timestamp: f.Timestamp,
-		},
-	}
-	for _, header := range f.Header {
-		parts := headerSeparator.Split(header, 2)
-		if len(parts) != 2 || parts[0] == "" {
-			return nil, admin.Usagef("--header %q must be NAME=VALUE", header)
-		}
-		if _, twice := m.Headers.Get(parts[0]); twice {
-			return nil, admin.Usagef("--header %q is given twice, but a guest sees each name once", parts[0])
-		}
-		m.Headers = m.Headers.With(message.Header{Name: parts[0], Value: message.Text(parts[1])})
-	}
-	if f.BodyFile != "" {
-		m.Body, err = readBody(ctx, f.BodyFile, memory)
-	}
-	return m, err
-}
-
-func readBody(ctx context.Context, path string, memory int64) (body []byte, err error) {
-	file := os.Stdin
-	if path != "-" {
-		file, err = os.Open(path)
-		if err != nil {
-			return nil, admin.Usagef("--body-file: %w", err)
-		}
-		defer file.Close()
-	}
-	// Nothing interrupts a read from a terminal, so after Ctrl-C this ends with the process.
-	done := make(chan error, 1)
-	var read []byte
-	go func() {
-		var err error
-		read, err = io.ReadAll(io.LimitReader(file, memory+1))
-		done <- err
-	}()
-	select {
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	case err := <-done:
-		if err == nil && int64(len(read)) > memory {
-			err = fmt.Errorf("the body is larger than the guest's %d KiB of memory: raise --memory-mib", memory>>10)
-		}
-		return read, err
-	}
 }
