@@ -31,6 +31,8 @@ type Job struct {
 	ID      uint64
 	Message *message.Message
 	Address string
+	// Exchange is set if the output's exchange is a template. Otherwise the output uses its fixed one.
+	Exchange string
 	// Identity and Scope make the duplicate key.
 	Identity message.Identity
 	Scope    string

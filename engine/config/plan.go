@@ -211,8 +211,10 @@ type Output struct {
 	// queue where Exchange is empty.
 	Address expr.Template
 	// Stream, if set, is the stream that must store the messages of a NATS output.
-	Stream   string
-	Exchange string
+	Stream string
+	// Exchange is the name of the exchange, or the text of ExchangeTemplate if that is not fixed.
+	Exchange         string
+	ExchangeTemplate expr.Template
 	// Require is empty if the file does not set it.
 	Require Level
 	Timeout time.Duration

@@ -38,6 +38,8 @@ type OutputRule struct {
 	Otherwise bool
 	// Address is the subject, the routing key or the queue.
 	Address expr.Template
+	// Exchange is the exchange of a RabbitMQ output. It is the zero Template for any other output.
+	Exchange expr.Template
 }
 
 // Scope keeps the duplicate keys of one purpose apart from all others.

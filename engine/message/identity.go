@@ -66,7 +66,7 @@ func appendHeader(b []byte, h Header) []byte {
 
 // Size is about how many bytes of memory the message holds.
 func (m *Message) Size() int {
-	n := int(unsafe.Sizeof(*m)) + len(m.ID) + len(m.Subject) + len(m.Route) + len(m.Mark) + m.Headers.size() + len(m.Body)
+	n := int(unsafe.Sizeof(*m)) + len(m.ID) + len(m.Subject) + len(m.Exchange) + len(m.Route) + len(m.Mark) + m.Headers.size() + len(m.Body)
 	for _, s := range m.Properties.Texts() {
 		n += len(*s)
 	}

@@ -15,6 +15,9 @@ type Message struct {
 	EmptyKey bool
 	// Origin is the stream or queue that the message was read from.
 	Origin string
+	// Exchange is the exchange that a RabbitMQ message was published to. It is empty for the default
+	// exchange and on NATS. It is not part of the message's identity, and no output sends it.
+	Exchange string
 	// Route is the last route that carried the message, and Hops how many have.
 	Route string
 	Hops  int

@@ -220,6 +220,7 @@ type messageJSON struct {
 	Subject    rawString  `json:"subject,omitempty"`
 	EmptyKey   bool       `json:"empty_key,omitempty"`
 	Origin     rawString  `json:"origin,omitempty"`
+	Exchange   rawString  `json:"exchange,omitempty"`
 	Route      rawString  `json:"route,omitempty"`
 	Hops       int        `json:"hops,omitempty"`
 	Headers    Headers    `json:"headers,omitempty"`
@@ -230,7 +231,8 @@ type messageJSON struct {
 // inherits this method and loses its other fields, so give the field a name.
 func (m Message) MarshalJSON() ([]byte, error) {
 	return json.Marshal(messageJSON{
-		rawString(m.ID), rawString(m.Subject), m.EmptyKey, rawString(m.Origin), rawString(m.Route), m.Hops, m.Headers, m.Properties,
+		rawString(m.ID), rawString(m.Subject), m.EmptyKey, rawString(m.Origin), rawString(m.Exchange),
+		rawString(m.Route), m.Hops, m.Headers, m.Properties,
 	})
 }
 
@@ -240,7 +242,7 @@ func (m *Message) UnmarshalJSON(data []byte) error {
 	if err := json.Unmarshal(data, &in); err != nil {
 		return err
 	}
-	m.ID, m.Subject, m.Origin, m.Route = string(in.ID), string(in.Subject), string(in.Origin), string(in.Route)
+	m.ID, m.Subject, m.Origin, m.Exchange, m.Route = string(in.ID), string(in.Subject), string(in.Origin), string(in.Exchange), string(in.Route)
 	m.EmptyKey, m.Hops, m.Headers, m.Properties = in.EmptyKey, in.Hops, in.Headers, in.Properties
 	return nil
 }

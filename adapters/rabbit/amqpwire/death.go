@@ -15,6 +15,8 @@ const (
 	carriedRetryKey = message.OriginalPrefix + subjectHeader
 	// carriedEmptyKey is there if that key is empty.
 	carriedEmptyKey = message.OriginalPrefix + emptyKeyHeader
+	// carriedRetryExchange is the exchange of such a message, unless that is the default one.
+	carriedRetryExchange = message.OriginalPrefix + exchangeHeader
 	// maxHistory is how many values a dead letter keeps of each header that RabbitMQ sets at a death.
 	maxHistory = 8
 )
@@ -51,6 +53,18 @@ func ReadDeath(headers message.Headers) (Death, bool) {
 		}
 		death.Exchange = earlier.Exchange
 	}
+}
+
+// ProducersExchange returns the exchange that a dead letter with these headers was published
+// to. That is never a return exchange, through which a message comes back from a retry.
+func (d Death) ProducersExchange(headers message.Headers) string {
+	if d.Exchange != "" && !isReturnExchange(d.Exchange) {
+		return d.Exchange
+	}
+	if exchange, ok := headers.Get(carriedRetryExchange); ok {
+		return exchange.String()
+	}
+	return ""
 }
 
 func keyBeforeRetry(headers message.Headers) (string, bool) {

@@ -17,7 +17,7 @@ func Decode(d *amqp.Delivery, queue, retryOwner string) (m *message.Message, ret
 		rest := *d
 		rest.Body, rest.Acknowledger = nil, nil
 		m = message.Undecoded(d.RoutingKey, fmt.Sprintf("%#v", rest), d.Body)
-		m.ID, m.Origin, m.EmptyKey = d.MessageId, queue, d.RoutingKey == ""
+		m.ID, m.Origin, m.Exchange, m.EmptyKey = d.MessageId, queue, d.Exchange, d.RoutingKey == ""
 		return m, Retry{}, panicked
 	}
 	return m, retry, failure
@@ -65,7 +65,20 @@ func decode(d *amqp.Delivery, queue, retryOwner string) (*message.Message, Retry
 	if retried {
 		return m, retry, checkAttempts(d.Headers)
 	}
+	m.Exchange = publishedTo(d.Exchange, m)
 	return m, retry, nil
+}
+
+// publishedTo returns the exchange that the producer used, given the one that delivered m.
+// The two differ for a dead letter that the router has returned to its queue.
+func publishedTo(deliveredBy string, m *message.Message) string {
+	if deliveredBy != "" && !isReturnExchange(deliveredBy) {
+		return deliveredBy
+	}
+	if death, ok := ReadDeath(m.Headers); ok && death.Queue == m.Origin && m.Route != "" {
+		return death.ProducersExchange(m.Headers)
+	}
+	return ""
 }
 
 // takeHeader reads a header, and reports whether it is one that the router puts on every message.

@@ -15,6 +15,7 @@ const (
 	confirmedHeader = "Router-Retry-Confirmed"
 	subjectHeader   = "Router-Retry-Subject"
 	emptyKeyHeader  = "Router-Retry-Empty-Key"
+	exchangeHeader  = "Router-Retry-Exchange"
 	savedExpiration = message.OriginalPrefix + expirationName
 )
 
@@ -39,6 +40,9 @@ func EncodeRetry(m *message.Message, r Retry, retryOwner, publishID string, fram
 	out.Headers[ownerHeader] = retryOwner
 	out.Headers[attemptsHeader] = int64(r.Attempts)
 	out.Headers[subjectHeader] = m.Subject
+	if m.Exchange != "" {
+		out.Headers[exchangeHeader] = m.Exchange
+	}
 	if m.EmptyKey {
 		out.Headers[emptyKeyHeader] = true
 	}
@@ -66,6 +70,8 @@ func (r *Retry) takeHeader(m *message.Message, name string, v message.Value) boo
 		return ok
 	case subjectHeader:
 		return setText(&m.Subject, v)
+	case exchangeHeader:
+		return setText(&m.Exchange, v)
 	case emptyKeyHeader:
 		m.EmptyKey = true
 		return true

@@ -26,7 +26,7 @@ func (s deadLetterSource) Open(ctx context.Context) (broker.Session, error) {
 			// With no x-death there is no origin, and {origin} must not name the dead-letter queue.
 			m.Origin, m.Subject = d.Death.Queue, cmp.Or(d.Death.Key, m.Subject)
 			if d.Death.Queue != "" {
-				m.EmptyKey = d.Death.Key == ""
+				m.EmptyKey, m.Exchange = d.Death.Key == "", d.Death.Exchange
 			}
 		}
 		return len(deliveries), nil
@@ -38,5 +38,5 @@ func deathOf(headers message.Headers) *message.Death {
 	if !ok {
 		return &message.Death{Reason: "it has no x-death header"}
 	}
-	return &message.Death{Queue: death.Queue, Exchange: death.Exchange, Key: death.Keys[0], Reason: death.Reason, Count: death.Count}
+	return &message.Death{Queue: death.Queue, Exchange: death.ProducersExchange(headers), Key: death.Keys[0], Reason: death.Reason, Count: death.Count}
 }
