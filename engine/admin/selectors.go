@@ -73,7 +73,7 @@ func compileWhere(where string) (func(*message.Message) bool, error) {
 		return nil, Usagef("--where: %w", err)
 	}
 	return func(m *message.Message) bool {
-		holds, err := condition.Matches(expr.NewInput(m))
+		holds, err := condition.Matches(expr.NewInput(m, nil))
 		return holds && err == nil
 	}, nil
 }

@@ -1,24 +1,14 @@
-// Package expr has the two small languages of a routes file: a Condition (`when`)
-// says whether an output takes a message, and a Template makes its address.
+// Package expr has the two small languages of a routes file. An Expression computes a
+// value from a message, and a Condition (`when`) is one that is true or false. A
+// Template makes an address or a header's value.
 //
 // It may import message.
 package expr
 
-import (
-	"wasmrouter/engine/expr/internal/eval"
-	"wasmrouter/engine/message"
-)
+import "wasmrouter/engine/expr/internal/eval"
 
 // Condition is a compiled `when`. Its Matches method evaluates it on an Input.
 type Condition = eval.Condition
 
-// Input is one message as conditions see it.
-type Input = eval.Input
-
 // CompileCondition checks and compiles a `when`.
 func CompileCondition(source string) (*Condition, error) { return eval.CompileCondition(source) }
-
-// NewInput prepares a message for the conditions of one route.
-func NewInput(m *message.Message) *Input {
-	return &Input{Subject: m.Subject, ID: m.ID, Headers: m.Headers, Body: m.Body}
-}

@@ -25,7 +25,8 @@ func TestConditionMatches(t *testing.T) {
 		Body: []byte(`{"amount": 20000, "price": 1.5, "big": 9007199254740993, "paid": true, "null": null,
 			"huge": 18446744073709551615, "huge2": 18446744073709551614,
 			"tags": ["a", "b"], "user": {"name": "Ada"}, "items": [{"n": 1}, {}, {"n": 3}]}`),
-	})
+	}, nil)
+
 	for want, sources := range map[bool][]string{
 		true: {
 			`true`, `body.amount > 10000`, `body.amount >= 20000.0`, `body.price <= 1.5`, `-body.price < -1`, `id == "m1"`,
@@ -62,7 +63,7 @@ func TestConditionMatches(t *testing.T) {
 func TestConditionFails(t *testing.T) {
 	long := "[" + strings.Repeat("1,", 20000) + "1]"
 	for _, c := range []struct{ source, body, want string }{
-		{`body.a > 1`, ``, "not JSON"},
+		{`body.a > 1`, ` `, "not JSON"},
 		{`body.a > 1`, `{`, "not JSON"},
 		{`body.a > 1`, "\xff", "not JSON"},
 		{`body.a > 1`, `{"a": 2}}`, "not JSON"},
@@ -73,7 +74,7 @@ func TestConditionFails(t *testing.T) {
 		{`any(body, any(body, # == 2))`, long, "too many steps"},
 		{`any(body, # + 1 in body)`, long, "too many steps"},
 	} {
-		_, err := mustCondition(t, c.source).Matches(NewInput(&message.Message{Body: []byte(c.body)}))
+		_, err := mustCondition(t, c.source).Matches(NewInput(&message.Message{Body: []byte(c.body)}, nil))
 		if failure, ok := errors.AsType[*message.Failure](err); !ok || failure.Reason != message.ConditionFailed || !strings.Contains(failure.Detail, c.want) {
 			t.Errorf("%s on %.20q: got %v, want condition_failed with %q", c.source, c.body, err, c.want)
 		}
@@ -81,11 +82,11 @@ func TestConditionFails(t *testing.T) {
 }
 
 func TestConditionReadsBodyOnceAndOnlyIfAsked(t *testing.T) {
-	if matched, err := mustCondition(t, `subject == "a" || body.a`).Matches(NewInput(&message.Message{Subject: "a", Body: []byte("{")})); !matched || err != nil {
+	if matched, err := mustCondition(t, `subject == "a" || body.a`).Matches(NewInput(&message.Message{Subject: "a", Body: []byte("{")}, nil)); !matched || err != nil {
 		t.Errorf("with a body that is never read: %v, %v", matched, err)
 	}
 	m := &message.Message{Body: []byte(`{"a": true}`)}
-	input := NewInput(m)
+	input := NewInput(m, nil)
 	for range 2 {
 		if matched, err := mustCondition(t, `body.a`).Matches(input); !matched || err != nil {
 			t.Errorf("got %v, %v", matched, err)
@@ -129,7 +130,7 @@ func BenchmarkCondition(b *testing.B) {
 				condition, m := mustCondition(b, c.source), &message.Message{Subject: "orders.new", Body: orderOfSize(kib << 10)}
 				b.ReportAllocs()
 				for b.Loop() {
-					if matched, err := condition.Matches(NewInput(m)); !matched {
+					if matched, err := condition.Matches(NewInput(m, nil)); !matched {
 						b.Fatal(err)
 					}
 				}

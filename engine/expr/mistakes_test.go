@@ -72,7 +72,7 @@ func TestSuggestedPatternMatchesLikeTheFilter(t *testing.T) {
 		_, err := CompileCondition("subject == '" + filter + "'")
 		_, suggested, _ := strings.Cut(err.Error(), ": write ")
 		for _, subject := range []string{"a", "a.b", "a.b.c", "ab.b", "axb", "x.b.c.d"} {
-			if got, _ := mustCondition(t, suggested).Matches(NewInput(&message.Message{Subject: subject})); got != message.SubjectCovers(filter, subject) {
+			if got, _ := mustCondition(t, suggested).Matches(NewInput(&message.Message{Subject: subject}, nil)); got != message.SubjectCovers(filter, subject) {
 				t.Errorf("%s is %v for %s", suggested, got, subject)
 			}
 		}

@@ -76,7 +76,7 @@ func (s *Store) Select(ctx context.Context, sel Selection, mode ReadMode) iter.S
 }
 
 func matchesCondition(c *expr.Condition, m *message.Message) bool {
-	ok, err := c.Matches(expr.NewInput(m))
+	ok, err := c.Matches(expr.NewInput(m, nil))
 	return ok && err == nil
 }
 

@@ -172,7 +172,7 @@ func (p *Pipeline) chooseOutputs(r *Result, isCandidate func(name string) bool) 
 			}
 			if out.When != nil {
 				if input == nil {
-					input = expr.NewInput(&r.outgoing)
+					input = expr.NewInput(&r.outgoing, nil)
 				}
 				matches, err := out.When.Matches(input)
 				if err != nil {

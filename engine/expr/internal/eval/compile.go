@@ -17,8 +17,9 @@ import (
 type compiler struct {
 	err error
 	// inLoop is set while it compiles what runs for each element of a list.
-	inLoop bool
-	cached int
+	inLoop    bool
+	cached    int
+	readsText bool
 }
 
 // runFunc computes a node's value.
@@ -105,11 +106,14 @@ func (c *compiler) compileKind(n ast.Node) runFunc {
 func (c *compiler) name(name string) runFunc {
 	switch name {
 	case "subject":
-		return func(e *evaluation) value { return e.input.Subject }
+		return func(e *evaluation) value { return e.input.message.Subject }
 	case "id":
-		return func(e *evaluation) value { return e.input.ID }
+		return func(e *evaluation) value { return e.input.message.ID }
 	case "headers":
 		return (*evaluation).headers
+	case "text":
+		c.readsText = true
+		return (*evaluation).bodyText
 	case "body":
 		return (*evaluation).body
 	default:
@@ -157,16 +161,20 @@ func (c *compiler) objectLiteral(n *ast.MapNode) runFunc {
 	}
 	return func(e *evaluation) value {
 		values := make(map[string]value, len(keys))
-		// In a literal, the first of a repeated key wins.
-		for i := range slices.Backward(keys) {
+		names := make([]string, 0, len(keys))
+		for i := range keys {
 			key := e.eval(keys[i])
 			name, ok := key.(string)
 			if !ok {
 				return e.fail("a key must be text, but is %s", kindOf(key))
 			}
-			values[name] = e.eval(members[i])
+			member := e.eval(members[i])
+			// In a literal, the first of a repeated key wins.
+			if _, repeated := values[name]; !repeated {
+				values[name], names = member, append(names, name)
+			}
 		}
-		return &builtObject{values: values}
+		return &builtObject{values: values, names: names}
 	}
 }
 

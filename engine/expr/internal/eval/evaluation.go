@@ -30,6 +30,9 @@ const (
 	textPercent = 125
 	// hugeText is the size of a text that is built only after a garbage collection.
 	hugeText = 8 << 20
+
+	// A result that is written as JSON has at most baseResult bytes more than the body.
+	baseResult = 64 << 20
 )
 
 // node is a compiled part of an expression.
@@ -47,6 +50,8 @@ type evaluation struct {
 	index int
 	cache []cachedValue
 
+	// bodySize is the size of body that the limits allow for.
+	bodySize                int
 	stepsLeft, elementsLeft int
 	// text is the bytes of built text that may still be in use.
 	text, maxText int
@@ -58,20 +63,41 @@ type evaluation struct {
 // evalError says why an expression has no value. Only the excerpt may quote the message, so the log omits it.
 type evalError struct{ problem, excerpt string }
 
+func (e *evalError) Error() string {
+	if e.excerpt == "" {
+		return e.problem
+	}
+	return e.problem + ": " + e.excerpt
+}
+
 type cachedValue struct {
 	value value
 	known bool
 }
 
 func newEvaluation(in *Input, cached int) *evaluation {
-	return &evaluation{
-		input:        in,
-		cache:        make([]cachedValue, cached),
-		stepsLeft:    maxSteps,
-		elementsLeft: baseElements + elementsPerByte*len(in.Body),
-		maxText:      baseText + len(in.Body)/100*textPercent,
+	e := &evaluation{input: in, cache: make([]cachedValue, cached), maxText: baseText}
+	e.renew()
+	e.allowFor(len(in.message.Body))
+	return e
+}
+
+// renew gives the evaluation all its steps and elements.
+func (e *evaluation) renew() {
+	e.stepsLeft, e.elementsLeft = maxSteps, baseElements+elementsPerByte*e.bodySize
+}
+
+// allowFor raises the limits to those for a body of that size, which is known only once it is decompressed.
+func (e *evaluation) allowFor(bodySize int) {
+	if more := bodySize - e.bodySize; more > 0 {
+		e.bodySize = bodySize
+		e.elementsLeft += elementsPerByte * more
+		e.maxText += more / 100 * textPercent
 	}
 }
+
+// maxResult is the most bytes that a result may have as JSON.
+func (e *evaluation) maxResult() int { return baseResult + e.bodySize }
 
 func (e *evaluation) eval(n *node) value {
 	if e.err != nil {
@@ -123,8 +149,8 @@ func (e *evaluation) failQuoting(problem, excerpt string) value {
 }
 
 const (
-	tooManySteps  = "the condition takes too many steps on this message"
-	tooMuchMemory = "the condition takes too much memory on this message"
+	tooManySteps  = "the expression takes too many steps on this message"
+	tooMuchMemory = "the expression takes too much memory on this message"
 )
 
 // spend charges for repeated work, and reports whether the evaluation goes on.

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"wasmrouter/engine/message"
 )
 
 func mustCompile(t testing.TB, source string) *Condition {
@@ -15,6 +17,8 @@ func mustCompile(t testing.TB, source string) *Condition {
 	}
 	return c
 }
+
+func inputOf(body []byte) *Input { return NewInput(&message.Message{Body: body}, nil) }
 
 // catalogue has n lines, and as many prices. One pass over it for each line would not end in the test's time.
 func catalogue(n int) []byte {
@@ -50,7 +54,7 @@ func TestOnePassOverALongListMatches(t *testing.T) {
 		`max(map(split(body.csv, ","), int(#))) == last(body.numbers)`,
 		`all(map(body.lines, string(#) + upper(.sku)), len(#) > 0)`,
 	} {
-		if matched, err := mustCompile(t, source).Matches(&Input{Body: body}); !matched || err != nil {
+		if matched, err := mustCompile(t, source).Matches(inputOf(body)); !matched || err != nil {
 			t.Errorf("%s: got %t, %v", source, matched, err)
 		}
 	}
@@ -79,7 +83,7 @@ func TestRepeatedWorkFails(t *testing.T) {
 		{`body[0] + body[0] + body[0] + body[0] + body[0] + body[0] == ""`, []byte("[" + pad + "]"), tooMuchMemory},
 		{`string(map([1, 2, 3, 4, 5, 6, 7, 8], body)) == ""`, []byte(pad), tooMuchMemory},
 	} {
-		if _, err := mustCompile(t, c.source).Matches(&Input{Body: c.body}); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := mustCompile(t, c.source).Matches(inputOf(c.body)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", c.source, err, c.want)
 		}
 	}
@@ -87,14 +91,14 @@ func TestRepeatedWorkFails(t *testing.T) {
 
 func TestTextThatIsNoLongerInUseIsNotCharged(t *testing.T) {
 	source := strings.Repeat(`lower(body) contains "y" or `, 8) + `len(upper(body)) > 0`
-	if matched, err := mustCompile(t, source).Matches(&Input{Body: []byte(`"\n` + strings.Repeat("X", 1<<20) + `"`)}); !matched || err != nil {
+	if matched, err := mustCompile(t, source).Matches(inputOf([]byte(`"\n` + strings.Repeat("X", 1<<20) + `"`))); !matched || err != nil {
 		t.Errorf("got %t, %v", matched, err)
 	}
 }
 
 func TestDeepestBodyIsRead(t *testing.T) {
 	body := []byte(strings.Repeat("[", 10000) + "7" + strings.Repeat("]", 10000))
-	if matched, err := mustCompile(t, `max(body) == 7 and body == body and len(body[0][0]) == 1`).Matches(&Input{Body: body}); !matched || err != nil {
+	if matched, err := mustCompile(t, `max(body) == 7 and body == body and len(body[0][0]) == 1`).Matches(inputOf(body)); !matched || err != nil {
 		t.Errorf("got %t, %v", matched, err)
 	}
 }
@@ -107,7 +111,7 @@ func BenchmarkLargeBody(b *testing.B) {
 			b.Run(name+"/"+source, func(b *testing.B) {
 				c := mustCompile(b, source)
 				for b.Loop() {
-					_, _ = c.Matches(&Input{Body: body}) // The last two take too many steps.
+					_, _ = c.Matches(inputOf(body)) // The last two take too many steps.
 				}
 			})
 		}

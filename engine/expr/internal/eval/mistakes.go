@@ -91,7 +91,7 @@ func quoted(source, text string) string {
 }
 
 // explain takes the error of a condition that does not compile.
-func explain(source string, err error) error {
+func (u use) explain(source string, err error) error {
 	const mostRepairs = 16
 	meant, first := source, ""
 	for range mostRepairs {
@@ -103,7 +103,7 @@ func explain(source string, err error) error {
 			first = problem
 		}
 		meant = repaired
-		if _, err := compile(meant); err == nil && !hasHyphens(meant) {
+		if _, err := u.compile(meant); err == nil && !hasHyphens(meant) {
 			tree, _ := parser.Parse(meant) // It has compiled.
 			return cmp.Or(checkMeaning(meant, tree.Node), fmt.Errorf("%s: write %s", first, lineBreaks.ReplaceAllString(meant, " ")))
 		}

@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+
+	"wasmrouter/engine/message"
 )
 
 // decodePlainly is the model of reading a body: encoding/json, with integers of up to 100 characters kept whole.
@@ -119,8 +121,8 @@ func (g generator) expression(depth int, inLoop bool) string {
 
 // outcome gives the value of string([expression]), or the error.
 func outcome(c *Condition, in *Input) string {
-	e := newEvaluation(in, c.cached)
-	v := e.eval(c.root)
+	e := newEvaluation(in, c.expression.cached)
+	v := e.eval(c.expression.root)
 	if e.err != nil {
 		return e.err.problem + ": " + e.err.excerpt
 	}
@@ -137,7 +139,7 @@ func TestReadingBytesAgreesWithDecoding(t *testing.T) {
 	var samples []sample
 	for len(samples) < 300 {
 		if body := g.json(3); body[0] == '{' || body[0] == '[' {
-			samples = append(samples, sample{&Input{Body: []byte(body)}, &Input{container: fromNative(decodePlainly(t, body))}})
+			samples = append(samples, sample{inputOf([]byte(body)), &Input{message: &message.Message{}, container: fromNative(decodePlainly(t, body))}})
 		}
 	}
 	for range rounds(3000) {
@@ -150,9 +152,9 @@ func TestReadingBytesAgreesWithDecoding(t *testing.T) {
 		for range 20 {
 			s := samples[g.IntN(len(samples))]
 			want := outcome(c, s.decoded)
-			for _, in := range []*Input{s.raw, {Body: s.raw.Body}} {
+			for _, in := range []*Input{s.raw, inputOf(s.raw.message.Body)} {
 				if got := outcome(c, in); got != want {
-					t.Fatalf("%s on %q:\n got %s\nwant %s", source, in.Body, got, want)
+					t.Fatalf("%s on %q:\n got %s\nwant %s", source, in.message.Body, got, want)
 				}
 			}
 		}
@@ -163,7 +165,7 @@ func TestStringAgreesWithFmt(t *testing.T) {
 	g, c := generator{rand.New(rand.NewPCG(3, 4))}, mustCompile(t, "body")
 	for range rounds(2000) {
 		body := g.json(3)
-		if got, want := outcome(c, &Input{Body: []byte(body)}), fmt.Sprint([]any{decodePlainly(t, body)}); !strings.HasSuffix(got, " "+want) {
+		if got, want := outcome(c, inputOf([]byte(body))), fmt.Sprint([]any{decodePlainly(t, body)}); !strings.HasSuffix(got, " "+want) {
 			t.Fatalf("%q: got %s, want %s", body, got, want)
 		}
 	}
@@ -173,7 +175,7 @@ func TestSplitAgreesWithStrings(t *testing.T) {
 	for _, text := range []string{"", ",", "a", "a,b,,é,", "\xffé,,,"} {
 		for _, separator := range []string{"", ",", ",,"} {
 			for limit := -1; limit < 5; limit++ {
-				got := fmt.Sprintf("%q", newEvaluation(&Input{}, 0).split(text, separator, limit).items)
+				got := fmt.Sprintf("%q", newEvaluation(inputOf(nil), 0).split(text, separator, limit).items)
 				if want := fmt.Sprintf("%q", strings.SplitN(text, separator, limit)); got != want {
 					t.Errorf("split(%q, %q, %d) = %s, want %s", text, separator, limit, got, want)
 				}

@@ -120,11 +120,21 @@ func fromNative(native any) value {
 // builtObject is an object that is held in memory.
 type builtObject struct {
 	values map[string]value
+	// names has the order in which they were written, or is nil if there is none.
+	names []string
 	// steps is its weight, or 0 until that is asked for.
 	steps int
 }
 
 func (o *builtObject) length() int { return len(o.values) }
+
+// order returns the names as they were written, or else sorted.
+func (o *builtObject) order() []string {
+	if o.names == nil {
+		o.names = slices.Sorted(maps.Keys(o.values))
+	}
+	return o.names
+}
 
 func (o *builtObject) weight() int {
 	if o.steps == 0 {

@@ -1,0 +1,129 @@
+package eval
+
+import (
+	"fmt"
+	"strings"
+	"unsafe"
+
+	"wasmrouter/engine/expr/internal/content"
+	"wasmrouter/engine/expr/internal/rawjson"
+	"wasmrouter/engine/message"
+)
+
+// Input is one message as expressions and templates see it. It decodes and validates the body, and
+// converts the headers, at most once and only when they are read. One goroutine uses it at a time.
+type Input struct {
+	message *message.Message
+	death   *message.Death
+
+	headers value
+	stage   bodyStage
+	// err is why the body did not get beyond its stage.
+	err      error
+	text     []byte
+	mark     content.Mark
+	document rawjson.Value
+	// container is the body's list or object, which keeps its index between expressions.
+	container value
+}
+
+// bodyStage is how far the body has been read.
+type bodyStage uint8
+
+const (
+	unread bodyStage = iota
+	decoded
+	validated
+)
+
+// notJSONError says where a body stops being JSON. It may quote a character.
+type notJSONError struct{ cause error }
+
+const notJSON = "the body is not JSON"
+
+func (e *notJSONError) Error() string { return fmt.Sprintf("%s: %v", notJSON, e.cause) }
+
+// NewInput prepares a message, which must not change while the Input is in use. Death may be nil.
+func NewInput(m *message.Message, death *message.Death) *Input {
+	return &Input{message: m, death: death}
+}
+
+// Message returns the message, which the caller must not change.
+func (in *Input) Message() *message.Message { return in.message }
+
+// Death returns nil unless the message is a dead letter.
+func (in *Input) Death() *message.Death { return in.death }
+
+// ContentEncoding returns the content_encoding property, or else the Content-Encoding header.
+func ContentEncoding(m *message.Message) string {
+	if m.Properties.ContentEncoding != "" {
+		return m.Properties.ContentEncoding
+	}
+	const name = "Content-Encoding"
+	for i := range m.Headers {
+		if header := &m.Headers[i]; len(header.Name) == len(name) && strings.EqualFold(header.Name, name) {
+			return header.Value.String()
+		}
+	}
+	return ""
+}
+
+// Text returns the body after its content encoding and its byte-order mark. An error does not quote the body.
+func (in *Input) Text() (string, error) {
+	if in.stage == unread && in.err == nil {
+		in.err = in.decode()
+	}
+	if in.stage == unread {
+		return "", in.err
+	}
+	return unsafe.String(unsafe.SliceData(in.text), len(in.text)), nil
+}
+
+func (in *Input) decode() error {
+	plain, err := content.Decompress(ContentEncoding(in.message), in.message.Body)
+	if err != nil {
+		return err
+	}
+	in.text, in.mark, err = content.Decode(plain)
+	if err != nil {
+		return fmt.Errorf("the body is not the text that its byte-order mark declares: %w", err)
+	}
+	in.stage = decoded
+	return nil
+}
+
+// Document returns the part of Text that is valid JSON, without the white space around it.
+// It is "" for an empty body. An error may quote a character of the body.
+func (in *Input) Document() (rawjson.Value, error) {
+	if _, err := in.Text(); err != nil {
+		return "", err
+	}
+	if in.stage == decoded && in.err == nil {
+		in.err = in.validate()
+	}
+	return in.document, in.err
+}
+
+func (in *Input) validate() error {
+	if len(in.text) > 0 {
+		document, err := rawjson.Parse(in.text)
+		if err != nil {
+			return &notJSONError{err}
+		}
+		in.document = document
+	}
+	in.stage = validated
+	return nil
+}
+
+// EncodeLikeBody turns UTF-8 text into a body with the byte-order mark and the compression that this one has.
+func (in *Input) EncodeLikeBody(text []byte) ([]byte, error) {
+	if _, err := in.Text(); err != nil {
+		return nil, err
+	}
+	marked, err := in.mark.Encode(text)
+	if err != nil {
+		return nil, err
+	}
+	return content.Compress(ContentEncoding(in.message), marked)
+}
