@@ -23,6 +23,8 @@ const (
 type arrival struct {
 	route   *Route
 	subject string
+	// exchange is the one that it was published to, or empty.
+	exchange string
 }
 
 type cycleSearch struct {
@@ -48,8 +50,8 @@ type cycleSearch struct {
 func (l *loader) checkCycles() {
 	s := newCycleSearch(l.plan.Routes)
 	for _, route := range l.plan.Routes {
-		for _, subject := range s.probeSubjects(route) {
-			cycle := s.follow(arrival{route, subject})
+		for _, first := range s.firstArrivals(route) {
+			cycle := s.follow(first)
 			if cycle == nil {
 				continue
 			}
@@ -95,23 +97,25 @@ func newCycleSearch(routes []*Route) *cycleSearch {
 // readsWholeStream is false for a bound consumer, which may have filters of its own.
 func readsWholeStream(from Source) bool { return from.Subjects == nil && from.Consumer == "" }
 
-// probeSubjects returns subjects that a route could receive.
-func (s *cycleSearch) probeSubjects(route *Route) []string {
-	patterns := slices.Clone(s.subjects[route])
-	for _, binding := range s.bindings[route] {
-		patterns = append(patterns, strings.ReplaceAll(binding.RoutingKey, "#", ">"))
-	}
-	if patterns == nil {
-		patterns = []string{">"}
-	}
-	var subjects []string
-	for _, pattern := range patterns {
+// firstArrivals returns probes that a route could receive.
+func (s *cycleSearch) firstArrivals(route *Route) []arrival {
+	var arrivals []arrival
+	add := func(pattern, exchange string) {
 		pattern = strings.ReplaceAll(pattern, "*", anyToken)
 		for _, tail := range []string{anyToken, anyToken + strings.Repeat("."+anyToken, 3)} {
-			subjects = append(subjects, strings.ReplaceAll(pattern, ">", tail))
+			arrivals = append(arrivals, arrival{route, strings.ReplaceAll(pattern, ">", tail), exchange})
 		}
 	}
-	return subjects
+	for _, filter := range s.subjects[route] {
+		add(filter, "")
+	}
+	for _, binding := range s.bindings[route] {
+		add(strings.ReplaceAll(binding.RoutingKey, "#", ">"), binding.Exchange)
+	}
+	if arrivals == nil {
+		add(">", anyToken)
+	}
+	return arrivals
 }
 
 // follow returns the routes of a cycle that the probe falls into, or nil.
@@ -160,17 +164,18 @@ func (s *cycleSearch) nextArrivals(at arrival) []arrival {
 		if rule := route.Rules.Outputs[i]; out.Broker == nil || rule.When != nil || rule.Otherwise && otherMayMatch {
 			continue
 		}
-		probe := &message.Message{Subject: at.subject, Origin: route.From.Stream + route.From.Queue}
-		for _, name := range out.Address.Headers() {
-			probe.Headers = probe.Headers.With(message.Header{Name: name, Value: message.Text(anyToken)})
+		probe := &message.Message{Subject: at.subject, Origin: route.From.Stream + route.From.Queue, Exchange: at.exchange}
+		address, err := out.Address.Sample(probe, anyToken)
+		if err != nil {
+			continue
 		}
-		address, err := out.Address.Render(probe)
+		out.Exchange, err = out.ExchangeTemplate.Sample(probe, anyToken) // out is a copy
 		if err != nil {
 			continue
 		}
 		for _, reader := range s.receivers(out, address) {
 			if !slices.Contains(reader.Rules.IgnoreFrom, route.Rules.Name) {
-				next = append(next, arrival{reader, address})
+				next = append(next, arrival{reader, address, out.Exchange})
 			}
 		}
 	}

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -105,7 +106,44 @@ func (l *loader) output(t *table, from *Source) Output {
 	} else {
 		l.rabbitOutput(t, &out)
 	}
+	addressKey := "subject"
+	if out.Broker.Kind == Rabbit {
+		addressKey = "queue"
+	}
+	if out.Exchange != "" {
+		addressKey = "key"
+	}
+	checkSourceFills(t, addressKey, out.Address, from)
+	checkSourceFills(t, "exchange", out.ExchangeTemplate, from)
 	return out
+}
+
+// checkSourceFills reports a placeholder for which no message from the route's source has a value.
+func checkSourceFills(t *table, key string, template expr.Template, from *Source) {
+	switch {
+	case from.Broker == nil:
+	case template.ReadsDeath() && !from.DeadLetters && from.DeadLettersOf == "":
+		t.fail(key, "has {death.NAME}, which only a dead letter has: set dead_letters or dead_letters_of in the route's from, or use another placeholder")
+	case template.ReadsExchange() && from.Broker.Kind == NATS:
+		t.fail(key, "has {exchange}, which a message from NATS does not have: use {origin} for the stream, or {subject.1} for the subject's first token")
+	}
+}
+
+// reservePrefixes keeps the values of a subject away from the inboxes and the API that the file names on the output's server.
+func (l *loader) reservePrefixes(t *table, out *Output) {
+	for _, b := range l.plan.Brokers {
+		for _, setting := range []struct{ key, prefix string }{{"inbox_prefix", b.InboxPrefix}, {"api_prefix", b.APIPrefix}} {
+			if setting.prefix == "" || b.server() != out.Broker.server() {
+				continue
+			}
+			var err error
+			out.Address, err = out.Address.Reserve(setting.prefix, fmt.Sprintf("the %s of broker %q", setting.key, b.Name))
+			if err != nil {
+				t.reject("subject", "%v", err)
+				return
+			}
+		}
+	}
 }
 
 // address parses a key's template. It returns the zero Template after an error.
@@ -123,6 +161,7 @@ func address(t *table, key string, syntax expr.Syntax) expr.Template {
 func (l *loader) natsOutput(t *table, out *Output, from *Source) {
 	checkNoWildcard(t, "subject", NATS)
 	out.Address = address(t, "subject", expr.SubjectSyntax)
+	l.reservePrefixes(t, out)
 	checkNoPlaceholder(t, "stream")
 	if t.flag("create") && !t.has("stream") {
 		t.fail("create", `needs the name of the stream to create: add stream = "NAME"`)
@@ -146,19 +185,34 @@ func (l *loader) rabbitOutput(t *table, out *Output) {
 	case t.has("queue") && t.has("exchange"):
 		t.fail("", "has both queue and exchange: keep queue to publish straight to it, or exchange to let RabbitMQ route")
 	case t.has("exchange"):
-		checkNoPlaceholder(t, "exchange")
-		out.Address = address(t, "key", expr.KeySyntax)
-		checkFixedAddress(t, "key", out.Address)
-		if t.flag("create") {
-			out.Broker.planExchange(out.Key, out.Exchange)
-		}
+		exchangeOutput(t, out)
 	case t.has("queue"):
 		l.queueOutput(t, out)
 	default:
 		t.fail("", "has no destination: add queue or exchange, as broker %q is RabbitMQ", out.Broker.Name)
 	}
-	if out.Require != "" && out.Require != Accepted && !l.hasManagementURL(out.Broker) {
+	switch {
+	case out.Require == "", out.Require == Accepted:
+	case !out.ExchangeTemplate.Fixed():
+		t.fail("require", "%q cannot be proved, because the exchange depends on the message: remove require, or add an output for each exchange", out.Require)
+	case !l.hasManagementURL(out.Broker):
 		t.fail("require", "%q cannot be proved without the management API: add management_url to broker %q, or remove require", out.Require, out.Broker.Name)
+	}
+}
+
+func exchangeOutput(t *table, out *Output) {
+	out.Address = address(t, "key", expr.KeySyntax)
+	checkFixedAddress(t, "key", out.Address)
+	out.ExchangeTemplate = address(t, "exchange", expr.ExchangeSyntax)
+	if !t.failed("exchange") {
+		out.Exchange = out.ExchangeTemplate.String()
+	}
+	switch {
+	case !t.flag("create"):
+	case out.ExchangeTemplate.Fixed():
+		out.Broker.planExchange(out.Key, out.Exchange)
+	default:
+		t.fail("create", "cannot create an exchange whose name has a placeholder: create those exchanges yourself, and remove create")
 	}
 }
 

@@ -89,7 +89,7 @@ func (l *loader) checkRoutingKeys() {
 			checkBindings(from, route.From.Broker.exchangeType(from.text("exchange")))
 		}
 		for i, to := range t.entries("to") {
-			if out := route.To[i]; out.Exchange != "" && slices.Contains([]string{"", "topic"}, out.Broker.exchangeType(out.Exchange)) {
+			if out := route.To[i]; out.Exchange != "" && (!out.ExchangeTemplate.Fixed() || slices.Contains([]string{"", "topic"}, out.Broker.exchangeType(out.Exchange))) {
 				checkNoWildcard(to, "key", Rabbit)
 			}
 		}

@@ -83,7 +83,7 @@ func TestTemplateErrorsSayWhatToWrite(t *testing.T) {
 	for text, want := range map[string]string{
 		`{headers.x}`: "write {header.x}", `{headers["a-b"]}`: "write {header.a-b}", `{ subject }`: "write {subject}", `{routing_key}`: "write {subject}",
 		`{subject[1]}`: "write {subject.1}", `{subject.2:}`: "write {subject.2..}", `{subject.0}`: "write {subject.1}", `{region}`: "write {header.region}",
-		`{queue}`: "write {origin}", `{body.a}`: "cannot read the body", `{header.Router-Message-Type}`: "never among the headers", `a..b`: `"a..b" has an empty token`,
+		`{queue}`: "write {origin}", `{payload.a}`: "{body.customer.id}", `{header.Router-Message-Type}`: "never among the headers", `a..b`: `"a..b" has an empty token`,
 	} {
 		if _, err := ParseTemplate(text, SubjectSyntax); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", text, err, want)

@@ -17,6 +17,11 @@ func mustTemplate(t *testing.T, text string, syntax Syntax) Template {
 	return template
 }
 
+// withValue returns a message whose subject and whose header h are value.
+func withValue(value string) *Input {
+	return NewInput(&message.Message{Subject: value, Headers: message.Headers{{Name: "h", Value: message.Text(value)}}}, nil)
+}
+
 func TestTemplateRenders(t *testing.T) {
 	m := &message.Message{Subject: "a.б.c", Origin: "in.box", Headers: message.Headers{{Name: "x.y", Value: message.Text("東京")}}}
 	for _, c := range []struct{ text, address, pattern string }{
@@ -30,7 +35,7 @@ func TestTemplateRenders(t *testing.T) {
 		{"dead.{origin}", "dead.in.box", "dead.>"},
 	} {
 		template := mustTemplate(t, c.text, SubjectSyntax)
-		if got, err := template.Render(m); got != c.address || err != nil || template.Pattern() != c.pattern {
+		if got, err := template.Render(NewInput(m, nil)); got != c.address || err != nil || template.Pattern() != c.pattern {
 			t.Errorf("%s gives %q, %v under %q; want %q under %q", c.text, got, err, template.Pattern(), c.address, c.pattern)
 		}
 	}
@@ -48,17 +53,16 @@ func TestTemplateKeepsValuesAsData(t *testing.T) {
 		{SubjectSyntax, "p.{subject}", "a..b", "empty token"},
 		{SubjectSyntax, "p.{subject}", "", "is empty"},
 		{SubjectSyntax, "p.{subject}", "\xff", "UTF-8"},
-		{SubjectSyntax, "{subject}", "$JS.API.INFO", "begins with $"},
+		{SubjectSyntax, "{subject}", "$JS.API.INFO", `begins with "$"`},
 		{SubjectSyntax, "_IN{subject}", "BOX.a", "_INBOX"},
 		{SubjectSyntax, "{subject}", strings.Repeat("a", 1025), "limit of 1024"},
 		{SubjectSyntax, "p.{subject.3}", "a.b", "no token 3"},
 		{SubjectSyntax, "p.{header.h}", "a.b", "cannot add tokens"},
 		{SubjectSyntax, "p.{header.other}", "a", "no such header"},
-		{KeySyntax, "p.{subject}", "#", "wildcard"},
 		{QueueSyntax, "{subject}", "amq.rabbitmq.reply-to", "amq."},
 		{QueueSyntax, "{header.h}.main.retry", "router", "own queues"},
 	} {
-		_, err := mustTemplate(t, c.text, c.syntax).Render(&message.Message{Subject: c.value, Headers: message.Headers{{Name: "h", Value: message.Text(c.value)}}})
+		_, err := mustTemplate(t, c.text, c.syntax).Render(withValue(c.value))
 		failure, ok := errors.AsType[*message.Failure](err)
 		if !ok || failure.Reason != message.BadAddress || !strings.Contains(failure.Detail, c.want) || !strings.Contains(failure.Detail, "{") {
 			t.Errorf("%s with %.20q: got %v, want bad_address with the placeholder and %q", c.text, c.value, err, c.want)
@@ -68,7 +72,7 @@ func TestTemplateKeepsValuesAsData(t *testing.T) {
 
 func TestTemplateForwardsAnyRoutingKey(t *testing.T) {
 	for _, key := range []string{"", "two words", "a..#", "$x", "\xff"} {
-		if got, err := mustTemplate(t, "{subject}", KeySyntax).Render(&message.Message{Subject: key}); got != key || err != nil {
+		if got, err := mustTemplate(t, "{subject}", KeySyntax).Render(withValue(key)); got != key || err != nil {
 			t.Errorf("%q became %q, %v", key, got, err)
 		}
 	}
@@ -76,7 +80,7 @@ func TestTemplateForwardsAnyRoutingKey(t *testing.T) {
 
 func TestParseTemplateRejects(t *testing.T) {
 	for _, text := range []string{
-		"", "a b", "a.*", "a.>", "a..b", "{subject}.", "$JS.{subject}", "_INBOX.a", "{", "a}", "{}", "{body}",
+		"", "a b", "a.*", "a.>", "a..b", "{subject}.", "$JS.{subject}", "_INBOX.a", "{", "a}", "{}", "{body.}",
 		"{subject.0}", "{subject.-1}", "{subject.x}", "{header}", "{header.}", "{origin.1}", strings.Repeat("a", 1025),
 	} {
 		if _, err := ParseTemplate(text, SubjectSyntax); err == nil {
@@ -86,12 +90,12 @@ func TestParseTemplateRejects(t *testing.T) {
 }
 
 func TestCommonAddressesDoNotAllocate(t *testing.T) {
-	msg := &message.Message{Subject: "orders.eu.new"}
+	in := withValue("orders.eu.new")
 	for _, text := range []string{"orders.all", "{subject}"} {
 		for _, syntax := range []Syntax{SubjectSyntax, KeySyntax, QueueSyntax} {
 			template := mustTemplate(t, text, syntax)
 			if n := testing.AllocsPerRun(100, func() {
-				if address, err := template.Render(msg); err != nil || !message.SubjectCovers("orders.>", address) {
+				if address, err := template.Render(in); err != nil || !message.SubjectCovers("orders.>", address) {
 					t.Fatal(address, err)
 				}
 			}); n != 0 {

@@ -199,11 +199,18 @@ func (p *Pipeline) chooseOutputs(r *Result, isCandidate func(name string) bool) 
 // output makes the messages for one output. Each is a copy, so that no output sees what another's steps change.
 func (p *Pipeline) output(r *Result, index int) Output {
 	m := r.outgoing
-	address, err := p.rules.Outputs[index].Address.Render(&m)
+	rule, input := &p.rules.Outputs[index], expr.NewInput(&m, r.Delivery.Death)
+	address, err := rule.Address.Render(input)
 	if err != nil {
 		return Output{Index: index, Failure: asFailure(err, message.BadAddress)}
 	}
 	job := broker.Job{Message: &m, Address: address, Identity: r.Delivery.Identity, Scope: p.scopes[index]}
+	if !rule.Exchange.Fixed() {
+		job.Exchange, err = rule.Exchange.Render(input)
+	}
+	if err != nil {
+		return Output{Index: index, Failure: asFailure(err, message.BadAddress)}
+	}
 	m.Mark = p.markFor(r, &job).String()
 	return Output{Index: index, Jobs: []broker.Job{job}}
 }

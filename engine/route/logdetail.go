@@ -23,6 +23,7 @@ var reasonSummaries = map[message.Reason]string{
 	message.BadAddress:        "the message has no valid address for the output",
 	message.Malformed:         "a header or a property of the message cannot be read or sent",
 	message.ConditionFailed:   "the output's condition failed",
+	message.TransformFailed:   "an edit, a split or a transform failed",
 	message.Unmatched:         "no output takes this message",
 	message.Loop:              "the message has passed too many routes",
 	message.DeliveryLimit:     "the source allows no more deliveries of the message",
@@ -47,7 +48,7 @@ func causeSummary(r *config.Rules, f *delivery.Failure) string {
 		return e.Detail
 	}
 	summary := reasonSummaries[f.Reason]
-	if address, ok := headerAddress(r, f.Output); ok {
+	if address, ok := contentAddress(r, f.Output); ok {
 		summary += fmt.Sprintf(" (the address is %s)", address)
 	}
 	return summary
@@ -58,8 +59,8 @@ func holdSummary(r *config.Rules, h *delivery.Hold) string {
 	if mayLogDetail(r, h.On, h.Cause) {
 		return h.Detail
 	}
-	if address, ok := headerAddress(r, h.On); ok {
-		return fmt.Sprintf("`router status` has the detail, which may quote a header through the address %s", address)
+	if address, ok := contentAddress(r, h.On); ok {
+		return fmt.Sprintf("`router status` has the detail, which may quote the message through the address %s", address)
 	}
 	return "`router status` has the detail, which may quote a message"
 }
@@ -70,18 +71,22 @@ func mayLogDetail(r *config.Rules, destination string, cause broker.Cause) bool 
 	case broker.Unreachable, broker.TimedOut, broker.Blocked, broker.Standby:
 		return true // These are about the connection.
 	case broker.Nacked, broker.Missing, broker.Denied, broker.Unfit, broker.NoRoute, broker.Oversized, broker.InvalidAddress:
-		_, fromHeader := headerAddress(r, destination) // These may quote the address.
-		return !fromHeader
+		_, fromContent := contentAddress(r, destination) // These may quote the address or the exchange.
+		return !fromContent
 	default:
 		return false // RabbitMQ, for one, quotes the property or header for which it closes a channel.
 	}
 }
 
-// headerAddress returns an output's address, if that is made from a header.
-func headerAddress(r *config.Rules, output string) (expr.Template, bool) {
+// contentAddress returns an output's address or exchange, if that is made from the body, a header or a property.
+func contentAddress(r *config.Rules, output string) (expr.Template, bool) {
 	i := r.OutputIndex(output)
 	if i < 0 {
 		return expr.Template{}, false
 	}
-	return r.Outputs[i].Address, len(r.Outputs[i].Address.Headers()) > 0
+	out := &r.Outputs[i]
+	if out.Exchange.ReadsContent() {
+		return out.Exchange, true
+	}
+	return out.Address, out.Address.ReadsContent()
 }

@@ -61,8 +61,15 @@ func (cl *Client) CheckOwnQueue(ctx context.Context, unused string) error {
 	}))
 }
 
-// CheckPublish tries the write permission on an exchange, by a publish in a transaction that it rolls back. key is nil if it varies.
+// CheckPublish tries the write permission on an exchange. key is nil if it varies.
 func (cl *Client) CheckPublish(ctx context.Context, exchange string, key *string) error {
+	err := ignoreOtherRefusals(cl.TryPublish(ctx, exchange, key))
+	return Explain(err, "publish to exchange %q: give it write permission on that name", cmp.Or(exchange, DefaultExchange))
+}
+
+// TryPublish publishes in a transaction that it rolls back. So the broker refuses it, as it would any
+// publish, if the exchange is missing or internal, or if the user may not write to it. key is nil if it varies.
+func (cl *Client) TryPublish(ctx context.Context, exchange string, key *string) error {
 	c, err := cl.Publishing(ctx)
 	if err != nil {
 		return err
@@ -71,7 +78,7 @@ func (cl *Client) CheckPublish(ctx context.Context, exchange string, key *string
 	if key != nil {
 		routingKey = *key
 	}
-	err = ignoreOtherRefusals(c.WithChannel(ctx, func(ch *amqp.Channel) error {
+	err = c.WithChannel(ctx, func(ch *amqp.Channel) error {
 		closes := ch.NotifyClose(make(chan *amqp.Error, 1))
 		if err := ch.Tx(); err != nil {
 			return err
@@ -83,12 +90,12 @@ func (cl *Client) CheckPublish(ctx context.Context, exchange string, key *string
 			return closeReason(ch, closes, err)
 		}
 		return nil
-	}))
+	})
 	// Topic permissions go by routing key, and only the text tells their refusal from the exchange's.
 	if reply, ok := errors.AsType[*amqp.Error](err); ok && key == nil && IsDenied(err) && strings.Contains(reply.Reason, "access to topic '") {
 		return nil
 	}
-	return Explain(err, "publish to exchange %q: give it write permission on that name", cmp.Or(exchange, DefaultExchange))
+	return err
 }
 
 // closeReason returns why the broker closed a channel, or otherwise if it did not.

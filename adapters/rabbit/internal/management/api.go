@@ -129,6 +129,18 @@ func (api *API) AllQueues(ctx context.Context) ([]Queue, error) {
 	return get[[]Queue](ctx, api, "queues", "", "")
 }
 
+// ExchangeNames lists the exchanges of the virtual host.
+func (api *API) ExchangeNames(ctx context.Context) ([]string, error) {
+	exchanges, err := get[[]struct {
+		Name string `json:"name"`
+	}](ctx, api, "exchanges", "", "")
+	names := make([]string, len(exchanges))
+	for i, exchange := range exchanges {
+		names[i] = exchange.Name
+	}
+	return names, err
+}
+
 // QueueNames lists up to 500 queues whose names match.
 func (api *API) QueueNames(ctx context.Context, pattern *regexp.Regexp) ([]string, error) {
 	if api == nil {

@@ -92,18 +92,23 @@ func (o *Output) check(ctx context.Context, mode connection.Mode) (broker.Capabi
 // ensure checks that the output's exchange or queue exists.
 func (o *Output) ensure(ctx context.Context, setup *connection.Setup) (connection.Presence, error) {
 	switch {
+	case o.isTemplated():
+		_, err := o.client.Admin(ctx)
+		return connection.Present, err
 	case o.conf.Exchange != "":
 		presence, err := setup.Exchange(ctx, o.conf.Exchange)
 		if err != nil {
 			return presence, err
 		}
 		return presence, setup.BoundQueues(ctx, o.conf.Exchange)
-	case o.conf.Address.Fixed():
-		return setup.OutputQueue(ctx, o.conf.Address.String())
 	default:
-		_, err := o.client.Admin(ctx)
-		return connection.Present, err
+		return setup.OutputQueue(ctx, o.conf.Address.String())
 	}
+}
+
+// isTemplated reports whether the name of the output's exchange or queue depends on the message.
+func (o *Output) isTemplated() bool {
+	return !o.conf.ExchangeTemplate.Fixed() || o.conf.Exchange == "" && !o.conf.Address.Fixed()
 }
 
 // forgetDestinations is called when the destination was deleted, since a new one of that name may be less durable.
@@ -111,10 +116,14 @@ func (o *Output) forgetDestinations() { o.lastSeen.Store(nil) }
 
 // isPermanent reports whether the management API would fail in the same way if it were asked again.
 func isPermanent(err error) bool {
-	return errors.Is(err, management.ErrForbidden) || errors.Is(err, management.ErrNotListed) || errors.Is(err, errTemplatedQueue)
+	return errors.Is(err, management.ErrForbidden) || errors.Is(err, management.ErrNotListed) ||
+		errors.Is(err, errTemplatedQueue) || errors.Is(err, errTemplatedExchange)
 }
 
-var errTemplatedQueue = errors.New("the queue's name depends on the message")
+var (
+	errTemplatedQueue    = errors.New("the queue's name depends on the message")
+	errTemplatedExchange = errors.New("the exchange's name depends on the message")
+)
 
 // fixedKey returns nil if the output's address depends on the message.
 func (o *Output) fixedKey() *string {
@@ -128,6 +137,8 @@ func (o *Output) fixedKey() *string {
 func (o *Output) destinations(ctx context.Context) (*management.Destinations, error) {
 	key := o.fixedKey()
 	switch {
+	case !o.conf.ExchangeTemplate.Fixed():
+		return nil, errTemplatedExchange
 	case o.conf.Exchange != "":
 		return o.api.Destinations(ctx, o.conf.Exchange, key)
 	case key == nil:
@@ -201,6 +212,9 @@ func (o *Output) CheckAccess(ctx context.Context) error {
 	}
 	if err := setup.CheckAccess(ctx); err != nil {
 		return err
+	}
+	if !o.conf.ExchangeTemplate.Fixed() {
+		return nil // The publisher tries each exchange when a message first names it.
 	}
 	return o.client.CheckPublish(ctx, o.conf.Exchange, o.fixedKey())
 }

@@ -27,16 +27,17 @@ type publisher struct {
 	// alarmReported means that the route has been told of the current alarm.
 	alarmReported bool
 	// ownLink replaces the shared connection once a message may make the broker close it.
-	ownLink *connection.Link
-	streams streamTracker
-	returns *returnExchanges
-	queued  []*broker.Job
-	results []broker.Result
+	ownLink   *connection.Link
+	streams   streamTracker
+	returns   *returnExchanges
+	exchanges *templatedExchanges
+	queued    []*broker.Job
+	results   []broker.Result
 }
 
 // Publish implements broker.Output.
 func (o *Output) Publish(ctx context.Context, jobs *mailbox.Box[*broker.Job], to broker.Reporter) {
-	p := &publisher{Output: o, returns: newReturnExchanges(o)}
+	p := &publisher{Output: o, returns: newReturnExchanges(o), exchanges: newTemplatedExchanges(o.client)}
 	defer p.close()
 	var poll <-chan time.Time
 	for {
@@ -98,6 +99,9 @@ func (p *publisher) send(ctx context.Context) {
 	err := p.ensureChannel(ctx)
 	p.streams.update(p.conf, p.lastSeen.Load())
 	clear(p.returns.failed)
+	if err == nil && !p.conf.ExchangeTemplate.Fixed() {
+		err = p.exchanges.lookUp(ctx, p.queued)
+	}
 	now := time.Now()
 	for _, job := range p.queued {
 		if err != nil {
@@ -112,7 +116,10 @@ func (p *publisher) send(ctx context.Context) {
 
 // publish sends one job, or says why it did not.
 func (p *publisher) publish(ctx context.Context, job *broker.Job, now time.Time) (notSent broker.Evidence, sent bool) {
-	exchange, key := p.conf.Exchange, job.Address
+	if notSent, refused := p.exchanges.refused[job.Exchange]; refused {
+		return notSent, false
+	}
+	exchange, key := p.exchange(job), job.Address
 	var cc []any
 	if keys, returning := p.returnKeys(job); returning {
 		if notSent, bound := p.returns.bind(ctx, job.Address); !bound {
@@ -124,7 +131,7 @@ func (p *publisher) publish(ctx context.Context, job *broker.Job, now time.Time)
 		}
 	}
 	encode := func(id string, frameMax int) (amqp.Publishing, *message.Failure) {
-		out, failure := p.streams.encode(job.Message, job.Address, id, frameMax)
+		out, failure := p.streams.encode(job, id, frameMax)
 		if failure == nil && cc != nil {
 			out.Headers["CC"] = cc // a fanout exchange ignores these keys, and a dead-letter exchange uses them
 			return amqpwire.CheckSize(&out, frameMax)
@@ -132,6 +139,13 @@ func (p *publisher) publish(ctx context.Context, job *broker.Job, now time.Time)
 		return out, failure
 	}
 	return p.channel.Send(job, exchange, key, encode, now)
+}
+
+func (p *publisher) exchange(job *broker.Job) string {
+	if p.conf.ExchangeTemplate.Fixed() {
+		return p.conf.Exchange
+	}
+	return job.Exchange
 }
 
 // returnKeys returns the routing keys of a dead letter that goes through the return exchange of the queue that it died in.
@@ -166,7 +180,7 @@ func (p *publisher) onAnswer(job *broker.Job, e broker.Evidence) {
 			e.Cause = broker.Missing
 		}
 	case e.Cause == broker.NoRoute:
-		e.Detail = fmt.Sprintf("exchange %q has no queue for routing key %q", p.conf.Exchange, job.Address)
+		e.Detail = fmt.Sprintf("exchange %q has no queue for routing key %q", p.exchange(job), job.Address)
 	}
 	p.record(job, e)
 }
@@ -213,6 +227,7 @@ func (p *publisher) dropChannel() {
 		p.channel.Close()
 		p.channel = nil
 		clear(p.returns.bound) // a deleted exchange is one reason for a channel to close
+		clear(p.exchanges.usable)
 	}
 }
 
@@ -223,8 +238,8 @@ func (p *publisher) record(job *broker.Job, e broker.Evidence) {
 	switch {
 	case e.Outcome == broker.Confirmed:
 		e.Level = p.level
-	case e.Cause == broker.Denied && e.Sent == broker.WasSent && !toQueue && !p.conf.Address.Fixed():
-		e.MaybeMessageFault = message.Unroutable // topic permissions go by routing key
+	case e.Cause == broker.Denied && e.Sent == broker.WasSent && !toQueue && (!p.conf.Address.Fixed() || p.isTemplated()):
+		e.MaybeMessageFault = message.Unroutable // permissions go by exchange, and topic permissions by routing key
 	case e.Cause == broker.Nacked:
 		e.Partial = !toQueue
 	}

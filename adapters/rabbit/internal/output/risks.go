@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -13,7 +12,7 @@ import (
 	"wasmrouter/engine/broker"
 )
 
-// maxTemplatedQueues bounds the queues that are inspected for a templated output.
+// maxTemplatedQueues bounds the queues, and the exchanges, that are inspected for a templated output.
 const maxTemplatedQueues = 50
 
 // slowRisks lists the risks that take more requests than a publisher should
@@ -23,8 +22,8 @@ func (o *Output) slowRisks(ctx context.Context) []broker.Risk {
 	var risks []broker.Risk
 	if seen := o.lastSeen.Load(); seen != nil {
 		queues = slices.DeleteFunc(slices.Clone(seen.Queues), seen.IsExtraCopy)
-	} else if o.conf.Exchange == "" && !o.conf.Address.Fixed() {
-		queues = o.templatedQueues(ctx)
+	} else if o.isTemplated() {
+		queues = o.possibleQueues(ctx)
 		for _, q := range queues {
 			risks = append(risks, q.Risks()...)
 		}
@@ -49,25 +48,42 @@ func (o *Output) slowRisks(ctx context.Context) []broker.Risk {
 	return risks
 }
 
-// templatePart matches an escaped brace, a placeholder, or a run of literal text.
-var templatePart = regexp.MustCompile(`\{\{|\}\}|\{[^}]*\}|[^{}]+`)
+// possibleQueues returns, in the order of their names, some of the queues that a templated output may reach.
+func (o *Output) possibleQueues(ctx context.Context) []*management.Queue {
+	find := o.templatedQueues
+	if o.conf.Exchange != "" {
+		find = o.queuesOfTemplatedExchanges
+	}
+	queues := find(ctx)
+	slices.SortFunc(queues, func(a, b *management.Queue) int { return cmp.Compare(a.Name, b.Name) })
+	return slices.CompactFunc(queues, func(a, b *management.Queue) bool { return a.Name == b.Name })
+}
+
+// queuesOfTemplatedExchanges is templatedQueues for the queues behind the exchanges that match.
+func (o *Output) queuesOfTemplatedExchanges(ctx context.Context) []*management.Queue {
+	matcher, ok := o.conf.ExchangeTemplate.Names()
+	if !ok {
+		return nil
+	}
+	names, _ := o.api.ExchangeNames(ctx)
+	names = slices.DeleteFunc(names, func(name string) bool { return !matcher.MatchString(name) })
+	var queues []*management.Queue
+	for _, name := range names[:min(len(names), maxTemplatedQueues)] {
+		if found, err := o.api.Destinations(ctx, name, o.fixedKey()); err == nil {
+			queues = append(queues, slices.DeleteFunc(slices.Clone(found.Queues), found.IsExtraCopy)...)
+		}
+		if len(queues) >= maxTemplatedQueues {
+			return queues[:maxTemplatedQueues]
+		}
+	}
+	return queues
+}
 
 // templatedQueues returns the queues whose names match the output's template. A
 // template with no literal text matches every queue, so for such a template it returns none.
 func (o *Output) templatedQueues(ctx context.Context) []*management.Queue {
-	hasLiteral := false
-	pattern := templatePart.ReplaceAllStringFunc(o.conf.Address.String(), func(part string) string {
-		switch {
-		case part == "{{", part == "}}":
-			part = part[:1]
-		case part[0] == '{':
-			return ".+"
-		}
-		hasLiteral = true
-		return regexp.QuoteMeta(part)
-	})
-	matcher, err := regexp.Compile("^" + pattern + "$")
-	if err != nil || !hasLiteral {
+	matcher, ok := o.conf.Address.Names()
+	if !ok {
 		return nil
 	}
 	listed, _ := o.api.AllQueues(ctx)
@@ -81,7 +97,6 @@ func (o *Output) templatedQueues(ctx context.Context) []*management.Queue {
 			queues = append(queues, q)
 		}
 	}
-	slices.SortFunc(queues, func(a, b *management.Queue) int { return cmp.Compare(a.Name, b.Name) })
 	return queues
 }
 

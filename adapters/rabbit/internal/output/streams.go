@@ -23,8 +23,13 @@ type streamTracker struct {
 	// noneSeen means that the management API showed the output's queues, and none was a stream.
 	noneSeen bool
 	// found has the addresses at which the broker closed the connection over a message that a stream rejects.
-	found []string
+	found []address
 }
+
+// address is where a job goes. The exchange is empty unless it is templated.
+type address struct{ exchange, key string }
+
+func addressOf(job *broker.Job) address { return address{job.Exchange, job.Address} }
 
 // update sets what is expected from the output's queues. seen is nil if they cannot be inspected.
 func (t *streamTracker) update(conf config.Output, seen *management.Destinations) {
@@ -40,17 +45,17 @@ func (t *streamTracker) update(conf config.Output, seen *management.Destinations
 	}
 }
 
-func (t *streamTracker) destination(address string) amqpwire.Destination {
-	if slices.Contains(t.found, address) {
+func (t *streamTracker) destination(job *broker.Job) amqpwire.Destination {
+	if slices.Contains(t.found, addressOf(job)) {
 		return amqpwire.Stream
 	}
 	return t.expected
 }
 
-func (t *streamTracker) encode(m *message.Message, address, publishID string, frameMax int) (amqp.Publishing, *message.Failure) {
-	out, failure := t.destination(address).Encode(m, publishID, frameMax)
+func (t *streamTracker) encode(job *broker.Job, publishID string, frameMax int) (amqp.Publishing, *message.Failure) {
+	out, failure := t.destination(job).Encode(job.Message, publishID, frameMax)
 	if failure != nil && t.noneSeen {
-		return amqpwire.Encode(m, publishID, frameMax)
+		return amqpwire.Encode(job.Message, publishID, frameMax)
 	}
 	return out, failure
 }
@@ -58,12 +63,12 @@ func (t *streamTracker) encode(m *message.Message, address, publishID string, fr
 // mayCloseConnection reports whether a job has something that a stream rejects, such as a decimal,
 // and may reach one. It is sent unchanged at first, since other queues' consumers expect that.
 func (t *streamTracker) mayCloseConnection(job *broker.Job) bool {
-	return !t.noneSeen && t.destination(job.Address) == amqpwire.MaybeStream && amqpwire.StreamRejects(job.Message)
+	return !t.noneSeen && t.destination(job) == amqpwire.MaybeStream && amqpwire.StreamRejects(job.Message)
 }
 
 // noteInternalError is for a job that was alone on its connection when the broker closed that with an internal error.
 func (t *streamTracker) noteInternalError(job *broker.Job) {
 	if t.mayCloseConnection(job) && len(t.found) < maxStreamAddresses {
-		t.found = append(t.found, job.Address)
+		t.found = append(t.found, addressOf(job))
 	}
 }
