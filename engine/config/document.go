@@ -27,7 +27,7 @@ const (
 	maxNesting = 32
 	// maxErrors bounds the report, as finding an error's line reads the whole file.
 	maxErrors = 100
-	// namedDepth is the depth of routes.NAME.to.NAME.KEY, the deepest whose order matters.
+	// namedDepth is the depth of routes.NAME.to.NAME.KEY, the deepest table whose order matters.
 	namedDepth = 5
 )
 
@@ -44,7 +44,7 @@ type document struct {
 	outline *outline
 	meta    toml.MetaData
 	root    toml.Primitive
-	// order has the position in the file of each key path.
+	// order has the position in the file of each key, and of the tables around it down to namedDepth.
 	order  map[string]int
 	errors FileErrors
 	// unlisted counts the errors beyond maxErrors.
@@ -86,6 +86,7 @@ func readDocument(path string, keys []key) (*document, map[string]any, error) {
 		for depth := range min(len(key), namedDepth) {
 			d.order[key[:depth+1].String()] = i
 		}
+		d.order[key.String()] = i
 	}
 	return d, values, nil
 }

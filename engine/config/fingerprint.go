@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"wasmrouter/engine/expr"
+	"wasmrouter/engine/expr/edit"
 )
 
 // Fingerprint is equal for two parts of two plans that behave alike, so a reload need not
@@ -61,6 +62,9 @@ func fingerprint(part any) Fingerprint { return sha256.Sum256(appendValue(nil, r
 func appendValue(b []byte, v reflect.Value) []byte {
 	if v.Type() == reflect.TypeFor[*expr.Condition]() && !v.IsNil() {
 		v = reflect.ValueOf(v.Interface().(*expr.Condition).String()) // The compiled form consists of functions.
+	}
+	if v.Type() == reflect.TypeFor[*edit.Edits]() && !v.IsNil() {
+		v = reflect.ValueOf(v.Interface().(*edit.Edits).Definition())
 	}
 	b = append(b, '(')
 	switch kind := v.Kind(); {

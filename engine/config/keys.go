@@ -4,20 +4,21 @@ package config
 type valueType uint8
 
 const (
-	text      valueType = iota // a string that is not empty
-	anyText                    // a string that may be empty
-	secret                     // a string that becomes a Secret
-	filePath                   // a string that becomes a path from the routes file's folder
-	texts                      // a list of strings
-	flag                       // a boolean
-	count                      // an integer from 1 to key.max
-	duration                   // a string such as "10s", above zero
-	durations                  // a list of those
-	size                       // a string such as "64MiB", from key.min to key.max bytes
-	freeform                   // a table of anything, which becomes JSON
-	section                    // a table of key.keys
-	toggle                     // a boolean, or a table of key.keys, which means true
-	named                      // a table of sections, under names that the user picks
+	text        valueType = iota // a string that is not empty
+	anyText                      // a string that may be empty
+	secret                       // a string that becomes a Secret
+	filePath                     // a string that becomes a path from the routes file's folder
+	texts                        // a list of strings
+	flag                         // a boolean
+	count                        // an integer from 1 to key.max
+	duration                     // a string such as "10s", above zero
+	durations                    // a list of those
+	size                         // a string such as "64MiB", from key.min to key.max bytes
+	freeform                     // a table of anything, which becomes JSON
+	assignments                  // a table of values at any depth, under names that the user picks
+	section                      // a table of key.keys
+	toggle                       // a boolean, or a table of key.keys, which means true
+	named                        // a table of sections, under names that the user picks
 )
 
 // key declares one key of the routes file.
@@ -124,7 +125,7 @@ func sourceKeys(s *Source) []key {
 }
 
 func outputKeys(o *Output) []key {
-	return []key{
+	return append([]key{
 		{name: "broker", typ: text, required: true, meaning: "The broker to publish to."},
 		{name: "create", typ: toggle, keys: createKeys(new(Stream), new(Exchange)),
 			meaning: "Create the stream, queue or exchange if it is missing. It is true, or a table of settings."},
@@ -138,7 +139,7 @@ func outputKeys(o *Output) []key {
 		{name: "queue", typ: text, only: Rabbit, meaning: "Publish straight to this queue. It is a template."},
 		{name: "exchange", typ: text, only: Rabbit, check: checkAMQPName, into: &o.Exchange, meaning: "Publish to this exchange."},
 		{name: "key", typ: anyText, only: Rabbit, byDefault: "{subject}", meaning: "The routing key, as a template."},
-	}
+	}, editKeys()...)
 }
 
 func createKeys(s *Stream, e *Exchange) []key {

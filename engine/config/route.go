@@ -29,7 +29,7 @@ func (l *loader) route(t *table) *Route {
 		output := l.output(to, &route.From)
 		route.To = append(route.To, output)
 		route.Rules.Outputs = append(route.Rules.Outputs, OutputRule{
-			Name: to.name(), When: condition(to), Otherwise: to.flag("otherwise"), Address: output.Address, Exchange: output.ExchangeTemplate,
+			Name: to.name(), When: condition(to), Otherwise: to.flag("otherwise"), Address: output.Address, Edits: loadEdits(to), Exchange: output.ExchangeTemplate,
 		})
 	}
 	if len(route.To) == 0 && !t.failed("to") {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"wasmrouter/engine/expr"
+	"wasmrouter/engine/expr/edit"
 )
 
 // Rules are one route as the routes file declares it, without its brokers.
@@ -38,6 +39,8 @@ type OutputRule struct {
 	Otherwise bool
 	// Address is the subject, the routing key or the queue.
 	Address expr.Template
+	// Edits is nil for an output that has no headers, set or remove.
+	Edits *edit.Edits
 	// Exchange is the exchange of a RabbitMQ output. It is the zero Template for any other output.
 	Exchange expr.Template
 }

@@ -96,7 +96,7 @@ func valueSchema(k key) *Schema {
 		return listSchema(duration)
 	case size:
 		return &Schema{Type: "string", Pattern: sizeForm.String() + "|" + variablePattern}
-	case freeform:
+	case freeform, assignments:
 		return &Schema{Type: "object"}
 	case section:
 		return tableSchema(k.keys)

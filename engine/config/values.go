@@ -51,6 +51,8 @@ func (d *document) convert(path toml.Key, k key, raw any) (any, error) {
 		return toSize(k, raw)
 	case freeform:
 		return toJSON(raw)
+	case assignments:
+		return d.toAssignments(path, k, raw)
 	case section:
 		members, err := as[map[string]any](raw, "a table, such as "+k.sample())
 		if err != nil {
