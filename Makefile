@@ -59,9 +59,11 @@ test: rabbitmq
 test-sdk: toolchains test-rust
 	$(GO_TEST) -tags sdk -timeout 20m $(TESTFLAGS) $(SDK_PACKAGES)
 
+# A lock file made from Debian's crates does not work with crates.io, so none is left behind.
 test-rust: rust
-	PATH="$$(test/toolchains/rust.sh):$$PATH" CARGO_TARGET_DIR="$(CURDIR)/.tools/cargo" sh -ec 'for crate in $(CRATES); do \
-		(cd $$crate; cargo fmt --check; cargo clippy --quiet --locked --target wasm32-unknown-unknown -- -D warnings; cargo test --quiet --locked); done'
+	PATH="$$(test/toolchains/rust.sh):$$PATH" CARGO_HOME="$$(test/toolchains/crates.sh)" CARGO_TARGET_DIR="$(CURDIR)/.tools/cargo" \
+		sh -ec 'for crate in $(CRATES); do (cd $$crate; rm -f Cargo.lock; trap "rm -f Cargo.lock" EXIT; \
+		cargo fmt --check; cargo clippy --quiet --target wasm32-unknown-unknown -- -D warnings; cargo test --quiet); done'
 
 # One package at a time, so that the figures are not those of a crowded machine.
 chaos: rabbitmq
@@ -97,6 +99,7 @@ toolchains: rust assemblyscript
 
 rust:
 	@test/toolchains/rust.sh --install >/dev/null
+	@test/toolchains/crates.sh --install >/dev/null
 
 assemblyscript: $(ASC)
 

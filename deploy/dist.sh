@@ -32,7 +32,7 @@ owner=(--uid 0 --gid 0)
 # link to, so that their links work unchanged. The examples import the SDKs.
 common=$stage/common
 mkdir "$common"
-tar -cf - --exclude node_modules --exclude target --exclude '*.wasm' \
+tar -cf - --exclude node_modules --exclude target --exclude Cargo.lock --exclude '*.wasm' \
 	README.md CHANGELOG.md docs routes.toml routes.test.toml deploy/{router.service,routes.schema.json,alerts.yml} \
 	guests/{examples,sdk} engine/{attempts,cluster,operation,parking}/testdata/v1 | tar -xf - -C "$common"
 # The examples in other languages need their own toolchains, and go as source only.

@@ -30,6 +30,7 @@ func (c guestRunCommand) Run(ctx context.Context, g *globals) error {
 type guestNewCommand struct {
 	Dir  string          `arg:"" help:"The folder to write. It must be new or empty."`
 	Lang guests.Language `enum:"go,rust" default:"go" help:"Write it in go or rust."`
+	Kind guests.Kind     `enum:"classify,transform" default:"classify" help:"Start from a guest for a route's classify or transform."`
 }
 
 func (c guestNewCommand) Run() error {
@@ -43,7 +44,7 @@ func (c guestNewCommand) Run() error {
 	case len(entries) > 0:
 		return admin.Usagef("%s is not empty: name a new or empty folder", dir)
 	}
-	files, err := guests.Project(c.Lang)
+	files, err := guests.Project(c.Lang, c.Kind)
 	if err != nil {
 		return err
 	}
@@ -60,15 +61,19 @@ func (c guestNewCommand) Run() error {
 	if c.Lang == guests.Rust {
 		source, needs = "src/lib.rs", "Rust's Wasm target: rustup target add wasm32-unknown-unknown"
 	}
+	body := "hello"
+	if c.Kind == guests.Transform {
+		body = `'{"items": [1, 2]}'`
+	}
 	fmt.Printf(`Wrote a guest. Its code is %s. Next:
 
   cd %s
   make test
   make    # needs %s
-  router guest run guest.wasm --body hello
+  router guest run guest.wasm --body %s
 
-Then name guest.wasm as the file of a [guests.NAME] table in your routes file, and give a route classify = "NAME".
-`, display.Escape(filepath.Join(dir, source)), display.Escape(shellPath(dir)), needs)
+Then name guest.wasm as the file of a [guests.NAME] table in your routes file, and give a route %s = "NAME".
+`, display.Escape(filepath.Join(dir, source)), display.Escape(shellPath(dir)), needs, body, c.Kind)
 	return nil
 }
 

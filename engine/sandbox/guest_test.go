@@ -124,7 +124,7 @@ func TestTrappedInstanceIsReplaced(t *testing.T) {
 		tiny.I32(0), tiny.I32(0), []byte{0x36, 2, 0}, trap, []byte{0x0b}, answerDrop) // i32.store; end
 	g := mustLoad(t, assemble(t, marker, buffer, classifier(overwrite)), quiet)
 	var callers sync.WaitGroup
-	for range 3 * maxInstances {
+	for range 3 * maxInstances() {
 		callers.Go(func() {
 			for range 10 {
 				_, err := g.Classify(t.Context(), &message.Message{Body: []byte("x")})
@@ -157,7 +157,7 @@ func TestWaitingForAnInstanceDoesNotCountTowardsTheTimeout(t *testing.T) {
 	spec := assemble(t, marker, buffer, classifier(answerDrop))
 	spec.Timeout = 10 * time.Millisecond
 	g := mustLoad(t, spec, quiet)
-	for range maxInstances {
+	for range maxInstances() {
 		in, err := g.pool.get(t.Context())
 		if err != nil {
 			t.Fatal(err)

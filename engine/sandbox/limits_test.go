@@ -130,13 +130,13 @@ func TestPoliciesLeaveInstancesForClassifiers(t *testing.T) {
 	g := mustLoad(t, spec, quiet)
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error)
-	for range 2 * maxInstances {
+	for range 2 * maxInstances() {
 		go func() {
 			_, err := g.Decide(ctx, pipeline.FailedMessage{Message: oneByteMessage})
 			ended <- err
 		}()
 	}
-	for len(g.pool.vacant) > maxInstances-maxPolicyCalls {
+	for len(g.pool.vacant) > maxInstances()-maxPolicyCalls {
 		runtime.Gosched()
 	}
 	for range 20 {
@@ -149,7 +149,7 @@ func TestPoliciesLeaveInstancesForClassifiers(t *testing.T) {
 		runtime.Gosched()
 	}
 	cancel()
-	for range 2 * maxInstances {
+	for range 2 * maxInstances() {
 		if err := <-ended; !errors.Is(err, context.Canceled) {
 			t.Error(err)
 		}

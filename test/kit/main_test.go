@@ -17,7 +17,7 @@ import (
 	"wasmrouter/test/toolchains"
 )
 
-// workspace is an empty folder with an environment that has the router on its PATH and no registries.
+// workspace is an empty folder with an environment that has the router on its PATH and no Go module proxy.
 type workspace struct {
 	*testing.T
 	dir string
@@ -28,7 +28,7 @@ type workspace struct {
 func newWorkspace(t *testing.T, tools ...string) workspace {
 	t.Parallel()
 	path := strings.Join(slices.Concat([]string{filepath.Dir(rig.Binary(t))}, tools, []string{os.Getenv("PATH")}), string(os.PathListSeparator))
-	return workspace{t, t.TempDir(), []string{"PATH=" + path, "GOPROXY=off", "CARGO_NET_OFFLINE=true", "MAKEFLAGS=", "CHECKOUT=" + toolchains.Root(t)}}
+	return workspace{t, t.TempDir(), []string{"PATH=" + path, "GOPROXY=off", "MAKEFLAGS=", "CHECKOUT=" + toolchains.Root(t)}}
 }
 
 // sh runs a script that must end with status and print all of want, and returns all that it printed.

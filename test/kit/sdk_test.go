@@ -10,8 +10,12 @@ import (
 	"wasmrouter/test/toolchains"
 )
 
-// newRustWorkspace also has cargo on its PATH.
-func newRustWorkspace(t *testing.T) workspace { return newWorkspace(t, toolchains.RustBin(t)) }
+// newRustWorkspace also has cargo on its PATH, and the SDK's crates.
+func newRustWorkspace(t *testing.T) workspace {
+	w := newWorkspace(t, toolchains.RustBin(t))
+	w.env = append(w.env, "CARGO_HOME="+toolchains.CargoHome(t))
+	return w
+}
 
 func TestRustTutorial(t *testing.T) {
 	followTutorial(newRustWorkspace(t), tutorial{"rust", "src/lib.rs", "fn sorts_by_size", "src/lib.rs", "fn classify"})

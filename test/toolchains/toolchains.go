@@ -38,10 +38,14 @@ func Go(tb testing.TB, dir string) []byte {
 func Rust(tb testing.TB, dir string) []byte {
 	tb.Helper()
 	const target = "wasm32-unknown-unknown"
-	bin := RustBin(tb)
+	bin, home := RustBin(tb), CargoHome(tb)
 	return build(tb, dir, func(j job) (string, error) {
-		err := j.run([]string{"PATH=" + bin + string(os.PathListSeparator) + os.Getenv("PATH")},
-			filepath.Join(bin, "cargo"), "build", "--offline", "--release", "--target", target, "--target-dir", j.out)
+		// A lock file made from Debian's crates does not work with crates.io, nor the other way round.
+		removeLockFile := func() { _ = os.Remove(filepath.Join(j.source, "Cargo.lock")) }
+		removeLockFile()
+		defer removeLockFile()
+		err := j.run([]string{"PATH=" + bin + string(os.PathListSeparator) + os.Getenv("PATH"), "CARGO_HOME=" + home},
+			filepath.Join(bin, "cargo"), "build", "--release", "--target", target, "--target-dir", j.out)
 		if err != nil {
 			return "", err
 		}
@@ -74,7 +78,19 @@ func AssemblyScript(tb testing.TB, dir string) []byte {
 // RustBin returns the folder of a cargo and rustc that can build for Wasm.
 func RustBin(tb testing.TB) string {
 	tb.Helper()
-	out, err := exec.Command(filepath.Join(Root(tb), "test/toolchains/rust.sh")).CombinedOutput()
+	return locate(tb, "rust.sh")
+}
+
+// CargoHome returns the CARGO_HOME that gives cargo the crates that the SDK needs.
+func CargoHome(tb testing.TB) string {
+	tb.Helper()
+	return locate(tb, "crates.sh")
+}
+
+// locate returns the folder that a script of this package prints.
+func locate(tb testing.TB, script string) string {
+	tb.Helper()
+	out, err := exec.Command(filepath.Join(Root(tb), "test/toolchains", script)).CombinedOutput()
 	if err != nil {
 		tb.Fatalf("%v: %s", err, out)
 	}
@@ -173,7 +189,7 @@ func digest(dir string) (string, error) {
 			return err
 		case entry.Name() == "node_modules", entry.Name() == "target":
 			return fs.SkipDir
-		case entry.IsDir():
+		case entry.IsDir(), entry.Name() == "Cargo.lock":
 			return nil
 		}
 		content, err := os.ReadFile(path)

@@ -14,7 +14,7 @@ type Verdict struct {
 	Reason  string
 }
 
-// Choice is the kind of a Verdict.
+// Choice is the kind of a Verdict or a Result.
 type Choice uint32
 
 // The choices, numbered as in the ABI.

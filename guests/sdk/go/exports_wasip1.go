@@ -9,7 +9,7 @@ import (
 var input, output []byte
 
 // The host calls these. Linters do not know go:wasmexport, and would find all of this file unused.
-var _, _, _, _, _, _ = routerABI1, routerHandlers, routerBuffer, routerInit, routerClassify, routerDeadLetter
+var _, _, _, _, _, _, _ = routerABI1, routerHandlers, routerBuffer, routerInit, routerClassify, routerDeadLetter, routerTransform
 
 func address(b []byte) uint32 { return uint32(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }
 
@@ -33,6 +33,9 @@ func routerHandlers() (mask uint32) {
 	}
 	if handlers.deadLetter != nil {
 		mask |= 4
+	}
+	if handlers.transform != nil {
+		mask |= 8
 	}
 	return mask
 }
@@ -63,4 +66,13 @@ func routerClassify(size uint32) uint64 {
 //go:wasmexport router_dead_letter
 func routerDeadLetter(size uint32) uint64 {
 	return answer(appendRuling(output[:0], handlers.deadLetter(readCase(input[:size]))))
+}
+
+//go:wasmexport router_transform
+func routerTransform(size uint32) uint64 {
+	result, err := handlers.transform(readMessage(input[:size]))
+	if err != nil {
+		return answer(appendVerdict(output[:0], Refuse(err.Error())))
+	}
+	return answer(appendResult(output[:0], result))
 }

@@ -3,6 +3,7 @@ package guest
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -67,6 +68,11 @@ func appendList[T any](b []byte, items []T, appendItem func([]byte, T) []byte) [
 	for _, item := range items {
 		b = appendItem(b, item)
 	}
+	return fillLength(b, start)
+}
+
+// fillLength writes, at start, the number of bytes that follow that length field.
+func fillLength(b []byte, start int) []byte {
 	le.PutUint32(b[start:], uint32(len(b)-start-4))
 	return b
 }
@@ -97,4 +103,34 @@ func appendRuling(b []byte, r Ruling) []byte {
 	default:
 		return b
 	}
+}
+
+func appendResult(b []byte, r Result) []byte {
+	b = le.AppendUint32(b, uint32(r.Choice))
+	if r.Choice != ChoiceSend {
+		return b
+	}
+	// Growing step by step would leave several times the answer as garbage.
+	const roomBesideBody = 64
+	size := 0
+	for _, p := range r.Parts {
+		size += len(p.Body) + roomBesideBody
+	}
+	return appendList(slices.Grow(b, size), r.Parts, appendPart)
+}
+
+func appendPart(b []byte, p Part) []byte {
+	start := len(b)
+	b = le.AppendUint32(le.AppendUint32(b, 0), uint32(p.BodyKind))
+	if p.BodyKind == BodyNew {
+		b = append(le.AppendUint32(b, uint32(len(p.Body))), p.Body...)
+	}
+	b = appendList(b, p.SetHeaders, appendHeader)
+	b = appendList(b, p.RemoveHeaders, appendText)
+	b = appendList(b, p.SetProperties, appendProperty)
+	return fillLength(b, start)
+}
+
+func appendProperty(b []byte, p PropertyValue) []byte {
+	return appendText(appendText(b, string(p.Name)), p.Value)
 }

@@ -18,6 +18,7 @@ var handlers struct {
 	configure  func(config []byte) error
 	classify   func(Message) Verdict
 	deadLetter func(Case) Ruling
+	transform  func(Message) (Result, error)
 }
 
 // OnInit registers the function that takes the guest's `config` table, once in
@@ -37,6 +38,10 @@ func OnInit[C any](f func(C) error) {
 
 // OnClassify registers the function behind a route's `classify`.
 func OnClassify(f func(Message) Verdict) { handlers.classify = f }
+
+// OnTransform registers the function behind a `transform`. An error refuses the
+// message for good, with the error's text as the reason, whatever the Result is.
+func OnTransform(f func(Message) (Result, error)) { handlers.transform = f }
 
 // OnDeadLetter registers the function behind a route's `dead_letter_policy`.
 func OnDeadLetter(f func(Case) Ruling) { handlers.deadLetter = f }

@@ -66,6 +66,7 @@ const (
 	BadAddress      Reason = "bad_address"
 	Malformed       Reason = "malformed"
 	ConditionFailed Reason = "condition_failed"
+	TransformFailed Reason = "transform_failed"
 	Unmatched       Reason = "unmatched"
 	Loop            Reason = "loop"
 	DeliveryLimit   Reason = "delivery_limit"

@@ -6,7 +6,7 @@ use std::cell::{OnceCell, RefCell};
 use std::fmt::Display;
 use std::sync::Once;
 
-use crate::{frames, Case, Json, Message, Ruling, Verdict};
+use crate::{frames, Case, Json, Message, Part, Ruling, Verdict};
 
 thread_local! {
     // The host holds addresses into these two between calls.
@@ -71,6 +71,14 @@ pub fn classify(len: usize, f: impl FnOnce(&Message) -> Verdict) -> u64 {
 
 pub fn dead_letter(len: usize, f: impl FnOnce(&Case) -> Ruling) -> u64 {
     call(len, |input, output| frames::write_ruling(output, &f(&frames::read_case(input))))
+}
+
+pub fn transform<E: Display>(len: usize, f: impl FnOnce(&Message) -> Result<Vec<Part>, E>) -> u64 {
+    call(len, |input, output| match f(&frames::read_message(input)) {
+        Ok(parts) if parts.is_empty() => frames::write_verdict(output, &Verdict::Drop),
+        Ok(parts) => frames::write_parts(output, &parts),
+        Err(error) => frames::write_verdict(output, &Verdict::Refuse(error.to_string())),
+    })
 }
 
 #[cfg(target_arch = "wasm32")]

@@ -1,6 +1,6 @@
 use std::borrow::Cow;
 
-use crate::{Case, Message, Ruling, Verdict};
+use crate::{Case, Message, Part, Ruling, Verdict};
 
 /// Walks a frame. The host's frames are trusted to be whole.
 struct Reader<'a>(&'a [u8]);
@@ -70,14 +70,39 @@ fn write_u32(out: &mut Vec<u8>, n: u32) {
     out.extend(n.to_le_bytes());
 }
 
-fn write_text(out: &mut Vec<u8>, text: &str) {
-    write_u32(out, text.len() as u32);
-    out.extend(text.as_bytes());
+/// Writes a field, and before it its length.
+fn write_sized(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    write_u32(out, 0);
+    let start = out.len();
+    write(out);
+    let len = (out.len() - start) as u32;
+    out[start - 4..start].copy_from_slice(&len.to_le_bytes());
 }
 
-fn write_list<'a>(out: &mut Vec<u8>, texts: impl Iterator<Item = &'a String> + Clone) {
-    write_u32(out, texts.clone().map(|text| 4 + text.len() as u32).sum());
-    texts.for_each(|text| write_text(out, text));
+fn write_text(out: &mut Vec<u8>, text: &str) {
+    write_sized(out, |out| out.extend(text.as_bytes()));
+}
+
+fn write_list(out: &mut Vec<u8>, texts: impl Iterator<Item = impl AsRef<str>>) {
+    write_sized(out, |out| texts.for_each(|text| write_text(out, text.as_ref())));
+}
+
+pub fn write_parts(out: &mut Vec<u8>, parts: &[Part]) {
+    write_u32(out, 1);
+    write_sized(out, |out| parts.iter().for_each(|part| write_sized(out, |out| write_part(out, part))));
+}
+
+fn write_part(out: &mut Vec<u8>, part: &Part) {
+    match &part.body {
+        Some(body) => {
+            write_u32(out, 1);
+            write_sized(out, |out| out.extend(body));
+        }
+        None => write_u32(out, 2),
+    }
+    write_list(out, part.set_headers.iter().flat_map(|(name, value)| [name, value]));
+    write_list(out, part.remove_headers.iter());
+    write_list(out, part.set_properties.iter().flat_map(|(property, value)| [property.name(), value]));
 }
 
 pub fn write_verdict(out: &mut Vec<u8>, verdict: &Verdict) {

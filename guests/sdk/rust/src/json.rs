@@ -1,11 +1,11 @@
 use std::borrow::Cow;
 use std::fmt;
 
-/// Bounds the stack that a body can use.
-const MAX_DEPTH: usize = 128;
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
 
-/// A JSON value, read in place: enough to take a few fields from a body or a
-/// configuration with no other crate. It displays as its own text.
+/// A JSON value that serde_json has checked, and that is read in place: enough to take
+/// a few fields from a body or a configuration. It displays as its own text.
 ///
 /// ```
 /// # use router_guest::Json;
@@ -14,25 +14,22 @@ const MAX_DEPTH: usize = 128;
 /// assert_eq!(price, Some(2.5));
 /// ```
 #[derive(Clone, Copy, Debug)]
-pub struct Json<'a>(&'a str);
+pub struct Json<'a>(&'a RawValue);
 
-/// Why some bytes are not JSON.
+/// Why some bytes are not JSON, or not the JSON that was expected.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct JsonError {
-    problem: &'static str,
-    at: usize,
-}
+pub struct JsonError(String);
 
 impl<'a> Json<'a> {
-    /// Checks that all of `bytes` is one JSON value, nested at most 128 deep.
+    /// Checks that all of `bytes`, after any byte-order mark, is one JSON value.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, JsonError> {
-        let text =
-            std::str::from_utf8(bytes).map_err(|error| JsonError { problem: "not UTF-8", at: error.valid_up_to() })?;
-        let mut s = Scanner { text, at: text.len() - text.trim_start_matches('\u{feff}').len() };
-        let value = s.value(0)?;
-        s.skip_space();
-        s.require(s.peek().is_none())?;
-        Ok(value)
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        Ok(Self(serde_json::from_slice(bytes)?))
+    }
+
+    /// Decodes the value into a `serde_json::Value`, or into a type of your own.
+    pub fn decode<T: Deserialize<'a>>(self) -> Result<T, JsonError> {
+        Ok(serde_json::from_str(self.0.get())?)
     }
 
     /// An object's member. Of several with that name, it is the last.
@@ -40,203 +37,105 @@ impl<'a> Json<'a> {
         self.members()?.filter(|(n, _)| n == name).last().map(|(_, value)| value)
     }
 
-    /// An object's names and values.
+    /// An object's names and values, in the order of its text.
     pub fn members(self) -> Option<impl Iterator<Item = (Cow<'a, str>, Json<'a>)>> {
-        let mut parts = self.parts('{')?;
-        Some(std::iter::from_fn(move || Some((parts.next()?.as_str()?, parts.next()?))))
+        let members = serde_json::Deserializer::from_str(self.0.get()).deserialize_map(MembersVisitor);
+        Some(members.ok()?.into_iter())
     }
 
     /// An array's values.
     pub fn items(self) -> Option<impl Iterator<Item = Json<'a>>> {
-        self.parts('[')
+        Some(self.decode::<Vec<&RawValue>>().ok()?.into_iter().map(Json))
     }
 
-    fn parts(self, open: char) -> Option<impl Iterator<Item = Json<'a>>> {
-        let mut s = Scanner { text: self.0.strip_prefix(open)?, at: 0 };
-        // The text is valid, so the only thing that is not a value is the closing bracket.
-        Some(std::iter::from_fn(move || {
-            let value = s.value(0).ok()?;
-            s.skip_space();
-            s.eat(b",:");
-            Some(value)
-        }))
-    }
-
-    /// A string, with its escapes decoded. Half a surrogate pair becomes U+FFFD.
+    /// A string, with its escapes decoded. Each of the three bytes of half a surrogate pair becomes U+FFFD.
     pub fn as_str(self) -> Option<Cow<'a, str>> {
-        let raw = self.0.strip_prefix('"')?.strip_suffix('"')?;
-        if !raw.contains('\\') {
-            return Some(raw.into());
-        }
-        let (mut units, mut rest) = (Vec::new(), raw);
-        while let Some((plain, escape)) = rest.split_once('\\') {
-            units.extend(plain.encode_utf16());
-            let (unit, len) = match escape.as_bytes()[0] {
-                b'u' => (u16::from_str_radix(&escape[1..5], 16).ok()?, 5),
-                b'b' => (8, 1),
-                b't' => (9, 1),
-                b'n' => (10, 1),
-                b'f' => (12, 1),
-                b'r' => (13, 1),
-                itself => (itself.into(), 1),
-            };
-            units.push(unit);
-            rest = &escape[len..];
-        }
-        units.extend(rest.encode_utf16());
-        Some(String::from_utf16_lossy(&units).into())
+        Some(self.decode::<Text>().ok()?.0)
     }
 
     /// A number that is within the range of `f64`.
     pub fn as_f64(self) -> Option<f64> {
-        self.0.parse().ok().filter(|n: &f64| n.is_finite())
+        self.0.get().parse().ok().filter(|n: &f64| n.is_finite())
     }
 
     /// A number that fits, written with no fraction or exponent.
     pub fn as_i64(self) -> Option<i64> {
-        self.0.parse().ok()
+        self.0.get().parse().ok()
     }
 
     pub fn as_bool(self) -> Option<bool> {
-        self.0.parse().ok()
+        self.0.get().parse().ok()
     }
 
     pub fn is_null(self) -> bool {
-        self.0 == "null"
+        self.0.get() == "null"
     }
 }
 
 impl fmt::Display for Json<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.0)
+        f.write_str(self.0.get())
+    }
+}
+
+impl From<serde_json::Error> for JsonError {
+    fn from(error: serde_json::Error) -> Self {
+        Self(error.to_string())
     }
 }
 
 impl fmt::Display for JsonError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} at byte {}", self.problem, self.at)
+        f.write_str(&self.0)
     }
 }
 
 impl std::error::Error for JsonError {}
 
-struct Scanner<'a> {
-    text: &'a str,
-    at: usize,
+/// Keeps an object's order and its repeated names, as a map would not.
+struct MembersVisitor;
+
+impl<'a> Visitor<'a> for MembersVisitor {
+    type Value = Vec<(Cow<'a, str>, Json<'a>)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut members = Vec::new();
+        while let Some((Text(name), value)) = map.next_entry()? {
+            members.push((name, Json(value)));
+        }
+        Ok(members)
+    }
 }
 
-impl<'a> Scanner<'a> {
-    fn peek(&self) -> Option<u8> {
-        self.text.as_bytes().get(self.at).copied()
+/// A string that is borrowed if it has no escapes. It is read as bytes,
+/// because serde_json otherwise refuses half a surrogate pair.
+struct Text<'a>(Cow<'a, str>);
+
+impl<'a> Deserialize<'a> for Text<'a> {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_bytes(TextVisitor)
+    }
+}
+
+struct TextVisitor;
+
+impl<'a> Visitor<'a> for TextVisitor {
+    type Value = Text<'a>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a string")
     }
 
-    /// Takes the next byte if it is one of these.
-    fn eat(&mut self, any: &[u8]) -> bool {
-        let found = self.peek().is_some_and(|b| any.contains(&b));
-        self.at += usize::from(found);
-        found
+    fn visit_borrowed_bytes<E>(self, bytes: &'a [u8]) -> Result<Text<'a>, E> {
+        Ok(Text(String::from_utf8_lossy(bytes)))
     }
 
-    /// Takes bytes for as long as they fit, and returns how many.
-    fn run(&mut self, fits: impl Fn(u8) -> bool) -> usize {
-        let len = self.text.as_bytes()[self.at..].iter().take_while(|&&b| fits(b)).count();
-        self.at += len;
-        len
-    }
-
-    fn skip_space(&mut self) {
-        self.run(|b| matches!(b, b' ' | b'\t' | b'\n' | b'\r'));
-    }
-
-    fn require(&self, holds: bool) -> Result<(), JsonError> {
-        match (holds, self.peek()) {
-            (true, _) => Ok(()),
-            (false, Some(_)) => Err(JsonError { problem: "unexpected character", at: self.at }),
-            (false, None) => Err(JsonError { problem: "unexpected end", at: self.at }),
-        }
-    }
-
-    fn expect(&mut self, any: &[u8]) -> Result<(), JsonError> {
-        let found = self.eat(any);
-        self.require(found)
-    }
-
-    fn value(&mut self, depth: usize) -> Result<Json<'a>, JsonError> {
-        self.skip_space();
-        let start = self.at;
-        match self.peek() {
-            Some(b'{') => self.container(b'}', depth),
-            Some(b'[') => self.container(b']', depth),
-            Some(b'"') => self.string(),
-            Some(b't') => self.word("true"),
-            Some(b'f') => self.word("false"),
-            Some(b'n') => self.word("null"),
-            _ => self.number(),
-        }?;
-        Ok(Json(&self.text[start..self.at]))
-    }
-
-    fn container(&mut self, close: u8, depth: usize) -> Result<(), JsonError> {
-        if depth == MAX_DEPTH {
-            return Err(JsonError { problem: "nested too deeply", at: self.at });
-        }
-        self.at += 1;
-        self.skip_space();
-        if self.eat(&[close]) {
-            return Ok(());
-        }
-        loop {
-            if close == b'}' {
-                self.skip_space();
-                self.string()?;
-                self.skip_space();
-                self.expect(b":")?;
-            }
-            self.value(depth + 1)?;
-            self.skip_space();
-            if !self.eat(b",") {
-                return self.expect(&[close]);
-            }
-        }
-    }
-
-    fn word(&mut self, word: &str) -> Result<(), JsonError> {
-        word.bytes().try_for_each(|b| self.expect(&[b]))
-    }
-
-    fn string(&mut self) -> Result<(), JsonError> {
-        self.expect(b"\"")?;
-        loop {
-            self.run(|b| b >= b' ' && b != b'"' && b != b'\\');
-            if !self.eat(b"\\") {
-                return self.expect(b"\"");
-            }
-            if self.eat(b"u") {
-                (0..4).try_for_each(|_| self.expect(b"0123456789abcdefABCDEF"))?;
-            } else {
-                self.expect(b"\"\\/bfnrt")?;
-            }
-        }
-    }
-
-    fn number(&mut self) -> Result<(), JsonError> {
-        self.eat(b"-");
-        if !self.eat(b"0") {
-            self.digits()?;
-        }
-        if self.eat(b".") {
-            self.digits()?;
-        }
-        if self.eat(b"eE") {
-            self.eat(b"+-");
-            self.digits()?;
-        }
-        Ok(())
-    }
-
-    fn digits(&mut self) -> Result<(), JsonError> {
-        let len = self.run(|b| b.is_ascii_digit());
-        self.require(len > 0)
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Text<'a>, E> {
+        Ok(Text(String::from_utf8_lossy(bytes).into_owned().into()))
     }
 }
 
@@ -259,9 +158,17 @@ mod tests {
     }
 
     #[test]
+    fn keeps_the_order_of_members_and_the_digits_of_numbers() {
+        let members = json(r#"{"b": 1.10, "\ud83d": 2, "b": 123456789012345678901}"#).members().unwrap();
+        let values: Vec<_> = members.map(|(_, value)| value.to_string()).collect();
+        assert_eq!(values, ["1.10", "2", "123456789012345678901"]);
+    }
+
+    #[test]
     fn a_value_has_only_its_own_type() {
         assert_eq!(json("\"1\"").as_f64(), None);
         assert_eq!(json("1").as_str(), None);
+        assert_eq!(json("[97]").as_str(), None);
         assert_eq!(json("1.5").as_i64(), None);
         assert_eq!(json("1e999").as_f64(), None);
     }
@@ -269,7 +176,7 @@ mod tests {
     #[test]
     fn decodes_escapes() {
         let text = json(r#""é\n\\\"\/\ud83d\ude00\ud83d!""#).as_str();
-        assert_eq!(text.unwrap(), "é\n\\\"/😀\u{fffd}!");
+        assert_eq!(text.unwrap(), "é\n\\\"/😀\u{fffd}\u{fffd}\u{fffd}!");
     }
 
     #[test]
@@ -296,7 +203,8 @@ mod tests {
         ] {
             assert!(Json::parse(text.as_bytes()).is_err(), "accepted {text:?}");
         }
-        assert_eq!(Json::parse(b"\"\xff\"").unwrap_err().to_string(), "not UTF-8 at byte 1");
-        assert_eq!(Json::parse(&[b'['; 100_000]).unwrap_err().to_string(), "nested too deeply at byte 128");
+        assert!(Json::parse(b"\"\xff\"").is_err());
+        let error = Json::parse(&[b'['; 100_000]).unwrap_err();
+        assert!(error.to_string().contains("line 1 column 100000"), "{error}");
     }
 }

@@ -63,6 +63,7 @@ pub enum Reason {
     BadAddress,
     Malformed,
     ConditionFailed,
+    TransformFailed,
     Unmatched,
     Loop,
     /// Another application's JetStream consumer gave up on it.
@@ -84,6 +85,7 @@ impl From<&str> for Reason {
             "bad_address" => Self::BadAddress,
             "malformed" => Self::Malformed,
             "condition_failed" => Self::ConditionFailed,
+            "transform_failed" => Self::TransformFailed,
             "unmatched" => Self::Unmatched,
             "loop" => Self::Loop,
             "consumer_exhausted" => Self::ConsumerExhausted,
