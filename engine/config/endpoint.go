@@ -133,7 +133,7 @@ func checkSourceFills(t *table, key string, template expr.Template, from *Source
 func (l *loader) reservePrefixes(t *table, out *Output) {
 	for _, b := range l.plan.Brokers {
 		for _, setting := range []struct{ key, prefix string }{{"inbox_prefix", b.InboxPrefix}, {"api_prefix", b.APIPrefix}} {
-			if setting.prefix == "" || b.server() != out.Broker.server() {
+			if setting.prefix == "" || !sharesURL(b, out.Broker) {
 				continue
 			}
 			var err error
@@ -144,6 +144,13 @@ func (l *loader) reservePrefixes(t *table, out *Output) {
 			}
 		}
 	}
+}
+
+// sharesURL is true even for brokers that use different JetStreams, since the subjects of one server are open to both.
+func sharesURL(a, b *Broker) bool {
+	return slices.ContainsFunc(a.URLs, func(url string) bool {
+		return slices.ContainsFunc(b.URLs, func(other string) bool { return strings.TrimSuffix(url, "/") == strings.TrimSuffix(other, "/") })
+	})
 }
 
 // address parses a key's template. It returns the zero Template after an error.

@@ -129,11 +129,16 @@ var routeErrors = []errorCase{
 	{withTo("broker = 'r', queue = 'q', key = 'k'"), "routes.a.to.o.key", "no effect"},
 	{withTo("broker = 'r', queue = 'amq.q'"), "routes.a.to.o.queue", "RabbitMQ's own"},
 	{withTo("broker = 'r', queue = 'q.{subject}', create = true"), "routes.a.to.o.create", "placeholder"},
-	{withTo("broker = 'r', exchange = '{subject}'"), "routes.a.to.o.exchange", "placeholder"},
+	{withTo("broker = 'r', exchange = '{subject}', create = true"), "routes.a.to.o.create", "placeholder"},
+	{withTo("broker = 'r', exchange = '{subject}', require = 'stored'"), "routes.a.to.o.require", "the exchange depends on the message"},
+	{withTo("broker = 'r', exchange = 'router.{subject}'"), "routes.a.to.o.exchange", "the router's own exchanges"},
+	{withTo("broker = 'r', exchange = '{headers.to}'"), "routes.a.to.o.exchange", "write {header.to}"},
+	{withTo("broker = 'r', exchange = 'x', key = '{death.key}'"), "routes.a.to.o.key", "only a dead letter has"},
+	{withTop("[routes.a]; from = { broker = 'n', stream = 'S' }; to.o = { broker = 'r', queue = '{exchange}' }"), "routes.a.to.o.queue", "from NATS does not have"},
 	{withTo("broker = 'r', exchange = 'x', key = '" + strings.Repeat("k", 256) + "'"), "routes.a.to.o.key", "allows 255"},
 	{withTo("broker = 'r', queue = 'q', require = 'stored'"), "routes.a.to.o.require", "management_url"},
 	{withBroker("embedded.dir = 'd'; [routes.a.to.p]; broker = 'b'; require = 'replicated'"), "routes.a.to.p.require", "cannot replicate"},
-	{withTo("broker = 'n', subject = '$JS.API.INFO'"), "routes.a.to.o.subject", "begins with $"},
+	{withTo("broker = 'n', subject = '$JS.API.INFO'"), "routes.a.to.o.subject", `begins with "$"`},
 	{withTo("broker = 'n', subject = 'a.{subjet}', stream = 'S', create = true"), "routes.a.to.o.subject", "unknown placeholder"},
 	{withTo("broker = 'n', subject = 'a', create = true"), "routes.a.to.o.create", "add stream"},
 	{withTo("broker = 'n', stream = 'S', create = true"), "routes.a.to.o.subject", "begins with a wildcard"},
@@ -240,6 +245,7 @@ func TestErrorsHoldNoSecret(t *testing.T) {
 func TestCycles(t *testing.T) {
 	const mirror = `[routes.a]; from = { broker = 'n', stream = 'S', subjects = ['e.>'] }; to.o = { broker = 'r', exchange = 'x' }
 [routes.b]; from = { broker = 'r', queue = 'q', exchange = 'x', keys = ['e.#'], create = true }; `
+	const bound = "[routes.a]; from = { broker = 'r', queue = 'q', exchange = 'x', keys = ['x.#'], create = true }; "
 	const self = "[routes.a]; from = { broker = 'n', stream = 'S', subjects = ['e.>'] }; "
 	for routes, want := range map[string]string{
 		fromQueue + "to.o = { broker = 'r', queue = 'in' }":                          "a -> a",
@@ -248,6 +254,12 @@ func TestCycles(t *testing.T) {
 		mirror + "to.o = { broker = 'n', subject = 'e.{subject}' }":                  "a -> b -> a",
 		mirror + "to.o = { broker = 'n' }; ignore_from = ['b']":                      "a -> b -> a",
 		self + "to.o = { broker = 'n', subject = 'e.{header.h}' }":                   "a -> a",
+		self + "to.o = { broker = 'n', subject = 'e.{body.a|escape}' }":              "a -> a",
+		bound + "to.o = { broker = 'r', exchange = '{exchange}' }":                   "a -> a",
+		bound + "to.o = { broker = 'r', exchange = '{subject.1}' }":                  "a -> a",
+		bound + "to.o = { broker = 'r', exchange = 'copy.{exchange}' }":              "",
+		bound + "to.o = { broker = 'r', exchange = '{body.to}' }":                    "",
+		self + "to.o = { broker = 'n', subject = '{body.to}' }":                      "",
 		mirror + "to.o = { broker = 'n' }; ignore_from = ['a']":                      "",
 		mirror + "to.o = { broker = 'n', when = 'body.again' }":                      "",
 		mirror + "to.o = { broker = 'n', subject = 'done.{subject}', stream = 'S' }": "",

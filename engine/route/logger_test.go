@@ -34,6 +34,8 @@ func TestFlappingLogsFewLinesAndEndsWithTheTruth(t *testing.T) {
 func TestLogHasAdapterDetailsOnlyIfTheyCannotQuoteAHeader(t *testing.T) {
 	rules := &config.Rules{Outputs: []config.OutputRule{
 		{Name: "bySubject", Address: mustTemplate(t, "p.{subject}")}, {Name: "byHeader", Address: mustTemplate(t, "p.{header.h}")},
+		{Name: "byBody", Address: mustTemplate(t, "p.{body.a|escape}")}, {Name: "byProperty", Address: mustTemplate(t, "{properties.reply_to}")},
+		{Name: "byExchange", Address: mustTemplate(t, "p"), Exchange: mustTemplate(t, "{body.a}")},
 	}}
 	for _, c := range []struct {
 		on     string
@@ -41,6 +43,7 @@ func TestLogHasAdapterDetailsOnlyIfTheyCannotQuoteAHeader(t *testing.T) {
 		logged bool
 	}{
 		{"bySubject", broker.Denied, true}, {"bySubject", broker.NoRoute, true}, {"store", broker.Nacked, true}, {"byHeader", broker.Unreachable, true},
+		{"byBody", broker.NoRoute, false}, {"byProperty", broker.Denied, false}, {"byExchange", broker.Missing, false},
 		{"byHeader", broker.Denied, false}, {"byHeader", broker.NoRoute, false},
 		{"bySubject", broker.ChannelClosed, false}, {"retry", broker.ChannelClosed, false}, {"bySubject", broker.Invalid, false}, {"bySubject", broker.Panicked, false},
 	} {
