@@ -24,12 +24,12 @@ func (a *application) editBody(m *message.Message) error {
 }
 
 func (a *application) editFields(m *message.Message) error {
-	if _, err := a.in.Document(); err != nil {
-		return a.fields[0].failed(err)
-	}
 	text, err := a.in.Text()
 	if err != nil {
-		return a.fields[0].failed(err)
+		return failure(a.fields[0].String()+": "+err.Error(), nil) // This error does not quote the body.
+	}
+	if _, err := a.in.Document(); err != nil {
+		return failure(a.fields[0].String()+" needs a JSON body", err)
 	}
 	// The size of a compressed body says too little about the values that can be copied from it.
 	a.room += max(0, len(text)-len(m.Body))
@@ -107,7 +107,7 @@ func (a *application) replaceBody(m *message.Message) error {
 		}
 		// It described the old body.
 		m.Properties.ContentEncoding = ""
-		m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), func(h message.Header) bool { return contentEncoding.header.matchesHeader(h.Name) })
+		removeHeaders(m, contentEncoding.header.matchesHeader)
 	}
 	return compress(m, body)
 }

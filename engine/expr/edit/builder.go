@@ -107,7 +107,7 @@ func (r *rule) check() error {
 		return message.CheckSettable(path.header)
 	case path.header == "" && !path.isPrefix:
 		return errors.New("a header must have a name")
-	case !message.IsActive(path.header), path.isPrefix && strings.HasPrefix(message.OriginalPrefix, path.header):
+	case !message.IsActive(path.header), path.isPrefix && path.matchesHeader(message.OriginalPrefix):
 		return nil
 	case strings.HasPrefix(path.header, "Router-"), path.header == "Nats-Msg-Id":
 		return errors.New("the router writes this header itself, so it cannot be removed: for one that carries a property, write properties.NAME")

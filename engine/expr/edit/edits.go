@@ -72,12 +72,8 @@ func (e *Edits) Definition() string {
 // An error is a *message.Failure, after which m must not be used.
 func (e *Edits) Apply(in *expr.Input, m *message.Message) error {
 	a := application{Edits: e, in: in, room: len(in.Message().Body) + maxGrowth}
-	change, err := a.change()
-	if err != nil {
+	if err := a.editHeaders(m); err != nil {
 		return err
-	}
-	if err := change.Apply(m); err != nil {
-		return failure(err.Error(), nil) // These errors quote no value.
 	}
 	return a.editBody(m)
 }

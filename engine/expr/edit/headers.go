@@ -23,15 +23,33 @@ func (t twin) isSetTwice(property, header *rule) bool {
 		!header.removes() && header.path.part == inHeaders && t.header.matchesHeader(header.path.header)
 }
 
-// change works out the new headers and properties.
+// editHeaders gives m its new headers and properties.
+func (a *application) editHeaders(m *message.Message) error {
+	change, err := a.change()
+	if err != nil {
+		return err
+	}
+	// A header that is set is removed too, so that no old value stays under a name in another case.
+	removeHeaders(m, a.editsHeader)
+	contentType.keepEqual(&change, m)
+	contentEncoding.keepEqual(&change, m)
+	if err := change.Apply(m); err != nil {
+		return failure(err.Error(), nil) // These errors quote no value.
+	}
+	return nil
+}
+
+// removeHeaders leaves the headers that m shares with other copies alone.
+func removeHeaders(m *message.Message, matches func(name string) bool) {
+	isRemoved := func(h message.Header) bool { return matches(h.Name) }
+	if slices.ContainsFunc(m.Headers, isRemoved) {
+		m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), isRemoved)
+	}
+}
+
+// change evaluates the headers that are set, and the properties that are set or cleared.
 func (a *application) change() (message.Change, error) {
 	var change message.Change
-	// A header that is set is removed too, so that no old value stays under a name in another case.
-	for _, h := range a.in.Message().Headers {
-		if a.editsHeader(h.Name) {
-			change.RemoveHeaders = append(change.RemoveHeaders, h.Name)
-		}
-	}
 	for _, r := range a.headers {
 		value, isSet, err := a.scalar(r)
 		if err != nil {
@@ -48,8 +66,6 @@ func (a *application) change() (message.Change, error) {
 		}
 		change.SetProperties = append(change.SetProperties, message.PropertyText{Property: r.path.property, Text: value.String()})
 	}
-	a.keepEqual(contentType, &change)
-	a.keepEqual(contentEncoding, &change)
 	return change, nil
 }
 
@@ -83,25 +99,22 @@ func (a *application) scalar(r *rule) (value message.Value, isSet bool, err erro
 	return value, true, a.take(r, len(value.String()))
 }
 
-// keepEqual makes one of a pair follow the other, if the edits set only one and the message has the other.
-func (a *application) keepEqual(pair twin, change *message.Change) {
-	original := a.in.Message()
-	property := slices.IndexFunc(change.SetProperties, func(p message.PropertyText) bool { return p.Property == pair.property })
-	if property < 0 {
-		header := slices.IndexFunc(change.SetHeaders, func(h message.Header) bool { return pair.header.matchesHeader(h.Name) })
-		if _, has := original.Properties.Get(pair.property); has && header >= 0 {
-			change.SetProperties = append(change.SetProperties, message.PropertyText{Property: pair.property, Text: change.SetHeaders[header].Value.String()})
-		}
-		return
-	}
-	text := change.SetProperties[property].Text
-	for _, h := range original.Headers {
-		switch {
-		case !pair.header.matchesHeader(h.Name), a.editsHeader(h.Name):
-		case text == "":
-			change.RemoveHeaders = append(change.RemoveHeaders, h.Name)
-		default:
-			change.SetHeaders = append(change.SetHeaders, message.Header{Name: h.Name, Value: message.Text(text)})
+// keepEqual makes one of the two follow the other, if change sets only one and m has the other.
+func (t twin) keepEqual(change *message.Change, m *message.Message) {
+	property := slices.IndexFunc(change.SetProperties, func(p message.PropertyText) bool { return p.Property == t.property })
+	header := slices.IndexFunc(change.SetHeaders, func(h message.Header) bool { return t.header.matchesHeader(h.Name) })
+	_, hasProperty := m.Properties.Get(t.property)
+	switch {
+	case property < 0 && header >= 0 && hasProperty:
+		change.SetProperties = append(change.SetProperties, message.PropertyText{Property: t.property, Text: change.SetHeaders[header].Value.String()})
+	case property < 0:
+	case change.SetProperties[property].Text == "":
+		removeHeaders(m, t.header.matchesHeader)
+	default:
+		for _, h := range m.Headers {
+			if t.header.matchesHeader(h.Name) {
+				change.SetHeaders = append(change.SetHeaders, message.Header{Name: h.Name, Value: message.Text(change.SetProperties[property].Text)})
+			}
 		}
 	}
 }
