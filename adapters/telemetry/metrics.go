@@ -21,8 +21,8 @@ import (
 
 // Metrics has the counters and histograms of all routes. It implements supervisor.Metrics.
 type Metrics struct {
-	messages, parked, holds, pastLimit, duplicates *prometheus.CounterVec
-	confirms, guests                               *prometheus.HistogramVec
+	messages, parts, parked, holds, pastLimit, duplicates *prometheus.CounterVec
+	confirms, guests                                      *prometheus.HistogramVec
 	// all has each of the above.
 	all []*prometheus.MetricVec
 }
@@ -41,6 +41,7 @@ func New() *Metrics {
 		return vec
 	}
 	m.messages = counter("router_messages_total", "Deliveries from the source, by how they ended.", "outcome")
+	m.parts = counter("router_parts_total", "Parts that split and transform made of the messages that were delivered or dropped.", "outcome")
 	m.parked = counter("router_parked_total", "Messages that this replica parked.", "reason")
 	m.holds = counter("router_holds_total", "Times that a destination failed and messages were held for it.")
 	m.pastLimit = counter("router_past_limit_total", "Deliveries after the one that was expected to be the broker's last.")
@@ -74,6 +75,7 @@ type routeMetrics struct {
 	metrics                                          *Metrics
 	settled                                          [broker.DispositionCount]prometheus.Counter
 	returned, holds, pastLimit, suppressed, possible prometheus.Counter
+	deliveredParts, droppedParts                     prometheus.Counter
 	confirms                                         []prometheus.Observer
 }
 
@@ -84,6 +86,7 @@ func (m *Metrics) Route(rules *config.Rules) supervisor.RouteMetrics {
 		route: name, metrics: m,
 		returned: m.messages.WithLabelValues(name, "returned"), holds: m.holds.WithLabelValues(name), pastLimit: m.pastLimit.WithLabelValues(name),
 		suppressed: m.duplicates.WithLabelValues(name, "suppressed"), possible: m.duplicates.WithLabelValues(name, "possible"),
+		deliveredParts: m.parts.WithLabelValues(name, "delivered"), droppedParts: m.parts.WithLabelValues(name, "dropped"),
 	}
 	for disposition := broker.Delivered; disposition < broker.DispositionCount; disposition++ {
 		r.settled[disposition] = m.messages.WithLabelValues(name, disposition.String())
@@ -103,6 +106,8 @@ func (r *routeMetrics) StatsChanged(before, after *delivery.Stats) {
 	for disposition, n := range after.Settled {
 		add(r.settled[disposition], before.Settled[disposition], n)
 	}
+	add(r.deliveredParts, before.Parts-before.DroppedParts, after.Parts-after.DroppedParts)
+	add(r.droppedParts, before.DroppedParts, after.DroppedParts)
 	add(r.returned, before.Returned, after.Returned)
 	add(r.holds, before.Holds, after.Holds)
 	add(r.pastLimit, before.PastLimit, after.PastLimit)

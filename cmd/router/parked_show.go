@@ -83,6 +83,9 @@ func printRecord(r *parking.Record) {
 			printField("to."+name, "confirmed in an earlier attempt")
 		}
 	}
+	if len(r.ConfirmedParts) > 0 {
+		printField("parts", fmt.Sprintf("%d confirmed, which a redrive leaves out", len(r.ConfirmedParts)))
+	}
 	for _, name := range slices.Sorted(maps.Keys(r.Evidence)) {
 		printField("to."+name, describeEvidence(r.Evidence[name]))
 	}

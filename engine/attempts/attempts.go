@@ -24,10 +24,11 @@ type Store struct {
 
 // entry is the stored form of a broker.Progress.
 type entry struct {
-	Version   int      `json:"version"`
-	Identity  string   `json:"identity"`
-	Attempts  int      `json:"attempts"`
-	Confirmed []string `json:"confirmed,omitempty"`
+	Version        int             `json:"version"`
+	Identity       string          `json:"identity"`
+	Attempts       int             `json:"attempts"`
+	Confirmed      []string        `json:"confirmed,omitempty"`
+	ConfirmedParts broker.PartKeys `json:"confirmed_parts,omitempty"`
 }
 
 func (s Store) key(id message.Identity) string { return s.Route + "." + hex.EncodeToString(id[:]) }
@@ -55,7 +56,7 @@ func (s Store) Load(ctx context.Context, d *broker.Delivery) (broker.Progress, e
 	progress := broker.Progress{Attempts: saved.Attempts}
 	// Identical messages with no id share a key. The confirms count only for the one that got them.
 	if saved.Identity == hex.EncodeToString(d.Identity[:]) {
-		progress.Confirmed = saved.Confirmed
+		progress.Confirmed, progress.ConfirmedParts = saved.Confirmed, saved.ConfirmedParts
 	}
 	return progress, nil
 }
@@ -70,7 +71,7 @@ func (s Store) Schedule(ctx context.Context, d *broker.Delivery, p broker.Progre
 	if _, err := decode(old); store.IsNewer(err) {
 		return broker.Unsent(broker.Unfit, err.Error())
 	}
-	data, err := json.Marshal(entry{store.FormatVersion, hex.EncodeToString(d.Identity[:]), p.Attempts, p.Confirmed})
+	data, err := json.Marshal(entry{store.FormatVersion, hex.EncodeToString(d.Identity[:]), p.Attempts, p.Confirmed, p.ConfirmedParts})
 	if err != nil {
 		return broker.Unavailable(err)
 	}

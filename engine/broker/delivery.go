@@ -64,8 +64,11 @@ func (d *Delivery) IsFinal() bool { return d.Limited && d.DeliveriesLeft < 1 }
 type Progress struct {
 	// Attempts counts the message's own failures.
 	Attempts int
-	// Confirmed names the outputs that have the message.
+	// Confirmed names the outputs that have the whole message.
 	Confirmed []string
+	// ConfirmedParts has the parts that outputs have. An output that has all its parts is
+	// still not among Confirmed, since a later attempt may choose it for other parts.
+	ConfirmedParts PartKeys
 }
 
 // AckAction is what a settlement asks of the source.

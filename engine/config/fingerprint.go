@@ -57,11 +57,14 @@ func (b *Broker) creates(stream, queue, exchange string) []any {
 
 func fingerprint(part any) Fingerprint { return sha256.Sum256(appendValue(nil, reflect.ValueOf(part))) }
 
+// compiledTypes consist of functions, so their text stands for them.
+var compiledTypes = []reflect.Type{reflect.TypeFor[*expr.Condition](), reflect.TypeFor[*expr.Expression]()}
+
 // appendValue writes v and all that it points at, unexported fields included.
 // It panics on a type that it cannot write, so that no field is left out unnoticed.
 func appendValue(b []byte, v reflect.Value) []byte {
-	if v.Type() == reflect.TypeFor[*expr.Condition]() && !v.IsNil() {
-		v = reflect.ValueOf(v.Interface().(*expr.Condition).String()) // The compiled form consists of functions.
+	if slices.Contains(compiledTypes, v.Type()) && !v.IsNil() {
+		v = reflect.ValueOf(v.Interface().(fmt.Stringer).String())
 	}
 	if v.Type() == reflect.TypeFor[*edit.Edits]() && !v.IsNil() {
 		v = reflect.ValueOf(v.Interface().(*edit.Edits).Definition())

@@ -26,6 +26,8 @@ const (
 // keyChanges has a change of each declared key. Both files get the settings in
 // given, in which an empty value removes a key.
 var keyChanges = []struct{ change, given string }{
+	{"routes.a.split = 'body.b'", "routes.a.split = 'body.a'"},
+	{"routes.a.transform = 'h'", "routes.a.transform = 'g'"},
 	{"routes.a.classify = 'h'", ""},
 	{"routes.a.dead_letter_policy = 'h'", ""},
 	{"routes.a.retry.attempts = 2", ""},
@@ -67,6 +69,8 @@ var keyChanges = []struct{ change, given string }{
 	{"routes.b.to.o.headers = { A = 'b' }", "routes.b.to.o.headers = { A = 'a' }"},
 	{"routes.b.to.o.set = { body.a = 2 }", "routes.b.to.o.set = { body.a = 1 }"},
 	{"routes.b.to.o.remove = ['body.b']", "routes.b.to.o.remove = ['body.a']"},
+	{"routes.b.to.o.transform = 'h'", "routes.b.to.o.transform = 'g'"},
+	{"routes.b.to.o.dedupe_by = 'body.b'", "routes.b.to.o.dedupe_by = 'id'"},
 	{"routes.b.to.o.require = 'stored'", ""},
 	{"routes.b.to.o.timeout = '1s'", ""},
 	{"routes.b.to.o.subject = 'out.{subject}'", ""},

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"slices"
 	"time"
 
 	"wasmrouter/engine/expr"
@@ -148,9 +149,29 @@ type Route struct {
 	From  Source
 	// To has the same order as Rules.Outputs.
 	To []Output
-	// Classify and DeadLetterPolicy are nil if the route has none.
+	// Transform, Classify and DeadLetterPolicy are nil if the route has none.
+	Transform        *Guest
 	Classify         *Guest
 	DeadLetterPolicy *Guest
+}
+
+// Transforms returns the guests that the route or one of its outputs has as its transform.
+func (r *Route) Transforms() []*Guest {
+	guests := []*Guest{r.Transform}
+	for _, to := range r.To {
+		guests = append(guests, to.Transform)
+	}
+	return slices.DeleteFunc(guests, func(g *Guest) bool { return g == nil })
+}
+
+// Guests returns each guest of the route once.
+func (r *Route) Guests() (guests []*Guest) {
+	for _, g := range append([]*Guest{r.Classify, r.DeadLetterPolicy}, r.Transforms()...) {
+		if g != nil && !slices.Contains(guests, g) {
+			guests = append(guests, g)
+		}
+	}
+	return guests
 }
 
 // Start is where a new consumer begins.
@@ -215,6 +236,8 @@ type Output struct {
 	// Exchange is the name of the exchange, or the text of ExchangeTemplate if that is not fixed.
 	Exchange         string
 	ExchangeTemplate expr.Template
+	// Transform is nil if the output has none.
+	Transform *Guest
 	// Require is empty if the file does not set it.
 	Require Level
 	Timeout time.Duration

@@ -17,6 +17,8 @@ func (l *loader) route(t *table) *Route {
 	l.tables[route] = t
 	t.load(routeKeys(&route.Rules))
 	route.From = l.source(t.section("from"))
+	route.Rules.Split = expression(t, "split")
+	route.Transform = l.guests.find(t, "transform", t.text("transform"), "guest")
 	route.Classify = l.guests.find(t, "classify", t.text("classify"), "guest")
 	route.DeadLetterPolicy = l.guests.find(t, "dead_letter_policy", t.text("dead_letter_policy"), "guest")
 	if route.Rules.Ordered {
@@ -27,9 +29,11 @@ func (l *loader) route(t *table) *Route {
 	}
 	for _, to := range t.entries("to") {
 		output := l.output(to, &route.From)
+		output.Transform = l.guests.find(to, "transform", to.text("transform"), "guest")
 		route.To = append(route.To, output)
 		route.Rules.Outputs = append(route.Rules.Outputs, OutputRule{
-			Name: to.name(), When: condition(to), Otherwise: to.flag("otherwise"), Address: output.Address, Edits: loadEdits(to), Exchange: output.ExchangeTemplate,
+			Name: to.name(), When: condition(to), Otherwise: to.flag("otherwise"), Address: output.Address, Exchange: output.ExchangeTemplate,
+			Edits: loadEdits(to), DedupeBy: dedupeBy(to, &route.From),
 		})
 	}
 	if len(route.To) == 0 && !t.failed("to") {
@@ -37,6 +41,32 @@ func (l *loader) route(t *table) *Route {
 	}
 	checkReachable(t, route.Rules.Outputs)
 	return route
+}
+
+// expression returns nil if the key is absent or has an error.
+func expression(t *table, key string) *expr.Expression {
+	source := t.text(key)
+	if source == "" {
+		return nil
+	}
+	compiled, err := expr.Compile(source)
+	if err != nil {
+		t.reject(key, "%v", err)
+	}
+	return compiled
+}
+
+// dedupeBy refuses what would merge messages that are no repeats of each other.
+func dedupeBy(t *table, from *Source) *expr.Expression {
+	value := expression(t, "dedupe_by")
+	switch {
+	case value == nil:
+	case from.DeadLetters || from.DeadLettersOf != "":
+		t.fail("dedupe_by", "would take the second return of a dead letter for a repeat of the first, and lose it: remove dedupe_by")
+	case !value.ReadsMessage():
+		t.fail("dedupe_by", `has the same value for every message, so the stream would store only one: write an expression without inner quotes, such as "id" or "body.order_id"`)
+	}
+	return value
 }
 
 // condition returns nil for an output that takes everything.

@@ -14,6 +14,8 @@ type Rules struct {
 	// Deployment is the store's name. It keeps deployments' duplicate keys apart.
 	Deployment string
 	Name       string
+	// Split is nil for a route that does not split its messages.
+	Split *expr.Expression
 	// Outputs are in the order of the file.
 	Outputs       []OutputRule
 	DropUnmatched bool
@@ -37,6 +39,8 @@ type OutputRule struct {
 	// When is nil for an output that takes everything.
 	When      *expr.Condition
 	Otherwise bool
+	// DedupeBy is nil unless the user asks for repeats to be merged.
+	DedupeBy *expr.Expression
 	// Address is the subject, the routing key or the queue.
 	Address expr.Template
 	// Edits is nil for an output that has no headers, set or remove.
@@ -48,6 +52,13 @@ type OutputRule struct {
 // Scope keeps the duplicate keys of one purpose apart from all others.
 func (r *Rules) Scope(purpose, output string) string {
 	return fmt.Sprintf("%s\x00%s\x00%s\x00%s", r.Deployment, r.Name, purpose, output)
+}
+
+// MayReadBody reports whether the route has an expression, an edit or a placeholder whose cost can grow with the body.
+func (r *Rules) MayReadBody() bool {
+	return r.Split != nil || slices.ContainsFunc(r.Outputs, func(o OutputRule) bool {
+		return o.When != nil || o.DedupeBy != nil || o.Edits != nil || o.Address.ReadsContent() || o.Exchange.ReadsContent()
+	})
 }
 
 // RequeueDelay is how long a message that is moved to the tail of its queue waits in a retry queue.

@@ -14,7 +14,7 @@ func BenchmarkMessage(b *testing.B) {
 	const batch = 64
 	s := newScript(b, Options{})
 	s.step()
-	p := pipeline.New(s.rules, nil, nil)
+	p := pipeline.New(s.rules, pipeline.Guests{})
 	d := &broker.Delivery{Message: &message.Message{ID: "id", Subject: "orders.new", Body: make([]byte, 1024)}}
 	results, answers := make([]*pipeline.Result, batch), make([]broker.Result, batch)
 	b.ReportAllocs()

@@ -49,8 +49,12 @@ type delivery struct {
 // send is one piece of a delivery's work at one destination. It can be tried many times.
 type send struct {
 	// job has only an ID and an Identity unless the destination is an output.
-	job         broker.Job
-	delivery    *delivery
+	job      broker.Job
+	delivery *delivery
+	// outgoing is what the pipeline made for an output. It is nil for any other destination.
+	outgoing *pipeline.Outgoing
+	// later are the parts that must wait for this one's confirm, on an ordered route.
+	later       []pipeline.Outgoing
 	destination *destination
 	// evidence is from the last try.
 	evidence broker.Evidence
@@ -99,26 +103,29 @@ func (v *delivery) addFailure(failure *message.Failure) {
 	}
 }
 
-// progress returns what the next attempt needs to know. An output is confirmed once all of its sends are.
+// progress returns what the next attempt needs to know.
 func (v *delivery) progress() broker.Progress {
 	p := broker.Progress{Attempts: v.attempts, Confirmed: slices.Clone(v.Progress.Confirmed)}
+	var parts []broker.PartKey
 	for _, s := range v.publishes {
-		if name := s.destination.name; !slices.Contains(p.Confirmed, name) && v.confirmedBy(s.destination) {
-			p.Confirmed = append(p.Confirmed, name)
+		switch key := s.outgoing.Part.Key; {
+		case s.evidence.Outcome != broker.Confirmed:
+		case key != 0:
+			parts = append(parts, key)
+		case !slices.Contains(p.Confirmed, s.destination.name):
+			p.Confirmed = append(p.Confirmed, s.destination.name)
 		}
 	}
+	p.ConfirmedParts = v.Progress.ConfirmedParts.With(parts...)
 	return p
 }
 
-func (v *delivery) confirmedBy(output *destination) bool {
-	return !slices.ContainsFunc(v.publishes, func(s *send) bool { return s.destination == output && s.evidence.Outcome != broker.Confirmed })
-}
-
-// evidence returns the last answer of each output that gave one.
+// evidence returns an answer of each output that gave one. Of several parts, it is that of the first that was not confirmed, or else the last.
 func (v *delivery) evidence() map[string]broker.Evidence {
-	all := make(map[string]broker.Evidence, len(v.publishes))
+	all := map[string]broker.Evidence{}
 	for _, s := range v.publishes {
-		if s.evidence.Outcome != "" {
+		earlier, found := all[s.destination.name]
+		if s.evidence.Outcome != "" && (!found || earlier.Outcome == broker.Confirmed) {
 			all[s.destination.name] = s.evidence
 		}
 	}

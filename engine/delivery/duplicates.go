@@ -41,8 +41,11 @@ const (
 // onConfirmed notes how a send was confirmed, and reports whether the message must be published again under a new key.
 func (k *duplicateKeys) onConfirmed(s *send) (sendAgain bool) {
 	key, duplicate := destinationKey{s.destination, s.delivery.Identity}, s.evidence.Duplicate
+	if s.outgoing != nil {
+		key.identity = s.outgoing.Job.Identity // each part has its own
+	}
 	switch {
-	case !s.delivery.IdentityIsContent:
+	case !s.delivery.IdentityIsContent, s.outgoing != nil && s.outgoing.MergesRepeats:
 		return false
 	case s.ownKey && k.uses[key] == keyAcceptedAsDuplicate:
 		// There are identical messages after all, so that duplicate ack may have been about

@@ -87,7 +87,7 @@ func (s *script) receiveCopies(resent ...bool) {
 		}
 		s.tags++
 		d := &broker.Delivery{Tag: s.tags, Message: m, Identity: message.ContentIdentity("in", m), IdentityIsContent: true}
-		result, err := pipeline.New(s.rules, nil, nil).Process(s.t.Context(), d)
+		result, err := pipeline.New(s.rules, pipeline.Guests{}).Process(s.t.Context(), d)
 		if err != nil {
 			s.t.Fatal(err)
 		}

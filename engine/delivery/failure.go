@@ -76,7 +76,7 @@ func (m *Machine) onPolicy(s *send, advice pipeline.Advice) {
 		m.settle(v, broker.Discarded)
 	case advice.Action == pipeline.Divert:
 		v.diverted, v.failure = true, nil
-		m.publish(v, v.progress().Confirmed, advice.Divert)
+		m.publish(v, v.progress(), advice.Divert)
 	default:
 		m.park(v)
 	}

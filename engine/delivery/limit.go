@@ -100,7 +100,9 @@ func (m *Machine) onRequeueRefused(v *delivery) {
 
 // requeueProgress is what the copy carries. It has the attempts that the message came with, as it will be tried again.
 func (v *delivery) requeueProgress() broker.Progress {
-	return broker.Progress{Attempts: v.Progress.Attempts, Confirmed: v.progress().Confirmed}
+	p := v.progress()
+	p.Attempts = v.Progress.Attempts
+	return p
 }
 
 // parkFinal parks the messages that would be lost by going back to their source.

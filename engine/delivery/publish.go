@@ -28,36 +28,49 @@ func (m *Machine) onDelivery(result *pipeline.Result) {
 	case result.Dropped != 0:
 		m.settle(v, result.Dropped)
 	default:
-		m.publish(v, v.Progress.Confirmed, result.Outputs...)
+		m.publish(v, v.Progress, result.Outputs...)
 	}
 }
 
-// publish queues the messages of each output that is not among the confirmed.
-func (m *Machine) publish(v *delivery, confirmed []string, outputs ...pipeline.Output) {
+// publish queues the messages and parts that earlier attempts have not got confirmed.
+func (m *Machine) publish(v *delivery, earlier broker.Progress, outputs ...pipeline.Output) {
 	v.unfinished++ // so that the delivery cannot finish before its last send is queued
 	for _, out := range outputs {
 		to := m.destinations[out.Index]
-		if slices.Contains(confirmed, to.name) {
+		if slices.Contains(earlier.Confirmed, to.name) {
 			continue
 		}
-		v.publishes = slices.DeleteFunc(v.publishes, func(s *send) bool { return s.destination == to }) // a divert tries it afresh
-		if out.Failure != nil {
-			s := v.addPublish(to, broker.Job{})
-			s.evidence = broker.Unsent(broker.InvalidAddress, out.Failure.Detail)
-			m.finishPublish(s, out.Failure)
+		// A divert tries it afresh.
+		v.publishes = slices.DeleteFunc(v.publishes, func(s *send) bool { return s.destination == to && s.evidence.Outcome != broker.Confirmed })
+		messages := out.Messages
+		if len(earlier.ConfirmedParts) > 0 {
+			messages = slices.DeleteFunc(slices.Clone(messages), func(o pipeline.Outgoing) bool { return earlier.ConfirmedParts.Has(o.Part.Key) })
 		}
-		for _, job := range out.Jobs {
-			m.enqueue(v.addPublish(to, job))
-		}
+		m.queueMessages(v, to, messages)
 	}
 	m.finishOne(v)
 }
 
-func (v *delivery) addPublish(to *destination, job broker.Job) *send {
-	s := v.newSend(to, job)
-	v.publishes = append(v.publishes, s)
-	v.unfinished++
-	return s
+// queueMessages queues them all, or on an ordered route the first. Each of the others then follows the confirm of the one before it.
+func (m *Machine) queueMessages(v *delivery, to *destination, messages []pipeline.Outgoing) {
+	for i := range messages {
+		s := v.newSend(to, messages[i].Job)
+		s.outgoing = &messages[i]
+		v.publishes = append(v.publishes, s)
+		v.unfinished++
+		if m.rules.Ordered {
+			s.later = messages[i+1:]
+		}
+		if failure := s.outgoing.Failure; failure != nil {
+			s.evidence = broker.Unsent(broker.InvalidAddress, failure.Detail)
+			m.finishPublish(s, failure)
+		} else {
+			m.enqueue(s)
+		}
+		if m.rules.Ordered {
+			return
+		}
+	}
 }
 
 // enqueue puts a send in its destination's queue, unless the source's delivery limit forbids waiting there.
@@ -246,7 +259,9 @@ func (m *Machine) giveUp(s *send, cause broker.Cause, detail string) {
 // finishPublish ends a send to an output, with the message's failure if there was one.
 func (m *Machine) finishPublish(s *send, failure *message.Failure) {
 	if failure != nil {
-		s.delivery.addFailure(failure.ForOutput(s.destination.name))
+		s.delivery.addFailure(s.outgoing.Part.Blame(failure).ForOutput(s.destination.name))
+	} else {
+		m.queueMessages(s.delivery, s.destination, s.later)
 	}
 	m.finishOne(s.delivery)
 }

@@ -58,9 +58,12 @@ func (s *script) step() *Effects {
 func (s *script) deliver(d broker.Delivery, parts int) {
 	s.tags++
 	d.Tag, d.Message = s.tags, &message.Message{}
-	jobs := slices.Repeat([]broker.Job{{Message: d.Message, Identity: d.Identity}}, parts)
+	messages := slices.Repeat([]pipeline.Outgoing{{Job: broker.Job{Message: d.Message, Identity: d.Identity}}}, parts)
+	for i := 0; parts > 1 && i < parts; i++ {
+		messages[i].Part.Key, messages[i].Job.Identity[15] = broker.PartKey(i+1), byte(i+1)
+	}
 	s.tell(Received{Results: []*pipeline.Result{{
-		Delivery: &d, Attempts: d.Progress.Attempts, MaybeSent: d.Redelivered, Outputs: []pipeline.Output{{Jobs: jobs}},
+		Delivery: &d, Attempts: d.Progress.Attempts, MaybeSent: d.Redelivered, Outputs: []pipeline.Output{{Messages: messages}},
 	}}})
 }
 

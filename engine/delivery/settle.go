@@ -26,6 +26,10 @@ func (m *Machine) settle(v *delivery, how broker.Disposition) {
 
 func (m *Machine) count(v *delivery, how broker.Disposition) {
 	m.stats.Settled[how]++
+	if how == broker.Delivered || how == broker.Dropped {
+		m.stats.Parts += uint64(v.result.Parts)
+		m.stats.DroppedParts += uint64(v.result.DroppedParts)
+	}
 	if v.failure == nil || how == broker.Requeued {
 		return
 	}

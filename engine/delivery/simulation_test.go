@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -185,7 +186,7 @@ func (w *world) checkSend(s *send) error {
 		return fmt.Errorf("%v is charged %d attempts", m, v.attempts)
 	case v.attempts > w.rules.Attempts:
 		return fmt.Errorf("%v has had %d attempts of %d", m, v.attempts, w.rules.Attempts)
-	case to.kind == toOutput && m.confirmed[to.name] && m.copies == 1 && !w.machine.isStale(v) && w.retriesAtSource && !v.ProgressUnknown:
+	case to.kind == toOutput && m.confirmed[copyOf(s)] && m.copies == 1 && !w.machine.isStale(v) && w.retriesAtSource && !v.ProgressUnknown:
 		return fmt.Errorf("%v is sent again to %s, which confirmed it", m, to.name)
 	case to.kind != toStore:
 		return nil
@@ -223,9 +224,15 @@ func (w *world) settle(s broker.Settlement) error {
 
 // isSafe reports whether the message has reached an end that the promises allow.
 func (m *simMessage) isSafe() bool {
-	everywhere := !slices.ContainsFunc(m.outputs, func(output string) bool { return !m.stored[output] })
-	return everywhere || m.parked != nil || m.fault == droppedByGuest || m.discardable ||
-		slices.ContainsFunc(m.diversions, func(output string) bool { return m.stored[output] })
+	return m.parked != nil || m.discardable || slices.ContainsFunc(m.diversions, m.isWhollyAt) ||
+		!slices.ContainsFunc(m.outputs, func(output string) bool { return !m.isWhollyAt(output) })
+}
+
+// isWhollyAt reports whether an output has every part that the guest does not drop.
+func (m *simMessage) isWhollyAt(output string) bool {
+	return !slices.ContainsFunc(m.parts, func(part string) bool {
+		return !m.stored[copyAt{output, part}] && (m.fault != droppedByGuest || part != m.badPart)
+	})
 }
 
 func (w *world) checkEnd() error {
@@ -239,8 +246,8 @@ func (w *world) checkEnd() error {
 	}
 	for output, ids := range w.order {
 		// A message that was parked or discarded may still arrive late, as the probe after a lost session.
-		ids = slices.DeleteFunc(ids, func(id int) bool { return w.all[id].parked != nil || w.all[id].failures > 0 })
-		if !slices.IsSorted(ids) {
+		ids = slices.DeleteFunc(ids, func(p place) bool { return w.all[p.message].parked != nil || w.all[p.message].failures > 0 })
+		if !slices.IsSortedFunc(ids, func(a, b place) int { return cmp.Or(a.message-b.message, a.part-b.part) }) {
 			return fmt.Errorf("output %s got %v", output, ids)
 		}
 	}

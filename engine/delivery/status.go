@@ -50,6 +50,8 @@ func continueHold(earlier *Hold, on string, cause broker.Evidence, now time.Time
 type Stats struct {
 	// Settled is indexed by broker.Disposition.
 	Settled [broker.DispositionCount]uint64
+	// Parts counts the parts of the messages that were delivered or dropped, and DroppedParts those among them that no output got.
+	Parts, DroppedParts uint64
 	// Returned counts deliveries that went back to the source unsettled.
 	Returned uint64
 	// PastLimit counts deliveries after the one that was thought to be the broker's last.

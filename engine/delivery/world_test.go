@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"wasmrouter/engine/broker"
@@ -44,8 +45,11 @@ type simMessage struct {
 	outputs []string
 	// failures counts those that were truly its own.
 	failures int
-	// stored has the outputs that keep it, and confirmed those that this process knows of.
-	stored, confirmed map[string]bool
+	// parts has the id of each of its parts, or only its own. badPart is the one that its fault concerns.
+	parts   []string
+	badPart string
+	// stored has the copies that outputs keep, and confirmed those that this process knows of.
+	stored, confirmed map[copyAt]bool
 	// discardable and diversions are what the policy has allowed.
 	discardable bool
 	diversions  []string
@@ -55,6 +59,11 @@ type simMessage struct {
 	// saved is its progress in the store.
 	saved broker.Progress
 }
+
+// copyAt is one part, or a whole message, at one output.
+type copyAt struct{ output, part string }
+
+func copyOf(s *send) copyAt { return copyAt{s.destination.name, s.job.Message.ID} }
 
 // entry is a message at the source.
 type entry struct {
@@ -84,6 +93,9 @@ type pending struct {
 	channelClosed bool
 }
 
+// place is where a part stands in the source's order.
+type place struct{ message, part int }
+
 type world struct {
 	rand  *rand.Rand
 	now   time.Time
@@ -102,7 +114,7 @@ type world struct {
 	// outages is by the destination's name.
 	outages map[string]outageKind
 	pending []pending
-	order   map[string][]int
+	order   map[string][]place
 
 	pipeline *pipeline.Pipeline
 	machine  *Machine
@@ -115,7 +127,7 @@ func newWorld(seed uint64) *world {
 	r := rand.New(rand.NewPCG(seed, 0))
 	w := &world{
 		rand: r, now: time.Unix(0, 0), retriesAtSource: r.IntN(2) == 0, hasPolicy: r.IntN(3) == 0,
-		held: map[uint64]*entry{}, outages: map[string]outageKind{}, order: map[string][]int{},
+		held: map[uint64]*entry{}, outages: map[string]outageKind{}, order: map[string][]place{},
 		rules: &config.Rules{
 			Name: "r", Attempts: 1 + r.IntN(4), Delays: []time.Duration{time.Second, 10 * time.Second},
 			InFlight: []int{1, 4, 16}[r.IntN(3)], DrainTimeout: 25 * time.Second,
@@ -134,7 +146,7 @@ func newWorld(seed uint64) *world {
 	for _, name := range []string{"a", "b", "c"} {
 		w.rules.Outputs = append(w.rules.Outputs, config.OutputRule{Name: name, Address: address})
 	}
-	w.pipeline = pipeline.New(w.rules, w, w)
+	w.pipeline = pipeline.New(w.rules, pipeline.Guests{Transform: w, Classifier: w, Policy: w})
 	w.restart()
 	return w
 }
@@ -164,7 +176,12 @@ func (w *world) produce(f fault) {
 	if f == deniedAddress && (w.rules.InFlight < 16 || slices.ContainsFunc(w.all, func(m *simMessage) bool { return m.fault == deniedAddress })) {
 		f = noFault
 	}
-	m := &simMessage{id: len(w.all), fault: f, stored: map[string]bool{}, confirmed: map[string]bool{}, copies: 1}
+	m := &simMessage{id: len(w.all), fault: f, stored: map[copyAt]bool{}, confirmed: map[copyAt]bool{}, copies: 1}
+	m.parts = []string{strconv.Itoa(m.id)}
+	if w.rand.IntN(3) == 0 {
+		m.parts = []string{m.parts[0] + "#1", m.parts[0] + "#2", m.parts[0] + "#3"}
+	}
+	m.badPart = m.parts[w.rand.IntN(len(m.parts))]
 	m.outputs = [][]string{{"a"}, {"a", "b"}, {"b", "a"}}[w.rand.IntN(3)]
 	if f == deniedAddress {
 		m.outputs = []string{"a"}
@@ -174,21 +191,27 @@ func (w *world) produce(f fault) {
 }
 
 func (w *world) truthOf(m *message.Message) *simMessage {
-	id, _ := strconv.Atoi(m.ID)
+	whole, _, _ := strings.Cut(m.ID, "#")
+	id, _ := strconv.Atoi(whole)
 	return w.all[id]
 }
 
 func (*world) Digest() string { return "" }
 
+// Transform makes parts that differ only in their place.
+func (w *world) Transform(_ context.Context, msg *message.Message) ([]pipeline.Transformed, error) {
+	return slices.Repeat([]pipeline.Transformed{{KeepBody: true}}, len(w.truthOf(msg).parts)), nil
+}
+
 func (w *world) Classify(_ context.Context, msg *message.Message) (pipeline.Verdict, error) {
-	switch m := w.truthOf(msg); m.fault {
-	case crashesGuest:
+	switch m := w.truthOf(msg); {
+	case m.fault == crashesGuest && msg.ID == m.badPart:
 		m.failures++
 		return pipeline.Verdict{}, message.NewFailure(message.GuestFailed, "trap")
-	case refusedByGuest:
+	case m.fault == refusedByGuest && msg.ID == m.badPart:
 		m.failures++
 		return pipeline.Verdict{Choice: pipeline.Refuse}, nil
-	case droppedByGuest:
+	case m.fault == droppedByGuest && msg.ID == m.badPart:
 		return pipeline.Verdict{Choice: pipeline.Drop}, nil
 	default:
 		return pipeline.Verdict{Outputs: m.outputs}, nil
@@ -315,7 +338,7 @@ func (w *world) evidence(p pending) broker.Evidence {
 	case cause == "":
 		w.keep(p)
 		if to.kind == toOutput && !w.machine.isStale(v) {
-			m.confirmed[to.name] = true
+			m.confirmed[copyOf(p.send)] = true
 		}
 		return confirm
 	case cause == broker.Denied:
@@ -346,7 +369,7 @@ func (w *world) closeChannel(to *destination) (others bool) {
 func (w *world) refusal(p pending) broker.Cause {
 	to, m := p.send.destination, w.truthOf(p.send.delivery.Message)
 	switch {
-	case to.kind != toOutput, to.name != m.outputs[0]:
+	case to.kind != toOutput, to.name != m.outputs[0], p.send.job.Message.ID != m.badPart:
 		return ""
 	case m.fault == noBinding, m.fault == lateBinding && m.failures < 2:
 		return broker.NoRoute
@@ -375,9 +398,9 @@ func (w *world) keep(p pending) {
 			held.retryCopies++
 		}
 	default:
-		if !m.stored[name] {
-			m.stored[name] = true
-			w.order[name] = append(w.order[name], m.id)
+		if at := copyOf(p.send); !m.stored[at] {
+			m.stored[at] = true
+			w.order[name] = append(w.order[name], place{m.id, slices.Index(m.parts, at.part)})
 		}
 	}
 }

@@ -98,7 +98,7 @@ func (d *Deployment) Keep(running *Route, previous *Deployment) {
 			d.brokers[conf] = previous.brokers.Matching(conf)
 		}
 	}
-	d.keptGuests = append(d.keptGuests, running.classifier, running.policy)
+	d.keptGuests = append(d.keptGuests, running.guests...)
 }
 
 // Close closes every connection and guest.

@@ -44,6 +44,7 @@ func (d *Deployment) LoadGuests(ctx context.Context) error {
 func (d *Deployment) loadGuest(ctx context.Context, conf *config.Guest) (*sandbox.Guest, error) {
 	spec := GuestSpec(conf)
 	spec.Classify = slices.ContainsFunc(d.Plan.Routes, func(r *config.Route) bool { return r.Classify == conf })
+	spec.Transform = slices.ContainsFunc(d.Plan.Routes, func(r *config.Route) bool { return slices.Contains(r.Transforms(), conf) })
 	spec.DeadLetter = slices.ContainsFunc(d.Plan.Routes, func(r *config.Route) bool { return r.DeadLetterPolicy == conf })
 	if guest := d.previousGuests[conf.Fingerprint()]; guest != nil && guest.Serves(spec) {
 		return guest, nil

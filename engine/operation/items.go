@@ -60,7 +60,7 @@ func redriveDelivery(r *parking.Record) (*broker.Delivery, error) {
 	}
 	r.Message.Hops = 0
 	return &broker.Delivery{
-		Message: r.Message, Sequence: r.Sequence, Progress: broker.Progress{Confirmed: r.Confirmed},
+		Message: r.Message, Sequence: r.Sequence, Progress: broker.Progress{Confirmed: r.Confirmed, ConfirmedParts: r.ConfirmedParts},
 		Identity: deriveIdentity("redrive %s %d %d", r.Identity, r.ID, r.ParkedAt.UnixNano()), Death: r.Death, Redriven: true,
 	}, nil
 }
@@ -90,6 +90,6 @@ func ReplayItems(archive store.Archive, op *Operation) Items {
 func SingleAttempt(live *route.Route) *route.Route {
 	single, rules := *live, *live.Rules
 	rules.Attempts, rules.NativeDeadLetter = 1, false
-	single.Rules, single.Policy = &rules, nil
+	single.Rules, single.Guests.Policy = &rules, nil
 	return &single
 }

@@ -42,12 +42,13 @@ type Details struct {
 	// Sequence is the message's place in its source stream, if it had one.
 	Sequence uint64 `json:"sequence,omitempty"`
 	Identity string `json:"identity"`
-	// Confirmed names the outputs that have the message already.
-	Confirmed []string                   `json:"confirmed,omitempty"`
-	Evidence  map[string]broker.Evidence `json:"evidence,omitempty"`
-	Guests    map[string]string          `json:"guests,omitempty"`
-	Death     *message.Death             `json:"death,omitempty"`
-	Message   *message.Message           `json:"message"`
+	// Confirmed names the outputs that have the whole message already, and ConfirmedParts has the parts that outputs have.
+	Confirmed      []string                   `json:"confirmed,omitempty"`
+	ConfirmedParts broker.PartKeys            `json:"confirmed_parts,omitempty"`
+	Evidence       map[string]broker.Evidence `json:"evidence,omitempty"`
+	Guests         map[string]string          `json:"guests,omitempty"`
+	Death          *message.Death             `json:"death,omitempty"`
+	Message        *message.Message           `json:"message"`
 }
 
 // Record is one parked message.
@@ -68,7 +69,8 @@ func newRecord(u *delivery.Undelivered, now time.Time) *Record {
 		},
 		Details: Details{
 			Sequence: u.Delivery.Sequence, Identity: hex.EncodeToString(u.Delivery.Identity[:]),
-			Confirmed: u.Progress.Confirmed, Evidence: u.Evidence, Guests: u.Guests, Death: u.Delivery.Death, Message: m,
+			Confirmed: u.Progress.Confirmed, ConfirmedParts: u.Progress.ConfirmedParts,
+			Evidence: u.Evidence, Guests: u.Guests, Death: u.Delivery.Death, Message: m,
 		},
 	}
 }

@@ -17,7 +17,7 @@ func (p *Pipeline) routeDeadLetter(ctx context.Context, r *Result) error {
 	d := r.Delivery
 	// retry.attempts bounds how often it goes round, and not maxHops.
 	m := *d.Message
-	m.Hops, r.outgoing.Hops = 0, 1
+	m.Hops, r.hops = 0, 1
 	if !d.Death.Gone && (r.Attempts > 0 || d.Redriven) {
 		r.setAttemptsHeader(r.Attempts)
 		return p.route(ctx, r, &m)
@@ -38,7 +38,7 @@ func (p *Pipeline) routeDeadLetter(ctx context.Context, r *Result) error {
 }
 
 func (r *Result) setAttemptsHeader(attempts int) {
-	r.outgoing.Headers = r.outgoing.Headers.With(message.Header{Name: attemptsHeader, Value: message.Text(strconv.Itoa(attempts))})
+	r.ownHeaders = []message.Header{{Name: attemptsHeader, Value: message.Text(strconv.Itoa(attempts))}}
 }
 
 func deathFailure(d *message.Death) *message.Failure {

@@ -3,10 +3,52 @@ package pipeline
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"wasmrouter/engine/message"
 )
+
+// Guests are the guests of one route. Any of them may be nil.
+type Guests struct {
+	Transform  Transformer
+	Classifier Classifier
+	// OutputTransforms has one for each of Rules.Outputs, or is empty.
+	OutputTransforms []Transformer
+	Policy           Policy
+}
+
+func (g *Guests) outputTransform(index int) Transformer {
+	if len(g.OutputTransforms) == 0 {
+		return nil
+	}
+	return g.OutputTransforms[index]
+}
+
+// seeEveryMessage reports whether a guest is called for messages that have not failed.
+func (g *Guests) seeEveryMessage() bool {
+	return g.Transform != nil || g.Classifier != nil || slices.ContainsFunc(g.OutputTransforms, func(t Transformer) bool { return t != nil })
+}
+
+// Digests returns the digests of the guests that may have had a hand in a failure, by their keys in the routes file.
+func (p *Pipeline) Digests(classified, askedPolicy bool) map[string]string {
+	digests := map[string]string{}
+	if p.guests.Transform != nil {
+		digests[string(TransformRole)] = p.guests.Transform.Digest()
+	}
+	if classified {
+		digests[string(ClassifyRole)] = p.guests.Classifier.Digest()
+	}
+	for i, guest := range p.guests.OutputTransforms {
+		if guest != nil {
+			digests["to."+p.rules.Outputs[i].Name+"."+string(TransformRole)] = guest.Digest()
+		}
+	}
+	if askedPolicy {
+		digests[string(PolicyRole)] = p.guests.Policy.Digest()
+	}
+	return digests
+}
 
 // Classifier is a guest that advises where a message goes. It is safe for
 // concurrent use. Unless ctx ended, an error is a *message.Failure,
@@ -51,9 +93,6 @@ type Transformed struct {
 	KeepBody bool
 	message.Change
 }
-
-// MaxParts bounds the messages that split and transform make of one: for the route, and then for each output.
-const MaxParts = 10_000
 
 // Policy is a guest that advises what to do about a message's failure. It is
 // safe for concurrent use. Unless ctx ended, an error is a *message.Failure,
@@ -102,7 +141,7 @@ const (
 
 // CheckHeader refuses a header that a guest may not set.
 func CheckHeader(name string) *message.Failure {
-	if name == "" || message.IsReserved(name) {
+	if message.CheckSettable(name) != nil {
 		return message.NewFailure(message.GuestFailed, fmt.Sprintf("the guest set header %q, which is reserved", name))
 	}
 	return nil

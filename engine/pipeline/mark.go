@@ -44,7 +44,11 @@ func (r *Result) forgetEarlierRoutes() {
 
 // markFor returns the mark of the message that job publishes.
 func (p *Pipeline) markFor(r *Result, job *broker.Job) message.Mark {
-	k := r.mark.SentTo(p.rules.Deployment, job.Address)
+	k := r.mark
+	if !samePayload(job.Message, r.Delivery.Message) {
+		k = message.NewMark(job.Message)
+	}
+	k = k.SentTo(p.rules.Deployment, job.Address)
 	k.Resent = r.MaybeSent
 	if !r.Delivery.IdentityIsContent {
 		k = k.From(job.Identity, job.Scope)

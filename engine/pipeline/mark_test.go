@@ -15,14 +15,14 @@ func TestOnlyThisDeploymentsOwnCopyIsAnEcho(t *testing.T) {
 		t.Fatal(err)
 	}
 	process := func(rules *config.Rules, m *message.Message) *Result {
-		r, err := New(rules, nil, nil).Process(t.Context(), &broker.Delivery{Message: m})
+		r, err := New(rules, Guests{}).Process(t.Context(), &broker.Delivery{Message: m})
 		if err != nil {
 			t.Fatal(err)
 		}
 		return r
 	}
 	sender := &config.Rules{Deployment: "site", Name: "mirror", Outputs: []config.OutputRule{{Name: "out", Address: address}}}
-	sent := *process(sender, &message.Message{ID: "id", Subject: "a.b", Origin: "queue", Body: []byte("body")}).Outputs[0].Jobs[0].Message
+	sent := *process(sender, &message.Message{ID: "id", Subject: "a.b", Origin: "queue", Body: []byte("body")}).Outputs[0].Messages[0].Job.Message
 	for name, c := range map[string]struct {
 		change func(*config.Rules, *message.Message)
 		echo   bool

@@ -1,6 +1,9 @@
-// Package pipeline decides where a message goes. One delivery goes in, and the
-// messages for each chosen output come out. It runs the route's conditions,
-// templates and guests, and publishes nothing.
+// Package pipeline decides where a message goes, and what it looks like there. One delivery goes in,
+// and the messages for each chosen output come out. It publishes nothing.
+//
+// The steps are `split` and the route's `transform` (parts.go), `classify` and each output's
+// `when` (choose.go), and then the output's address, edits and `transform` (output.go).
+// If one of them fails, no output gets anything.
 //
 // It may import message, expr, config and broker.
 package pipeline
@@ -9,34 +12,48 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
-	"wasmrouter/engine/expr"
 	"wasmrouter/engine/message"
 )
 
 // maxHops is how many routes a message may pass before it counts as looping.
 const maxHops = 16
 
+// bytesForGoroutine is how much JSON takes long enough to read that another goroutine is worth starting.
+const bytesForGoroutine = 32 << 10
+
 // Pipeline is one route's steps. It is safe for concurrent use.
 type Pipeline struct {
-	rules *config.Rules
-	// classifier and policy may be nil.
-	classifier Classifier
-	policy     Policy
+	rules  *config.Rules
+	guests Guests
 	// scopes has the scope of each output's duplicate keys.
 	scopes []string
 }
 
-// New returns the pipeline of a route. classifier and policy may be nil.
-func New(rules *config.Rules, classifier Classifier, policy Policy) *Pipeline {
-	p := &Pipeline{rules: rules, classifier: classifier, policy: policy}
+// New returns the pipeline of a route.
+func New(rules *config.Rules, guests Guests) *Pipeline {
+	p := &Pipeline{rules: rules, guests: guests}
 	for _, out := range rules.Outputs {
 		p.scopes = append(p.scopes, rules.Scope("to", out.Name))
 	}
 	return p
+}
+
+// UsefulGoroutines returns how many goroutines these deliveries could keep busy. It is at least 1.
+func (p *Pipeline) UsefulGoroutines(deliveries []*broker.Delivery) int {
+	if p.guests.seeEveryMessage() {
+		return max(len(deliveries), 1)
+	}
+	if !p.rules.MayReadBody() {
+		return 1
+	}
+	bytes := 0
+	for _, d := range deliveries {
+		bytes += len(d.Message.Body)
+	}
+	return max(min(bytes/bytesForGoroutine, len(deliveries)), 1)
 }
 
 // Result is where one delivery goes. It has Outputs, a Failure or Dropped. Nothing changes it once Process has returned.
@@ -49,6 +66,12 @@ type Result struct {
 	// Dropped is set if the user's own rule drops the message.
 	Dropped broker.Disposition
 
+	// Growth is what the steps have added to the route's window.
+	Growth broker.Growth
+	// Parts counts what split and the route's transform made of the message, and DroppedParts those that no output gets.
+	// Both are 0 for a message that stayed whole.
+	Parts, DroppedParts int
+
 	// Attempts counts the message's failures before this delivery.
 	Attempts int
 	// ParkAtOnce means that neither a retry nor the policy can help after Failure.
@@ -60,28 +83,19 @@ type Result struct {
 	// Classified means that the classifier saw the message.
 	Classified bool
 
-	// outgoing is what every output's messages are made from, and mark what their marks are made from.
-	outgoing message.Message
-	mark     message.Mark
+	// hops and ownHeaders go on every message that is sent. mark is the original's, without an address.
+	hops       int
+	ownHeaders []message.Header
+	mark       message.Mark
+	// toDivert has the parts as they reached the outputs. It is nil if they did not, or if the route has no policy.
+	toDivert []part
 }
 
-// Output is what one chosen output gets.
-type Output struct {
-	// Index is the output's place in Rules.Outputs.
-	Index int
-	// Jobs are the messages to publish. Their IDs are not set.
-	Jobs []broker.Job
-	// Failure is set, in place of Jobs, if the message has no valid address there.
-	Failure *message.Failure
-}
-
-// Process runs the steps on one delivery. It fails if ctx ends, or with a *broker.OutageError if the classifier cannot be started.
+// Process runs the steps on one delivery. It fails if ctx ends, or with a *broker.OutageError if a guest cannot be started.
 func (p *Pipeline) Process(ctx context.Context, d *broker.Delivery) (*Result, error) {
 	r := &Result{Delivery: d, Attempts: d.Progress.Attempts}
 	ignore := p.readMark(r)
-	r.outgoing = *r.Delivery.Message
-	r.outgoing.Route = p.rules.Name
-	r.outgoing.Hops++
+	r.hops = r.Delivery.Message.Hops + 1
 
 	var err error
 	panicked := message.CatchPanic(func() {
@@ -98,121 +112,72 @@ func (p *Pipeline) Process(ctx context.Context, d *broker.Delivery) (*Result, er
 		}
 	})
 	if panicked != nil {
-		r.Outputs, r.Dropped, r.Failure = nil, 0, panicked
+		err = panicked
 	}
-	if err != nil {
+	if failure, ok := errors.AsType[*message.Failure](err); ok {
+		r.Failure = failure
+	} else if err != nil {
 		return nil, err
 	}
 	return r, nil
 }
 
-// route chooses the outputs of m, which is the message as the classifier sees it.
+// route takes m through all the steps. A *message.Failure is the message's own. It fills in the outputs of r only if there is no error.
 func (p *Pipeline) route(ctx context.Context, r *Result, m *message.Message) error {
 	if m.Hops >= maxHops {
-		r.Failure = message.NewFailure(message.Loop, fmt.Sprintf("it has passed %d routes, last %q", m.Hops, m.Route))
-		return nil
+		return message.NewFailure(message.Loop, fmt.Sprintf("it has passed %d routes, last %q", m.Hops, m.Route))
 	}
-	if p.classifier == nil {
-		p.chooseOutputs(r, func(string) bool { return true })
-		return nil
+	var whole [1]part // keeps a message that stays whole off the heap
+	parts, err := p.makeParts(ctx, whole[:0], m, r.Delivery.Death)
+	if err != nil {
+		return err
 	}
-	r.Classified = true
-	verdict, err := p.classifier.Classify(ctx, m)
+	outputs := outputBuilder{pipeline: p, result: r}
+	dropped, err := p.sendParts(ctx, &outputs, parts)
+	if p.guests.Policy != nil {
+		r.toDivert = append([]part{}, parts...)
+		r.Growth.Bytes = addedBytes(parts, m)
+	}
+	if err != nil {
+		return err
+	}
+	r.Outputs, r.Growth = outputs.outputs, outputs.growth(r.Growth.Bytes)
+	if len(parts) > 0 && parts[0].Key != 0 {
+		r.Parts, r.DroppedParts = len(parts), dropped
+	}
+	if len(r.Outputs) == 0 {
+		r.Dropped = broker.Dropped
+	}
+	return nil
+}
+
+// sendParts adds each part to the outputs that take it, and counts the parts that none gets.
+func (p *Pipeline) sendParts(ctx context.Context, outputs *outputBuilder, parts []part) (dropped int, err error) {
+	for i := range parts {
+		if ctx.Err() != nil {
+			return 0, ctx.Err()
+		}
+		before := outputs.messages
+		if err := p.chooseOutputs(ctx, outputs, &parts[i]); err != nil {
+			return 0, parts[i].blame(err)
+		}
+		if outputs.messages == before {
+			dropped++
+		}
+	}
+	return dropped, nil
+}
+
+// guestError returns the error of a guest's call as the message's failure, unless ctx has ended or the guest could not be started.
+func guestError(ctx context.Context, err error) error {
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case isOutage(err):
+	case err == nil, isOutage(err):
 		return err
-	case err != nil:
-		r.Failure = asFailure(err, message.GuestFailed)
-	case verdict.Choice == Drop:
-		r.Dropped = broker.Dropped
-	case verdict.Choice == Refuse:
-		r.Failure = message.NewFailure(message.Refused, verdict.Reason)
 	default:
-		p.applyVerdict(r, verdict)
+		return asFailure(err, message.GuestFailed)
 	}
-	return nil
-}
-
-func (p *Pipeline) applyVerdict(r *Result, v Verdict) {
-	r.Failure = p.checkVerdict(v)
-	if r.Failure != nil {
-		return
-	}
-	if len(v.Headers) > 0 {
-		r.outgoing.Headers = r.outgoing.Headers.With(v.Headers...)
-	}
-	p.chooseOutputs(r, func(name string) bool { return slices.Contains(v.Outputs, name) })
-}
-
-// checkVerdict refuses a verdict that names what a guest may not.
-func (p *Pipeline) checkVerdict(v Verdict) *message.Failure {
-	for _, name := range v.Outputs {
-		if p.rules.OutputIndex(name) < 0 {
-			return message.NewFailure(message.GuestFailed, fmt.Sprintf("the guest named output %q, which route %q does not have", name, p.rules.Name))
-		}
-	}
-	for _, h := range v.Headers {
-		if failure := CheckHeader(h.Name); failure != nil {
-			return failure
-		}
-	}
-	return nil
-}
-
-// chooseOutputs applies `when`, and then `otherwise`, to the outputs that are candidates.
-func (p *Pipeline) chooseOutputs(r *Result, isCandidate func(name string) bool) {
-	var input *expr.Input
-	for _, otherwise := range [...]bool{false, true} {
-		for i := range p.rules.Outputs {
-			out := &p.rules.Outputs[i]
-			if out.Otherwise != otherwise || !isCandidate(out.Name) {
-				continue
-			}
-			if out.When != nil {
-				if input == nil {
-					input = expr.NewInput(&r.outgoing, nil)
-				}
-				matches, err := out.When.Matches(input)
-				if err != nil {
-					r.Outputs, r.Failure = nil, asFailure(err, message.ConditionFailed).ForOutput(out.Name)
-					return
-				}
-				if !matches {
-					continue
-				}
-			}
-			r.Outputs = append(r.Outputs, p.output(r, i))
-		}
-		if len(r.Outputs) > 0 {
-			return
-		}
-	}
-	if p.rules.DropUnmatched {
-		r.Dropped = broker.Dropped
-	} else {
-		r.Failure = message.NewFailure(message.Unmatched, "no output takes this message")
-	}
-}
-
-// output makes the messages for one output. Each is a copy, so that no output sees what another's steps change.
-func (p *Pipeline) output(r *Result, index int) Output {
-	m := r.outgoing
-	rule, input := &p.rules.Outputs[index], expr.NewInput(&m, r.Delivery.Death)
-	address, err := rule.Address.Render(input)
-	if err != nil {
-		return Output{Index: index, Failure: asFailure(err, message.BadAddress)}
-	}
-	job := broker.Job{Message: &m, Address: address, Identity: r.Delivery.Identity, Scope: p.scopes[index]}
-	if !rule.Exchange.Fixed() {
-		job.Exchange, err = rule.Exchange.Render(input)
-	}
-	if err != nil {
-		return Output{Index: index, Failure: asFailure(err, message.BadAddress)}
-	}
-	m.Mark = p.markFor(r, &job).String()
-	return Output{Index: index, Jobs: []broker.Job{job}}
 }
 
 func isOutage(err error) bool {

@@ -55,7 +55,7 @@ func TestProcess(t *testing.T) {
 		"reserved header":  {message.Message{}, fixedVerdict{Outputs: []string{"rest"}, Headers: []message.Header{{Name: "nats-rollup", Value: message.Text("all")}}}, "guest_failed"},
 	} {
 		// A redriven message keeps its hops without a mark.
-		r, err := New(&rules, c.classifier, nil).Process(t.Context(), &broker.Delivery{Message: &c.message, Redriven: true})
+		r, err := New(&rules, Guests{Classifier: c.classifier}).Process(t.Context(), &broker.Delivery{Message: &c.message, Redriven: true})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -64,12 +64,13 @@ func TestProcess(t *testing.T) {
 			got = append(got, string(r.Failure.Reason))
 		}
 		for _, out := range r.Outputs {
-			if out.Failure != nil {
-				got = append(got, string(out.Failure.Reason))
-			}
-			for _, job := range out.Jobs {
-				got = append(got, job.Address)
-				if m := job.Message; m.Route != "r" || m.Hops != c.message.Hops+1 {
+			for _, o := range out.Messages {
+				if o.Failure != nil {
+					got = append(got, string(o.Failure.Reason))
+					continue
+				}
+				got = append(got, o.Job.Address)
+				if m := o.Job.Message; m.Route != "r" || m.Hops != c.message.Hops+1 {
 					t.Errorf("%s: the message has route %q and %d hops", name, m.Route, m.Hops)
 				}
 			}

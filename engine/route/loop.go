@@ -44,7 +44,7 @@ type input struct {
 
 func newLoop(ctx context.Context, r *Route) *loop {
 	tasks := newTaskRunner(r, r.Source.RetryQueues())
-	options := delivery.Options{HasPolicy: r.Policy != nil, HasRetryQueues: tasks.retryQueues != nil}
+	options := delivery.Options{HasPolicy: r.Guests.Policy != nil, HasRetryQueues: tasks.retryQueues != nil}
 	_, _ = rand.Read(options.Random[:]) // it never fails
 	return &loop{
 		route: r, machine: delivery.New(r.Rules, options), tasks: tasks, forget: newForgetQueue(r.Attempts, r.Rules),
@@ -59,7 +59,9 @@ func (l *loop) startWorkers() {
 		l.jobs = append(l.jobs, jobs)
 		l.workers.Go(func() { out.Publish(l.ctx, jobs, outputReporter{l, i}) })
 	}
-	r := &receiver{source: l.route.Source, pipeline: l.tasks.pipeline, attempts: l.route.Attempts, inbox: l.inbox}
+	r := &receiver{
+		rules: l.route.Rules, source: l.route.Source, pipeline: l.tasks.pipeline, progress: &progressLoader{attempts: l.route.Attempts}, inbox: l.inbox,
+	}
 	if l.route.Rules.Ordered && l.tasks.retryQueues != nil {
 		r.source = &orderedSource{Source: r.source}
 	}

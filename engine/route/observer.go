@@ -26,6 +26,38 @@ func (noObserver) Confirmed(int, *broker.Evidence)          {}
 func (noObserver) Parked(message.Reason)                    {}
 func (noObserver) GuestCalled(pipeline.Role, time.Duration) {}
 
+// timedGuests returns guests that tell the observer how long each call takes.
+func timedGuests(guests pipeline.Guests, observer Observer) pipeline.Guests {
+	timed := func(guest pipeline.Transformer) pipeline.Transformer {
+		if guest == nil {
+			return nil
+		}
+		return timedTransformer{guest, observer}
+	}
+	all := pipeline.Guests{Transform: timed(guests.Transform)}
+	for _, guest := range guests.OutputTransforms {
+		all.OutputTransforms = append(all.OutputTransforms, timed(guest))
+	}
+	if guests.Classifier != nil {
+		all.Classifier = timedClassifier{guests.Classifier, observer}
+	}
+	if guests.Policy != nil {
+		all.Policy = timedPolicy{guests.Policy, observer}
+	}
+	return all
+}
+
+type timedTransformer struct {
+	pipeline.Transformer
+	observer Observer
+}
+
+func (t timedTransformer) Transform(ctx context.Context, m *message.Message) ([]pipeline.Transformed, error) {
+	began := time.Now()
+	defer func() { t.observer.GuestCalled(pipeline.TransformRole, time.Since(began)) }()
+	return t.Transformer.Transform(ctx, m)
+}
+
 type timedClassifier struct {
 	pipeline.Classifier
 	observer Observer

@@ -23,13 +23,11 @@ type Route struct {
 	Rules  *config.Rules
 	Source Source
 	// Outputs has one for each of Rules.Outputs.
-	Outputs []broker.Output
-	// Classifier and Policy may be nil.
-	Classifier pipeline.Classifier
-	Policy     pipeline.Policy
-	Attempts   AttemptStore
-	Parker     Parker
-	Log        *slog.Logger
+	Outputs  []broker.Output
+	Guests   pipeline.Guests
+	Attempts AttemptStore
+	Parker   Parker
+	Log      *slog.Logger
 	// Observer may be nil.
 	Observer Observer
 	// Permit, if set, is asked before each step. Once it says no, Run returns without draining.

@@ -48,7 +48,7 @@ func runInMemory(t *testing.T, guest funcGuest, ids ...string) (delivered []stri
 	}}
 	route := &Route{
 		Rules: &conf.Rules, Source: adapter.Source(conf), Outputs: []broker.Output{adapter.Output(conf, config.Output{Timeout: time.Second})},
-		Parker: records, Classifier: guest, Policy: guest, Log: slog.New(slog.DiscardHandler),
+		Parker: records, Guests: pipeline.Guests{Classifier: guest, Policy: guest}, Log: slog.New(slog.DiscardHandler),
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	defer cancel()

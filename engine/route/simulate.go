@@ -29,7 +29,9 @@ type Simulation struct {
 type SentMessage struct {
 	Output  string
 	Address string
-	Message *message.Message
+	// Exchange is set if the output's exchange is a template.
+	Exchange string
+	Message  *message.Message
 }
 
 // Simulate takes a delivery through the route's real pipeline and machine, with no broker. Every
@@ -64,7 +66,7 @@ func (s *simulator) attempt(ctx context.Context, d *broker.Delivery) (broker.Pro
 		return broker.Progress{}, err
 	}
 	s.Failure, s.Attempts = nil, result.Attempts
-	machine := delivery.New(s.route.Rules, delivery.Options{HasPolicy: s.route.Policy != nil})
+	machine := delivery.New(s.route.Rules, delivery.Options{HasPolicy: s.route.Guests.Policy != nil})
 	events := []delivery.Event{delivery.SessionOpened{}, delivery.Received{Results: []*pipeline.Result{result}}}
 	for {
 		effects := machine.Step(time.Time{}, events...)
@@ -84,7 +86,7 @@ func (s *simulator) answer(ctx context.Context, effects *delivery.Effects) (even
 		if slices.Contains(s.unroutable, name) {
 			e = broker.Declined(broker.NoRoute, "the output returns it")
 		} else {
-			s.Sent = append(s.Sent, SentMessage{name, p.Job.Address, p.Job.Message})
+			s.Sent = append(s.Sent, SentMessage{name, p.Job.Address, p.Job.Exchange, p.Job.Message})
 		}
 		events = append(events, delivery.Published{Results: []broker.Result{{Job: p.Job, Evidence: e}}})
 	}

@@ -25,14 +25,7 @@ func newTaskRunner(r *Route, retryQueues broker.RetryQueues) *taskRunner {
 	if t.observer == nil {
 		t.observer = noObserver{}
 	}
-	classifier, policy := r.Classifier, r.Policy
-	if classifier != nil {
-		classifier = timedClassifier{classifier, t.observer}
-	}
-	if policy != nil {
-		policy = timedPolicy{policy, t.observer}
-	}
-	t.pipeline = pipeline.New(r.Rules, classifier, policy)
+	t.pipeline = pipeline.New(r.Rules, timedGuests(r.Guests, t.observer))
 	return t
 }
 
@@ -71,15 +64,8 @@ func unreachable(id uint64, err error) delivery.Event {
 }
 
 func (t *taskRunner) park(ctx context.Context, task delivery.Park) broker.Evidence {
-	u := task.Message
-	u.Guests = map[string]string{}
-	if task.Classified {
-		u.Guests[string(pipeline.ClassifyRole)] = t.route.Classifier.Digest()
-	}
-	if task.AskedPolicy {
-		u.Guests[string(pipeline.PolicyRole)] = t.route.Policy.Digest()
-	}
-	return t.route.Parker.Park(ctx, u)
+	task.Message.Guests = t.pipeline.Digests(task.Classified, task.AskedPolicy)
+	return t.route.Parker.Park(ctx, task.Message)
 }
 
 // loadProgress tells an entry that cannot be read, which is the message's failure, from a store that does not answer.

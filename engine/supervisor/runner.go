@@ -45,7 +45,7 @@ func (s *Supervisor) newRunner(d *deployment.Deployment, conf *config.Route) *ru
 		name: conf.Rules.Name, supervisor: s, deployment: d, route: d.Route(conf), monitor: newMonitor(&conf.Rules, s.metrics.Route(&conf.Rules)),
 		inspectSoon: make(chan struct{}, 1), done: make(chan struct{}),
 	}
-	r.monitor.guests = r.route.Guests()
+	r.monitor.guests = r.route.GuestReports()
 	r.route.Observer = r.monitor
 	return r
 }

@@ -13,6 +13,7 @@ const (
 	ownerHeader     = "Router-Retry-Owner"
 	attemptsHeader  = "Router-Retry-Attempts"
 	confirmedHeader = "Router-Retry-Confirmed"
+	partsHeader     = "Router-Retry-Parts"
 	subjectHeader   = "Router-Retry-Subject"
 	emptyKeyHeader  = "Router-Retry-Empty-Key"
 	exchangeHeader  = "Router-Retry-Exchange"
@@ -25,6 +26,8 @@ type Retry struct {
 	Attempts int
 	// Confirmed names the outputs that already have the message.
 	Confirmed []string
+	// ConfirmedParts is the text of a broker.PartKeys.
+	ConfirmedParts string
 }
 
 // EncodeRetry returns m as a message for a retry queue. When the broker has
@@ -53,6 +56,9 @@ func EncodeRetry(m *message.Message, r Retry, retryOwner, publishID string, fram
 		}
 		out.Headers[confirmedHeader] = names
 	}
+	if r.ConfirmedParts != "" {
+		out.Headers[partsHeader] = r.ConfirmedParts
+	}
 	return CheckSize(&out, frameMax)
 }
 
@@ -77,6 +83,8 @@ func (r *Retry) takeHeader(m *message.Message, name string, v message.Value) boo
 		return true
 	case savedExpiration:
 		return m.Properties.Expiration == "" && setText(&m.Properties.Expiration, v)
+	case partsHeader:
+		return setText(&r.ConfirmedParts, v)
 	case confirmedHeader:
 		var names []string
 		for _, item := range v.Members() {

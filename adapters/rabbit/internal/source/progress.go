@@ -28,7 +28,7 @@ func outputHashes(route *config.Route) map[string]string {
 // toRetry and fromRetry name each confirmed output twice: with its route, as another
 // route may share the queue, and by its hash, as the route may be renamed.
 func (s *Source) toRetry(p broker.Progress) amqpwire.Retry {
-	retry := amqpwire.Retry{Attempts: p.Attempts}
+	retry := amqpwire.Retry{Attempts: p.Attempts, ConfirmedParts: p.ConfirmedParts.String()}
 	for _, output := range p.Confirmed {
 		retry.Confirmed = append(retry.Confirmed, s.rules.Name+"."+output, s.outputHashes[output])
 	}
@@ -37,6 +37,9 @@ func (s *Source) toRetry(p broker.Progress) amqpwire.Retry {
 
 func (s *Source) fromRetry(retry amqpwire.Retry) broker.Progress {
 	p := broker.Progress{Attempts: retry.Attempts}
+	if retry.ConfirmedParts != "" {
+		_ = p.ConfirmedParts.UnmarshalText([]byte(retry.ConfirmedParts)) // if it is damaged, every part is sent again
+	}
 	for _, name := range retry.Confirmed {
 		if output, ok := strings.CutPrefix(name, s.rules.Name+"."); ok {
 			p.Confirmed = append(p.Confirmed, output)
