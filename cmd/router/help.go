@@ -18,6 +18,7 @@ var examples = map[string][]string{
 	"run":            {"router run", "router run -c /etc/router/routes.toml --log-format json"},
 	"check":          {"router check", "router check --live --json"},
 	"test":           {"router test", "router test orders.test.toml -c orders.toml"},
+	"eval":           {`router eval 'body.qty * body.price' --body '{"qty": 2, "price": 9.5}'`, "router eval 'map(body.events, .id)' --body-file batch.json"},
 	"status":         {"router status --watch", "router status --json"},
 	"pause":          {"router pause orders"},
 	"resume":         {"router resume orders"},

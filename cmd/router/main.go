@@ -45,6 +45,7 @@ type commands struct {
 	Run     runCommand     `cmd:"" help:"Route messages until SIGTERM or Ctrl-C, then drain."`
 	Check   checkCommand   `cmd:"" help:"Validate the routes file and its guests."`
 	Test    testCommand    `cmd:"" help:"Run the cases in routes.test.toml through the routes and guests, with no broker."`
+	Eval    evalCommand    `cmd:"" help:"Try an expression on a message, with no routes file."`
 	Parked  parkedCommand  `cmd:"" help:"Look at, export or purge messages that could not be delivered."`
 	Status  statusCommand  `cmd:"" help:"Show each route across all replicas."`
 	Pause   pauseCommand   `cmd:"" help:"Stop a route on every replica, until resume."`

@@ -124,8 +124,10 @@ func (a *Admin) selection(ctx context.Context, s Selectors) (parking.Selection, 
 	if s.Reason != "" && !slices.Contains(message.ReasonNames(), s.Reason) {
 		return sel, Usagef("there is no reason %q: use one of %s", s.Reason, strings.Join(message.ReasonNames(), ", "))
 	}
-	if _, err := compileWhere(s.Where); err != nil {
-		return sel, err
+	if s.Where != "" {
+		if _, err := expr.CompileParkedCondition(s.Where); err != nil {
+			return sel, Usagef("--where: %w", err)
+		}
 	}
 	for _, id := range sel.IDs {
 		_, err := a.Deployment.Store.Get(ctx, id)

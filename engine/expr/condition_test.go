@@ -98,7 +98,7 @@ func TestConditionReadsBodyOnceAndOnlyIfAsked(t *testing.T) {
 func TestCompileConditionRejects(t *testing.T) {
 	for source, want := range map[string]string{
 		`bdy.a > 1`: "unknown name bdy", `body.a >`: "nothing follows `>`", `id like "a"`: "`like` is not understood", `subject`: "expected bool", `subject > 1`: "mismatched types",
-		`repeat("a", 9) == id`: "not available", `body.a in 1..9`: "ranges", `let a = 1; a == 1`: "one expression",
+		`sort(body) == []`: "not available", `body.a in 1..9`: "ranges", `1; id == ""`: "one expression",
 		`id matches body.a`: "in quotes", `id matches "("`: "regexp", `$env.id == ""`: "$env", `body.a.b()`: "method call",
 	} {
 		if _, err := CompileCondition(source); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"wasmrouter/engine/expr"
-	"wasmrouter/engine/message"
 	"wasmrouter/engine/store"
 )
 
@@ -22,7 +21,7 @@ type Selection struct {
 	Until time.Time `json:"until,omitzero"`
 	// IDs are in ascending order.
 	IDs []uint64 `json:"ids,omitempty"`
-	// Where is a condition, as in `when`. A message for which it fails is not selected.
+	// Where is a condition, as in `when`, that can also read the record. A message for which it fails is not selected.
 	Where string `json:"where,omitempty"`
 	// Span, if set, leaves out what was parked later.
 	Span *store.Span `json:"span,omitempty"`
@@ -43,7 +42,7 @@ func (s *Store) Select(ctx context.Context, sel Selection, mode ReadMode) iter.S
 		var where *expr.Condition
 		if sel.Where != "" {
 			var err error
-			where, err = expr.CompileCondition(sel.Where)
+			where, err = expr.CompileParkedCondition(sel.Where)
 			if err != nil {
 				yield(nil, err)
 				return
@@ -65,7 +64,7 @@ func (s *Store) Select(ctx context.Context, sel Selection, mode ReadMode) iter.S
 				yield(nil, cmp.Or(ctx.Err(), err))
 				return
 			case unreadable:
-			case !sel.matchesSummary(&r.Summary) || where != nil && !matchesCondition(where, r.Message):
+			case !sel.matchesSummary(&r.Summary) || where != nil && !matchesCondition(where, r):
 				continue
 			}
 			if !yield(r, err) {
@@ -75,8 +74,9 @@ func (s *Store) Select(ctx context.Context, sel Selection, mode ReadMode) iter.S
 	}
 }
 
-func matchesCondition(c *expr.Condition, m *message.Message) bool {
-	ok, err := c.Matches(expr.NewInput(m, nil))
+func matchesCondition(c *expr.Condition, r *Record) bool {
+	parked := expr.Parked{Reason: r.Reason, Detail: r.Detail, Route: r.Route, Attempts: r.Attempts}
+	ok, err := c.Matches(expr.NewParkedInput(r.Message, r.Death, parked))
 	return ok && err == nil
 }
 

@@ -1,7 +1,6 @@
 package eval
 
 import (
-	"iter"
 	"math/big"
 	"strconv"
 	"strings"
@@ -20,6 +19,20 @@ const (
 	largeValue = 256
 )
 
+// verbatim is a number or a text from the body that would be spelled differently if it were written from its value.
+type verbatim struct {
+	value value
+	raw   rawjson.Value
+}
+
+// plain drops the spelling of a value.
+func plain(v value) value {
+	if spelled, ok := v.(*verbatim); ok {
+		return spelled.value
+	}
+	return v
+}
+
 // fromJSON decodes a number or a string. A list or an object stays in the body's bytes.
 func (e *evaluation) fromJSON(raw rawjson.Value) value {
 	switch raw.Kind() {
@@ -28,9 +41,16 @@ func (e *evaluation) fromJSON(raw rawjson.Value) value {
 	case rawjson.False:
 		return false
 	case rawjson.Number:
-		return numberOf(string(raw))
+		number := numberOf(string(raw))
+		if _, isFloat := number.(float64); isFloat || raw == "-0" {
+			return &verbatim{number, raw}
+		}
+		return number
 	case rawjson.String:
-		return e.textOf(raw)
+		if text, ok := raw.PlainText(); ok {
+			return text
+		}
+		return &verbatim{e.textOf(raw), raw}
 	case rawjson.Array:
 		return &jsonList{jsonContainer: jsonContainer[int]{raw: raw}}
 	case rawjson.Object:
@@ -52,7 +72,7 @@ func (e *evaluation) textOf(raw rawjson.Value) string {
 
 // numberOf keeps integers whole.
 func numberOf(text string) value {
-	if len(text) <= maxExactDigits && isInteger(text) {
+	if len(strings.TrimPrefix(text, "-")) <= maxExactDigits && isInteger(text) {
 		if small, err := strconv.Atoi(text); err == nil {
 			return small
 		}
@@ -180,14 +200,7 @@ func (o *jsonObject) member(e *evaluation, name string) (value, bool) {
 	return o.convert(e, name, raw), true
 }
 
-func (o *jsonObject) members(e *evaluation) iter.Seq2[string, value] {
-	return func(yield func(string, value) bool) {
-		text := e.text
-		for name, raw := range o.indexed().Members() {
-			if !e.countElement() || !yield(e.textOf(name), e.fromJSON(raw)) {
-				return
-			}
-			e.text = text
-		}
-	}
+func (o *jsonObject) memberAt(e *evaluation, position int) (string, value) {
+	name, raw := o.indexed().At(position)
+	return e.textOf(name), e.fromJSON(raw)
 }

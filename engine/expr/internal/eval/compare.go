@@ -7,6 +7,7 @@ import (
 	"math/big"
 	"regexp"
 	"strings"
+	"time"
 )
 
 // comparison applies an operator to two values that are not nil. It returns
@@ -66,13 +67,14 @@ func (e *evaluation) isIn(wanted, container value) (matched, ok bool) {
 
 // equal compares two values that lie depth levels inside the operands.
 func (e *evaluation) equal(a, b value, depth int) bool {
+	a, b = plain(a), plain(b)
 	switch a := a.(type) {
 	case nil, bool, byte:
 		return a == b
 	case []byte:
 		b, ok := b.([]byte)
 		return ok && bytes.Equal(a, b)
-	case int, int64, float64, *big.Int, string:
+	case int, int64, float64, *big.Int, string, time.Time, time.Duration:
 		order, ok := orderOf(a, b)
 		return ok && order == 0
 	case list:
@@ -117,7 +119,7 @@ func (e *evaluation) equalObjects(a, b object, depth int) bool {
 	if a.length() != b.length() {
 		return false
 	}
-	for name, x := range a.members(e) {
+	for name, x := range e.members(a) {
 		if y, found := b.member(e, name); !found || !e.equal(x, y, depth+1) {
 			return false
 		}
@@ -125,12 +127,18 @@ func (e *evaluation) equalObjects(a, b object, depth int) bool {
 	return true
 }
 
-// orderOf orders two texts or two numbers. It never rounds an integer to a float.
+// orderOf orders two texts, numbers, times or durations. It never rounds an integer to a float.
 func orderOf(a, b value) (int, bool) {
 	switch a := a.(type) {
 	case string:
 		b, ok := b.(string)
 		return strings.Compare(a, b), ok
+	case time.Time:
+		b, ok := b.(time.Time)
+		return a.Compare(b), ok
+	case time.Duration:
+		b, ok := b.(time.Duration)
+		return cmp.Compare(a, b), ok
 	case int:
 		if b, ok := b.(int); ok {
 			return cmp.Compare(a, b), true

@@ -4,11 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
-	"regexp"
-	"slices"
-	"strings"
 
 	"github.com/expr-lang/expr/ast"
 )
@@ -16,6 +12,9 @@ import (
 // compiler turns expr's syntax tree into nodes.
 type compiler struct {
 	err error
+	// loopDepth is how many predicates are around what it compiles.
+	loopDepth int
+	variables []*variable
 	// inLoop is set while it compiles what runs for each element of a list.
 	inLoop    bool
 	cached    int
@@ -51,6 +50,8 @@ func literalOf(n ast.Node) (value, bool) {
 	case *ast.FloatNode:
 		return n.Value, true
 	case *ast.StringNode:
+		return n.Value, true
+	case *ast.ConstantNode:
 		return n.Value, true
 	case *ast.BytesNode:
 		return n.Value, true
@@ -98,27 +99,28 @@ func (c *compiler) compileKind(n ast.Node) runFunc {
 		return c.conditional(n)
 	case *ast.BuiltinNode:
 		return c.builtin(n)
+	case *ast.CallNode:
+		return c.ownCall(n)
+	case *ast.VariableDeclaratorNode:
+		return c.let(n)
 	default:
-		return c.fail(errors.New("a condition is one expression, with no let, semicolon or method call"))
+		return c.fail(errors.New("write one expression: a semicolon can only end a let"))
 	}
 }
 
 func (c *compiler) name(name string) runFunc {
-	switch name {
-	case "subject":
-		return func(e *evaluation) value { return e.input.message.Subject }
-	case "id":
-		return func(e *evaluation) value { return e.input.message.ID }
-	case "headers":
-		return (*evaluation).headers
-	case "text":
-		c.readsText = true
-		return (*evaluation).bodyText
-	case "body":
-		return (*evaluation).body
-	default:
-		return c.fail(fmt.Errorf("%s is not available: use subject, id, headers or body", name))
+	if v, distance := c.lookUp(name); v != nil {
+		return func(e *evaluation) value { return e.scope.at(distance) }
 	}
+	if _, isFunction := ownFunctions[name]; isFunction {
+		return c.fail(fmt.Errorf("%s is a function: write %[1]s() with its arguments", name))
+	}
+	read, ok := readers[name]
+	if !ok {
+		return c.fail(fmt.Errorf("%s is not available: use %s", name, nameList))
+	}
+	c.readsText = c.readsText || name == "text"
+	return read
 }
 
 func (c *compiler) operands(nodes []ast.Node) []*node {
@@ -147,7 +149,7 @@ func (c *compiler) listLiteral(n *ast.ArrayNode) runFunc {
 	return func(e *evaluation) value {
 		items := make([]value, len(elements))
 		for i, element := range elements {
-			items[i] = e.eval(element)
+			items[i] = e.evalVerbatim(element)
 		}
 		return listOf(items)
 	}
@@ -168,7 +170,7 @@ func (c *compiler) objectLiteral(n *ast.MapNode) runFunc {
 			if !ok {
 				return e.fail("a key must be text, but is %s", kindOf(key))
 			}
-			member := e.eval(members[i])
+			member := e.evalVerbatim(members[i])
 			// In a literal, the first of a repeated key wins.
 			if _, repeated := values[name]; !repeated {
 				values[name], names = member, append(names, name)
@@ -204,10 +206,10 @@ func (c *compiler) binary(n *ast.BinaryNode) runFunc {
 	case "??":
 		left, right := c.operand(n.Left), c.operand(n.Right)
 		return func(e *evaluation) value {
-			if v := e.eval(left); v != nil {
+			if v := e.evalVerbatim(left); v != nil {
 				return v
 			}
-			return e.eval(right)
+			return e.evalVerbatim(right)
 		}
 	case "and", "&&":
 		left, right := c.compile(n.Left), c.compile(n.Right)
@@ -244,11 +246,7 @@ func (c *compiler) comparison(n *ast.BinaryNode, want bool) runFunc {
 	case "in":
 		compileRight = c.searchedOperand
 	case "matches":
-		literal, ok := n.Right.(*ast.StringNode)
-		if !ok {
-			return c.fail(errors.New("matches takes a pattern in quotes"))
-		}
-		pattern, err := regexp.Compile(literal.Value)
+		pattern, err := patternOf("matches", n.Right)
 		if err != nil {
 			return c.fail(err)
 		}
@@ -277,85 +275,8 @@ func (c *compiler) conditional(n *ast.ConditionalNode) runFunc {
 	test, then, otherwise := c.compile(n.Cond), c.operand(n.Exp1), c.operand(n.Exp2)
 	return func(e *evaluation) value {
 		if e.truthOf(e.eval(test)) {
-			return e.eval(then)
+			return e.evalVerbatim(then)
 		}
-		return e.eval(otherwise)
-	}
-}
-
-func (c *compiler) builtin(n *ast.BuiltinNode) runFunc {
-	if f, ok := functions[n.Name]; ok {
-		return c.call(n.Name, f, n.Arguments...)
-	}
-	if f, ok := loops[n.Name]; ok {
-		return c.loop(n, f)
-	}
-	available := slices.AppendSeq(slices.Collect(maps.Keys(functions)), maps.Keys(loops))
-	slices.Sort(available)
-	return c.fail(fmt.Errorf("the function %s is not available: use %s", n.Name, strings.Join(available, ", ")))
-}
-
-// call compiles a function or an arithmetic operator. It evaluates the arguments
-// from the last to the first, and is nil as soon as one of them is.
-func (c *compiler) call(name string, f function, argumentNodes ...ast.Node) runFunc {
-	operands := c.operands(argumentNodes)
-	return func(e *evaluation) value {
-		text := e.text
-		arguments := make([]value, len(operands))
-		for i, operand := range slices.Backward(operands) {
-			arguments[i] = e.eval(operand)
-			if arguments[i] == nil {
-				return nil
-			}
-		}
-		// A result takes the place of its arguments, whose text it may share.
-		withArguments := e.text
-		e.text = text
-		result, ok := f(e, arguments)
-		if !ok {
-			kinds := make([]string, len(arguments))
-			for i, argument := range arguments {
-				kinds[i] = kindOf(argument)
-			}
-			return e.fail("%s cannot take %s", name, strings.Join(kinds, " and "))
-		}
-		switch result.(type) {
-		case bool, int, float64:
-			e.text = text
-		default:
-			e.text = max(e.text, withArguments)
-		}
-		return result
-	}
-}
-
-func (c *compiler) loop(n *ast.BuiltinNode, run loop) runFunc {
-	source := c.loopOperand(n.Arguments[0])
-	var predicate *node
-	if len(n.Arguments) > 1 {
-		written, ok := n.Arguments[1].(*ast.PredicateNode)
-		if !ok {
-			return c.fail(fmt.Errorf("%s takes a list and a predicate", n.Name))
-		}
-		outer := c.inLoop
-		c.inLoop = true
-		predicate = c.operand(written.Node)
-		c.inLoop = outer
-	}
-	return func(e *evaluation) value {
-		text := e.text
-		v := e.eval(source)
-		if v == nil {
-			return nil
-		}
-		l := e.loopSource(n.Name, v)
-		if l == nil {
-			return nil
-		}
-		result := run(e, l, predicate)
-		if _, isList := result.(list); !isList {
-			e.text = text // The list's text is no longer in use.
-		}
-		return result
+		return e.evalVerbatim(otherwise)
 	}
 }

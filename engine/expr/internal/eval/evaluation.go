@@ -48,6 +48,7 @@ type evaluation struct {
 	// item and index are # and #index in the innermost loop.
 	item  value
 	index int
+	scope *scope
 	cache []cachedValue
 
 	// bodySize is the size of body that the limits allow for.
@@ -99,7 +100,11 @@ func (e *evaluation) allowFor(bodySize int) {
 // maxResult is the most bytes that a result may have as JSON.
 func (e *evaluation) maxResult() int { return baseResult + e.bodySize }
 
-func (e *evaluation) eval(n *node) value {
+// eval returns a value to compute with.
+func (e *evaluation) eval(n *node) value { return plain(e.evalVerbatim(n)) }
+
+// evalVerbatim returns a value to pass on, which keeps its spelling if it is from the body.
+func (e *evaluation) evalVerbatim(n *node) value {
 	if e.err != nil {
 		return nil
 	}
@@ -117,7 +122,7 @@ func (e *evaluation) eval(n *node) value {
 func (e *evaluation) evalFor(predicate *node, item value, index int) value {
 	outerItem, outerIndex := e.item, e.index
 	e.item, e.index = item, index
-	v := e.eval(predicate)
+	v := e.evalVerbatim(predicate)
 	e.item, e.index = outerItem, outerIndex
 	return v
 }
@@ -127,7 +132,7 @@ func (e *evaluation) evalOnce(n *node, slot int) value {
 	cached := &e.cache[slot]
 	if !cached.known {
 		before := e.text
-		cached.value, cached.known = e.eval(n), true
+		cached.value, cached.known = e.evalVerbatim(n), true
 		// Its text stays in use until the evaluation ends.
 		e.maxText -= e.text - before
 		e.text = before
@@ -148,6 +153,11 @@ func (e *evaluation) failQuoting(problem, excerpt string) value {
 	return nil
 }
 
+// failOnText is fail with the start of a text from the message.
+func (e *evaluation) failOnText(problem, text string) value {
+	return e.failQuoting(problem, fmt.Sprintf("%.80q", text))
+}
+
 const (
 	tooManySteps  = "the expression takes too many steps on this message"
 	tooMuchMemory = "the expression takes too much memory on this message"
@@ -164,6 +174,18 @@ func (e *evaluation) spend(steps int) bool {
 
 // spendOnReuse charges for one more pass over a value that a loop reads for each element.
 func (e *evaluation) spendOnReuse(v value) { e.spend(max(0, weightOf(v)-freeSteps)) }
+
+// spendOnGrowth charges for a text that is longer than what it was made from, which a loop could build for each element.
+func (e *evaluation) spendOnGrowth(result value, arguments []value) {
+	if _, isText := result.(string); !isText {
+		return
+	}
+	growth := weightOf(result) - freeSteps
+	for i := 0; i < len(arguments) && growth > 0; i++ {
+		growth -= weightOf(arguments[i])
+	}
+	e.spend(max(0, growth))
+}
 
 // spendOnDepth charges for entering a nested value. The bytes of a list or an
 // object are scanned again at each level, those of an object more than once.
@@ -188,12 +210,19 @@ func (e *evaluation) countElement() bool {
 	return e.err == nil
 }
 
+// checkRoom fails if there is no room for that much more text, and reports whether the evaluation goes on.
+func (e *evaluation) checkRoom(size int) bool {
+	if e.text+size > e.maxText {
+		e.fail(tooMuchMemory)
+	}
+	return e.err == nil
+}
+
 // reserveText charges for text that is built, and reports whether the evaluation goes on.
 func (e *evaluation) reserveText(size int) bool {
+	fits := e.checkRoom(size)
 	e.text += size
-	if e.text > e.maxText {
-		e.fail(tooMuchMemory)
-	} else if size >= hugeText {
+	if fits && size >= hugeText {
 		// The collector would let several such texts pile up, and takes less time than building one.
 		runtime.GC()
 	}

@@ -13,11 +13,11 @@ package eval
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/expr-lang/expr"
 	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/file"
-	"github.com/expr-lang/expr/parser"
 
 	"wasmrouter/engine/message"
 )
@@ -44,14 +44,22 @@ type use uint8
 const (
 	asValue use = iota
 	asCondition
+	asParkedCondition
 )
 
 // Compile checks and compiles an expression that may have any value.
 func Compile(source string) (*Expression, error) { return asValue.load(source) }
 
 // CompileCondition checks and compiles a condition.
-func CompileCondition(source string) (*Condition, error) {
-	x, err := asCondition.load(source)
+func CompileCondition(source string) (*Condition, error) { return asCondition.loadCondition(source) }
+
+// CompileParkedCondition compiles a condition that can also read the fields of Parked.
+func CompileParkedCondition(source string) (*Condition, error) {
+	return asParkedCondition.loadCondition(source)
+}
+
+func (u use) loadCondition(source string) (*Condition, error) {
+	x, err := u.load(source)
 	if err != nil {
 		return nil, err
 	}
@@ -60,9 +68,12 @@ func CompileCondition(source string) (*Condition, error) {
 
 // load compiles an expression, or says what to write instead.
 func (u use) load(source string) (*Expression, error) {
+	if strings.TrimSpace(source) == "" {
+		return nil, fmt.Errorf("the expression is empty: %s", u.advice())
+	}
 	// expr rejects a bad pattern before the tree can be seen, so the tree is checked first.
-	if tree, err := parser.Parse(source); err == nil {
-		if err := checkMeaning(source, tree.Node); err != nil {
+	if tree, err := parse(source); err == nil {
+		if err := checkMeaning(source, tree); err != nil {
 			return nil, err
 		}
 	}
@@ -76,23 +87,42 @@ func (u use) load(source string) (*Expression, error) {
 	return x, nil
 }
 
-func (u use) compile(source string) (*Expression, error) {
-	options := []expr.Option{expr.Env(names{}), expr.Optimize(false)}
+// options tell expr the names, the functions and the type of the result.
+func (u use) options() []expr.Option {
+	env := expr.Env(names{})
+	if u == asParkedCondition {
+		env = expr.Env(parkedNames{})
+	}
+	options := []expr.Option{env, expr.Optimize(false)}
 	if u != asValue {
 		options = append(options, expr.AsBool())
 	}
-	checked, err := expr.Compile(source, options...)
+	// expr wants a function for its virtual machine, which never runs.
+	unused := func(...any) (any, error) { return nil, errors.ErrUnsupported }
+	for name, f := range ownFunctions {
+		options = append(options, expr.Function(name, unused, f.types...))
+	}
+	return options
+}
+
+func (u use) compile(source string) (*Expression, error) {
+	r := rewrite(source)
+	checked, err := expr.Compile(r.String(), u.options()...)
 	if _, located := errors.AsType[*file.Error](err); err != nil && !located {
-		return nil, fmt.Errorf("%w: %s", err, generalAdvice)
+		return nil, fmt.Errorf("%w: %s", err, u.advice())
 	} else if err != nil {
+		return nil, r.restoreError(err)
+	}
+	tree, err := r.restore(checked.Node())
+	if err != nil {
 		return nil, err
 	}
 	var c compiler
-	root := c.compile(checked.Node())
+	root := c.compile(tree)
 	if c.err != nil {
 		return nil, c.err
 	}
-	literal, ok := checked.Node().(*ast.BoolNode)
+	literal, ok := tree.(*ast.BoolNode)
 	return &Expression{root: root, source: file.NewSource(source), cached: c.cached, readsText: c.readsText, isFalse: ok && !literal.Value}, nil
 }
 
@@ -105,7 +135,7 @@ func (x *Expression) ReadsText() bool { return x.readsText }
 // Eval computes the expression's value. An error may quote the message.
 func (x *Expression) Eval(in *Input) (Result, error) {
 	e := newEvaluation(in, x.cached)
-	v := e.eval(x.root)
+	v := e.evalVerbatim(x.root)
 	if e.err != nil {
 		return Result{}, x.errorOf(e)
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // toText is the function string. It writes a value as Go's %v writes its decoded form.
@@ -11,20 +12,24 @@ func toText(e *evaluation, arguments []value) (value, bool) {
 	if text, ok := arguments[0].(string); ok {
 		return text, true
 	}
-	// The text is measured first, so that one that is too long is never built.
-	// Growing it step by step would also leave several times its size as garbage.
+	return e.buildText(func(w *formatter) { w.format(arguments[0], 0) }), true
+}
+
+// buildText calls write twice. The text is measured first, so that one that is too long is never
+// built. Growing it step by step would also leave several times its size as garbage.
+func (e *evaluation) buildText(write func(*formatter)) value {
 	before := *e
 	measured := formatter{evaluation: e}
-	measured.format(arguments[0], 0)
+	write(&measured)
 	e.stepsLeft, e.elementsLeft, e.text = before.stepsLeft, before.elementsLeft, before.text
 	if !e.reserveText(measured.size) {
-		return nil, true
+		return nil
 	}
 	written := formatter{evaluation: e, out: new(strings.Builder)}
 	written.out.Grow(measured.size)
-	written.format(arguments[0], 0)
+	write(&written)
 	e.text = before.text + measured.size
-	return written.out.String(), true
+	return written.out.String()
 }
 
 type formatter struct {
@@ -47,11 +52,13 @@ func (w *formatter) format(v value, depth int) {
 	if !w.spendOnDepth(v, depth) {
 		return
 	}
-	switch v := v.(type) {
+	switch v := plain(v).(type) {
 	case string:
 		w.write(v)
 	case int:
 		w.write(strconv.Itoa(v))
+	case time.Time, time.Duration:
+		w.write(temporalText(v))
 	case list:
 		w.write("[")
 		for i, item := range w.each(v) {
@@ -64,7 +71,7 @@ func (w *formatter) format(v value, depth int) {
 	case object:
 		w.write("map[")
 		separator := ""
-		for name, member := range v.members(w.evaluation) {
+		for name, member := range w.members(v) {
 			w.write(separator)
 			w.write(name)
 			w.write(":")

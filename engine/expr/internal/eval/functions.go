@@ -1,10 +1,9 @@
 package eval
 
 import (
-	"fmt"
 	"math/big"
-	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/expr-lang/expr/builtin"
@@ -15,41 +14,65 @@ import (
 // It returns false for ok if it does not take their types.
 type function func(e *evaluation, arguments []value) (result value, ok bool)
 
-// functions are those whose cost follows the size of their arguments and whose
-// result depends on nothing else. The functions that take a predicate are in loops.
+// functions are those of expr whose cost can be bounded. The functions that take a predicate are in loops.
 var functions = map[string]function{
-	"abs":        fromExpr("abs"),
-	"ceil":       fromExpr("ceil"),
-	"floor":      fromExpr("floor"),
-	"round":      fromExpr("round"),
+	"abs":        absolute,
+	"ceil":       rounding("ceil"),
+	"floor":      rounding("floor"),
+	"round":      rounding("round"),
 	"hasPrefix":  fromExpr("hasPrefix"),
 	"hasSuffix":  fromExpr("hasSuffix"),
 	"trimPrefix": fromExpr("trimPrefix"),
 	"trimSuffix": fromExpr("trimSuffix"),
-	"int":        conversion("int", func(text string) (value, error) { return strconv.Atoi(text) }),
-	"float":      conversion("float", func(text string) (value, error) { return strconv.ParseFloat(text, 64) }),
+	"int":        toInt,
+	"float":      toFloat,
 	"lower":      changeCase(strings.ToLower),
 	"upper":      changeCase(strings.ToUpper),
 	"first":      endElement(0),
 	"last":       endElement(-1),
-	"max":        extreme(runtime.Less),
-	"min":        extreme(runtime.More),
+	"max":        extreme(isLess),
+	"min":        extreme(func(best, other any) bool { return isLess(other, best) }),
 	"len":        lengthOf,
 	"split":      splitText,
 	"string":     toText,
 	"trim":       trimText,
 	"type":       typeName,
+
+	"replace":    replaceText,
+	"repeat":     repeatText,
+	"join":       joinTexts,
+	"toBase64":   ofText(toBase64),
+	"fromBase64": ofText(fromBase64),
+	"fromJSON":   ofText(parseJSON),
+
+	"keys":      ofMembers(func(name string, _ value) value { return name }),
+	"values":    ofMembers(func(_ string, member value) value { return member }),
+	"toPairs":   ofMembers(func(name string, member value) value { return listOf([]value{name, member}) }),
+	"fromPairs": fromPairs,
+	"merge":     merge,
+	"concat":    concat,
+	"flatten":   flatten,
+
+	"now":      now,
+	"date":     parseDate,
+	"duration": parseDuration,
 }
 
-// operators are the arithmetic operators.
-var operators = map[string]function{
-	"+":  add,
-	"-":  arithmetic(runtime.Subtract),
-	"*":  arithmetic(runtime.Multiply),
-	"/":  arithmetic(runtime.Divide),
-	"%":  modulo,
-	"**": arithmetic(runtime.Exponent),
-	"^":  arithmetic(runtime.Exponent),
+// ownFunction is a function that expr does not have.
+type ownFunction struct {
+	run function
+	// types are pointers to the function types against which expr checks a call.
+	types []any
+}
+
+var ownFunctions = map[string]ownFunction{
+	"isJSON":        {isJSON, []any{new(func() bool)}},
+	"sha256":        {ofText(hashText), []any{new(func(string) string)}},
+	"substring":     {substring, []any{new(func(string, int) string), new(func(string, int, int) string)}},
+	"fromUnix":      {fromUnix(time.Second), []any{new(func(any) time.Time)}},
+	"fromUnixMilli": {fromUnix(time.Millisecond), []any{new(func(any) time.Time)}},
+	// The compiler makes this one for its pattern.
+	"replaceRegex": {nil, []any{new(func(string, string, string) string)}},
 }
 
 // try runs code of the expr library, which panics on the wrong types. The panic's text is
@@ -57,32 +80,6 @@ var operators = map[string]function{
 func try(run func() value) (result value, ok bool) {
 	defer func() { ok = recover() == nil }()
 	return run(), true
-}
-
-func arithmetic[T any](operate func(a, b any) T) function {
-	return func(_ *evaluation, operands []value) (value, bool) {
-		return try(func() value { return operate(operands[0], operands[1]) })
-	}
-}
-
-func add(e *evaluation, operands []value) (value, bool) {
-	if a, ok := operands[0].(string); ok {
-		if b, ok := operands[1].(string); ok && !e.reserveText(len(a)+len(b)) {
-			return nil, true
-		}
-	}
-	return try(func() value { return runtime.Add(operands[0], operands[1]) })
-}
-
-func modulo(e *evaluation, operands []value) (value, bool) {
-	if divisor := operands[1]; divisor == 0 || divisor == int64(0) {
-		return e.fail("integer divide by zero"), true
-	}
-	return try(func() value { return runtime.Modulo(operands[0], operands[1]) })
-}
-
-func negate(_ *evaluation, operands []value) (value, bool) {
-	return try(func() value { return runtime.Negate(operands[0]) })
 }
 
 // fromExpr returns one of expr's functions on numbers and text.
@@ -98,22 +95,6 @@ func fromExpr(name string) function {
 			return result
 		})
 		return result, ok && err == nil
-	}
-}
-
-// conversion returns int or float.
-func conversion(name string, parse func(text string) (value, error)) function {
-	convert := fromExpr(name)
-	return func(e *evaluation, arguments []value) (value, bool) {
-		text, isText := arguments[0].(string)
-		if !isText {
-			return convert(e, arguments)
-		}
-		number, err := parse(text)
-		if err != nil {
-			return e.failQuoting(name+" cannot read this text as a number", fmt.Sprintf("%.80q", text)), true
-		}
-		return number, true
 	}
 }
 
@@ -140,6 +121,15 @@ func endElement(position int) function {
 	}
 }
 
+// isLess compares two numbers exactly.
+func isLess(a, b any) bool {
+	if order, ok := orderOf(a, b); ok {
+		return order < 0
+	}
+	less, _ := try(func() value { return runtime.Less(a, b) })
+	return less == true
+}
+
 // extreme returns max or min, which look into nested lists.
 func extreme(isWorse func(best, other any) bool) function {
 	return func(e *evaluation, arguments []value) (value, bool) {
@@ -156,8 +146,9 @@ func (e *evaluation) extremeOf(l list, isWorse func(best, other any) bool, depth
 		return nil
 	}
 	for _, item := range e.each(l) {
+		item = plain(item)
 		switch nested := item.(type) {
-		case int, int64, float64, byte:
+		case int, int64, float64, byte, *big.Int:
 		case list:
 			item = e.extremeOf(nested, isWorse, depth+1)
 		default:
@@ -240,7 +231,11 @@ func typeName(_ *evaluation, arguments []value) (value, bool) {
 	case object:
 		return "map", true
 	case *big.Int:
-		return builtin.Type(*v), true
+		return "int", true
+	case time.Time:
+		return "time", true
+	case time.Duration:
+		return "duration", true
 	default:
 		return builtin.Type(v), true
 	}

@@ -15,13 +15,16 @@ import (
 type Input struct {
 	message *message.Message
 	death   *message.Death
+	parked  *Parked
+	// now is in Unix nanoseconds, or 0 until it is asked for.
+	now int64
 
 	headers value
 	stage   bodyStage
 	// err is why the body did not get beyond its stage.
 	err      error
-	text     []byte
-	mark     content.Mark
+	text     string
+	mark     *content.Mark
 	document rawjson.Value
 	// container is the body's list or object, which keeps its index between expressions.
 	container value
@@ -46,6 +49,18 @@ func (e *notJSONError) Error() string { return fmt.Sprintf("%s: %v", notJSON, e.
 // NewInput prepares a message, which must not change while the Input is in use. Death may be nil.
 func NewInput(m *message.Message, death *message.Death) *Input {
 	return &Input{message: m, death: death}
+}
+
+// Parked is what a record says about a parked message.
+type Parked struct {
+	Reason        message.Reason
+	Detail, Route string
+	Attempts      int
+}
+
+// NewParkedInput is NewInput for a condition from CompileParkedCondition.
+func NewParkedInput(m *message.Message, death *message.Death, parked Parked) *Input {
+	return &Input{message: m, death: death, parked: &parked}
 }
 
 // Message returns the message, which the caller must not change.
@@ -76,7 +91,7 @@ func (in *Input) Text() (string, error) {
 	if in.stage == unread {
 		return "", in.err
 	}
-	return unsafe.String(unsafe.SliceData(in.text), len(in.text)), nil
+	return in.text, nil
 }
 
 func (in *Input) decode() error {
@@ -84,11 +99,11 @@ func (in *Input) decode() error {
 	if err != nil {
 		return err
 	}
-	in.text, in.mark, err = content.Decode(plain)
+	text, mark, err := content.Decode(plain)
 	if err != nil {
 		return fmt.Errorf("the body is not the text that its byte-order mark declares: %w", err)
 	}
-	in.stage = decoded
+	in.text, in.mark, in.stage = unsafe.String(unsafe.SliceData(text), len(text)), mark, decoded
 	return nil
 }
 
@@ -105,8 +120,8 @@ func (in *Input) Document() (rawjson.Value, error) {
 }
 
 func (in *Input) validate() error {
-	if len(in.text) > 0 {
-		document, err := rawjson.Parse(in.text)
+	if in.text != "" {
+		document, err := rawjson.ParseText(in.text)
 		if err != nil {
 			return &notJSONError{err}
 		}

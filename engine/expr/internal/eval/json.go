@@ -5,13 +5,42 @@ import (
 	"fmt"
 	"math/big"
 	"strconv"
+	"time"
 	"unicode/utf8"
+
+	"wasmrouter/engine/expr/internal/rawjson"
 )
 
 const (
 	notFinite = "a number is infinite or not a number, as after a division by zero"
 	notUTF8   = "a text that is not UTF-8 cannot be written as JSON: use toBase64 for bytes, and substring to cut between characters"
 )
+
+// toJSON takes a node, since a function gets its arguments without their spelling.
+func (e *evaluation) toJSON(operand *node) value {
+	text := e.text
+	v := e.evalVerbatim(operand)
+	if v == nil {
+		return nil
+	}
+	w := jsonWriter{evaluation: e, limit: e.maxText - text}
+	w.value(v)
+	e.text = text
+	if !e.reserveText(len(w.out)) {
+		return nil
+	}
+	written := string(w.out)
+	e.spendOnGrowth(written, []value{v})
+	return written
+}
+
+func parseJSON(e *evaluation, text string) value {
+	raw, err := rawjson.ParseText(text)
+	if err != nil {
+		return e.failQuoting("fromJSON cannot read this text", err.Error())
+	}
+	return e.fromJSON(raw)
+}
 
 // jsonWriter writes a value as JSON, and fails the evaluation rather than let out grow beyond limit.
 type jsonWriter struct {
@@ -44,6 +73,10 @@ func (w *jsonWriter) value(v value) {
 			w.fail(notFinite)
 		}
 		w.write(string(number))
+	case time.Time, time.Duration:
+		w.quote(temporalText(v))
+	case *verbatim:
+		w.write(string(v.raw))
 	case *jsonList:
 		w.write(string(v.raw))
 	case *jsonObject:

@@ -1,7 +1,5 @@
 package eval
 
-import "github.com/expr-lang/expr/vm/runtime"
-
 // loop is a function that evaluates a predicate for the elements of a list.
 // Only count and sum may have no predicate.
 type loop func(e *evaluation, l list, predicate *node) value
@@ -58,13 +56,14 @@ func (e *evaluation) count(l list, predicate *node) (count int) {
 }
 
 func (e *evaluation) sum(l list, predicate *node) value {
-	total := value(0)
+	total, operands := value(0), make([]value, 2)
 	for i, item := range e.each(l) {
 		if predicate != nil {
 			item = e.evalFor(predicate, item, i)
 		}
 		var ok bool
-		total, ok = try(func() value { return runtime.Add(item, total) })
+		operands[0], operands[1] = plain(item), total
+		total, ok = addNumbers(e, operands)
 		if !ok {
 			return e.fail("sum cannot add %s", kindOf(item))
 		}
@@ -73,6 +72,7 @@ func (e *evaluation) sum(l list, predicate *node) value {
 }
 
 func (e *evaluation) filter(l list, predicate *node) value {
+	predicate = e.withScope(predicate)
 	return e.build(func() cursor {
 		next, index := e.elements(l), -1
 		return func() (value, bool) {
@@ -88,6 +88,7 @@ func (e *evaluation) filter(l list, predicate *node) value {
 }
 
 func (e *evaluation) mapList(l list, predicate *node) value {
+	predicate = e.withScope(predicate)
 	return e.build(func() cursor {
 		next, index := e.elements(l), -1
 		return func() (value, bool) {

@@ -11,10 +11,9 @@ import (
 	"github.com/agnivade/levenshtein"
 	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/file"
-	"github.com/expr-lang/expr/parser"
 )
 
-// This file explains a condition that does not compile. It rewrites the habits of other
+// This file explains an expression that does not compile. It rewrites the habits of other
 // languages, and offers the result only if that compiles.
 
 // habit is something that people write, and what it is here.
@@ -52,11 +51,11 @@ var habits = []habit{
 	newHabit(start+`(True|TRUE)\b`, "true", "must be in lower case"),
 	newHabit(start+`(False|FALSE)\b`, "false", "must be in lower case"),
 	newHabit(start+`(null|NULL|None|undefined)\b`, "nil", "is called nil"),
-	newHabit(`(?i)(\.starts_?with\(([^()]*)\))`, " startsWith $2", "is a method call, and there are none"),
-	newHabit(`(?i)(\.ends_?with\(([^()]*)\))`, " endsWith $2", "is a method call, and there are none"),
-	newHabit(`(?i)(\.(?:contains|includes)\(([^()]*)\))`, " contains $2", "is a method call, and there are none"),
-	newHabit(`(?i)(\.match(?:es)?\(([^()]*)\))`, " matches $2", "is a method call, and there are none"),
-	newHabit(`(\.get\(([^(),]*)\))`, "[$2]", "is a method call, and there are none"),
+	newHabit(`(?i)(\.starts_?with\(([^()]*)\))`, " startsWith $2", "is a method call, which text does not have"),
+	newHabit(`(?i)(\.ends_?with\(([^()]*)\))`, " endsWith $2", "is a method call, which text does not have"),
+	newHabit(`(?i)(\.(?:contains|includes)\(([^()]*)\))`, " contains $2", "is a method call, which text does not have"),
+	newHabit(`(?i)(\.match(?:es)?\(([^()]*)\))`, " matches $2", "is a method call, which text does not have"),
+	newHabit(`(\.get\(([^(),]*)\))`, "[$2]", "is a method call, which an object does not have"),
 	newHabit(start+`((startsWith|endsWith|contains|matches)\(([^(),]*),\s*([^(),]*)\))`, "$3 $2 $4", "uses an operator as a function"),
 	newHabit(`\s(startswith|starts_with|starts with)\s`, "startsWith", "is not an operator"),
 	newHabit(`\s(endswith|ends_with|ends with)\s`, "endsWith", "is not an operator"),
@@ -73,8 +72,11 @@ var habits = []habit{
 var (
 	stringLiteral = regexp.MustCompile(`"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|` + "`[^`]*`")
 	straighten    = strings.NewReplacer("“", `"`, "”", `"`, "‘", "'", "’", "'")
+	declaration   = regexp.MustCompile(`(\blet\s+[\pL\w]+\s*)=`)
 	lineBreaks    = regexp.MustCompile(`\s*\n\s*`)
-	knownNames    = []string{"subject", "id", "headers", "body"}
+	// misspeltNames are those that are worth suggesting. Text and death are too close to other words.
+	misspeltNames = []string{"subject", "id", "headers", "body", "properties", "origin"}
+	parkedOnly    = []string{"reason", "detail", "route", "attempts"}
 )
 
 // blankStrings keeps every position, so that a pattern finds nothing inside a string.
@@ -90,12 +92,12 @@ func quoted(source, text string) string {
 	return "'" + text + "'"
 }
 
-// explain takes the error of a condition that does not compile.
+// explain takes the error of an expression that does not compile.
 func (u use) explain(source string, err error) error {
 	const mostRepairs = 16
 	meant, first := source, ""
 	for range mostRepairs {
-		repaired, problem := repair(meant)
+		repaired, problem := u.repair(meant)
 		if problem == "" {
 			break
 		}
@@ -104,15 +106,15 @@ func (u use) explain(source string, err error) error {
 		}
 		meant = repaired
 		if _, err := u.compile(meant); err == nil && !hasHyphens(meant) {
-			tree, _ := parser.Parse(meant) // It has compiled.
-			return cmp.Or(checkMeaning(meant, tree.Node), fmt.Errorf("%s: write %s", first, lineBreaks.ReplaceAllString(meant, " ")))
+			tree, _ := parse(meant) // It has compiled.
+			return cmp.Or(checkMeaning(meant, tree), fmt.Errorf("%s: write %s", first, lineBreaks.ReplaceAllString(meant, " ")))
 		}
 	}
 	located, ok := errors.AsType[*file.Error](err)
-	_, syntaxErr := parser.Parse(source)
+	_, syntaxErr := parse(source)
 	switch {
-	case propertyName.MatchString(blankStrings(source)):
-		return errors.New("a condition cannot read properties: use subject, id, headers or body")
+	case u.unknownFunction(source) != "":
+		return unavailableFunction(u.unknownFunction(source))
 	case strings.Count(blankStrings(source), "(") != strings.Count(blankStrings(source), ")"):
 		return errors.New("a parenthesis has no partner: add the missing ( or )")
 	case strings.ContainsAny(stringLiteral.ReplaceAllString(source, ""), `'"`):
@@ -120,20 +122,25 @@ func (u use) explain(source string, err error) error {
 	case ok && syntaxErr != nil && danglingOperator.MatchString(source):
 		return fmt.Errorf("nothing follows `%s`, at column %d: add a value", strings.TrimSpace(danglingOperator.FindString(source)), located.Column+1)
 	case ok && syntaxErr != nil && located.From < located.To && located.To <= len([]rune(source)):
-		return fmt.Errorf("`%s` is not understood, at column %d: %s", string([]rune(source)[located.From:located.To]), located.Column+1, generalAdvice)
+		return fmt.Errorf("`%s` is not understood, at column %d: %s", string([]rune(source)[located.From:located.To]), located.Column+1, u.advice())
 	case ok:
 		// This drops the excerpt that expr draws under its errors.
 		problem, _, _ := strings.Cut(located.Message, "\n")
-		return fmt.Errorf("%s, at column %d: %s", problem, located.Column+1, generalAdvice)
+		return fmt.Errorf("%s, at column %d: %s", problem, located.Column+1, u.advice())
 	}
 	return err
 }
 
-const generalAdvice = "compare subject, id, headers.NAME or body.FIELD with ==, !=, <, >, in, contains, startsWith, endsWith or matches, and join comparisons with and, or, not"
+func (u use) advice() string {
+	if u == asValue {
+		return "compute a value from " + nameList + ", and write a text in quotes of its own"
+	}
+	return "compare subject, id, headers.NAME, properties.NAME or body.FIELD with ==, !=, <, >, in, contains, startsWith, endsWith or matches, " +
+		"and join comparisons with and, or, not"
+}
 
 var (
 	danglingOperator = regexp.MustCompile(`(?:[=!<>&|+*/-]+|\s(?:and|or|not|in))\s*$`)
-	propertyName     = regexp.MustCompile(start + `properties\.`)
 	// hyphenated is a field whose name has hyphens. What follows a real minus is a number, a call or another field.
 	hyphenated = regexp.MustCompile(`(\??\.)([A-Za-z_]\w*(?:-\w+)*-[A-Za-z_]\w*(?:-\w+)*)(?:[^\w.(\[?-]|$)|(\??\.)([A-Za-z_]\w*(?:-\w+)+)\.`)
 	// afterComparison ends where a value is expected.
@@ -142,7 +149,7 @@ var (
 )
 
 // repair corrects one mistake, and says what it was. The problem is empty if it finds none.
-func repair(source string) (repaired, problem string) {
+func (u use) repair(source string) (repaired, problem string) {
 	blanked := blankStrings(source)
 	if i := strings.IndexAny(blanked, "“”‘’"); i >= 0 {
 		return straighten.Replace(source), fmt.Sprintf("%c is a curly quote", []rune(blanked[i:])[0])
@@ -150,13 +157,14 @@ func repair(source string) (repaired, problem string) {
 	if repaired, problem := repairHyphens(source); problem != "" {
 		return repaired, problem
 	}
+	blanked = declaration.ReplaceAllString(blanked, "$1 ") // Its = is no mistake.
 	for _, h := range habits {
 		if at := h.pattern.FindStringSubmatchIndex(blanked); at != nil {
 			instead := h.pattern.ExpandString(nil, h.instead, source, at)
 			return source[:at[2]] + string(instead) + source[at[3]:], "`" + source[at[2]:at[3]] + "` " + h.problem
 		}
 	}
-	return repairName(source)
+	return u.repairName(source)
 }
 
 // repairHyphens is also needed for a condition that compiles: headers.message-id subtracts id.
@@ -185,35 +193,62 @@ func hasHyphens(source string) bool {
 
 var endsInOperand = regexp.MustCompile(`[\w\])#]$`)
 
-// repairName corrects the first name that is not known.
-func repairName(source string) (repaired, problem string) {
-	tree, err := parser.Parse(source)
+// unknownName returns the first name that is not known, or nil.
+func (u use) unknownName(source string) (unknown *ast.IdentifierNode) {
+	tree, err := parse(source)
 	if err != nil {
-		return "", ""
+		return nil
 	}
-	var unknown *ast.IdentifierNode
-	walk(tree.Node, func(n ast.Node) {
-		name, ok := n.(*ast.IdentifierNode)
-		if ok && unknown == nil && !slices.Contains(knownNames, name.Value) && name.Value != "properties" {
+	declared := map[string]bool{}
+	walk(tree, func(n ast.Node) {
+		if let, ok := n.(*ast.VariableDeclaratorNode); ok {
+			declared[let.Name] = true
+		}
+	})
+	walk(tree, func(n ast.Node) {
+		if name, ok := n.(*ast.IdentifierNode); ok && unknown == nil && !declared[name.Value] && !u.knows(name.Value) {
 			unknown = name
 		}
 	})
+	return unknown
+}
+
+func (u use) knows(name string) bool {
+	_, isFunction := ownFunctions[name]
+	return isFunction || readers[name] != nil && (u == asParkedCondition || !slices.Contains(parkedOnly, name))
+}
+
+// unknownFunction returns the first name that is not known, if that is called.
+func (u use) unknownFunction(source string) string {
+	if name := u.unknownName(source); name != nil && strings.Contains(source, name.Value+"(") {
+		return name.Value
+	}
+	return ""
+}
+
+// repairName corrects the first name that is not known.
+func (u use) repairName(source string) (repaired, problem string) {
+	unknown := u.unknownName(source)
 	if unknown == nil {
 		return "", ""
 	}
 	at := len(string([]rune(source)[:unknown.Location().From]))
 	before, name, problem := source[:at], unknown.Value, "unknown name "+unknown.Value
 	after, found := strings.CutPrefix(source[at:], name)
-	similar := slices.IndexFunc(knownNames, func(known string) bool {
+	similar := slices.IndexFunc(misspeltNames, func(known string) bool {
 		return levenshtein.ComputeDistance(strings.ToLower(name), known) <= len(known)/3
 	})
 	switch text := barePath.FindString(source[at:]); {
 	case !found || strings.HasPrefix(after, "("):
 		return "", ""
 	case similar >= 0:
-		return before + knownNames[similar] + after, problem
+		return before + misspeltNames[similar] + after, problem
 	case afterComparison.MatchString(before):
 		return before + quoted(source, text) + source[at+len(text):], text + " is text, which needs quotes"
+	case slices.Contains(parkedOnly, name):
+		return before + "body." + name + after, name + " is a name only in a --where on parked messages (a field begins with body.)"
+	case u == asValue && text == source:
+		return quoted(source, text), problem + " (a field begins with body., and a text needs quotes of its own)"
 	default:
 		return before + "body." + name + after, problem + " (a field begins with body. and a header with headers.)"
 	}

@@ -1,14 +1,101 @@
 package eval
 
-import "errors"
+import (
+	"errors"
+	"math"
 
-// names are the variables that an expression can read.
+	"wasmrouter/engine/message"
+)
+
+// names gives expr the types of what every expression can read.
 type names struct {
-	Subject string         `expr:"subject"`
-	ID      string         `expr:"id"`
-	Headers map[string]any `expr:"headers"`
-	Body    any            `expr:"body"`
-	Text    string         `expr:"text"`
+	Subject    string         `expr:"subject"`
+	ID         string         `expr:"id"`
+	Origin     string         `expr:"origin"`
+	Headers    map[string]any `expr:"headers"`
+	Properties map[string]any `expr:"properties"`
+	Body       any            `expr:"body"`
+	Text       string         `expr:"text"`
+	Death      any            `expr:"death"`
+}
+
+// parkedNames adds what only a condition on parked messages can read.
+type parkedNames struct {
+	names
+	Reason   string `expr:"reason"`
+	Detail   string `expr:"detail"`
+	Route    string `expr:"route"`
+	Attempts int    `expr:"attempts"`
+}
+
+const nameList = "subject, id, origin, headers, properties, body, text or death"
+
+// readers has each field of parkedNames.
+var readers = map[string]runFunc{
+	"subject":    func(e *evaluation) value { return e.input.message.Subject },
+	"id":         func(e *evaluation) value { return e.input.message.ID },
+	"origin":     func(e *evaluation) value { return e.input.message.Origin },
+	"headers":    (*evaluation).headers,
+	"properties": (*evaluation).properties,
+	"body":       (*evaluation).body,
+	"text":       (*evaluation).bodyText,
+	"death":      (*evaluation).death,
+	"reason":     ofParked(func(p *Parked) value { return string(p.Reason) }),
+	"detail":     ofParked(func(p *Parked) value { return p.Detail }),
+	"route":      ofParked(func(p *Parked) value { return p.Route }),
+	"attempts":   ofParked(func(p *Parked) value { return p.Attempts }),
+}
+
+func ofParked(read func(*Parked) value) runFunc {
+	return func(e *evaluation) value {
+		if e.input.parked == nil {
+			return nil
+		}
+		return read(e.input.parked)
+	}
+}
+
+var propertyNames = message.PropertyNames()
+
+// properties holds only those that are set.
+func (e *evaluation) properties() value {
+	values := map[string]value{}
+	for i, name := range propertyNames {
+		if v, isSet := e.input.message.Properties.Get(message.Property(i)); isSet {
+			values[name] = v.Native()
+		}
+	}
+	return &builtObject{values: values}
+}
+
+// deathFields are the members that death can have.
+var deathFields = []string{"queue", "exchange", "key", "consumer", "reason", "count", "error"}
+
+func (e *evaluation) death() value {
+	d := e.input.death
+	if d == nil {
+		return nil
+	}
+	values := map[string]value{"reason": d.Reason, "count": int(min(d.Count, math.MaxInt))}
+	if d.Consumer != "" {
+		values["consumer"] = d.Consumer
+	} else {
+		// The default exchange and an empty key are "", not missing.
+		values["queue"], values["exchange"], values["key"] = d.Queue, d.Exchange, d.Key
+	}
+	if d.Note != "" {
+		values["error"] = d.Note
+	}
+	return &builtObject{values: values}
+}
+
+// isJSON is false for an empty body. It fails for one that cannot be decompressed, which may well be JSON.
+func isJSON(e *evaluation, _ []value) (value, bool) {
+	if _, err := e.input.Text(); err != nil {
+		return e.fail("%v", err), true
+	}
+	document, _ := e.input.Document() // After an error it is empty.
+	return document != "", true
 }
 
 func (e *evaluation) headers() value {

@@ -17,12 +17,10 @@ func checkMeaning(source string, tree ast.Node) (err error) {
 	walk(tree, func(n ast.Node) {
 		switch n := n.(type) {
 		case *ast.MemberNode:
-			if isName(n.Node, "headers") {
-				err = cmp.Or(err, checkHeaderLiteral(n.Property))
-			}
+			err = cmp.Or(err, checkMember(n.Node, n.Property))
 		case *ast.BinaryNode:
-			if n.Operator == "in" && isName(n.Right, "headers") {
-				err = cmp.Or(err, checkHeaderLiteral(n.Left))
+			if n.Operator == "in" {
+				err = cmp.Or(err, checkMember(n.Right, n.Left))
 			}
 			if isName(n.Left, "subject") {
 				err = cmp.Or(err, checkWildcards(source, n.Operator, n.Right))
@@ -39,29 +37,41 @@ func isName(n ast.Node, name string) bool {
 	return ok && identifier.Value == name
 }
 
-func checkHeaderLiteral(n ast.Node) error {
-	if name, ok := n.(*ast.StringNode); ok {
+// checkMember refuses a name that headers, properties or death never has.
+func checkMember(container, key ast.Node) error {
+	name, ok := key.(*ast.StringNode)
+	switch {
+	case !ok:
+		return nil
+	case isName(container, "headers"):
 		return CheckHeader(name.Value)
+	case isName(container, "properties"):
+		_, err := message.ParseProperty(name.Value)
+		return err
+	case isName(container, "death") && !slices.Contains(deathFields, name.Value):
+		return fmt.Errorf("death has no field %.80q: use one of %s", name.Value, strings.Join(deathFields, ", "))
+	default:
+		return nil
 	}
-	return nil
 }
 
 // propertyHeaders carry a message's AMQP properties on NATS.
-var propertyHeaders = []string{
-	"Router-Content-Type", "Router-Content-Encoding", "Router-Correlation-Id", "Router-Reply-To", "Router-Expiration",
-	"Router-Message-Type", "Router-App-Id", "Router-Priority", "Router-Timestamp",
+var propertyHeaders = map[string]message.Property{
+	"Router-Content-Type": message.ContentType, "Router-Content-Encoding": message.ContentEncoding, "Router-Correlation-Id": message.CorrelationID,
+	"Router-Reply-To": message.ReplyTo, "Router-Expiration": message.Expiration, "Router-Message-Type": message.Type,
+	"Router-App-Id": message.AppID, "Router-Priority": message.Priority, "Router-Timestamp": message.TimestampProperty,
 }
 
 // CheckHeader returns an error for a name that is never among the headers of a message that a route has read.
 func CheckHeader(name string) error {
+	property, isProperty := propertyHeaders[name]
 	switch {
 	case !message.IsActive(name):
 		return nil
 	case name == "Nats-Msg-Id", name == "Router-Message-Id":
-		return fmt.Errorf("%s is never among the headers, because it becomes the message's id: in a condition, write id", name)
-	case slices.Contains(propertyHeaders, name):
-		return fmt.Errorf("%s is never among the headers, because it becomes a property, which only a guest can read: "+
-			"have the producer set a header of its own, or choose the outputs with classify", name)
+		return fmt.Errorf("%s is never among the headers, because it becomes the message's id: use id", name)
+	case isProperty:
+		return fmt.Errorf("%s is never among the headers, because it becomes a property: use properties.%s", name, property)
 	case strings.HasPrefix(name, "Router-"):
 		return fmt.Errorf("%s is the router's own, and never among the headers: use a header that the producer sets", name)
 	default:

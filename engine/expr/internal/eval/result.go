@@ -6,7 +6,9 @@ import (
 	"iter"
 	"math"
 	"math/big"
+	"time"
 
+	"wasmrouter/engine/expr/internal/rawjson"
 	"wasmrouter/engine/message"
 )
 
@@ -22,7 +24,7 @@ func (r Result) IsNil() bool { return r.value == nil }
 
 // AsText returns the value if it is a text.
 func (r Result) AsText() (string, bool) {
-	text, ok := r.value.(string)
+	text, ok := plain(r.value).(string)
 	return text, ok
 }
 
@@ -37,9 +39,12 @@ func (r Result) AppendJSON(b []byte) ([]byte, error) {
 	return w.out, nil
 }
 
-// Scalar returns the value for a header or a property. A whole number of more than 64 bits becomes its text.
+// Scalar returns the value for a header or a property. A whole number of more than 64 bits, a time and a duration become text.
 func (r Result) Scalar() (message.Value, error) {
-	switch v := r.value.(type) {
+	if v, ok := r.value.(*verbatim); ok && v.raw.Kind() == rawjson.Number && len(v.raw) > maxExactDigits && isInteger(string(v.raw)) {
+		return message.Text(string(v.raw)), nil
+	}
+	switch v := plain(r.value).(type) {
 	case *evalError:
 		return message.Value{}, v
 	case nil:
@@ -56,6 +61,8 @@ func (r Result) Scalar() (message.Value, error) {
 		return message.Integer(int64(v)), nil
 	case *big.Int:
 		return message.Text(v.String()), nil
+	case time.Time, time.Duration:
+		return message.Text(temporalText(v)), nil
 	case float64:
 		if math.IsNaN(v) || math.IsInf(v, 0) {
 			return message.Value{}, errors.New(notFinite)

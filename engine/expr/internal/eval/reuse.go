@@ -9,7 +9,10 @@ import "github.com/expr-lang/expr/ast"
 
 // usage is what a part of an expression holds.
 type usage struct {
+	compiler      *compiler
 	message, loop bool
+	// variableDepth is the greatest loopDepth of the variables that it reads from outside itself.
+	variableDepth int
 	// pointers holds each # and #index that belongs to a loop around that part.
 	pointers map[*ast.PointerNode]bool
 }
@@ -19,6 +22,9 @@ func (u *usage) Visit(n *ast.Node) {
 	switch n := (*n).(type) {
 	case *ast.IdentifierNode:
 		u.message = true
+		if v, _ := u.compiler.lookUp(n.Value); v != nil {
+			u.variableDepth = max(u.variableDepth, v.loopDepth)
+		}
 	case *ast.PointerNode:
 		u.pointers[n] = true
 	case *ast.PredicateNode:
@@ -32,8 +38,8 @@ func (u *usage) Visit(n *ast.Node) {
 	}
 }
 
-func usageOf(n ast.Node) usage {
-	u := usage{pointers: map[*ast.PointerNode]bool{}}
+func (c *compiler) usageOf(n ast.Node) usage {
+	u := usage{compiler: c, pointers: map[*ast.PointerNode]bool{}}
 	ast.Walk(&n, &u)
 	return u
 }
@@ -44,8 +50,8 @@ func (c *compiler) isCacheable(n ast.Node) bool {
 	if !c.inLoop {
 		return false
 	}
-	u := usageOf(n)
-	return len(u.pointers) == 0 && !u.loop
+	u := c.usageOf(n)
+	return len(u.pointers) == 0 && !u.loop && u.variableDepth == 0
 }
 
 func (c *compiler) compileCached(n ast.Node) *node {
@@ -69,8 +75,33 @@ func (c *compiler) isReused(n ast.Node) bool {
 	case *ast.MemberNode:
 		return c.isReused(n.Node)
 	default:
-		u := usageOf(n)
-		return len(u.pointers) == 0 && u.message
+		u := c.usageOf(n)
+		return len(u.pointers) == 0 && u.message && u.variableDepth < c.loopDepth
+	}
+}
+
+// variableOf returns the variable that n is, or is a member of. It may be nil.
+func (c *compiler) variableOf(n ast.Node) *variable {
+	switch n := n.(type) {
+	case *ast.ChainNode:
+		return c.variableOf(n.Node)
+	case *ast.MemberNode:
+		return c.variableOf(n.Node)
+	case *ast.IdentifierNode:
+		v, _ := c.lookUp(n.Value)
+		return v
+	default:
+		return nil
+	}
+}
+
+// spendOnVariable charges for reading a variable once more, since each `let` can double
+// what the one before it built. A list or an object in the body has not grown.
+func (e *evaluation) spendOnVariable(v value) {
+	switch v.(type) {
+	case *jsonList, *jsonObject:
+	default:
+		e.spendOnReuse(v)
 	}
 }
 
@@ -95,11 +126,18 @@ func (c *compiler) searchedOperand(n ast.Node) *node {
 
 func (c *compiler) charged(n ast.Node, charge func(*evaluation, value)) *node {
 	inner := c.compile(n)
-	if !c.isReused(n) {
+	switch v := c.variableOf(n); {
+	case c.isReused(n):
+	case v == nil:
 		return inner
+	case !v.isRead:
+		v.isRead = true
+		return inner
+	default:
+		charge = (*evaluation).spendOnVariable
 	}
 	return &node{location: inner.location, run: func(e *evaluation) value {
-		v := e.eval(inner)
+		v := e.evalVerbatim(inner)
 		charge(e, v)
 		return v
 	}}

@@ -6,11 +6,12 @@ import (
 	"math"
 	"math/big"
 	"slices"
+	"time"
 )
 
-// value is nil, a bool, a number, a string, a list or an object. A number is an
-// int, an int64 from a header, a float64 or a *big.Int. A loop over text gives
-// bytes. The type is an alias because expr's operators take and return any.
+// value is nil, a bool, a number, a string, a list, an object, a time.Time or a time.Duration.
+// A number is an int, an int64 from a header, a float64 or a *big.Int. A loop over text gives
+// bytes. An element, a member or a variable may also be a *verbatim. The type is an alias because expr's operators take and return any.
 type value = any
 
 // list is a list from the body, or one that an expression built.
@@ -30,8 +31,8 @@ type cursor func() (value, bool)
 type object interface {
 	length() int
 	member(e *evaluation, name string) (v value, found bool)
-	// members yields the members in the order of their names.
-	members(e *evaluation) iter.Seq2[string, value]
+	// memberAt takes a position from 0 to length-1, in the order of the names.
+	memberAt(e *evaluation, position int) (string, value)
 	weight() int
 }
 
@@ -60,9 +61,22 @@ func (e *evaluation) each(l list) iter.Seq2[int, value] {
 	}
 }
 
+// members yields the members of an object in the order of their names, under the same limits as elements.
+func (e *evaluation) members(o object) iter.Seq2[string, value] {
+	return func(yield func(string, value) bool) {
+		text := e.text
+		for i := range o.length() {
+			if !e.countElement() || !yield(o.memberAt(e, i)) {
+				return
+			}
+			e.text = text
+		}
+	}
+}
+
 // weightOf returns the weight of a value: an estimate of the steps that one pass over it takes.
 func weightOf(v value) int {
-	switch v := v.(type) {
+	switch v := plain(v).(type) {
 	case string:
 		return 1 + len(v)/bytesPerStep
 	case list:
@@ -78,7 +92,7 @@ func weightOf(v value) int {
 func addWeight(total int, v value) int { return min(total+weightOf(v), math.MaxInt32) }
 
 func kindOf(v value) string {
-	switch v.(type) {
+	switch plain(v).(type) {
 	case nil:
 		return "nil"
 	case string:
@@ -89,6 +103,10 @@ func kindOf(v value) string {
 		return "a number"
 	case *big.Int:
 		return "a number of more than 64 bits"
+	case time.Time:
+		return "a time"
+	case time.Duration:
+		return "a duration"
 	case list:
 		return "a list"
 	case object:
@@ -120,8 +138,8 @@ func fromNative(native any) value {
 // builtObject is an object that is held in memory.
 type builtObject struct {
 	values map[string]value
-	// names has the order in which they were written, or is nil if there is none.
-	names []string
+	// names has the order in which they were written, or is nil if there is none. sorted is nil until it is needed.
+	names, sorted []string
 	// steps is its weight, or 0 until that is asked for.
 	steps int
 }
@@ -131,16 +149,23 @@ func (o *builtObject) length() int { return len(o.values) }
 // order returns the names as they were written, or else sorted.
 func (o *builtObject) order() []string {
 	if o.names == nil {
-		o.names = slices.Sorted(maps.Keys(o.values))
+		return o.sortedNames()
 	}
 	return o.names
+}
+
+func (o *builtObject) sortedNames() []string {
+	if o.sorted == nil {
+		o.sorted = slices.Sorted(maps.Keys(o.values))
+	}
+	return o.sorted
 }
 
 func (o *builtObject) weight() int {
 	if o.steps == 0 {
 		o.steps = 1
-		for _, v := range o.values {
-			o.steps = addWeight(o.steps, v)
+		for name, v := range o.values {
+			o.steps = addWeight(o.steps+len(name)/bytesPerStep, v)
 		}
 	}
 	return o.steps
@@ -151,14 +176,9 @@ func (o *builtObject) member(_ *evaluation, name string) (value, bool) {
 	return v, found
 }
 
-func (o *builtObject) members(e *evaluation) iter.Seq2[string, value] {
-	return func(yield func(string, value) bool) {
-		for _, name := range slices.Sorted(maps.Keys(o.values)) {
-			if !e.countElement() || !yield(name, o.values[name]) {
-				return
-			}
-		}
-	}
+func (o *builtObject) memberAt(_ *evaluation, position int) (string, value) {
+	name := o.sortedNames()[position]
+	return name, o.values[name]
 }
 
 // memberOf returns a member or an element, or nil if there is none.

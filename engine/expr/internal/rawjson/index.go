@@ -2,7 +2,6 @@ package rawjson
 
 import (
 	"cmp"
-	"iter"
 	"slices"
 )
 
@@ -91,16 +90,8 @@ func (x *ObjectIndex) Member(name string) (Value, bool) {
 	return value, true
 }
 
-// Members yields each name, which is a String, and its value.
-func (x *ObjectIndex) Members() iter.Seq2[Value, Value] {
-	return func(yield func(Value, Value) bool) {
-		for _, at := range x.names {
-			if !yield(x.member(at)) {
-				return
-			}
-		}
-	}
-}
+// At returns the name, which is a String, and the value of the member at a position from 0 to Len-1.
+func (x *ObjectIndex) At(position int) (name, value Value) { return x.member(x.names[position]) }
 
 func (x *ObjectIndex) member(at uint32) (name, value Value) {
 	nameEnd := x.object.stringEnd(int(at))

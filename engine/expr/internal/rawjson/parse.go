@@ -49,6 +49,11 @@ func Parse(data []byte) (Value, error) {
 	return Value(strings.TrimSpace(unsafe.String(unsafe.SliceData(data), len(data)))), nil
 }
 
+// ParseText is Parse for a string.
+func ParseText(text string) (Value, error) {
+	return Parse(unsafe.Slice(unsafe.StringData(text), len(text)))
+}
+
 func tooDeep(data []byte) bool {
 	if len(data) <= maxDepth || bytes.Count(data, []byte("["))+bytes.Count(data, []byte("{")) <= maxDepth {
 		return false

@@ -40,7 +40,8 @@ func decode(t *testing.T, v Value) any {
 	}
 	members, index := map[string]any{}, IndexObject(v)
 	var names []string
-	for name, member := range index.Members() {
+	for i := range index.Len() {
+		name, member := index.At(i)
 		scanned, _ := v.Member(name.Text())
 		if indexed, _ := index.Member(name.Text()); scanned != member || indexed != member {
 			t.Errorf("%q: member %s is %q by a scan and %q by the index, want %q", v, name, scanned, indexed, member)

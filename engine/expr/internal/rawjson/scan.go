@@ -38,6 +38,17 @@ func (v Value) Member(name string) (member Value, found bool) {
 	return member, found
 }
 
+// MembersAsWritten yields each name of an object, which is a String, and its value. Repeated names are included.
+func (v Value) MembersAsWritten() iter.Seq2[Value, Value] {
+	return func(yield func(Value, Value) bool) {
+		for at, value := range v.members() {
+			if !yield(v[at:v.stringEnd(at)], value) {
+				return
+			}
+		}
+	}
+}
+
 // members yields the offset of each name of an object, and its value. Repeated names are included.
 func (v Value) members() iter.Seq2[int, Value] {
 	return func(yield func(int, Value) bool) {
