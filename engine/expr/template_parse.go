@@ -126,7 +126,7 @@ func parseTokens(placeholder, argument string) (partKind, int, error) {
 const deathError = "error"
 
 func checkDeathField(name string) error {
-	if fields := []string{"queue", "exchange", "key", "reason", "count", deathError}; !slices.Contains(fields, name) {
+	if fields := message.DeathFieldNames(); !slices.Contains(fields, name) {
 		return fmt.Errorf("%.80q is not a field of death: use one of %s", name, strings.Join(fields, ", "))
 	}
 	return nil

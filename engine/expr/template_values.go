@@ -16,7 +16,10 @@ func (p *templatePart) read(in *Input) (string, *message.Failure) {
 	case subjectPart, tokenPart, tailPart:
 		return p.readSubject(m)
 	case originPart:
-		return p.required(m.Origin, "the message has no origin")
+		if m.Origin == "" {
+			return "", p.noValue("the message has no origin")
+		}
+		return m.Origin, nil
 	case exchangePart:
 		return m.Exchange, nil
 	case idPart:
@@ -61,30 +64,10 @@ func (p *templatePart) readDeath(d *message.Death) (string, *message.Failure) {
 	if d == nil {
 		return "", p.noValue("the message is not a dead letter")
 	}
-	switch {
-	case p.name == "reason":
-		return d.Reason, nil
-	case p.name == "count":
-		return strconv.FormatUint(d.Count, 10), nil
-	case p.name == deathError:
-		return p.required(d.Note, "the application gave no error")
-	case d.Queue == "":
-		return "", p.noValue("the message did not die in a known queue")
-	case p.name == "exchange":
-		return d.Exchange, nil
-	case p.name == "key":
-		return d.Key, nil
-	default:
-		return d.Queue, nil
+	if value, ok := d.Field(p.name); ok {
+		return value.String(), nil
 	}
-}
-
-// required is for a value that is missing if it is empty.
-func (p *templatePart) required(value, whyMissing string) (string, *message.Failure) {
-	if value == "" {
-		return "", p.noValue(whyMissing)
-	}
-	return value, nil
+	return "", p.noValue("the dead letter has no such field")
 }
 
 func (p *templatePart) readBody(in *Input) (string, *message.Failure) {

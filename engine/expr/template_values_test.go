@@ -65,6 +65,7 @@ func TestPlaceholdersWithNoUsableValue(t *testing.T) {
 		{"{body}", `"` + strings.Repeat("secret", 1<<20) + `"`, "over the limit"},
 		{"{body|unescape}", `"secret%2"`, "hexadecimal"},
 		{"{properties.app_id}", "", "no such property"},
+		{"{death.consumer}", "", "no such field"},
 		{"{origin}", "", "no origin"},
 	} {
 		for syntax, reason := range map[Syntax]message.Reason{SubjectSyntax: message.BadAddress, TextSyntax: message.TransformFailed} {

@@ -1,6 +1,9 @@
 package message
 
-import "fmt"
+import (
+	"fmt"
+	"math"
+)
 
 // Death describes a dead letter of another application, from RabbitMQ's x-death header or a NATS advisory.
 type Death struct {
@@ -17,6 +20,33 @@ type Death struct {
 	Count uint64 `json:"count"`
 	// Gone means that the stream no longer had the message.
 	Gone bool `json:"gone,omitempty"`
+}
+
+// DeathFieldNames lists the names that Field takes.
+func DeathFieldNames() []string {
+	return []string{"queue", "exchange", "key", "consumer", "reason", "count", "error"}
+}
+
+// Field returns a field by the name that users write, or false if the death has none. The default exchange and an empty key are not missing.
+func (d *Death) Field(name string) (Value, bool) {
+	switch name {
+	case "queue":
+		return Text(d.Queue), d.Queue != ""
+	case "exchange":
+		return Text(d.Exchange), d.Queue != ""
+	case "key":
+		return Text(d.Key), d.Queue != ""
+	case "consumer":
+		return Text(d.Consumer), d.Consumer != ""
+	case "reason":
+		return Text(d.Reason), true
+	case "count":
+		return Integer(int64(min(d.Count, math.MaxInt64))), true
+	case "error":
+		return Text(d.Note), d.Note != ""
+	default:
+		return Value{}, false
+	}
 }
 
 func (d *Death) String() string {
