@@ -8,7 +8,7 @@ import (
 )
 
 // The loader looks for a cycle by following a probe, which is a made-up message, through
-// the outputs that are certain to take it. A cycle that depends on a `when`, a guest or
+// the outputs that are certain to take it. A cycle that depends on a `when`, a `split`, a guest or
 // a binding made elsewhere is not found here. The hop count stops that one at run time.
 const (
 	// maxVisits is how often a probe whose subject keeps changing must return to a route.
@@ -153,7 +153,7 @@ func (s *cycleSearch) follow(at arrival) []*Route {
 // nextArrivals returns the arrivals that are sure to follow from one.
 func (s *cycleSearch) nextArrivals(at arrival) []arrival {
 	route := at.route
-	if route.Classify != nil {
+	if route.Classify != nil || route.Transform != nil || route.Rules.Split != nil {
 		return nil
 	}
 	otherMayMatch := slices.ContainsFunc(route.Rules.Outputs, func(r OutputRule) bool {
@@ -161,7 +161,7 @@ func (s *cycleSearch) nextArrivals(at arrival) []arrival {
 	})
 	var next []arrival
 	for i, out := range route.To {
-		if rule := route.Rules.Outputs[i]; out.Broker == nil || rule.When != nil || rule.Otherwise && otherMayMatch {
+		if rule := route.Rules.Outputs[i]; out.Broker == nil || out.Transform != nil || rule.When != nil || rule.Otherwise && otherMayMatch {
 			continue
 		}
 		probe := &message.Message{Subject: at.subject, Origin: route.From.Stream + route.From.Queue, Exchange: at.exchange}

@@ -257,6 +257,8 @@ func TestCycles(t *testing.T) {
 		self + "to.o = { broker = 'n', subject = 'e.{body.a|escape}' }":              "a -> a",
 		bound + "to.o = { broker = 'r', exchange = '{exchange}' }":                   "a -> a",
 		bound + "to.o = { broker = 'r', exchange = '{subject.1}' }":                  "a -> a",
+		self + "to.o = { broker = 'n' }; split = 'body.items'":                       "",
+		self + "to.o = { broker = 'n', transform = 'g' }; [guests.g]; file = 'g'":    "",
 		bound + "to.o = { broker = 'r', exchange = 'copy.{exchange}' }":              "",
 		bound + "to.o = { broker = 'r', exchange = '{body.to}' }":                    "",
 		self + "to.o = { broker = 'n', subject = '{body.to}' }":                      "",

@@ -79,7 +79,7 @@ func TestFailuresLogNoValueFromTheMessage(t *testing.T) {
 		{"when", "body", nil, "int cannot read this text as a number, at column 16"},
 		{"when", "headers", card, "float(headers.card) > 0"},
 		{"address", "dot", amqp.Table{"card": privateValue + ".x"}, "{header.card} has a dot"},
-		{"address", "space", amqp.Table{"card": privateValue + " x"}, "{header.card} has white space"},
+		{"address", "control", amqp.Table{"card": privateValue + "\nx"}, "{header.card} has a control character"},
 		{"address", "no queue", card, "cards.{header.card}"},
 		{"classify", "refuse", nil, "refused"},
 		{"classify", "output", nil, "guest_failed"},
