@@ -132,3 +132,29 @@ func TestDuplicateKeysDifferByEveryPartOfTheirScope(t *testing.T) {
 		t.Errorf("18 combinations have %d keys", len(keys))
 	}
 }
+
+func TestIdenticalBatchesAreAllStored(t *testing.T) {
+	s, stored := newScript(t, Options{}), stream{}
+	s.deliver(broker.Delivery{Identity: message.Identity{1}, IdentityIsContent: true}, 3)
+	s.deliver(broker.Delivery{Identity: message.Identity{1}, IdentityIsContent: true}, 3)
+	s.finishWith(stored)
+	// The first comes again after a crash, and each of its parts is then a resend.
+	restarted := newScript(t, Options{Random: [8]byte{1}})
+	restarted.deliver(broker.Delivery{Identity: message.Identity{1}, IdentityIsContent: true, Redelivered: true}, 3)
+	restarted.finishWith(stored)
+	if len(stored) != 6 {
+		t.Errorf("the stream stored %d parts, want 6", len(stored))
+	}
+}
+
+func TestDedupeByIsNotUndone(t *testing.T) {
+	s, stored := newScript(t, Options{}), stream{}
+	for range 3 {
+		s.deliverIdentical(1, false)
+		s.events[len(s.events)-1].(Received).Results[0].Outputs[0].Messages[0].MergesRepeats = true
+	}
+	s.finishWith(stored)
+	if len(stored) != 1 || s.stats.Deduplicated != 2 {
+		t.Errorf("the stream stored %d copies and %d were counted as merged, want 1 and 2", len(stored), s.stats.Deduplicated)
+	}
+}

@@ -4,7 +4,11 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"runtime"
+	"slices"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -101,6 +105,30 @@ func TestGuestThatCannotStartIsNotChargedToTheMessage(t *testing.T) {
 		}
 		if u := parked["refused"]; u.Attempts != 1 || strings.Contains(u.Detail, "no instance") {
 			t.Errorf("parked after %d attempts as %+v", u.Attempts, u.Summary)
+		}
+	})
+}
+
+func TestGuestsRunSideBySideAndKeepTheOrder(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(4))
+	synctest.Test(t, func(t *testing.T) {
+		var ids []string
+		for i := range 100 {
+			ids = append(ids, strconv.Itoa(i))
+		}
+		var running atomic.Int32
+		var overlapped atomic.Bool
+		delivered, _ := runInMemory(t, funcGuest{func(_ pipeline.Role, m *message.Message) error {
+			if running.Add(1) == 4 {
+				overlapped.Store(true)
+			}
+			defer running.Add(-1)
+			n, _ := strconv.Atoi(m.ID)
+			time.Sleep(time.Duration(7-n%7) * time.Millisecond) // so that later messages finish first
+			return nil
+		}}, ids...)
+		if !overlapped.Load() || !slices.Equal(delivered, ids) {
+			t.Errorf("four calls overlapped: %v; delivered %v", overlapped.Load(), delivered)
 		}
 	})
 }
