@@ -7,6 +7,7 @@ import (
 	"math"
 	"math/big"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -161,7 +162,7 @@ func TestNames(t *testing.T) {
 		`death`: `{"count":2,"exchange":"","key":"k","queue":"q","reason":"rejected"}`,
 	})
 	checkValues(t, NewInput(m, &message.Death{Consumer: "c", Reason: "terminated", Note: "bad", Count: 1}), map[string]string{
-		`death`: `{"consumer":"c","count":1,"error":"bad","reason":"terminated"}`,
+		`death`: `{"count":1,"error":"bad","reason":"terminated"}`,
 	})
 	checkValues(t, withBody(""), map[string]string{`[body, body.a, text, isJSON()]`: `[null,null,"",false]`})
 	checkValues(t, withBody("null"), map[string]string{`isJSON()`: `true`})
@@ -182,7 +183,7 @@ func TestCompileRejects(t *testing.T) {
 		`properties.typ`: "not a property", `"typ" in properties`: "not a property", `death.note`: "death has no field", `propertis.type`: "write properties.type",
 		`reason`: "only in a --where on parked messages", `Order`: "write 'Order'", `{body.a}`: "write body.a", `let n = 1; n + depth`: "body.depth",
 		`[{a: 1}, {b: 2}, id > 1]`: "at column 21", `[{a: 1}, {b: 2}, größe]`: "write [{a: 1}, {b: 2}, body.größe]",
-		`md5(id)`: "md5 is not available", `sha256()`: "not enough arguments", `isJSON`: "isJSON()", `now().Year()`: "only method calls", `body.a.Format()`: "only method calls",
+		`{a: 1`: "brace has no partner", `md5(id)`: "md5 is not available", `sha256()`: "not enough arguments", `isJSON`: "isJSON()", `now().Year()`: "only method calls", `body.a.Format()`: "only method calls",
 		`date(id, id, id)`: "UTC", `replaceRegex(id, id, id)`: "in quotes", `replaceRegex(id, "(", id)`: "regexp", `let text = 1; text`: "redeclare",
 		`headers["Router-Message-Type"]`: "use properties.type", strings.Repeat("9", 101): "100 digits", ``: "empty",
 	} {
@@ -245,6 +246,22 @@ func TestElementsOfALongListKeepTheirVariables(t *testing.T) {
 	result, _ = mustExpression(t, `body`).Eval(withBody(`{}`))
 	if _, err := result.Elements(); err == nil || !strings.Contains(err.Error(), "an object") {
 		t.Errorf("for an object: %v", err)
+	}
+}
+
+func TestElementsDoNotEndSilentlyAtALimit(t *testing.T) {
+	// One pass over this list takes more than half of the steps.
+	in := withBody(`{"s":"` + strings.Repeat("x", 10_000) + `","l":[` + strings.Repeat("1,", 9_999) + `1]}`)
+	result, err := mustExpression(t, `map(body.l, body.s)`).Eval(in)
+	if err != nil {
+		t.Fatal(err)
+	}
+	elements, _ := result.Elements()
+	for pass, wantError := range []bool{false, true} {
+		all := slices.Collect(elements)
+		if _, err := all[len(all)-1].AppendJSON(nil); (err != nil) != wantError {
+			t.Errorf("pass %d ends with %v after %d elements", pass, err, len(all))
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package short
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -138,6 +139,18 @@ func TestAPurgeDeletesOnlyItsSelection(t *testing.T) {
 		f.expectEnded(outcome{result, err}, operation.Completed, operation.Progress{Done: 5})
 		f.expectParked(kept, later)
 		f.expectIn("the output", f.out)
+	})
+}
+
+func TestWhereReadsTheParkedRecord(t *testing.T) {
+	forEachSource(t, bySubject+noRetry, func(f *fixture) {
+		r := f.expectParked(f.park(2, "late"))[0]
+		record := fmt.Sprintf("reason == %q and detail == %q and route == %q and attempts == %d", r.Reason, r.Detail, r.Route, r.Attempts)
+		for where, want := range map[string]uint64{record: 2, record + " and attempts > 5": 0} {
+			planned, err := f.admin("ann").PlanPurge(f.Context(), admin.Selectors{Filter: admin.Filter{Where: where}}, admin.OperationOptions{})
+			must(f.T, err)
+			contract.Equal(f.T, where, planned.Total, want)
+		}
 	})
 }
 

@@ -117,6 +117,8 @@ func (u use) explain(source string, err error) error {
 		return unavailableFunction(u.unknownFunction(source))
 	case strings.Count(blankStrings(source), "(") != strings.Count(blankStrings(source), ")"):
 		return errors.New("a parenthesis has no partner: add the missing ( or )")
+	case strings.Count(blankStrings(source), "{") != strings.Count(blankStrings(source), "}"):
+		return errors.New("a brace has no partner: add the missing { or }")
 	case strings.ContainsAny(stringLiteral.ReplaceAllString(source, ""), `'"`):
 		return errors.New("a string has no closing quote: add it")
 	case ok && syntaxErr != nil && danglingOperator.MatchString(source):

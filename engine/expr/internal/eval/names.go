@@ -69,7 +69,7 @@ func (e *evaluation) properties() value {
 }
 
 // deathFields are the members that death can have.
-var deathFields = []string{"queue", "exchange", "key", "consumer", "reason", "count", "error"}
+var deathFields = []string{"queue", "exchange", "key", "reason", "count", "error"}
 
 func (e *evaluation) death() value {
 	d := e.input.death
@@ -77,9 +77,7 @@ func (e *evaluation) death() value {
 		return nil
 	}
 	values := map[string]value{"reason": d.Reason, "count": int(min(d.Count, math.MaxInt))}
-	if d.Consumer != "" {
-		values["consumer"] = d.Consumer
-	} else {
+	if d.Queue != "" {
 		// The default exchange and an empty key are "", not missing.
 		values["queue"], values["exchange"], values["key"] = d.Queue, d.Exchange, d.Key
 	}
