@@ -224,7 +224,7 @@ func batchOf(n int) string {
 
 func TestElementsOfALongListKeepTheirVariables(t *testing.T) {
 	const n = 50_000
-	result, err := mustExpression(t, `let t = body.tenant; map(body.events, {event: #, tenant: t, again: body.tenant})`).Eval(withBody(batchOf(n)))
+	result, err := mustExpression(t, `map(["t"], let t = #; map(body.events, {event: #, tenant: t, again: body.tenant}))[0]`).Eval(withBody(batchOf(n)))
 	if err != nil {
 		t.Fatal(err)
 	}
