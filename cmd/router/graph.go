@@ -28,11 +28,8 @@ func (graphCommand) Run(g *globals) error {
 		return nodes[label]
 	}
 	for i, route := range plan.Routes {
-		id, label := "r"+strconv.Itoa(i), route.Rules.Name
-		if route.Classify != nil {
-			label += ", classified by " + route.Classify.Name
-		}
-		fmt.Printf("    %s{{%s}}\n", id, mermaidLabel(label))
+		id := "r" + strconv.Itoa(i)
+		fmt.Printf("    %s{{%s}}\n", id, mermaidLabel(routeLabel(route)))
 		if from := route.From; from.Broker.Kind == config.NATS {
 			printEdge(node(from.Broker, "stream", from.Stream), id, strings.Join(from.Subjects, ", "))
 		} else {
@@ -54,10 +51,39 @@ func (graphCommand) Run(g *globals) error {
 			} else if rule.Otherwise {
 				label += " otherwise"
 			}
-			printEdge(id, node(to.Broker, kind, name), label)
+			printEdge(id, node(to.Broker, kind, name), label+describeChanges(&rule, to.Transform))
 		}
 	}
 	return nil
+}
+
+// routeLabel names a route, and its steps in the order in which they run.
+func routeLabel(route *config.Route) string {
+	label := route.Rules.Name
+	if route.Rules.Split != nil {
+		label += ", split by " + route.Rules.Split.String()
+	}
+	if route.Transform != nil {
+		label += ", transformed by " + route.Transform.Name
+	}
+	if route.Classify != nil {
+		label += ", classified by " + route.Classify.Name
+	}
+	return label
+}
+
+// describeChanges is the end of an output's label.
+func describeChanges(rule *config.OutputRule, transform *config.Guest) (label string) {
+	if rule.Edits != nil {
+		label += ", " + rule.Edits.String()
+	}
+	if transform != nil {
+		label += ", transformed by " + transform.Name
+	}
+	if rule.DedupeBy != nil {
+		label += ", deduplicated by " + rule.DedupeBy.String()
+	}
+	return label
 }
 
 func printEdge(from, to, label string) {

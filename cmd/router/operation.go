@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +9,6 @@ import (
 
 	"wasmrouter/engine/admin"
 	"wasmrouter/engine/operation"
-	"wasmrouter/internal/display"
 )
 
 // operationFlags are common to redrive and replay.
@@ -18,7 +16,7 @@ type operationFlags struct {
 	Op     string   `placeholder:"ID" help:"Name the operation, or resume the one of that name."`
 	Rate   float64  `placeholder:"N" help:"At most this many messages a second."`
 	Limit  positive `placeholder:"N" help:"Only the oldest so many."`
-	DryRun bool     `help:"Show where the messages would go, and change nothing."`
+	DryRun bool     `help:"Show where the messages would go and in what form, and change nothing."`
 	JSON   bool     `help:"Print the summary, or with --dry-run each message, as JSON."`
 }
 
@@ -61,26 +59,6 @@ func (f operationFlags) printNothingToDo(op operation.Operation) {
 	} else {
 		printLine(w, "No message matches, so there is nothing to %s.", op.Verb)
 	}
-}
-
-func (f operationFlags) dryRun(ctx context.Context, planned *admin.PlannedOperation) error {
-	if f.JSON {
-		out := bufio.NewWriter(os.Stdout)
-		lines := display.JSONLines(out)
-		_, err := planned.DryRun(ctx, func(p admin.Prediction) error { return lines.Encode(p) })
-		return errors.Join(err, out.Flush())
-	}
-	result, err := planned.DryRun(ctx, func(admin.Prediction) error { return nil })
-	if result == nil {
-		return err
-	}
-	table := newTable(os.Stdout)
-	fmt.Fprintln(table, "ROUTE\tCOUNT\tWOULD GO\tFIRST\tDETAIL")
-	for _, group := range result.Groups {
-		fmt.Fprintf(table, "%s\t%d\t%s\t%d\t%s\n", group.First.Route, group.Count, group.Outcome, group.First.ID, cell(group.First.Detail, 100))
-	}
-	fmt.Fprintln(table, "This was a dry run: nothing was sent, and no broker was asked whether it would take them.")
-	return errors.Join(table.Flush(), err)
 }
 
 func describeProgress(op *operation.Operation) string {

@@ -9,6 +9,9 @@ import (
 	"wasmrouter/internal/display"
 )
 
+// shownDifferences bounds what is printed for a case, which may have thousands of parts.
+const shownDifferences = 10
+
 type testCommand struct {
 	File string `arg:"" optional:"" help:"The cases (default: routes.test.toml, beside the routes file)."`
 }
@@ -24,10 +27,13 @@ func (c testCommand) Run(ctx context.Context, g *globals) error {
 			}
 			failed++
 			fmt.Printf("FAIL  %s (%s:%d)\n", result.Name, display.Escape(result.File), result.Line)
-			for _, diff := range result.Differences {
+			for _, diff := range result.Differences[:min(len(result.Differences), shownDifferences)] {
 				printLine(os.Stdout, "      %s", diff.What)
 				printLine(os.Stdout, "        want  %s", diff.Want)
 				printLine(os.Stdout, "        got   %s", diff.Got)
+			}
+			if more := len(result.Differences) - shownDifferences; more > 0 {
+				printLine(os.Stdout, "      and %s", display.Plural(more, "more difference"))
 			}
 		})
 		if err != nil {

@@ -108,19 +108,14 @@ func differences(c *config.Case, s *route.Simulation) []Difference {
 	if c.Attempts > 0 && c.Attempts != s.Attempts {
 		diffs = append(diffs, Difference{"attempts", fmt.Sprint(c.Attempts), fmt.Sprint(s.Attempts)})
 	}
-	for _, sent := range s.Sent {
-		if want, ok := c.Addresses.Get(sent.Output); ok && want.String() != sent.Address {
-			diffs = append(diffs, Difference{"address at " + sent.Output, fmt.Sprintf("%q", want), fmt.Sprintf("%q", sent.Address)})
+	for _, output := range slices.Compact(slices.Sorted(slices.Values(c.To))) {
+		sent := slices.DeleteFunc(slices.Clone(s.Sent), func(m route.SentMessage) bool { return m.Output != output })
+		if address, ok := c.Addresses.Get(output); ok {
+			every := config.MessageExpectation{Address: new(address.String())}
+			diffs = append(diffs, outputDifferences(output, config.OutputExpectation{Every: every}, sent)...)
 		}
-		for _, header := range c.Headers {
-			want, got := fmt.Sprintf("%q", header.Value), "no such header"
-			if value, ok := sent.Message.Headers.Get(header.Name); ok {
-				got = fmt.Sprintf("%q", value)
-			}
-			if want != got {
-				diffs = append(diffs, Difference{fmt.Sprintf("header %s at %s", header.Name, sent.Output), want, got})
-			}
-		}
+		diffs = append(diffs, outputDifferences(output, c.Everywhere, sent)...)
+		diffs = append(diffs, outputDifferences(output, c.At[output], sent)...)
 	}
 	return diffs
 }

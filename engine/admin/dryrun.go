@@ -16,10 +16,12 @@ type Prediction struct {
 	ID          uint64 `json:"id"`
 	Route       string `json:"route"`
 	Disposition string `json:"fate"`
-	// To has the address at each output that would get the message.
-	To     map[string]string `json:"to,omitempty"`
-	Reason message.Reason    `json:"reason,omitempty"`
-	Detail string            `json:"detail,omitempty"`
+	// To has the address at each output that would get the message. Of several parts, it has the first one's.
+	To map[string]string `json:"to,omitempty"`
+	// Messages has every message that the outputs would get.
+	Messages []PredictedMessage `json:"messages,omitempty"`
+	Reason   message.Reason     `json:"reason,omitempty"`
+	Detail   string             `json:"detail,omitempty"`
 }
 
 // PredictionGroup is the messages of one route that would go the same way.
@@ -28,6 +30,11 @@ type PredictionGroup struct {
 	Outcome string
 	Count   int
 	First   Prediction
+	// Messages is how many messages the outputs would get in all.
+	Messages int
+	// Changed counts those of Count that would be split or changed, and FirstChanged is the first of them.
+	Changed      int
+	FirstChanged Prediction
 }
 
 // DryRunResult has the groups in order of route and outcome.
@@ -56,7 +63,7 @@ func (p *PlannedOperation) DryRun(ctx context.Context, each func(Prediction) err
 			if err != nil {
 				return nil, err
 			}
-			prediction := newPrediction(item.Entry.ID, name, &simulation)
+			prediction := newPrediction(item.Entry.ID, name, item.Delivery.Message, &simulation)
 			if err := each(prediction); err != nil {
 				return nil, err
 			}
@@ -64,7 +71,7 @@ func (p *PlannedOperation) DryRun(ctx context.Context, each func(Prediction) err
 			if groups[key] == nil {
 				groups[key] = &PredictionGroup{Outcome: key.outcome, First: prediction}
 			}
-			groups[key].Count++
+			groups[key].add(prediction)
 		}
 	}
 	return &DryRunResult{Groups: slices.SortedFunc(maps.Values(groups), func(a, b *PredictionGroup) int {
@@ -72,10 +79,24 @@ func (p *PlannedOperation) DryRun(ctx context.Context, each func(Prediction) err
 	})}, skipped.err()
 }
 
-func newPrediction(id uint64, route string, s *route.Simulation) Prediction {
+func (g *PredictionGroup) add(p Prediction) {
+	g.Count++
+	g.Messages += len(p.Messages)
+	if slices.ContainsFunc(p.Messages, func(m PredictedMessage) bool { return m.Changed }) {
+		if g.Changed == 0 {
+			g.FirstChanged = p
+		}
+		g.Changed++
+	}
+}
+
+func newPrediction(id uint64, route string, original *message.Message, s *route.Simulation) Prediction {
 	p := Prediction{ID: id, Route: route, Disposition: s.Disposition.String(), To: map[string]string{}}
 	for _, sent := range s.Sent {
-		p.To[sent.Output] = sent.Address
+		if _, seen := p.To[sent.Output]; !seen {
+			p.To[sent.Output] = sent.Address
+		}
+		p.Messages = append(p.Messages, predictMessage(original, sent))
 	}
 	if s.Failure != nil {
 		p.Reason, p.Detail = s.Failure.Reason, s.Failure.Detail

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"slices"
 
+	"wasmrouter/engine/expr"
 	"wasmrouter/engine/message"
 )
 
@@ -17,18 +18,19 @@ var testFileKeys = []key{{name: "cases", typ: named, required: true, keys: []key
 	{name: "subject", typ: text},
 	{name: "id", typ: text},
 	{name: "headers", typ: freeform},
+	{name: "properties", typ: freeform},
 	{name: "body", typ: anyText},
 	{name: "body_file", typ: filePath},
 	{name: "unroutable", typ: texts},
-	{name: "expect", typ: section, required: true, keys: []key{
+	{name: "expect", typ: section, required: true, keys: append([]key{
 		{name: "to", typ: texts, example: `["OUTPUT"]`},
 		{name: "addresses", typ: freeform},
-		{name: "headers", typ: freeform},
+		{name: "at", typ: named, keys: outputExpectationKeys},
 		{name: "parked", typ: text, oneOf: message.ReasonNames()},
 		{name: "detail", typ: text},
 		{name: "attempts", typ: count, max: 1_000_000},
 		{name: "dropped", typ: flag},
-	}},
+	}, outputExpectationKeys...)},
 }}}
 
 // Case is one test of a route: a message in, and what should become of it.
@@ -42,8 +44,11 @@ type Case struct {
 
 	// To names every output that should get the message.
 	To []string
-	// Addresses, by output, and Headers are checked only as far as they are given.
-	Addresses, Headers message.Headers
+	// Addresses, by output, are checked only as far as they are given.
+	Addresses message.Headers
+	// Everywhere applies to every output in To, and At to the output that it names.
+	Everywhere OutputExpectation
+	At         map[string]OutputExpectation
 	// Parked is the reason, and Detail a part of the detail.
 	Parked   message.Reason
 	Detail   string
@@ -79,12 +84,15 @@ func testCase(t *table, route *Route) Case {
 		Name: t.name(), Line: t.doc.line(t.path), Route: route, Unroutable: t.texts("unroutable"),
 		Message: message.Message{
 			ID: cmp.Or(t.text("id"), t.name()), Subject: cmp.Or(t.text("subject"), route.From.Queue),
-			Origin: cmp.Or(route.From.Stream, route.From.Queue), Headers: scalars(t, "headers"), Body: caseBody(t),
+			Origin: cmp.Or(route.From.Stream, route.From.Queue), Headers: scalars(t, "headers"),
 		},
-		To: expect.texts("to"), Addresses: scalars(expect, "addresses"), Headers: scalars(expect, "headers"),
+		To: expect.texts("to"), Addresses: scalars(expect, "addresses"),
+		Everywhere: outputExpectation(expect), At: map[string]OutputExpectation{},
 		Parked: message.Reason(expect.text("parked")), Detail: expect.text("detail"),
 		Attempts: get[int](expect, "attempts"), Dropped: expect.flag("dropped"),
 	}
+	c.Message.Properties, _ = properties(t)
+	c.Message.Body = caseBody(t, c.Message.Properties.ContentEncoding)
 	if route.From.Broker.Kind == NATS {
 		checkNATSCase(t, &c)
 	}
@@ -95,7 +103,19 @@ func testCase(t *table, route *Route) Case {
 			expect.fail("addresses", "%.80q is not in `to`: add it there", address.Name)
 		}
 	}
-	switch {
+	for _, at := range expect.entries("at") {
+		c.At[at.name()] = outputExpectation(at)
+		if !slices.Contains(c.To, at.name()) {
+			at.fail("", "%.80q is not in `to`: add it there", at.name())
+		}
+	}
+	checkOutcome(t, &c)
+	return c
+}
+
+// checkOutcome refuses a case that expects no outcome, or whose keys contradict the outcome.
+func checkOutcome(t *table, c *Case) {
+	switch expect := t.section("expect"); {
 	case t.failed("expect") || !t.has("expect"):
 	case !expect.has("to") && !expect.has("parked") && !c.Dropped:
 		expect.fail("", "expects nothing: add to, parked or dropped = true")
@@ -103,10 +123,13 @@ func testCase(t *table, route *Route) Case {
 		expect.fail("dropped", "a message is not both dropped and parked: keep one")
 	case c.Detail != "" && !expect.has("parked"):
 		expect.fail("detail", `goes with parked: add parked = "REASON", or remove detail`)
-	case len(c.Headers) > 0 && !expect.has("to"):
-		expect.fail("headers", `goes with to: add to = ["OUTPUT"], or remove headers`)
+	case !expect.has("to"):
+		for _, k := range outputExpectationKeys {
+			if expect.has(k.name) {
+				expect.fail(k.name, `goes with to: add to = ["OUTPUT"], or remove %s`, k.name)
+			}
+		}
 	}
-	return c
 }
 
 // checkNATSCase allows only a message that the route could receive from NATS.
@@ -136,12 +159,23 @@ func checkOutputs(t *table, name string, outputs []string, route *Route) {
 	}
 }
 
-func caseBody(t *table) []byte {
-	path := t.text("body_file")
-	if path == "" {
-		return []byte(t.text("body"))
+// caseBody compresses a body that the file spells out, since TOML cannot hold compressed bytes. A body_file is taken as it is.
+func caseBody(t *table, contentEncoding string) []byte {
+	if t.has("body_file") {
+		return bodyFile(t)
 	}
-	body, err := readAtMost(path, maxBodyFile+1)
+	body, err := expr.Compress(contentEncoding, []byte(t.text("body")))
+	if err != nil {
+		t.fail("body", "%v", err)
+	}
+	return body
+}
+
+func bodyFile(t *table) []byte {
+	if t.failed("body_file") {
+		return nil
+	}
+	body, err := readAtMost(t.text("body_file"), maxBodyFile+1)
 	switch {
 	case t.has("body"):
 		t.fail("body_file", "body is given too: keep one")
@@ -151,6 +185,22 @@ func caseBody(t *table) []byte {
 		t.fail("body_file", "is larger than 512 MiB, which no broker takes")
 	}
 	return body
+}
+
+// properties reads the table of that name. It also returns which properties the table gives.
+func properties(t *table) (all message.Properties, given []message.Property) {
+	for _, field := range scalars(t, "properties") {
+		property, err := message.ParseProperty(field.Name)
+		if err == nil {
+			err = all.Set(property, field.Value.String())
+		}
+		if err != nil {
+			t.fail("properties", "%v", err)
+			continue
+		}
+		given = append(given, property)
+	}
+	return all, given
 }
 
 // scalars reads a table of strings, numbers and booleans.

@@ -52,7 +52,7 @@ func isOpen(path toml.Key) bool {
 	case "routes", "store", "http":
 		return true
 	case "cases":
-		return len(path) > 2 && isKnownKey(path[len(path)-1]) && !slices.Contains(path[2:], "headers") && !slices.Contains(path[2:], "body")
+		return len(path) > 2 && isKnownKey(path[len(path)-1]) && !slices.Contains(path[2:], "headers") && !slices.Contains(path[2:], "body") && !slices.Contains(path[2:], "parts")
 	default:
 		return !slices.Contains(path, "config") && slices.Contains(plainKeys, path[len(path)-1])
 	}
