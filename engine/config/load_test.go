@@ -72,11 +72,13 @@ func TestShippedFile(t *testing.T) {
 			{Key: "routes.orders.from", Name: "ORDERS", Subjects: []string{"orders.>"}},
 			{Key: "routes.payments.to.all", Name: "PAYMENTS", Subjects: []string{"payments.>"}},
 			{Key: "routes.payments.to.large", Name: "AUDIT", Subjects: []string{"audit.large"}},
+			{Key: "routes.shipments.to.parcels", Name: "PARCELS", Subjects: []string{"parcels.*"}},
 		})
 		equal(t, "queues", rabbit.Queues, []Queue{
 			{"routes.orders.to.review", "orders.review", nil},
 			{"routes.orders.to.normal", "orders.normal", nil},
 			{"routes.payments.from", "payments", nil},
+			{"routes.shipments.from", "shipments", nil},
 		})
 		equal(t, "guest", *orders.Classify, Guest{
 			"triage", filepath.Join(dir, "guests/triage.wasm"), []byte(`{"threshold":1000}`), "", 100 * time.Millisecond, 64 << 20,

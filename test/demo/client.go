@@ -82,13 +82,14 @@ func (c *client) send(ctx context.Context, s sample) error {
 // readAll reads every destination and the parked store.
 func (c *client) readAll(ctx context.Context) (copiesByID, error) {
 	seen := copiesByID{}
-	for _, p := range []place{normal, review, ledger, audit} {
+	for _, p := range []place{normal, review, ledger, audit, parcels} {
 		messages, err := c.read(ctx, p)
 		if err != nil {
 			return nil, fmt.Errorf("reading %s: %w", p, err)
 		}
 		for _, m := range messages {
-			seen[m.ID] = append(seen[m.ID], foundCopy{place: p})
+			id, _, _ := strings.Cut(m.ID, "#") // A part's id is that of its batch, with its number.
+			seen[id] = append(seen[id], foundCopy{place: p, subject: m.Subject, body: string(m.Body)})
 		}
 	}
 	list := c.environment.command(ctx, "parked", "list", "--json")
@@ -99,7 +100,7 @@ func (c *client) readAll(ctx context.Context) (copiesByID, error) {
 	}
 	parked, err := rig.ParseParked(string(listing))
 	for _, p := range parked {
-		seen[p.MessageID] = append(seen[p.MessageID], foundCopy{place{parkedAs, p.Reason}, ": " + p.Detail})
+		seen[p.MessageID] = append(seen[p.MessageID], foundCopy{place: place{parkedAs, p.Reason}, detail: p.Detail})
 	}
 	return seen, err
 }

@@ -1,13 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"slices"
-	"strings"
 	"text/tabwriter"
 	"time"
 )
@@ -29,35 +29,64 @@ const (
 func (p place) String() string { return string(p.kind) + " " + p.name }
 
 var (
-	orders   = place{inStream, "ORDERS"}
-	normal   = place{inQueue, "orders.normal"}
-	review   = place{inQueue, "orders.review"}
-	refused  = place{parkedAs, "refused"}
-	payments = place{inQueue, "payments"}
-	ledger   = place{inStream, "PAYMENTS"}
-	audit    = place{inStream, "AUDIT"}
+	orders    = place{inStream, "ORDERS"}
+	normal    = place{inQueue, "orders.normal"}
+	review    = place{inQueue, "orders.review"}
+	refused   = place{parkedAs, "refused"}
+	payments  = place{inQueue, "payments"}
+	ledger    = place{inStream, "PAYMENTS"}
+	audit     = place{inStream, "AUDIT"}
+	shipments = place{inQueue, "shipments"}
+	parcels   = place{inStream, "PARCELS"}
 )
 
 type sample struct {
 	id, body string
 	from     place
 	// want only judges the run. What is printed is read from the brokers.
-	want []place
+	want []wantedCopy
+}
+
+// wantedCopy is a copy that must be found. Its body is the sample's unless it gives one, and its subject is checked only if it gives one.
+type wantedCopy struct {
+	place         place
+	subject, body string
 }
 
 var samples = []sample{
-	{"order-1", `{"amount":40}`, orders, []place{normal}},
-	{"order-2", `{"amount":2500}`, orders, []place{review}},
-	{"order-3", `{"amount":"a lot"}`, orders, []place{refused}},
-	{"order-4", `{"amount":999}`, orders, []place{normal}},
-	{"payment-1", `{"amount":120}`, payments, []place{ledger}},
-	{"payment-2", `{"amount":25000}`, payments, []place{ledger, audit}},
+	{"order-1", `{"amount":40}`, orders, []wantedCopy{{place: normal}}},
+	{"order-2", `{"amount":2500}`, orders, []wantedCopy{{place: review}}},
+	{"order-3", `{"amount":"a lot"}`, orders, []wantedCopy{{place: refused}}},
+	{"order-4", `{"amount":999}`, orders, []wantedCopy{{place: normal}}},
+	{"payment-1", `{"amount":120}`, payments, []wantedCopy{{place: ledger}}},
+	{"payment-2", `{"amount":25000,"card":"4111111111111111"}`, payments, []wantedCopy{{place: ledger}, {place: audit, body: `{"amount":25000}`}}},
+	{"shipment-1", `{"parcels":[{"region":"eu"},{"region":"us"}]}`, shipments, []wantedCopy{
+		{parcels, "parcels.eu", `{"region":"eu"}`}, {parcels, "parcels.us", `{"region":"us"}`},
+	}},
 }
 
-// foundCopy is one copy of a message.
+// foundCopy is one copy of a message, or of a part of it. A parked one has only a detail.
 type foundCopy struct {
-	place place
-	note  string
+	place                 place
+	subject, body, detail string
+}
+
+func (s sample) matches(want wantedCopy, found foundCopy) bool {
+	if want.place != found.place || want.subject != "" && want.subject != found.subject {
+		return false
+	}
+	return found.place.kind == parkedAs || found.body == cmp.Or(want.body, s.body)
+}
+
+// describe says where a copy is, and shows its body if the router changed that.
+func (s sample) describe(found foundCopy) string {
+	switch {
+	case found.place.kind == parkedAs:
+		return fmt.Sprintf("%s: %s", found.place, found.detail)
+	case found.body != s.body:
+		return fmt.Sprintf("%s, on %s, as %s", found.place, found.subject, found.body)
+	}
+	return found.place.String()
 }
 
 // copiesByID holds the copies of each message.
@@ -69,12 +98,8 @@ func (seen copiesByID) mismatch() error {
 	unexpected := maps.Clone(seen)
 	for _, s := range samples {
 		delete(unexpected, s.id)
-		var got []place
-		for _, one := range seen[s.id] {
-			got = append(got, one.place)
-		}
-		if !slices.Equal(got, s.want) {
-			problems = append(problems, fmt.Errorf("%s belongs in %v, but was found in %v", s.id, s.want, got))
+		if !slices.EqualFunc(s.want, seen[s.id], s.matches) {
+			problems = append(problems, fmt.Errorf("%s belongs in %v, but was found in %v", s.id, s.want, seen[s.id]))
 		}
 	}
 	for id, copies := range unexpected {
@@ -89,12 +114,15 @@ func (seen copiesByID) print() error {
 	for _, s := range samples {
 		var places []string
 		for _, one := range seen[s.id] {
-			places = append(places, one.place.String()+one.note)
+			places = append(places, s.describe(one))
 		}
 		if places == nil {
 			places = []string{"nowhere"}
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", s.id, s.body, s.from, strings.Join(places, " and "))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", s.id, s.body, s.from, places[0])
+		for _, other := range places[1:] {
+			fmt.Fprintf(table, "\t\t\t%s\n", other)
+		}
 	}
 	return table.Flush()
 }
