@@ -68,6 +68,9 @@ func (env *trialEnv) startRouter() error {
 	if env.trial.guest {
 		fmt.Fprintf(&text, "[guests.triage]\nfile = %q\nconfig = { threshold = 1000 }\n", env.guest)
 	}
+	if env.trial.work == masking {
+		fmt.Fprintf(&text, "[guests.mask]\nfile = %q\nconfig = %s\n", env.mask, maskConfig)
+	}
 	for i := range env.trial.routes {
 		text.WriteString(env.trial.route(i))
 	}
@@ -88,6 +91,8 @@ func (t trial) route(i int) string {
 	switch t.way {
 	case n2r:
 		from = fmt.Sprintf(`broker = "nats", stream = %q`, source(i))
+	case n2n:
+		return fmt.Sprintf("[routes.r%d]\nfrom = { broker = \"nats\", stream = %q }\n%s", i, source(i), t.work.routeKeys(i))
 	case r2n:
 		to = fmt.Sprintf(`broker = "nats", stream = %q, subject = %q`, sink(i), subject(sink(i)))
 	case r2r:
@@ -112,7 +117,7 @@ func (env *trialEnv) startBento() error {
 	}
 	output := fmt.Sprintf("amqp_0_9: { urls: [%q], exchange: %s, key: %s, max_in_flight: 1024, mandatory: true, persistent: true }", env.vhost.URL(), exchange, subject(sink(0)))
 	if env.trial.way.to == natsBroker {
-		output = fmt.Sprintf("nats_jetstream: { urls: [%q], subject: %s, max_in_flight: 1024 }", env.nats.URL(), subject(sink(0)))
+		output = env.trial.work.bentoOutput(env.nats.URL())
 	}
 	path := env.file("yaml")
 	text := fmt.Sprintf("http: { address: %q }\ninput:\n  %s\noutput:\n  %s\n", brokers.Addr(port), input, output)

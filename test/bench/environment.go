@@ -189,7 +189,7 @@ func (env *trialEnv) preload(ctx context.Context, name string) error {
 		if t.misaddressed(i) {
 			address = name + ".nowhere"
 		}
-		wait, err := publish(address, body(t.size, i))
+		wait, err := publish(address, t.body(i))
 		if err != nil {
 			return err
 		}

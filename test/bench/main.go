@@ -15,7 +15,7 @@ import (
 )
 
 type options struct {
-	router, guest, bento string
+	router, guest, mask, bento string
 	// baselines are other builds of the router.
 	baselines   []string
 	only, chart string
@@ -35,6 +35,7 @@ func main() {
 		return nil
 	})
 	flag.StringVar(&o.guest, "guest", "guests/triage.wasm", "the triage guest")
+	flag.StringVar(&o.mask, "mask", "guests/mask.wasm", "the mask guest")
 	flag.StringVar(&o.only, "only", strings.Join(scenarioNames(), ","), "the scenarios to run")
 	flag.StringVar(&o.chart, "chart", "", "write an SVG chart of rates against the floor to this `file`")
 	flag.IntVar(&o.n, "n", 40000, "messages in a backlog")
@@ -55,6 +56,10 @@ func run(o options) (err error) {
 		return err
 	}
 	o.guest, err = filepath.Abs(o.guest)
+	if err != nil {
+		return err
+	}
+	o.mask, err = filepath.Abs(o.mask)
 	if err != nil {
 		return err
 	}

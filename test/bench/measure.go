@@ -157,6 +157,9 @@ func (env *trialEnv) verify(ctx context.Context) error {
 			return fmt.Errorf("%s holds %d messages, want %d", sink(i), got, env.trial.want())
 		}
 	}
+	if env.trial.work != "" {
+		return env.verifyContent(ctx)
+	}
 	return nil
 }
 

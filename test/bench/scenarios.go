@@ -22,6 +22,7 @@ var (
 	n2r = way{natsBroker, rabbitBroker}
 	r2n = way{rabbitBroker, natsBroker}
 	r2r = way{rabbitBroker, rabbitBroker}
+	n2n = way{natsBroker, natsBroker}
 )
 
 // contender is one of the constants below, or the path of another build of the router.
@@ -40,6 +41,7 @@ const kib = 1024
 type trial struct {
 	who               contender
 	way               way
+	work              work
 	size              int
 	n                 int // messages on each route
 	routes, replicas  int
@@ -55,11 +57,24 @@ func (t trial) want() int {
 	if t.unroutable {
 		return t.n - (t.n+49)/100
 	}
+	if t.work == split {
+		return t.n * linesInOrder
+	}
 	return t.n
+}
+
+// body is that of message i.
+func (t trial) body(i int) []byte {
+	if t.work != "" {
+		return toJSON(newOrder(i))
+	}
+	return body(t.size, i)
 }
 
 func (t trial) label() string {
 	switch {
+	case t.work != "":
+		return fmt.Sprintf("%s, %s", t.who, t.work)
 	case t.guest:
 		return "router, with the guest"
 	case t.unroutable:
@@ -84,6 +99,7 @@ var scenarios = []scenario{
 	{name: "r2n", title: r2n.String(), groups: peers(r2n)},
 	{name: "r2r", title: r2r.String(), groups: peers(r2r)},
 	{name: "guest", title: "A Go classifier", groups: against(func(t *trial) { t.guest = true })},
+	{name: "changes", title: "Reading and changing JSON", groups: changes},
 	{name: "unroutable", title: "Unroutable messages", groups: against(func(t *trial) { t.unroutable = true })},
 	{name: "latency", title: "Latency at 1,000 a second", groups: latencies},
 	{name: "backlog", title: "Ten times the backlog", once: true, groups: against(func(t *trial) { t.n *= 10 })},
