@@ -1,0 +1,5 @@
+//go:build chaos
+
+package changes
+
+const batches, kills = 100_000, 10

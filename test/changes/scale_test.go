@@ -1,0 +1,5 @@
+//go:build !chaos
+
+package changes
+
+const batches, kills = 2000, 3
