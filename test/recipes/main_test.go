@@ -1,5 +1,6 @@
 // Package recipes runs the routes that the README and docs/ show. A recipe is one such toml block.
 // Its test routes messages, makes one fail and be parked, and then redrives that message.
+// The recipes that change messages are instead held to the messages that their page shows.
 package recipes
 
 import (
@@ -25,6 +26,9 @@ var recipeTests = map[string]func(*recipe){
 	"docs/migrating.md orders":               testShovel,
 	mirrorRecipe:                             testMirror,
 	"docs/reference/configuration.md orders": testOrders,
+	"docs/reference/edits.md orders":         testEditsReference,
+	"docs/reference/templates.md orders":     testTemplatesReference,
+	"docs/reference/templates.md back,there": testEscapeReference,
 	"docs/routes.md by-region":               testByRegion,
 	"docs/tutorial.md orders":                testTutorial,
 }
@@ -43,7 +47,7 @@ func routeBlocks(t *testing.T) (all []routeBlock) {
 	t.Helper()
 	for _, page := range docs.Pages(t, root) {
 		for _, block := range page.Blocks {
-			if block.Language != "toml" || page.Path == deadLetterPage {
+			if block.Language != "toml" || page.Path == deadLetterPage || page.Path == changesPage {
 				continue
 			}
 			if routes := parse(t, block.Text).child("routes"); len(routes) > 0 {
