@@ -42,6 +42,12 @@ var handlerUses = map[handler]struct {
 	transformHandler:  {pipeline.TransformRole, "OnTransform"},
 }
 
+// missing is the error for a guest that lacks a handler which a route needs.
+func (h handler) missing() error {
+	return fmt.Errorf("a route's `%s` needs %s, which the guest does not provide: add it (in Go, call guest.%s from init, not main), or remove `%[1]s`",
+		handlerUses[h].key, handlerExports[h], handlerUses[h].register)
+}
+
 // needs lists the handlers that the routes will call.
 func (s Spec) needs() (needed []handler) {
 	if s.Classify {

@@ -42,7 +42,7 @@ const (
 var (
 	errEmpty     = errors.New("the answer is empty")
 	errTruncated = errors.New("the answer ends inside a field")
-	errTooMany   = fmt.Errorf("the answer has more than %d outputs or headers in one list", maxItems)
+	errTooMany   = fmt.Errorf("the answer has more than %d outputs, headers or properties in one list", maxItems)
 )
 
 func decodeVerdict(answer string) (v pipeline.Verdict, err error) {

@@ -52,11 +52,13 @@ func TestTriage(t *testing.T) {
 func TestGoSDK(t *testing.T) {
 	var log bytes.Buffer
 	spec := save(t, buildGo(t, "engine/sandbox/testdata/probe"), 64<<20)
-	spec.DeadLetter = true
+	spec.DeadLetter, spec.Transform = true, true
 	g := mustLoad(t, spec, slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: levelCrash})))
 
 	t.Run("every field arrives", func(t *testing.T) { testFields(t, g) })
 	t.Run("policy decisions", func(t *testing.T) { testDecisions(t, g) })
+	t.Run("transforms", func(t *testing.T) { testTransformSDK(t, g) })
+	t.Run("zero values fail a transform", func(t *testing.T) { testZeroValuesFail(t, g) })
 	t.Run("no environment, arguments or files", func(t *testing.T) {
 		wantVerdict(t, g, &message.Message{Subject: "world"}, pipeline.Verdict{Choice: pipeline.Refuse, Reason: "0 0 true"})
 	})

@@ -31,7 +31,7 @@ type Spec struct {
 	Timeout time.Duration
 	Memory  int64
 	// Classify, DeadLetter and Transform say which handlers the module must have. Only
-	// those may be called.
+	// those may be called, and others for which CheckRole returns nil.
 	Classify, DeadLetter, Transform bool
 }
 
@@ -52,6 +52,8 @@ type Guest struct {
 	module    wazero.CompiledModule
 	outputLog *outputLog
 	pool      *pool
+	// provided says which handlers the first instance had.
+	provided [len(handlerExports)]bool
 	// policyCalls limits the calls of Decide to maxPolicyCalls.
 	policyCalls *semaphore.Weighted
 }
@@ -64,6 +66,16 @@ var (
 
 // Digest is the module's SHA-256, in hexadecimal.
 func (g *Guest) Digest() string { return g.digest }
+
+// CheckRole returns an error if the guest lacks the handler for a role.
+func (g *Guest) CheckRole(role pipeline.Role) error {
+	for h, use := range handlerUses {
+		if use.key == role && !g.provided[h] {
+			return h.missing()
+		}
+	}
+	return nil
+}
 
 // Classify asks the guest where m goes.
 func (g *Guest) Classify(ctx context.Context, m *message.Message) (pipeline.Verdict, error) {
@@ -88,9 +100,7 @@ func (g *Guest) Transform(ctx context.Context, m *message.Message) ([]pipeline.T
 	parts, err := decodeParts(answer)
 	g.pool.put(in)
 	if refused, ok := errors.AsType[*refusalError](err); ok {
-		failure := message.NewFailure(message.Refused, refused.reason)
-		failure.Summary = fmt.Sprintf("guest %q refused the message", g.spec.Name)
-		return nil, failure
+		return nil, message.NewFailure(message.Refused, refused.reason)
 	}
 	if err != nil {
 		return nil, g.callError(ctx, transformHandler, err)

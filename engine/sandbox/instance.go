@@ -109,11 +109,9 @@ func (in *instance) findHandlers(needed []handler) error {
 		}
 	}
 	for _, h := range needed {
-		if in.handlers[h] != nil {
-			continue
+		if in.handlers[h] == nil {
+			return h.missing()
 		}
-		return fmt.Errorf("a route's `%s` needs %s, which the guest does not provide: add it (in Go, call guest.%s from init, not main), or remove `%[1]s`",
-			handlerUses[h].key, handlerExports[h], handlerUses[h].register)
 	}
 	return nil
 }

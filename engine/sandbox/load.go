@@ -163,6 +163,9 @@ func (g *Guest) startFirstInstance(ctx context.Context, log *slog.Logger) error 
 	if in.handlers[initHandler] == nil && string(g.spec.Config) != "{}" {
 		log.Warn("the guest has no router_init, so its config is ignored")
 	}
+	for h, f := range in.handlers {
+		g.provided[h] = f != nil
+	}
 	g.pool.put(in)
 	return nil
 }

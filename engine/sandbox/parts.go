@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"wasmrouter/engine/message"
@@ -62,12 +63,12 @@ func decodePartList(list []byte) ([]pipeline.Transformed, error) {
 	if len(list) == 0 {
 		return nil, errNoParts
 	}
-	var parts []pipeline.Transformed
-	changes := 0
+	count := countFields(list, pipeline.MaxParts+1)
+	if count > pipeline.MaxParts {
+		return nil, errTooManyParts
+	}
+	parts, changes := make([]pipeline.Transformed, 0, count), 0
 	for r := (reader[[]byte]{rest: list}); len(r.rest) > 0; {
-		if len(parts) == pipeline.MaxParts {
-			return nil, errTooManyParts
-		}
 		encoded := r.field()
 		if r.err != nil {
 			return nil, r.err
@@ -96,10 +97,13 @@ func decodePart(encoded []byte) (part pipeline.Transformed, err error) {
 	default:
 		return part, fmt.Errorf("the body's tag is %d, not new (1) or keep (2)", tag)
 	}
+	part.SetHeaders = roomForList[message.Header](r, 2)
 	r.list(func() {
 		part.SetHeaders = append(part.SetHeaders, message.Header{Name: r.text(), Value: message.Text(r.text())})
 	})
+	part.RemoveHeaders = roomForList[string](r, 1)
 	r.list(func() { part.RemoveHeaders = append(part.RemoveHeaders, r.text()) })
+	part.SetProperties = roomForList[message.PropertyText](r, 2)
 	r.list(func() {
 		property, err := message.ParseProperty(r.text())
 		if err != nil {
@@ -108,4 +112,18 @@ func decodePart(encoded []byte) (part pipeline.Transformed, err error) {
 		part.SetProperties = append(part.SetProperties, message.PropertyText{Property: property, Text: r.text()})
 	})
 	return part, r.err
+}
+
+// roomForList returns an empty slice with room for the list that r reads next.
+// A slice that grew item by item would leave several times its size as garbage.
+func roomForList[T any](r reader[[]byte], fieldsPerItem int) []T {
+	return slices.Grow([]T(nil), countFields(r.field(), maxItems*fieldsPerItem)/fieldsPerItem)
+}
+
+// countFields counts the fields of a list, up to a limit.
+func countFields(list []byte, limit int) (count int) {
+	for r := (reader[[]byte]{rest: list}); len(r.rest) > 0 && count < limit; count++ {
+		r.field()
+	}
+	return count
 }

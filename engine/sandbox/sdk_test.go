@@ -31,6 +31,12 @@ func TestRustPanicIsQuoted(t *testing.T) {
 	wantFailure(t, err, "gave up on 1 bytes")
 }
 
+func TestRustTransforms(t *testing.T) {
+	spec := save(t, toolchains.Rust(t, "engine/sandbox/testdata/panicky"), 64<<20)
+	spec.Transform = true
+	testTransformSDK(t, mustLoad(t, spec, quiet))
+}
+
 func TestAssemblyScriptAbortIsQuoted(t *testing.T) {
 	g := mustLoad(t, save(t, toolchains.AssemblyScript(t, "guests/examples/priority"), 64<<20), quiet)
 	// No real message makes it abort, so this frame claims a header name of 1 GiB.

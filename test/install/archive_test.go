@@ -19,6 +19,8 @@ func checkSample(t *testing.T, dir string) {
 	rig.Contains(t, sh(t, dir, "./router test"), "passed")
 	rig.Contains(t, sh(t, dir, `./router guest run guests/triage.wasm --guest-config '{"threshold": 1000}' --body '{"amount": 2500}'`), "review")
 	sh(t, dir, "./router guest run guests/policy.wasm --reason unroutable")
+	rig.Contains(t, sh(t, dir, `./router guest run guests/mask.wasm --body '"ann@example.org"'`), `"***"`)
+	rig.Contains(t, sh(t, dir, `printf 'a\n1\n' | ./router guest run guests/csv.wasm --body-file -`), `{"a":"1"}`)
 	rig.Equal(t, "the examples' build folders", sh(t, dir, "find . -name node_modules -o -name target"), "")
 }
 

@@ -21,6 +21,8 @@ func TestRustTutorial(t *testing.T) {
 	followTutorial(newRustWorkspace(t), tutorial{"rust", "src/lib.rs", "fn sorts_by_size", "src/lib.rs", "fn classify"})
 }
 
+func TestRustTransformStarter(t *testing.T) { useTransformStarter(newRustWorkspace(t), "rust") }
+
 func TestRun(t *testing.T) {
 	w := newRustWorkspace(t)
 	w.sh(0, "router guest new . --lang rust")
@@ -28,6 +30,7 @@ func TestRun(t *testing.T) {
 	w.sh(0, "make")
 	for name, test := range map[string]func(workspace){
 		"every field": everyField, "bodies": bodies, "policy": policy, "failures": failures, "JSON": asJSON, "by name": byName,
+		"transform": transform,
 	} {
 		t.Run(name, func(t *testing.T) { test(workspace{t, w.dir, w.env}) })
 	}
@@ -54,6 +57,13 @@ func policy(w workspace) {
 	w.runGuest(0, "guest.wasm --reason loop -s retry", "Loop  None 1/5", "ruling   retry after 1m30s\n")
 	w.runGuest(0, "guest.wasm --reason refused -s divert", "ruling   divert to b\n")
 	w.runGuest(0, "guest.wasm --reason refused -s discard", "ruling   discard\n")
+}
+
+func transform(w workspace) {
+	w.runGuest(0, "guest.wasm --transform -H Secret=1 -H k=v --priority 3 -b 'a\nb'", "message  1\nheader   k: v\nproperty priority: 3\nbody     a\\nb\n")
+	w.runGuest(0, "guest.wasm --transform -s binary", "base64   /w==\n")
+	w.runGuest(1, "guest.wasm --transform -s reserved", `guest_failed: message 1: the header "Router-Hops" is reserved`)
+	w.runGuest(2, "guest.wasm --transform --reason loop", "--transform")
 }
 
 func failures(w workspace) {

@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
-use router_guest::{log, Case, Message, Ruling, Verdict};
+use router_guest::{log, Case, Message, Part, Ruling, Verdict};
 
-router_guest::export! { classify: classify, dead_letter: rule }
+router_guest::export! { classify: classify, dead_letter: rule, transform: transform }
 
 fn classify(message: &Message) -> Verdict {
     match &*message.subject {
@@ -21,6 +21,14 @@ fn classify(message: &Message) -> Verdict {
         }
         _ => Verdict::refuse(format!("{message:?}")),
     }
+}
+
+fn transform(message: &Message) -> Result<Vec<Part>, String> {
+    Ok(vec![match &*message.subject {
+        "binary" => Part::new_body([0xff]),
+        "reserved" => Part::same_body().with_header("Router-Hops", "0"),
+        _ => Part::same_body().without_header("Secret"),
+    }])
 }
 
 fn rule(case: &Case) -> Ruling {

@@ -33,6 +33,7 @@ type Flags struct {
 	GuestConfig string         `placeholder:"TABLE" help:"The guest's config, as in the routes file ('{ limit = 5 }') or as JSON."`
 	Timeout     *time.Duration `placeholder:"DURATION" help:"The call's time limit (default: the routes file's, or 100ms)."`
 	MemoryMiB   *uint16        `name:"memory-mib" placeholder:"N" help:"The memory limit (default: the routes file's, or 64)."`
+	Transform   bool           `xor:"handler" help:"Call the transform of a guest that also classifies."`
 	JSON        bool           `help:"Print one JSON object."`
 
 	Message messageflags.Flags `embed:"" group:"The message:"`
@@ -40,7 +41,7 @@ type Flags struct {
 }
 
 type failureFlags struct {
-	Reason      *message.Reason `enum:"unroutable,guest_failed,refused,too_large,bad_address,malformed,condition_failed,unmatched,loop" placeholder:"REASON" help:"Ask the policy, not the classifier, about this failure: ${enum}."`
+	Reason      *message.Reason `xor:"handler" enum:"unroutable,guest_failed,refused,too_large,bad_address,malformed,condition_failed,transform_failed,unmatched,loop" placeholder:"REASON" help:"Ask the policy, not the classifier, about this failure: ${enum}."`
 	Detail      string          `help:"The failure's detail."`
 	Output      string          `help:"The output that could not take the message."`
 	Attempts    uint16          `placeholder:"N" help:"The message's failures, this one included (default: 1)."`
@@ -81,15 +82,19 @@ func (c Flags) call(ctx context.Context, r *result, spec sandbox.Spec, m *messag
 	started := time.Now()
 	guest, err := sandbox.Load(ctx, spec, log)
 	if err != nil {
-		if spec.Classify && loadsAsPolicy(ctx, spec) {
-			return onlyPolicy(c.Guest)
-		}
 		return errors.New(strings.TrimPrefix(err.Error(), "guests."+spec.Name+": "))
 	}
 	defer guest.Close(ctx)
+	role, err := c.role(guest)
+	if err != nil {
+		return err
+	}
 	r.Load, r.SHA256 = time.Since(started), guest.Digest()
 	defer func(started time.Time) { r.Call = time.Since(started) }(time.Now())
-	if f := c.Failure; f.Reason != nil {
+	if role == pipeline.TransformRole {
+		return r.transform(ctx, guest, *m)
+	}
+	if f := c.Failure; role == pipeline.PolicyRole {
 		decision, err := guest.Decide(ctx, pipeline.FailedMessage{
 			Message: m, Failure: message.Failure{Reason: *f.Reason, Detail: f.Detail, Output: f.Output},
 			Attempts: cmp.Or(int(f.Attempts), 1), MaxAttempts: cmp.Or(int(f.MaxAttempts), config.DefaultAttempts),
@@ -106,10 +111,19 @@ func (c Flags) call(ctx context.Context, r *result, spec sandbox.Spec, m *messag
 	return r.setVerdict(verdict)
 }
 
-func loadsAsPolicy(ctx context.Context, spec sandbox.Spec) bool {
-	spec.Classify, spec.DeadLetter = false, true
-	guest, err := sandbox.Load(ctx, spec, slog.New(slog.DiscardHandler))
-	return err == nil && guest.Close(ctx) == nil
+// role chooses the handler to call: the one that a flag names, or else the classifier, or else the transform.
+func (c Flags) role(guest *sandbox.Guest) (pipeline.Role, error) {
+	has := func(role pipeline.Role) bool { return guest.CheckRole(role) == nil }
+	role := pipeline.ClassifyRole
+	switch {
+	case c.Failure.Reason != nil:
+		role = pipeline.PolicyRole
+	case c.Transform, !has(pipeline.ClassifyRole) && has(pipeline.TransformRole):
+		role = pipeline.TransformRole
+	case !has(pipeline.ClassifyRole) && has(pipeline.PolicyRole):
+		return "", onlyPolicy(c.Guest)
+	}
+	return role, guest.CheckRole(role)
 }
 
 func onlyPolicy(name string) error {
@@ -118,17 +132,15 @@ func onlyPolicy(name string) error {
 
 // spec returns what to load and, for a named guest, the routes that would make this call.
 func (c Flags) spec(routesFile string) (spec sandbox.Spec, routes []*config.Route, err error) {
-	policy := c.Failure.Reason != nil
 	guest := &config.Guest{Name: c.Guest, File: c.Guest, Timeout: config.DefaultGuestTimeout, Memory: config.DefaultGuestMemory}
 	// A guest's name has no dot or slash, and a file's has.
 	if !strings.ContainsAny(c.Guest, "./") {
-		guest, routes, err = namedGuest(routesFile, c.Guest, policy)
+		guest, routes, err = c.namedGuest(routesFile)
 		if err != nil {
 			return spec, nil, err
 		}
 	}
 	spec = deployment.GuestSpec(guest)
-	spec.Classify, spec.DeadLetter = !policy, policy
 	if c.Timeout != nil {
 		spec.Timeout = *c.Timeout
 	}
@@ -141,7 +153,8 @@ func (c Flags) spec(routesFile string) (spec sandbox.Spec, routes []*config.Rout
 	return spec, routes, err
 }
 
-func namedGuest(path, name string, policy bool) (*config.Guest, []*config.Route, error) {
+func (c Flags) namedGuest(path string) (*config.Guest, []*config.Route, error) {
+	name := c.Guest
 	if _, err := os.Stat(path); err != nil {
 		return nil, nil, admin.Usagef("%q is not a .wasm file, and there is no routes file to find that name in: %w", name, err)
 	}
@@ -158,9 +171,9 @@ func namedGuest(path, name string, policy bool) (*config.Guest, []*config.Route,
 		withClassifier := slices.DeleteFunc(slices.Clone(plan.Routes), func(r *config.Route) bool { return r.Classify != guest })
 		withPolicy := slices.DeleteFunc(slices.Clone(plan.Routes), func(r *config.Route) bool { return r.DeadLetterPolicy != guest })
 		switch {
-		case policy:
+		case c.Failure.Reason != nil:
 			return guest, withPolicy, nil
-		case len(withClassifier) == 0 && len(withPolicy) > 0:
+		case !c.Transform && len(withClassifier) == 0 && len(withPolicy) > 0:
 			return nil, nil, onlyPolicy(name)
 		default:
 			return guest, withClassifier, nil

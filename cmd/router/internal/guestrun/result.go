@@ -20,6 +20,7 @@ type result struct {
 	Decision string            `json:"ruling,omitempty"`
 	Outputs  []string          `json:"outputs,omitempty"`
 	Headers  map[string]string `json:"headers,omitempty"`
+	Messages []part            `json:"messages,omitempty"`
 	Reason   string            `json:"reason,omitempty"`
 	Delay    time.Duration     `json:"delay_ns,omitempty"`
 
@@ -72,13 +73,15 @@ func (r *result) checkOutputs(routes []*config.Route) {
 	}
 }
 
+// line prints a value beside its name, unless it is empty.
+func line(name, value string) {
+	if value != "" {
+		fmt.Printf("%-8s %s\n", name, display.Escape(value))
+	}
+}
+
 // print leaves the error to the caller.
 func (r *result) print() {
-	line := func(name, value string) {
-		if value != "" {
-			fmt.Printf("%-8s %s\n", name, display.Escape(value))
-		}
-	}
 	for _, log := range r.Logs {
 		line(log.Stream, log.Text)
 	}
@@ -86,6 +89,8 @@ func (r *result) print() {
 	switch {
 	case len(r.Outputs) > 0:
 		rest = " to " + strings.Join(r.Outputs, ", ")
+	case len(r.Messages) > 0:
+		rest = " " + display.Plural(len(r.Messages), "message")
 	case r.Verdict == "send":
 		rest = " to no output, so the message is unmatched"
 	case r.Reason != "":
@@ -102,6 +107,9 @@ func (r *result) print() {
 	}
 	for _, h := range r.sortedHeaders {
 		line("header", h.Name+": "+h.Value.String())
+	}
+	for i, p := range r.Messages {
+		p.print(i + 1)
 	}
 	for _, warning := range r.Warnings {
 		line("warning", warning)

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -14,6 +15,7 @@ var hoard [][]byte
 func init() {
 	guest.OnClassify(classify)
 	guest.OnDeadLetter(rule)
+	guest.OnTransform(transform)
 }
 
 func main() {}
@@ -50,5 +52,30 @@ func rule(c guest.Case) guest.Ruling {
 		return guest.Divert(fmt.Sprintf("%s|%s|%s|%d/%d", c.Message.Body, c.Detail, c.Output, c.Attempts, c.MaxAttempts))
 	default:
 		return guest.Park()
+	}
+}
+
+func transform(m guest.Message) (guest.Result, error) {
+	switch m.Subject {
+	case "example":
+		return guest.Emit(guest.NewBody(m.Body).WithHeader("k", "v"), guest.SameBody().WithoutHeader("x").WithProperty(guest.Type, "T")), nil
+	case "properties":
+		part := guest.SameBody()
+		for _, name := range []guest.Property{
+			guest.ContentType, guest.ContentEncoding, guest.CorrelationID, guest.ReplyTo, guest.Expiration, guest.Type, guest.AppID, guest.Priority, guest.Timestamp,
+		} {
+			part = part.WithProperty(name, "1")
+		}
+		return guest.Emit(part), nil
+	case "none":
+		return guest.Emit(), nil
+	case "error":
+		return guest.Emit(guest.SameBody()), errors.New("cannot")
+	case "zero result":
+		return guest.Result{}, nil
+	case "zero part":
+		return guest.Emit(guest.Part{}), nil
+	default:
+		panic("probe gave up")
 	}
 }
