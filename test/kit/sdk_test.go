@@ -62,7 +62,7 @@ func policy(w workspace) {
 func transform(w workspace) {
 	w.runGuest(0, "guest.wasm --transform -H Secret=1 -H k=v --priority 3 -b 'a\nb'", "message  1\nheader   k: v\nproperty priority: 3\nbody     a\\nb\n")
 	w.runGuest(0, "guest.wasm --transform -s binary", "base64   /w==\n")
-	w.runGuest(1, "guest.wasm --transform -s reserved", `guest_failed: message 1: the header "Router-Hops" is reserved`)
+	w.runGuest(1, "guest.wasm --transform -s reserved", "guest_failed", `the header "Router-Hops" is reserved`)
 	w.runGuest(2, "guest.wasm --transform --reason loop", "--transform")
 }
 
@@ -102,14 +102,17 @@ func byName(w workspace) {
 		brokers.nats.embedded = { dir = "data" }
 		guests.probe.file = "guest.wasm"
 		guests.judge.file = "guest.wasm"
+		guests.editor.file = "guest.wasm"
 		[routes.r]
 		from = { broker = "nats", stream = "IN", subjects = ["in"], create = true }
 		classify = "probe"
+		transform = "editor"
 		dead_letter_policy = "judge"
 		to.a = { broker = "nats", stream = "OUT", subject = "out", create = true }`)
 	if out := w.runGuest(0, "probe -s echo", `warning  route "r" has no output "b"`); strings.Count(out, "warning") != 1 {
 		w.Errorf("want one warning:\n%s", out)
 	}
+	w.runGuest(0, "editor", "verdict  send 1 message\n")
 	w.runGuest(2, "judge", "--reason")
 	w.runGuest(0, "judge --reason loop", "ruling   park")
 	w.runGuest(2, "prob", "probe, judge")

@@ -85,14 +85,14 @@ func (c Flags) call(ctx context.Context, r *result, spec sandbox.Spec, m *messag
 		return errors.New(strings.TrimPrefix(err.Error(), "guests."+spec.Name+": "))
 	}
 	defer guest.Close(ctx)
-	role, err := c.role(guest)
+	role, err := c.role(guest, spec.Transform)
 	if err != nil {
 		return err
 	}
 	r.Load, r.SHA256 = time.Since(started), guest.Digest()
 	defer func(started time.Time) { r.Call = time.Since(started) }(time.Now())
 	if role == pipeline.TransformRole {
-		return r.transform(ctx, guest, *m)
+		return r.transform(ctx, guest, m)
 	}
 	if f := c.Failure; role == pipeline.PolicyRole {
 		decision, err := guest.Decide(ctx, pipeline.FailedMessage{
@@ -112,13 +112,14 @@ func (c Flags) call(ctx context.Context, r *result, spec sandbox.Spec, m *messag
 }
 
 // role chooses the handler to call: the one that a flag names, or else the classifier, or else the transform.
-func (c Flags) role(guest *sandbox.Guest) (pipeline.Role, error) {
+// usedAsTransform says that the routes file has the guest as a transform and not as a classifier.
+func (c Flags) role(guest *sandbox.Guest, usedAsTransform bool) (pipeline.Role, error) {
 	has := func(role pipeline.Role) bool { return guest.CheckRole(role) == nil }
 	role := pipeline.ClassifyRole
 	switch {
 	case c.Failure.Reason != nil:
 		role = pipeline.PolicyRole
-	case c.Transform, !has(pipeline.ClassifyRole) && has(pipeline.TransformRole):
+	case c.Transform, usedAsTransform, !has(pipeline.ClassifyRole) && has(pipeline.TransformRole):
 		role = pipeline.TransformRole
 	case !has(pipeline.ClassifyRole) && has(pipeline.PolicyRole):
 		return "", onlyPolicy(c.Guest)
@@ -141,6 +142,7 @@ func (c Flags) spec(routesFile string) (spec sandbox.Spec, routes []*config.Rout
 		}
 	}
 	spec = deployment.GuestSpec(guest)
+	spec.Transform = c.Failure.Reason == nil && len(routes) > 0 && !slices.ContainsFunc(routes, func(r *config.Route) bool { return r.Classify == guest })
 	if c.Timeout != nil {
 		spec.Timeout = *c.Timeout
 	}
@@ -170,10 +172,13 @@ func (c Flags) namedGuest(path string) (*config.Guest, []*config.Route, error) {
 		}
 		withClassifier := slices.DeleteFunc(slices.Clone(plan.Routes), func(r *config.Route) bool { return r.Classify != guest })
 		withPolicy := slices.DeleteFunc(slices.Clone(plan.Routes), func(r *config.Route) bool { return r.DeadLetterPolicy != guest })
+		withTransform := slices.DeleteFunc(slices.Clone(plan.Routes), func(r *config.Route) bool { return !slices.Contains(r.Transforms(), guest) })
 		switch {
 		case c.Failure.Reason != nil:
 			return guest, withPolicy, nil
-		case !c.Transform && len(withClassifier) == 0 && len(withPolicy) > 0:
+		case c.Transform, len(withClassifier) == 0 && len(withTransform) > 0:
+			return guest, withTransform, nil
+		case len(withClassifier) == 0 && len(withPolicy) > 0:
 			return nil, nil, onlyPolicy(name)
 		default:
 			return guest, withClassifier, nil

@@ -15,7 +15,7 @@ import (
 	"wasmrouter/engine/pipeline"
 )
 
-// part is one message that a transform made, as a route would send it, but before it is compressed.
+// part is one message that a transform made, as a route would send it, but with its body decompressed.
 type part struct {
 	ID         string            `json:"id,omitempty"`
 	Headers    map[string]string `json:"headers,omitempty"`
@@ -25,13 +25,9 @@ type part struct {
 	BinaryBody []byte  `json:"body_base64,omitempty"`
 }
 
-// transform calls the guest as a route does, with the body decompressed.
-func (r *result) transform(ctx context.Context, guest pipeline.Transformer, m message.Message) (err error) {
-	m.Body, err = expr.Decompress(m.Properties.ContentEncoding, m.Body)
-	if err != nil {
-		return message.NewFailure(message.TransformFailed, err.Error())
-	}
-	answer, err := guest.Transform(ctx, &m)
+// transform calls the guest as a route does.
+func (r *result) transform(ctx context.Context, guest pipeline.Transformer, m *message.Message) error {
+	made, err := pipeline.Transform(ctx, guest, m)
 	if failure, ok := errors.AsType[*message.Failure](err); ok && failure.Reason == message.Refused {
 		r.Verdict, r.Reason = "refuse", failure.Detail
 		return nil
@@ -39,23 +35,21 @@ func (r *result) transform(ctx context.Context, guest pipeline.Transformer, m me
 	if err != nil {
 		return err
 	}
-	var parts []part
-	for i, made := range answer {
-		changed := m
-		if len(answer) > 1 && m.ID != "" {
-			changed.ID = fmt.Sprintf("%s#%d", m.ID, i+1)
-		}
-		if !made.KeepBody {
-			changed.Body = made.Body
-		}
-		if err := made.Apply(&changed); err != nil {
-			return message.NewFailure(message.GuestFailed, fmt.Sprintf("message %d: %v", i+1, err))
-		}
-		parts = append(parts, newPart(&changed))
-	}
-	r.Verdict, r.Messages = "send", parts
-	if len(parts) == 0 {
+	r.Verdict = "send"
+	if len(made) == 0 {
 		r.Verdict = "drop"
+	}
+	for i, sent := range made {
+		shown := *sent
+		if m.ID == "" {
+			shown.ID = "" // A route gives every message an id, so a bare #1 would mislead.
+		}
+		if plain, err := expr.Decompress(expr.ContentEncoding(sent), sent.Body); err == nil {
+			shown.Body = plain
+		} else {
+			r.Warnings = append(r.Warnings, fmt.Sprintf("message %d: %v", i+1, err))
+		}
+		r.Messages = append(r.Messages, newPart(&shown))
 	}
 	return nil
 }
