@@ -47,7 +47,8 @@ func (s Store) Load(ctx context.Context, d *broker.Delivery) (broker.Progress, e
 		return broker.Progress{}, err
 	}
 	saved, err := decode(data)
-	if err == nil && saved.Attempts < 1 {
+	deferred := saved.Attempts == 0 && len(saved.Confirmed)+len(saved.ConfirmedParts) > 0
+	if err == nil && saved.Attempts < 1 && !deferred {
 		err = fmt.Errorf("its attempt counter is damaged: it reads %d", saved.Attempts)
 	}
 	if err != nil {

@@ -71,6 +71,11 @@ type Progress struct {
 	ConfirmedParts PartKeys
 }
 
+// IsZero reports whether there is nothing to keep.
+func (p *Progress) IsZero() bool {
+	return p.Attempts == 0 && len(p.Confirmed) == 0 && len(p.ConfirmedParts) == 0
+}
+
 // AckAction is what a settlement asks of the source.
 type AckAction uint8
 

@@ -16,10 +16,12 @@ const (
 	DeadLettered
 	// Requeued means copied to the tail of its queue, to keep it from the queue's delivery limit.
 	Requeued
+	// Deferred means sent back to wait at its source, because its address is on hold.
+	Deferred
 	// DispositionCount is the length of an array that is indexed by Disposition.
 	DispositionCount
 )
 
 func (d Disposition) String() string {
-	return [DispositionCount]string{"", "delivered", "parked", "retried", "dropped", "ignored", "discarded", "dead_lettered", "requeued"}[d]
+	return [DispositionCount]string{"", "delivered", "parked", "retried", "dropped", "ignored", "discarded", "dead_lettered", "requeued", "deferred"}[d]
 }

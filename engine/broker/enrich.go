@@ -19,7 +19,7 @@ type Enricher func(ctx context.Context, deliveries []*Delivery) (done int, err e
 // Enrich returns a session whose deliveries first pass through enrich. This is how a source
 // of dead letters is made from an ordinary one. What enrich adds to the size of the messages has a byte window of its own.
 func Enrich(s Session, enrich Enricher) Session {
-	return &enrichedSession{GatedSession: NewGatedSession(s, math.MaxInt, math.MaxInt64), enrich: enrich}
+	return &enrichedSession{GatedSession: NewGatedSession(s, math.MaxInt64), enrich: enrich}
 }
 
 type enrichedSession struct {

@@ -68,6 +68,8 @@ type Evidence struct {
 	Resent bool `json:"-"`
 	// Partial means that some queues may have kept a message that was rejected.
 	Partial bool `json:"partial,omitempty"`
+	// WholeOutput means that what is full or missing serves every address of the output.
+	WholeOutput bool `json:"-"`
 	// MaybeMessageFault is set if the destination's fault may concern this message alone. It
 	// becomes the message's Reason if the destination takes others meanwhile.
 	MaybeMessageFault message.Reason `json:"-"`

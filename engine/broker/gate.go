@@ -21,8 +21,7 @@ type Growth struct {
 // Admits allows, and calls Passed for each, and then Remove with their number. The rest are offered again.
 type GatedSession struct {
 	Session
-	maxMessages int
-	drainGrace  time.Duration
+	drainGrace time.Duration
 
 	// waiting have been received and not removed. With exhausted, Exhausted follows them.
 	waiting   []*Delivery
@@ -30,8 +29,9 @@ type GatedSession struct {
 	// urgent is how many of the waiting deliveries pass even if there is no room.
 	urgent int
 
-	mu        sync.Mutex
-	unsettled int
+	mu sync.Mutex
+	// maxMessages is the last limit above 0 that the route asked for.
+	maxMessages, unsettled int
 	// growth has the unsettled deliveries that grew, by tag, and total is the sum.
 	growth    map[uint64]Growth
 	total     Growth
@@ -40,10 +40,10 @@ type GatedSession struct {
 	wake context.CancelFunc
 }
 
-// NewGatedSession returns s with a window of maxMessages and WindowBytes. The deliveries that
+// NewGatedSession returns s with a window of the demand's limit and WindowBytes. The deliveries that
 // still wait drainGrace after a stop are left for Close to give back, so that those in flight have time to finish.
-func NewGatedSession(s Session, maxMessages int, drainGrace time.Duration) *GatedSession {
-	return &GatedSession{Session: s, maxMessages: maxMessages, drainGrace: drainGrace, growth: map[uint64]Growth{}}
+func NewGatedSession(s Session, drainGrace time.Duration) *GatedSession {
+	return &GatedSession{Session: s, drainGrace: drainGrace, growth: map[uint64]Growth{}}
 }
 
 // Receive implements Session. It passes on the inner session's other events first, so that waiting deliveries never hide its end.
@@ -152,6 +152,10 @@ func (g *GatedSession) SetDemand(d Demand) {
 	if d.Stop && g.stoppedAt.IsZero() {
 		g.stoppedAt = time.Now()
 	}
+	if d.Limit > 0 {
+		g.maxMessages = d.Limit
+		g.wakeIfRoom()
+	}
 	g.mu.Unlock()
 	g.Session.SetDemand(d)
 }
@@ -168,6 +172,11 @@ func (g *GatedSession) Settle(batch []Settlement) {
 		g.total.Bytes -= growth.Bytes
 		delete(g.growth, s.Tag)
 	}
+	g.wakeIfRoom()
+}
+
+// wakeIfRoom ends the wait in Receive. The caller holds mu.
+func (g *GatedSession) wakeIfRoom() {
 	if g.wake != nil && g.hasRoom() {
 		g.wake()
 		g.wake = nil

@@ -22,7 +22,9 @@ func inGate(t *testing.T, test func(f gateFixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		inner := NewSessionQueue()
 		inner.Deliver(&Delivery{Tag: 1}, &Delivery{Tag: 2}, &Delivery{Tag: 3})
-		test(gateFixture{NewGatedSession(inner, 10, testGrace), t, inner})
+		gate := NewGatedSession(inner, testGrace)
+		gate.SetDemand(Demand{Limit: 10})
+		test(gateFixture{gate, t, inner})
 	})
 }
 

@@ -36,6 +36,10 @@ type RetryQueues interface {
 }
 
 // Session is a period in which deliveries can be settled. When it ends, the broker takes back every delivery that was not.
+//
+// A session of an ordered route delivers the source's unacked messages in their order, beginning with the
+// oldest, and never passes over one, whoever held it before. It may deliver more than its limit to do so.
+//
 // Adapters get an implementation from [NewSessionQueue].
 type Session interface {
 	// Receive waits for the next event. It fails only if ctx ends.

@@ -34,7 +34,7 @@ const (
 
 // States lists every state, from the one that least needs attention to the one that most does.
 func States() []delivery.State {
-	return []delivery.State{Standby, Paused, delivery.Flowing, delivery.Starting, delivery.Draining, Waiting, delivery.Holding, delivery.Halted}
+	return []delivery.State{Standby, Paused, delivery.Flowing, delivery.Limited, delivery.Starting, delivery.Draining, Waiting, delivery.Holding, delivery.Halted}
 }
 
 // Report is the status of one replica.
@@ -90,7 +90,7 @@ type OutputReport struct {
 
 // Ready reports whether a route is doing what it was asked to.
 func (r *RouteReport) Ready() bool {
-	return r.State == delivery.Flowing || r.State == Paused || r.State == Standby
+	return r.State == delivery.Flowing || r.State == delivery.Limited || r.State == Paused || r.State == Standby
 }
 
 // Route returns nil if the replica has no such route.

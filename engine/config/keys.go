@@ -92,7 +92,9 @@ func routeKeys(r *Rules) []key {
 		// AMQP's prefetch count has 16 bits.
 		{name: "in_flight", typ: count, max: 65535, byDefault: int64(1024), into: &r.InFlight,
 			meaning: "Messages taken from the source and not yet settled."},
-		{name: "ordered", typ: flag, into: &r.Ordered, meaning: "One message at a time. A retry waits in place."},
+		{name: "ordered", typ: flag, into: &r.Ordered, meaning: "Keeps all messages in order. A retry waits in place."},
+		{name: "order_by", typ: text, meaning: "An expression, such as body.customer.id. Messages with the same value stay in order."},
+		{name: "rate", typ: text, example: `"50/s"`, meaning: "The most messages that the route sends, on all replicas together, such as 50/s, 600/m or 10/h."},
 		{name: "unmatched", typ: text, oneOf: []string{"park", "drop"}, byDefault: "park",
 			meaning: "What happens to a message that no output takes."},
 		{name: "ignore_from", typ: texts, into: &r.IgnoreFrom, meaning: "Routes of this file whose messages are acked and not forwarded."},
@@ -134,6 +136,9 @@ func outputKeys(o *Output) []key {
 		{name: "when", typ: text, meaning: "A condition over subject, id, headers and body, such as body.amount > 1000."},
 		{name: "otherwise", typ: flag, meaning: "Take the messages that no other output does."},
 		{name: "transform", typ: text, meaning: "The guest that makes no, one or many messages of each that this output takes, after its edits."},
+		{name: "rate", typ: text, example: `"50/s"`, meaning: "The most messages that the output gets, from all replicas together, such as 50/s, 600/m or 10/h."},
+		{name: "hold", typ: text, oneOf: []string{string(HoldAddress), string(HoldOutput)},
+			meaning: "With address, only the messages for a full or missing address wait. That is the default for a template, unless it only forwards {subject}."},
 		{name: "require", typ: text, oneOf: []string{"accepted", "stored", "replicated"}, into: &o.Require,
 			meaning: "The least durability that the destination must have. The route does not start if the router cannot verify it."},
 		{name: "timeout", typ: duration, byDefault: "10s", into: &o.Timeout, meaning: "How long to wait for a confirm."},
@@ -141,7 +146,7 @@ func outputKeys(o *Output) []key {
 		{name: "stream", typ: text, only: NATS, check: checkJetStreamName, into: &o.Stream, meaning: "The stream that must store the message."},
 		{name: "dedupe_by", typ: text, only: NATS, meaning: "An expression, such as id. The stream stores one of the messages that have the same value within its duplicate window."},
 		{name: "queue", typ: text, only: Rabbit, meaning: "Publish straight to this queue. It is a template."},
-		{name: "exchange", typ: text, only: Rabbit, check: checkAMQPName, into: &o.Exchange, meaning: "Publish to this exchange."},
+		{name: "exchange", typ: text, only: Rabbit, check: checkAMQPName, into: &o.Exchange, meaning: "Publish to this exchange. It is a template."},
 		{name: "key", typ: anyText, only: Rabbit, byDefault: "{subject}", meaning: "The routing key, as a template."},
 	}, editKeys()...)
 }

@@ -21,19 +21,16 @@ func (l *loader) route(t *table) *Route {
 	route.Transform = l.guests.find(t, "transform", t.text("transform"), "guest")
 	route.Classify = l.guests.find(t, "classify", t.text("classify"), "guest")
 	route.DeadLetterPolicy = l.guests.find(t, "dead_letter_policy", t.text("dead_letter_policy"), "guest")
-	if route.Rules.Ordered {
-		if t.values["in_flight"] != nil && route.Rules.InFlight > 1 {
-			t.fail("in_flight", "is %d, but an ordered route has one message in flight: remove in_flight or ordered", route.Rules.InFlight)
-		}
-		route.Rules.InFlight = 1
-	}
+	route.Rules.Rate = rate(t)
+	loadOrder(t, route)
 	for _, to := range t.entries("to") {
 		output := l.output(to, &route.From)
 		output.Transform = l.guests.find(to, "transform", to.text("transform"), "guest")
 		route.To = append(route.To, output)
+		hold := holdScope(to, &output, &route.From)
 		route.Rules.Outputs = append(route.Rules.Outputs, OutputRule{
 			Name: to.name(), When: condition(to), Otherwise: to.flag("otherwise"), Address: output.Address, Exchange: output.ExchangeTemplate,
-			Edits: loadEdits(to), DedupeBy: dedupeBy(to, &route.From),
+			Edits: loadEdits(to), DedupeBy: dedupeBy(to, &route.From), Rate: rate(to), Hold: hold, WaitsForMissing: hold == HoldAddress,
 		})
 	}
 	if len(route.To) == 0 && !t.failed("to") {
@@ -41,6 +38,25 @@ func (l *loader) route(t *table) *Route {
 	}
 	checkReachable(t, route.Rules.Outputs)
 	return route
+}
+
+// loadOrder reads `ordered` and `order_by`. With one key, a wider window would only repeat more messages after a crash.
+func loadOrder(t *table, route *Route) {
+	rules := &route.Rules
+	rules.OrderBy = expression(t, "order_by")
+	switch {
+	case rules.OrderBy == nil:
+	case t.has("ordered"):
+		t.fail("order_by", "does not go with ordered: keep order_by to order each key, or ordered = true to order all messages")
+	case route.From.DeadLetters || route.From.DeadLettersOf != "":
+		t.fail("order_by", "cannot bring dead letters back into order, since later messages have passed them: remove order_by")
+	case !rules.OrderBy.ReadsMessage():
+		t.fail("order_by", `has the same value for every message: write an expression without inner quotes, such as "body.customer.id", or use ordered = true`)
+	}
+	if rules.Ordered && !t.has("in_flight") {
+		rules.InFlight = 1
+	}
+	rules.Ordered = rules.Ordered || rules.OrderBy != nil
 }
 
 // expression returns nil if the key is absent or has an error.
@@ -129,7 +145,7 @@ func (l *loader) checkCompetition() {
 		}
 		shared := sourceID{from.Broker.server(), from.Queue, from.Stream, from.Consumer}
 		if i := slices.IndexFunc(readers[shared], func(r *Route) bool { return r.Rules.Ordered || route.Rules.Ordered }); i >= 0 {
-			l.tables[route].fail("from", "competes with route %q for %q, and one of them is ordered: give each its own queue or consumer, or remove ordered",
+			l.tables[route].fail("from", "competes with route %q for %q, and one of them is ordered: give each its own queue or consumer, or remove ordered or order_by",
 				readers[shared][i].Rules.Name, from.Queue+from.Consumer)
 		}
 		readers[shared] = append(readers[shared], route)

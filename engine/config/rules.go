@@ -25,9 +25,11 @@ type Rules struct {
 	Attempts int
 	Delays   []time.Duration
 
-	// InFlight is 1 on an ordered route.
-	InFlight     int
+	InFlight int
+	// Ordered is set by `ordered` and by `order_by`. OrderBy is nil if all messages have one key.
 	Ordered      bool
+	OrderBy      *expr.Expression
+	Rate         Rate
 	DrainTimeout time.Duration
 	// NativeDeadLetter rejects to the source queue's dead-letter exchange in place of parking.
 	NativeDeadLetter bool
@@ -39,6 +41,10 @@ type OutputRule struct {
 	// When is nil for an output that takes everything.
 	When      *expr.Condition
 	Otherwise bool
+	Rate      Rate
+	Hold      HoldScope
+	// WaitsForMissing goes with HoldAddress, except in an operation, which parks a message whose address is missing.
+	WaitsForMissing bool
 	// DedupeBy is nil unless the user asks for repeats to be merged.
 	DedupeBy *expr.Expression
 	// Address is the subject, the routing key or the queue.
@@ -56,9 +62,27 @@ func (r *Rules) Scope(purpose, output string) string {
 
 // MayReadBody reports whether the route has an expression, an edit or a placeholder whose cost can grow with the body.
 func (r *Rules) MayReadBody() bool {
-	return r.Split != nil || slices.ContainsFunc(r.Outputs, func(o OutputRule) bool {
+	return r.Split != nil || r.OrderBy != nil || slices.ContainsFunc(r.Outputs, func(o OutputRule) bool {
 		return o.When != nil || o.DedupeBy != nil || o.Edits != nil || o.Address.ReadsContent() || o.Exchange.ReadsContent()
 	})
+}
+
+// OrderKeyPath is the key that makes the route ordered, for errors to name.
+func (r *Rules) OrderKeyPath() string {
+	if r.OrderBy != nil {
+		return "routes." + r.Name + ".order_by"
+	}
+	return "routes." + r.Name + ".ordered"
+}
+
+// HasRate reports whether the route or one of its outputs has a rate.
+func (r *Rules) HasRate() bool {
+	return r.Rate > 0 || slices.ContainsFunc(r.Outputs, func(o OutputRule) bool { return o.Rate > 0 })
+}
+
+// MayDefer reports whether the route may send messages back to wait for one of DeferralDelays.
+func (r *Rules) MayDefer() bool {
+	return !r.Ordered && slices.ContainsFunc(r.Outputs, func(o OutputRule) bool { return o.Hold == HoldAddress })
 }
 
 // RequeueDelay is how long a message that is moved to the tail of its queue waits in a retry queue.

@@ -25,24 +25,32 @@ const (
 // delivery is one source delivery on its way to being settled.
 type delivery struct {
 	*broker.Delivery
-	result *pipeline.Result
-	phase  phase
+	attempt
+	phase phase
 	// session is source.endedSessions as it was when the delivery arrived.
 	session int
+	// turn is nil unless the delivery has a place in an ordered route's order.
+	turn     *turn
+	recordID uint64
+}
 
+// attempt is one try at a delivery. Only an ordered route makes several at one delivery.
+type attempt struct {
+	result *pipeline.Result
 	// publishes are the sends to outputs, and unfinished counts those that have not ended.
 	publishes  []*send
 	unfinished int
-	// failure is the worst so far in this delivery, and attempts counts the message's failures in all.
+	// failure is the worst so far in this attempt, and attempts counts the message's failures in all.
 	failure  *message.Failure
 	attempts int
 
 	askedPolicy bool
 	diverted    bool
-	retryDelay  time.Duration
-	recordID    uint64
-	// withdrawn are the sends that left their destinations so that the message can be requeued.
+	// retryDelay is also the delay of a deferral.
+	retryDelay time.Duration
+	// withdrawn are the sends that left their destinations so that the message can be requeued, or with deferred so that it can be deferred.
 	withdrawn      []*send
+	deferred       bool
 	requeueRefused bool
 }
 
@@ -53,7 +61,10 @@ type send struct {
 	delivery *delivery
 	// outgoing is what the pipeline made for an output. It is nil for any other destination.
 	outgoing *pipeline.Outgoing
-	// later are the parts that must wait for this one's confirm, on an ordered route.
+	// probes is the hold of its address, if it is that hold's probe. With holdsOutput, a fault of its address counts as the output's.
+	probes      *addressHold
+	holdsOutput bool
+	// later are the parts with the same key that must wait for this one's confirm, on an ordered route.
 	later       []pipeline.Outgoing
 	destination *destination
 	// evidence is from the last try.

@@ -22,8 +22,10 @@ const (
 	toPolicy
 	toRetry
 	toStore
-	// toQueueTail requeues a message. See limit.go.
+	// toQueueTail requeues or defers a message. See limit.go and deferral.go.
 	toQueueTail
+	// toPipeline processes an ordered route's message again for its retry.
+	toPipeline
 )
 
 // destinationState is the state of a destination's circuit breaker. Every state but healthy is a hold.
@@ -41,7 +43,7 @@ const (
 	recovering
 )
 
-// destination is an output, the policy, the retries, the requeues or the store. It decides how much may be in flight there.
+// destination is an output, the policy, the retries, the requeues, the pipeline or the store. It decides how much may be in flight there.
 type destination struct {
 	kind destinationKind
 	name string
@@ -66,6 +68,8 @@ type destination struct {
 	tries, failedAt, lastConfirmed uint64
 
 	quarantine quarantine
+	addresses  addressHolds
+	pacer      pacer
 }
 
 // isDown reports whether the destination has failed and not answered since.
@@ -78,6 +82,10 @@ func (d *destination) isIdle() bool {
 // next returns the send to start now, if any.
 func (d *destination) next(now time.Time) *send {
 	if len(d.waiting) == 0 || !d.hasRoomFor(d.waiting[0], now) {
+		d.pacer.rest()
+		return nil
+	}
+	if !d.pacer.take(now, 1) {
 		return nil
 	}
 	s := d.waiting[0]
@@ -115,6 +123,9 @@ func (d *destination) onAnswer(s *send, works bool) {
 	d.isolating = false
 	if s.evidence.Outcome == broker.Confirmed {
 		d.lastConfirmed = max(d.lastConfirmed, s.lastTry)
+	}
+	if s.evidence.Outcome == broker.Rejected && !s.evidence.Partial {
+		d.pacer.giveBack()
 	}
 	if !works || !d.sentSinceFailure(s) {
 		return
@@ -158,7 +169,7 @@ func (d *destination) wakeAt() (at time.Time) {
 	if d.quarantine.hold != nil {
 		at = d.quarantine.releaseAt
 	}
-	if d.state == probing && d.inFlight == 0 {
+	if d.state == probing && d.inFlight == 0 && !d.pacer.backlogged {
 		at = earliest(at, d.probeAt)
 	}
 	return at

@@ -44,7 +44,7 @@ type Publish struct {
 	Job    *broker.Job
 }
 
-// Task is one of AskPolicy, ScheduleRetry, LoadProgress, Park and CheckOutput.
+// Task is one of AskPolicy, ScheduleRetry, LoadProgress, Reprocess, Park and CheckOutput.
 type Task interface{ task() }
 
 type (
@@ -69,6 +69,11 @@ type (
 		ID       uint64
 		Delivery *broker.Delivery
 	}
+	// Reprocess takes a delivery through the pipeline again, for a retry on an ordered route.
+	Reprocess struct {
+		ID       uint64
+		Delivery *broker.Delivery
+	}
 	// Park stores a message that cannot be delivered. The flags say which guests saw it.
 	Park struct {
 		ID                      uint64
@@ -82,6 +87,7 @@ type (
 func (AskPolicy) task()     {}
 func (ScheduleRetry) task() {}
 func (LoadProgress) task()  {}
+func (Reprocess) task()     {}
 func (Park) task()          {}
 func (CheckOutput) task()   {}
 

@@ -44,7 +44,7 @@ type (
 		Output int
 		Err    error
 	}
-	// TaskAnswered answers Park and ScheduleRetry. It also answers AskPolicy and LoadProgress after an outage.
+	// TaskAnswered answers Park and ScheduleRetry. It also answers AskPolicy, LoadProgress and Reprocess after an outage.
 	TaskAnswered struct {
 		ID       uint64
 		Evidence broker.Evidence
@@ -54,6 +54,11 @@ type (
 		ID     uint64
 		Advice pipeline.Advice
 	}
+	// Reprocessed answers Reprocess.
+	Reprocessed struct {
+		ID     uint64
+		Result *pipeline.Result
+	}
 	// ProgressLoaded answers LoadProgress. Failure is set if the store's entry cannot be read.
 	ProgressLoaded struct {
 		ID       uint64
@@ -61,6 +66,9 @@ type (
 		Failure  *message.Failure
 	}
 )
+
+// ReplicasCounted says how many replicas share the route's rates, this one included. Until then the machine has them to itself.
+type ReplicasCounted struct{ Replicas int }
 
 // DrainRequested asks the route to finish the messages in flight and stop.
 type DrainRequested struct{}
@@ -78,4 +86,6 @@ func (OutputChecked) event()     {}
 func (TaskAnswered) event()      {}
 func (PolicyAnswered) event()    {}
 func (ProgressLoaded) event()    {}
+func (Reprocessed) event()       {}
+func (ReplicasCounted) event()   {}
 func (DrainRequested) event()    {}

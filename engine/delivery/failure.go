@@ -54,6 +54,8 @@ func (m *Machine) onProgress(s *send, p broker.Progress, unreadable *message.Fai
 		v.failure = unreadable
 		v.attempts++
 		m.park(v)
+	case v.result.AssumedFirstAttempt && p.Attempts > 0 && v.turn != nil:
+		m.enqueue(v.newTask(m.pipeline))
 	case v.result.AssumedFirstAttempt && p.Attempts > 0 && !v.NearDeliveryLimit():
 		v.retryDelay = m.rules.RequeueDelay()
 		m.settle(v, broker.Retried) // it has not failed, and must go through the pipeline again

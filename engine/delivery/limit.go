@@ -32,10 +32,10 @@ func (m *Machine) onDeliveredAgain(tag uint64, left int) {
 	m.watchDeliveryLimit(v)
 }
 
-// canRequeue reports whether a copy of v can go to the tail of its source queue.
+// canRequeue reports whether a copy of v can go to the tail of its source queue. On an ordered route it would come back out of order.
 func (m *Machine) canRequeue(v *delivery) bool {
 	undecoded := v.Failure != nil && v.Failure.Reason == message.InternalError // its copy would pass for a healthy message
-	return m.options.HasRetryQueues && v.Limited && !v.requeueRefused && !undecoded
+	return m.options.HasRetryQueues && !m.rules.Ordered && v.Limited && !v.requeueRefused && !undecoded
 }
 
 // mustRequeue reports whether s would wait for a destination that is down, and should wait in its source queue.
@@ -47,8 +47,8 @@ func (m *Machine) mustRequeue(s *send) bool {
 	case to.kind == toStore:
 		return len(v.withdrawn) == 0 && v.unfinished == 0 // otherwise a drain has parked it in the middle of other work
 	default:
-		// Under a known limit there is time to wait, and then to park. A copy at the tail would also break an ordered route's order.
-		return to.kind == toOutput && v.LimitUnknown && !m.rules.Ordered && to.hold.Cause != broker.ChannelClosed
+		// Under a known limit there is time to wait, and then to park.
+		return to.kind == toOutput && v.LimitUnknown && to.hold.Cause != broker.ChannelClosed
 	}
 }
 
@@ -77,7 +77,7 @@ func (m *Machine) withdraw(s *send) {
 	v := s.delivery
 	v.withdrawn = append(v.withdrawn, s)
 	if s.destination.kind == toStore {
-		v.phase = routing
+		v.phase, v.deferred = routing, false
 		m.enqueue(v.newTask(m.requeues))
 		return
 	}
@@ -87,7 +87,7 @@ func (m *Machine) withdraw(s *send) {
 // onRequeueRefused sends a message that cannot be copied back to where it was waiting.
 func (m *Machine) onRequeueRefused(v *delivery) {
 	withdrawn := v.withdrawn
-	v.withdrawn, v.requeueRefused = nil, true
+	v.withdrawn, v.deferred, v.requeueRefused = nil, false, true
 	if slices.ContainsFunc(withdrawn, func(s *send) bool { return s.destination.kind == toStore }) {
 		m.park(v)
 		return

@@ -3,7 +3,8 @@
 // no clock and starts no goroutine, so a seeded simulation can drive it through any history.
 //
 // Start with settle in settle.go, which is the only place that decides to ack a source message.
-// destination.go says when a hold begins and ends, and source.go how much is fetched.
+// destination.go says when a hold begins and ends, and source.go how much is fetched. A delivery
+// can also wait for its key (order.go), for a rate (rate.go) or for its address (address.go).
 //
 // It may import message, config, broker and pipeline.
 package delivery
@@ -12,6 +13,8 @@ import (
 	"time"
 
 	"wasmrouter/engine/config"
+	"wasmrouter/engine/message"
+	"wasmrouter/engine/pipeline"
 )
 
 // MaxTasks bounds how many messages one route parks at once, and likewise its retries and its calls of the policy.
@@ -19,7 +22,7 @@ const MaxTasks = 64
 
 // Options say what a route has besides its rules.
 type Options struct {
-	HasPolicy bool
+	HasPolicy, HasClassifier bool
 	// HasRetryQueues means that the source can take a copy of a message at its tail.
 	HasRetryQueues bool
 	// Random must differ for every Machine. It makes duplicate keys that no other message has.
@@ -34,13 +37,16 @@ type Machine struct {
 	now time.Time
 
 	source source
-	// destinations has one for each output, in order, and then the four below.
-	destinations                   []*destination
-	policy, retry, store, requeues *destination
+	// destinations has one for each output, in order, and then the five below.
+	destinations                             []*destination
+	policy, retry, store, requeues, pipeline *destination
 	// inFlight has the sends whose answers are awaited, by their ID.
 	inFlight map[uint64]*send
 	lastID   uint64
 	keys     duplicateKeys
+	order    order
+	rates    rates
+	deferred deferredCount
 
 	stats   Stats
 	effects Effects
@@ -63,6 +69,9 @@ func New(rules *config.Rules, options Options) *Machine {
 	m.retry = add(toRetry, "retry", MaxTasks)
 	m.store = add(toStore, "store", MaxTasks)
 	m.requeues = add(toQueueTail, "retry", MaxTasks)
+	m.pipeline = add(toPipeline, "guest", MaxTasks)
+	m.order = order{queues: map[pipeline.OrderKey][]*delivery{}, interrupted: map[message.Identity]time.Time{}}
+	m.setUpRates()
 	return m
 }
 
@@ -74,16 +83,48 @@ func (m *Machine) Step(now time.Time, events ...Event) *Effects {
 	for _, event := range events {
 		m.handle(event)
 	}
-	m.effects.WakeAt = m.parkFinalBeforeDrainEnds()
-	for _, d := range m.destinations {
-		m.advance(d)
-	}
+	drainStepAt := m.parkFinalBeforeDrainEnds()
+	workAt := m.startWork()
 	m.effects.Demand = m.demand()
-	m.effects.Done = m.isDone()
+	m.effects.WakeAt = earliest(earliest(workAt, drainStepAt), m.changesAt())
+	m.effects.Done = m.isDone(workAt)
 	if m.effects.Done {
 		m.finish()
 	}
 	return &m.effects
+}
+
+// startWork starts all that may start now. It returns when more may start without an event, or the zero time.
+func (m *Machine) startWork() (workAt time.Time) {
+	for first := true; first || len(m.order.ready) > 0; first = false {
+		m.startReady()
+		m.releasePaced()
+		workAt = m.startDueRetries()
+		for _, d := range m.destinations {
+			workAt = earliest(workAt, m.advanceAddresses(d))
+		}
+	}
+	for _, d := range m.destinations {
+		m.advance(d)
+		workAt = earliest(workAt, d.wakeAt())
+	}
+	return earliest(workAt, m.rates.wakeAt(m.now, m.source.isDraining()))
+}
+
+// changesAt returns when the demand or the status changes by itself, or the zero time.
+func (m *Machine) changesAt() (at time.Time) {
+	for _, t := range [...]time.Time{m.fetchAt(), m.rates.limitedUntil()} {
+		if t.After(m.now) {
+			at = earliest(at, t)
+		}
+	}
+	if m.deferred.count(m.now) > 0 {
+		at = earliest(at, m.now.Truncate(time.Second).Add(time.Second))
+	}
+	for _, d := range m.destinations {
+		at = earliest(at, d.addresses.sweep(m.now))
+	}
+	return at
 }
 
 func (m *Machine) handle(event Event) {
@@ -102,6 +143,10 @@ func (m *Machine) handle(event Event) {
 		m.onPolicy(m.takeInFlight(e.ID), e.Advice)
 	case ProgressLoaded:
 		m.onProgress(m.takeInFlight(e.ID), e.Progress, e.Failure)
+	case Reprocessed:
+		m.onReprocessed(m.takeInFlight(e.ID), e.Result)
+	case ReplicasCounted:
+		m.shareRates(e.Replicas)
 	case OutputBlocked:
 		m.startHold(m.destinations[e.Output], e.Cause)
 	case OutputChecked:
@@ -142,7 +187,6 @@ func (m *Machine) advance(d *destination) {
 		d.state = checking
 		m.effects.Tasks = append(m.effects.Tasks, CheckOutput{Output: d.index})
 	}
-	m.effects.WakeAt = earliest(m.effects.WakeAt, d.wakeAt())
 }
 
 // start turns a send into the effect that carries it out.
@@ -159,6 +203,12 @@ func (m *Machine) start(s *send) {
 		task = AskPolicy{ID: id, Result: v.result, Failure: *v.failure, Attempts: v.attempts}
 	case kind == toStore:
 		task = Park{ID: id, Message: m.undelivered(s), Classified: v.result.Classified, AskedPolicy: v.askedPolicy}
+	case kind == toPipeline:
+		again := *v.Delivery
+		again.Redelivered = true // an output may have it from the last attempt
+		task = Reprocess{ID: id, Delivery: &again}
+	case kind == toQueueTail && v.deferred:
+		task = ScheduleRetry{ID: id, Copy: !v.RetriesAtSource(), Delivery: s.copyToRetry(), Progress: v.requeueProgress(), Delay: v.retryDelay}
 	case kind == toQueueTail:
 		task = ScheduleRetry{ID: id, Copy: true, Delivery: s.copyToRetry(), Progress: v.requeueProgress(), Delay: m.rules.RequeueDelay()}
 	case v.ProgressUnknown:

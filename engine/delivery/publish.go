@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -13,7 +14,7 @@ import (
 const maxFailuresAlone = 3
 
 func (m *Machine) onDelivery(result *pipeline.Result) {
-	v := &delivery{Delivery: result.Delivery, result: result, session: m.source.endedSessions, attempts: result.Attempts}
+	v := &delivery{Delivery: result.Delivery, attempt: attempt{result: result, attempts: result.Attempts}, session: m.source.endedSessions}
 	m.source.unsettled++
 	if v.Limited {
 		m.watchDeliveryLimit(v)
@@ -21,14 +22,23 @@ func (m *Machine) onDelivery(result *pipeline.Result) {
 	if v.Limited && v.DeliveriesLeft < 0 {
 		m.stats.PastLimit++
 	}
-	switch {
+	if len(result.OrderKeys) > 0 && result.Dropped == 0 {
+		m.order.add(v, m.now)
+	} else {
+		m.begin(v)
+	}
+}
+
+// begin acts on what the pipeline made of a delivery.
+func (m *Machine) begin(v *delivery) {
+	switch result := v.result; {
 	case result.Failure != nil:
 		v.failure = result.Failure
 		m.onFailure(v)
 	case result.Dropped != 0:
 		m.settle(v, result.Dropped)
 	default:
-		m.publish(v, v.Progress, result.Outputs...)
+		m.publishAtRate(v)
 	}
 }
 
@@ -51,35 +61,47 @@ func (m *Machine) publish(v *delivery, earlier broker.Progress, outputs ...pipel
 	m.finishOne(v)
 }
 
-// queueMessages queues them all, or on an ordered route the first. Each of the others then follows the confirm of the one before it.
+// queueMessages queues them all, or on an ordered route the first of each key. Each of the others then follows the confirm of the one before it.
 func (m *Machine) queueMessages(v *delivery, to *destination, messages []pipeline.Outgoing) {
-	for i := range messages {
-		s := v.newSend(to, messages[i].Job)
-		s.outgoing = &messages[i]
-		v.publishes = append(v.publishes, s)
-		v.unfinished++
-		if m.rules.Ordered {
-			s.later = messages[i+1:]
+	if m.rules.Ordered && len(messages) > 1 {
+		messages = slices.Clone(messages)
+		slices.SortStableFunc(messages, func(a, b pipeline.Outgoing) int { return cmp.Compare(a.Part.OrderKey, b.Part.OrderKey) })
+	}
+	for len(messages) > 0 {
+		n := 1
+		for m.rules.Ordered && n < len(messages) && messages[n].Part.OrderKey == messages[0].Part.OrderKey {
+			n++
 		}
-		if failure := s.outgoing.Failure; failure != nil {
-			s.evidence = broker.Unsent(broker.InvalidAddress, failure.Detail)
-			m.finishPublish(s, failure)
-		} else {
-			m.enqueue(s)
-		}
-		if m.rules.Ordered {
-			return
-		}
+		m.queueFirst(v, to, messages[:n])
+		messages = messages[n:]
 	}
 }
 
-// enqueue puts a send in its destination's queue, unless the source's delivery limit forbids waiting there.
+// queueFirst queues the first of some messages that must go one after another.
+func (m *Machine) queueFirst(v *delivery, to *destination, messages []pipeline.Outgoing) {
+	s := v.newSend(to, messages[0].Job)
+	s.outgoing, s.later = &messages[0], messages[1:]
+	v.publishes = append(v.publishes, s)
+	v.unfinished++
+	if failure := s.outgoing.Failure; failure != nil {
+		s.evidence = broker.Unsent(broker.InvalidAddress, failure.Detail)
+		m.finishPublish(s, failure)
+		return
+	}
+	m.enqueue(s)
+}
+
+// enqueue puts a send in its destination's queue, unless its address is on hold, or the source's delivery limit forbids waiting there.
 func (m *Machine) enqueue(s *send) {
-	switch {
+	switch held := s.destination.addresses.byAddress[addressOf(s)]; {
 	case m.mustRequeue(s):
+		m.endProbe(s)
 		m.withdraw(s)
 	case m.mustParkNow(s):
+		m.endProbe(s)
 		m.giveUp(s, s.destination.hold.Cause, s.destination.hold.Detail)
+	case held != nil && s.probes == nil && m.isRouting(s.delivery):
+		s.destination.addresses.add(held, s, m.now)
 	default:
 		s.destination.waiting = append(s.destination.waiting, s)
 	}
@@ -94,14 +116,20 @@ const (
 	messageFault
 	// unclearFault is the destination's fault, or concerns this message alone. Other messages will show which.
 	unclearFault
+	// addressFault means that one address of the output is full or missing.
+	addressFault
 	// outage is the destination's fault. Whatever is not recognised counts as one.
 	outage
 )
 
-func judge(kind destinationKind, e *broker.Evidence) verdict {
-	switch {
+func (m *Machine) judge(s *send) verdict {
+	switch kind, e := s.destination.kind, &s.evidence; {
 	case e.Outcome == broker.Confirmed:
 		return confirmed
+	case m.isAddressFault(s) && s.holdsOutput:
+		return outage
+	case m.isAddressFault(s):
+		return addressFault
 	case kind == toStore:
 		return outage // a message that the store refuses cannot be parked, so it must wait
 	case e.IsMessageFault():
@@ -121,9 +149,17 @@ func (m *Machine) onResult(s *send, e broker.Evidence) {
 	if e.Outcome == broker.Ambiguous || e.Partial || e.Resent {
 		s.markMaybeSent()
 	}
-	switch judge(s.destination.kind, &e) {
+	verdict := m.judge(s)
+	if verdict != addressFault {
+		m.endProbe(s)
+	}
+	switch verdict {
+	case addressFault:
+		s.destination.onAnswer(s, true)
+		m.onAddressFault(s)
 	case confirmed:
 		s.destination.onAnswer(s, true)
+		s.destination.addresses.confirmedAt = m.now
 		m.onConfirmed(s)
 	case messageFault:
 		s.destination.onAnswer(s, e.Sent == broker.WasSent)
@@ -152,6 +188,8 @@ func (m *Machine) onConfirmed(s *send) {
 	switch kind := s.destination.kind; {
 	case kind == toStore:
 		m.onParked(v, s.evidence.Sequence)
+	case kind == toQueueTail && v.deferred:
+		m.settle(v, broker.Deferred)
 	case kind == toQueueTail:
 		m.settle(v, broker.Requeued)
 	case !m.isRouting(v):
@@ -159,6 +197,8 @@ func (m *Machine) onConfirmed(s *send) {
 		m.finishPublish(s, nil)
 	case m.expiresTooSoon(v):
 		m.parkBecause(v, expiresFirst, "") // the store took so long that the retry is now too late
+	case v.turn != nil && v.RetriesAtSource():
+		m.retryInPlace(v)
 	default:
 		m.settle(v, broker.Retried)
 	}
@@ -260,8 +300,8 @@ func (m *Machine) giveUp(s *send, cause broker.Cause, detail string) {
 func (m *Machine) finishPublish(s *send, failure *message.Failure) {
 	if failure != nil {
 		s.delivery.addFailure(s.outgoing.Part.Blame(failure).ForOutput(s.destination.name))
-	} else {
-		m.queueMessages(s.delivery, s.destination, s.later)
+	} else if len(s.later) > 0 {
+		m.queueFirst(s.delivery, s.destination, s.later)
 	}
 	m.finishOne(s.delivery)
 }
@@ -272,7 +312,7 @@ func (m *Machine) finishOne(v *delivery) {
 	switch {
 	case v.unfinished > 0, v.phase != routing:
 	case len(v.withdrawn) > 0:
-		m.enqueue(v.newTask(m.requeues))
+		m.leaveWindow(v)
 	case v.failure != nil:
 		m.onFailure(v)
 	default:

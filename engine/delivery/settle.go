@@ -4,7 +4,7 @@ import "wasmrouter/engine/broker"
 
 // settle is the only place that decides to ack, nak or reject a source message. The session sends the result. Its callers are:
 // finishOne, when every output has confirmed; onParked and onConfirmed, when the store or a retry queue has;
-// onDelivery, onPolicy and park, where a rule of the user's says so; and onProgress, which only naks.
+// onDelivery, onPolicy and park, where a rule of the user's says so; and onProgress and leaveWindow, which only nak.
 func (m *Machine) settle(v *delivery, how broker.Disposition) {
 	if m.isStale(v) {
 		return
@@ -14,13 +14,19 @@ func (m *Machine) settle(v *delivery, how broker.Disposition) {
 	switch {
 	case how == broker.DeadLettered:
 		s.Action = broker.Reject
-	case how == broker.Retried && v.RetriesAtSource():
+	case (how == broker.Retried || how == broker.Deferred) && v.RetriesAtSource():
 		s.Action, s.Delay = broker.NakWithDelay, v.retryDelay
-	case v.RetriesAtSource() && (v.Progress.Attempts > 0 || v.ProgressUnknown):
+	case v.RetriesAtSource() && (!v.Progress.IsZero() || v.ProgressUnknown):
 		m.effects.Forget = append(m.effects.Forget, v.ProgressKey)
 	}
 	m.effects.Settlements = append(m.effects.Settlements, s)
-	m.source.onSettled(v)
+	m.source.onSettled(v, m.now)
+	if v.turn != nil {
+		m.order.remove(v)
+	}
+	if how == broker.Deferred {
+		m.deferred.add(m.now, v.retryDelay)
+	}
 	m.count(v, how)
 }
 
@@ -30,7 +36,7 @@ func (m *Machine) count(v *delivery, how broker.Disposition) {
 		m.stats.Parts += uint64(v.result.Parts)
 		m.stats.DroppedParts += uint64(v.result.DroppedParts)
 	}
-	if v.failure == nil || how == broker.Requeued {
+	if v.failure == nil || how == broker.Requeued || how == broker.Deferred {
 		return
 	}
 	m.effects.Failures = append(m.effects.Failures, Failure{

@@ -47,9 +47,12 @@ type source struct {
 	failedSessions int
 	// unsettled counts the deliveries of the current session.
 	unsettled int
+	settledAt time.Time
 
 	// interruption is set while deliveries cannot reach the machine, and halt once the route has halted.
 	interruption, halt *Hold
+	// resumeAt is when a retry is due that kept the window of the last session full.
+	resumeAt time.Time
 	// drainDeadline is set by a drain.
 	drainDeadline time.Time
 
@@ -65,12 +68,16 @@ func (s *source) onOpened() { s.session, s.activity, s.interruption = sessionSin
 
 func (s *source) onInterrupted(on string, err error, now time.Time) {
 	s.interruption = continueHold(s.interruption, on, broker.Unavailable(err), now)
+	if s.interruption.Cause == broker.Standby {
+		s.resumeAt = time.Time{} // another replica has the messages now
+	}
 }
 
 func (s *source) noteDeliveryUsed() { s.activity = max(s.activity, usedDelivery) }
 
-func (s *source) onSettled(v *delivery) {
+func (s *source) onSettled(v *delivery, now time.Time) {
 	s.unsettled--
+	s.settledAt = now
 	if v.Limited {
 		delete(s.limited, v.Tag)
 	}
@@ -97,6 +104,15 @@ func (m *Machine) onSessionEnded(err error) {
 	s.onInterrupted("source", err, m.now)
 	s.session = sessionNone
 	s.endedSessions++
+	windowWasFull := s.unsettled >= m.rates.window
+	firstRetryAt := m.order.onSessionEnded(m.now)
+	if broker.Unavailable(err).Cause == broker.TimedOut && (!firstRetryAt.IsZero() || m.rates.limitedUntil().After(m.now)) {
+		s.activity = madeProgress // they went back for waiting long, and not for a failing connection
+	}
+	if windowWasFull {
+		s.resumeAt = firstRetryAt
+	}
+
 	m.stats.Returned += uint64(s.unsettled)
 	s.unsettled = 0
 	clear(s.limited)
@@ -104,6 +120,7 @@ func (m *Machine) onSessionEnded(err error) {
 	m.effects.Settlements = m.effects.Settlements[:0] // their tags mean nothing to the next session
 	m.parkFinal("the source's connection ended")
 	for _, to := range m.destinations {
+		m.dropHeldSends(to, windowWasFull)
 		m.dropStaleSends(to)
 	}
 	s.haltIfFailing(err)
@@ -152,20 +169,24 @@ func (m *Machine) onDrain() {
 
 func (m *Machine) demand() broker.Demand {
 	s := &m.source
+	keepLock := len(m.order.retrying) > 0 || m.now.Before(s.resumeAt)
 	switch {
 	case s.isDraining():
 		return broker.Demand{Stop: true}
-	case s.halt != nil, slices.ContainsFunc(m.destinations, func(d *destination) bool { return d.stopsFetching }):
-		return broker.Demand{Limit: 0}
+	case s.halt != nil, m.now.Before(m.fetchAt()), slices.ContainsFunc(m.destinations, func(d *destination) bool { return d.stopsFetching }):
+		return broker.Demand{Limit: 0, KeepLock: keepLock}
 	case s.session == sessionNone, s.session == sessionSingle:
-		return broker.Demand{Limit: 1}
+		return broker.Demand{Limit: 1, KeepLock: keepLock}
 	default:
-		return broker.Demand{Limit: m.rules.InFlight}
+		return broker.Demand{Limit: m.rates.window, KeepLock: keepLock}
 	}
 }
 
-// isDone reports whether the route has nothing more to do.
-func (m *Machine) isDone() bool {
+// fetchAt returns the time before which a new delivery could only wait.
+func (m *Machine) fetchAt() time.Time { return latest(m.source.resumeAt, m.rates.fetchAt()) }
+
+// isDone reports whether the route has nothing more to do. workAt is when more can start without an event.
+func (m *Machine) isDone(workAt time.Time) bool {
 	s := &m.source
 	switch {
 	case s.isDraining() && !m.now.Before(s.drainDeadline):
@@ -174,8 +195,14 @@ func (m *Machine) isDone() bool {
 		return false
 	case s.session == sessionNone:
 		return s.isDraining()
+	case s.session != sessionExhausted:
+		return false
+	case s.unsettled == 0:
+		return true
 	default:
-		return s.session == sessionExhausted && s.unsettled == 0
+		// What is left waits for a retry or for a slow rate, and a drain gives that back.
+		return s.isDraining() && workAt.IsZero() && len(m.inFlight) == 0 &&
+			!slices.ContainsFunc(m.destinations, func(d *destination) bool { return d.state == checking })
 	}
 }
 

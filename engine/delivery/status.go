@@ -14,6 +14,8 @@ type State string
 const (
 	Starting State = "starting"
 	Flowing  State = "flowing"
+	// Limited is Flowing, with messages that wait for a rate.
+	Limited  State = "limited"
 	Holding  State = "holding"
 	Halted   State = "halted"
 	Draining State = "draining"
@@ -26,6 +28,59 @@ type Status struct {
 	Hold     *Hold
 	InFlight int
 	Stats    Stats
+	// LongestWait is zero unless the route is ordered and has a message in flight.
+	LongestWait KeyWait
+	Addresses   AddressWait
+}
+
+// KeyWait describes the oldest unsettled message of an ordered route. It leaves out the key, which is the user's data.
+type KeyWait struct {
+	// Sequence is the message's place in its stream, or 0 on RabbitMQ.
+	Sequence  uint64 `json:"sequence,omitempty"`
+	MessageID string `json:"message_id"`
+	// Since is when the route got it.
+	Since    time.Time `json:"since"`
+	Attempts int       `json:"attempts,omitempty"`
+	// Behind counts the messages in the window that wait for it.
+	Behind int `json:"behind"`
+}
+
+// AddressWait describes the addresses that are on hold.
+type AddressWait struct {
+	// Messages counts those in the window, and those that this machine has deferred and that are not due yet.
+	Messages  int `json:"messages"`
+	Addresses int `json:"addresses"`
+	// Oldest is the hold that began first, if there is one. Address and Exchange are its own.
+	Oldest   *Hold  `json:"oldest,omitempty"`
+	Address  string `json:"address,omitempty"`
+	Exchange string `json:"exchange,omitempty"`
+}
+
+func (m *Machine) addressWait() AddressWait {
+	wait := AddressWait{Messages: m.deferred.total}
+	for _, d := range m.destinations {
+		wait.Messages += d.addresses.held()
+		wait.Addresses += len(d.addresses.byAddress)
+		if h := d.addresses.oldest; h != nil && (wait.Oldest == nil || h.hold.Since.Before(wait.Oldest.Since)) {
+			wait.Oldest, wait.Address, wait.Exchange = h.hold, h.address.name, h.address.exchange
+		}
+	}
+	return wait
+}
+
+// fullWindowHold returns the hold of an address if the window is full, has messages for it, and has not moved for a while.
+func (m *Machine) fullWindowHold() *Hold {
+	if m.source.unsettled < m.rates.window || m.now.Sub(m.source.settledAt) < time.Second {
+		return nil
+	}
+	for _, d := range m.destinations {
+		for _, h := range d.addresses.byAddress {
+			if !h.isIdle() {
+				return h.hold
+			}
+		}
+	}
+	return nil
 }
 
 // Hold says why messages are waiting. The machine never changes one that it has given out.
@@ -66,9 +121,11 @@ type Stats struct {
 // Status returns the route's status after the last Step.
 func (m *Machine) Status() Status {
 	s := Status{State: Flowing, Hold: m.source.interruption, InFlight: m.source.unsettled, Stats: m.stats}
+	s.LongestWait, s.Addresses = m.order.longestWait(), m.addressWait()
 	for _, d := range m.destinations {
 		s.Hold = cmp.Or(s.Hold, d.hold, d.quarantine.hold)
 	}
+	s.Hold = cmp.Or(s.Hold, m.fullWindowHold())
 	switch {
 	case m.source.isDraining():
 		s.State = Draining
@@ -78,6 +135,8 @@ func (m *Machine) Status() Status {
 		s.State = Holding
 	case m.source.session == sessionNone:
 		s.State = Starting
+	case m.rates.limitedUntil().After(m.now):
+		s.State = Limited
 	}
 	return s
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"iter"
+	"slices"
 
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/message"
@@ -89,7 +90,10 @@ func ReplayItems(archive store.Archive, op *Operation) Items {
 // SingleAttempt returns a route as an operation runs it: each message is tried once, and parked if it fails.
 func SingleAttempt(live *route.Route) *route.Route {
 	single, rules := *live, *live.Rules
-	rules.Attempts, rules.NativeDeadLetter = 1, false
+	rules.Attempts, rules.NativeDeadLetter, rules.Outputs = 1, false, slices.Clone(rules.Outputs)
+	for i := range rules.Outputs {
+		rules.Outputs[i].WaitsForMissing = false
+	}
 	single.Rules, single.Guests.Policy = &rules, nil
 	return &single
 }

@@ -21,7 +21,11 @@ func (p *Pipeline) chooseOutputs(ctx context.Context, outputs *outputBuilder, on
 		}
 		one.message = withHeaders(one.message, verdict.Headers)
 	}
-	in := outputs.result.input(*one)
+	in := one.input
+	if in == nil || in.Message() != one.message {
+		in = outputs.result.input(*one)
+	}
+	one.input = nil
 	for _, otherwise := range [...]bool{false, true} {
 		taken := false
 		for i := range p.rules.Outputs {

@@ -21,11 +21,13 @@ const (
 	maxAddedBytes = 64 << 20
 )
 
-// Part tells one part of a message from the others. It is zero for a message that stays whole.
+// Part tells one part of a message from the others. Key and Place are zero for a message that stays whole.
 type Part struct {
 	Key broker.PartKey
 	// Place counts from 1, as in "3". The second message that a guest makes of that part is "3#2".
 	Place string
+	// OrderKey is set for a whole message too, under order_by.
+	OrderKey OrderKey
 }
 
 // Blame returns the failure with the part's place in its detail.
@@ -51,6 +53,8 @@ type part struct {
 	message *message.Message
 	// plainSize is about what the message takes with its body decompressed.
 	plainSize int
+	// input is set if order_by has read the message already.
+	input *expr.Input
 }
 
 // child returns the n-th of several messages that were made of p, and gives m its id. plainBody is its body before compression.
@@ -71,7 +75,7 @@ func (p part) child(n int, m *message.Message, plainBody []byte) part {
 	binary.BigEndian.PutUint64(numbers[8:], uint64(n))
 	_, _ = hash.Write(numbers[:]) // a hash never fails
 	_, _ = hash.Write(plainBody)
-	return part{Part: Part{Key: partKey(hash.Sum64()), Place: place}, message: m, plainSize: m.Size() - len(m.Body) + len(plainBody)}
+	return part{Part: Part{Key: partKey(hash.Sum64()), Place: place, OrderKey: p.OrderKey}, message: m, plainSize: m.Size() - len(m.Body) + len(plainBody)}
 }
 
 // partKey never returns zero, which stands for a whole message.

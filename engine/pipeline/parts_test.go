@@ -59,7 +59,9 @@ func process(t *testing.T, p *Pipeline, m message.Message, identity byte) *Resul
 	return r
 }
 
-func body(text string) message.Message { return message.Message{ID: "m", Subject: "in", Body: []byte(text)} }
+func body(text string) message.Message {
+	return message.Message{ID: "m", Subject: "in", Body: []byte(text)}
+}
 
 func describe(r *Result) string {
 	got := []string{r.Dropped.String()}

@@ -66,6 +66,8 @@ type Result struct {
 	// Dropped is set if the user's own rule drops the message.
 	Dropped broker.Disposition
 
+	// OrderKeys has each key of the message's parts once, on an ordered route. It is nil if they could not be found, and the message is then parked at once.
+	OrderKeys []OrderKey
 	// Growth is what the steps have added to the route's window.
 	Growth broker.Growth
 	// Parts counts what split and the route's transform made of the message, and DroppedParts those that no output gets.
@@ -97,6 +99,10 @@ func (p *Pipeline) Process(ctx context.Context, d *broker.Delivery) (*Result, er
 	ignore := p.readMark(r)
 	r.hops = r.Delivery.Message.Hops + 1
 
+	if p.rules.Ordered && p.rules.OrderBy == nil {
+		r.OrderKeys = oneKey
+	}
+
 	var err error
 	panicked := message.CatchPanic(func() {
 		switch {
@@ -119,6 +125,9 @@ func (p *Pipeline) Process(ctx context.Context, d *broker.Delivery) (*Result, er
 	} else if err != nil {
 		return nil, err
 	}
+	if p.rules.OrderBy != nil && r.OrderKeys == nil && r.Failure != nil {
+		r.ParkAtOnce = true // it cannot hold back a key that is not known, so a retry would come out of order
+	}
 	return r, nil
 }
 
@@ -129,6 +138,9 @@ func (p *Pipeline) route(ctx context.Context, r *Result, m *message.Message) err
 	}
 	var whole [1]part // keeps a message that stays whole off the heap
 	parts, err := p.makeParts(ctx, whole[:0], m, r.Delivery.Death)
+	if err == nil && p.rules.OrderBy != nil {
+		err = p.setOrderKeys(r, parts)
+	}
 	if err != nil {
 		return err
 	}

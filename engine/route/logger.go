@@ -42,6 +42,9 @@ func newRouteLogger(log *slog.Logger, rules *config.Rules) *routeLogger {
 // logStatus logs s if it has changed. If that must wait, it returns when to call it again.
 func (l *routeLogger) logStatus(s delivery.Status, now time.Time) time.Time {
 	last := l.logged
+	if s.State == delivery.Limited {
+		s.State = delivery.Flowing // a rate that the user has set is no news
+	}
 	if s.State == last.State && (s.State != delivery.Holding || s.Hold.On == last.Hold.On && s.Hold.Cause == last.Hold.Cause) {
 		return time.Time{}
 	}
@@ -66,7 +69,7 @@ func (l *routeLogger) logStatus(s delivery.Status, now time.Time) time.Time {
 		} else {
 			l.log.Info("route flowing", "after", now.Sub(last.Hold.Since).Round(time.Millisecond).String())
 		}
-	case delivery.Starting:
+	case delivery.Starting, delivery.Limited:
 	}
 	l.logged = s
 	return time.Time{}

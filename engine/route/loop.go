@@ -32,8 +32,10 @@ type loop struct {
 	// session is nil while the source has none. demand is what it was last told.
 	session broker.Session
 	demand  broker.Demand
-	events  []delivery.Event
-	status  delivery.Status
+	// replicas is the count that the machine was last told.
+	replicas int
+	events   []delivery.Event
+	status   delivery.Status
 }
 
 // input is an event for the machine. With SessionOpened it also has the session.
@@ -44,7 +46,7 @@ type input struct {
 
 func newLoop(ctx context.Context, r *Route) *loop {
 	tasks := newTaskRunner(r, r.Source.RetryQueues())
-	options := delivery.Options{HasPolicy: r.Guests.Policy != nil, HasRetryQueues: tasks.retryQueues != nil}
+	options := delivery.Options{HasPolicy: r.Guests.Policy != nil, HasClassifier: r.Guests.Classifier != nil, HasRetryQueues: tasks.retryQueues != nil}
 	_, _ = rand.Read(options.Random[:]) // it never fails
 	return &loop{
 		route: r, machine: delivery.New(r.Rules, options), tasks: tasks, forget: newForgetQueue(r.Attempts, r.Rules),
@@ -60,10 +62,8 @@ func (l *loop) startWorkers() {
 		l.workers.Go(func() { out.Publish(l.ctx, jobs, outputReporter{l, i}) })
 	}
 	r := &receiver{
-		rules: l.route.Rules, source: l.route.Source, pipeline: l.tasks.pipeline, progress: &progressLoader{attempts: l.route.Attempts}, inbox: l.inbox,
-	}
-	if l.route.Rules.Ordered && l.tasks.retryQueues != nil {
-		r.source = &orderedSource{Source: r.source}
+		rules: l.route.Rules, source: l.route.Source, pipeline: l.tasks.pipeline, inbox: l.inbox,
+		progress: &progressLoader{attempts: l.route.Attempts, rules: l.route.Rules, hasRetryQueues: l.tasks.retryQueues != nil},
 	}
 	l.workers.Go(func() { r.run(l.ctx) })
 	l.workers.Go(func() { l.forget.run(l.ctx) })
@@ -139,6 +139,10 @@ func (l *loop) run(drain <-chan struct{}) {
 func (l *loop) takeEvents() []delivery.Event {
 	clear(l.events)
 	l.events = l.events[:0]
+	if l.route.Replicas != nil && l.route.Replicas() != l.replicas {
+		l.replicas = l.route.Replicas()
+		l.events = append(l.events, delivery.ReplicasCounted{Replicas: l.replicas})
+	}
 	if results := l.results.Take(); len(results) > 0 {
 		l.events = append(l.events, delivery.Published{Results: results})
 	}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
 	"wasmrouter/engine/delivery"
 )
 
@@ -21,8 +22,10 @@ const (
 // progressLoader reads the progress of redelivered messages from the store. If the store does not answer they
 // are routed without it, so that nothing waits behind them. The machine then asks for it for those that fail.
 type progressLoader struct {
-	attempts AttemptStore
-	failedAt time.Time
+	attempts       AttemptStore
+	rules          *config.Rules
+	hasRetryQueues bool
+	failedAt       time.Time
 }
 
 // wrap returns a session whose deliveries have their progress. The reads end with ctx, and not with the context of a Receive.
@@ -44,6 +47,9 @@ func (s progressSession) Receive(ctx context.Context) (broker.SessionEvent, erro
 }
 
 func (l *progressLoader) load(ctx context.Context, deliveries []*broker.Delivery) {
+	if l.rules.Ordered && l.hasRetryQueues {
+		keepProgressInStore(deliveries)
+	}
 	mayHaveEntry := func(d *broker.Delivery) bool { return d.Redelivered && d.RetriesAtSource() }
 	if !slices.ContainsFunc(deliveries, mayHaveEntry) {
 		return
@@ -62,12 +68,25 @@ func (l *progressLoader) load(ctx context.Context, deliveries []*broker.Delivery
 	}
 }
 
+// keepProgressInStore is for an ordered route, which cannot use retry queues because later messages would overtake.
+func keepProgressInStore(deliveries []*broker.Delivery) {
+	for _, d := range deliveries {
+		d.ProgressKey = d.Identity
+		if d.IdentityWithoutID != nil {
+			d.ProgressKey = d.IdentityWithoutID() // a generated id is different after a restart
+		}
+	}
+}
+
 func (l *progressLoader) loadOne(ctx context.Context, d *broker.Delivery) error {
 	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
 	progress, unreadable, err := loadProgress(ctx, l.attempts, d)
 	if err != nil {
 		return err
+	}
+	if d.IdentityIsContent && l.rules.InFlight > 1 {
+		progress = broker.Progress{Attempts: progress.Attempts} // the confirms may be those of an identical message
 	}
 	d.Progress, d.ProgressUnknown = progress, false
 	if unreadable != nil {

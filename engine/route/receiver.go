@@ -37,7 +37,7 @@ func (r *receiver) run(ctx context.Context) {
 		if err != nil {
 			r.send(delivery.SourceInterrupted{On: "source", Err: err})
 		} else {
-			session := broker.NewGatedSession(r.progress.wrap(ctx, opened), r.rules.InFlight, r.rules.DrainTimeout/2)
+			session := broker.NewGatedSession(r.progress.wrap(ctx, opened), r.rules.DrainTimeout/2)
 			r.inbox.Put(input{event: delivery.SessionOpened{}, session: session})
 			r.send(delivery.SessionEnded{Err: r.receiveAll(ctx, session)})
 			closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)

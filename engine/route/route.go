@@ -30,6 +30,8 @@ type Route struct {
 	Log      *slog.Logger
 	// Observer may be nil.
 	Observer Observer
+	// Replicas, if set, is asked before each step how many replicas share the route's rates, this one included. It must be quick.
+	Replicas func() int
 	// Permit, if set, is asked before each step. Once it says no, Run returns without draining.
 	Permit func() bool
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
 	"wasmrouter/engine/delivery"
 	"wasmrouter/engine/message"
 	"wasmrouter/engine/pipeline"
@@ -39,7 +40,7 @@ type SentMessage struct {
 // do not wait. It fails if ctx ends, or a guest cannot be started.
 func (r *Route) Simulate(ctx context.Context, d broker.Delivery, unroutable []string) (Simulation, error) {
 	offline := *r
-	offline.Parker = confirmsAll{}
+	offline.Parker, offline.Rules = confirmsAll{}, withoutWaits(r.Rules)
 	s := simulator{route: &offline, tasks: newTaskRunner(&offline, confirmsAll{}), unroutable: unroutable}
 	d.ProgressKey = message.Identity{} // so that no retry goes to the store
 	for range maxSimulatedAttempts {
@@ -50,6 +51,16 @@ func (r *Route) Simulate(ctx context.Context, d broker.Delivery, unroutable []st
 		}
 	}
 	return s.Simulation, ctx.Err()
+}
+
+// withoutWaits returns rules under which nothing waits in the window.
+func withoutWaits(live *config.Rules) *config.Rules {
+	rules := *live
+	rules.Rate, rules.Ordered, rules.Outputs = 0, false, slices.Clone(live.Outputs)
+	for i := range rules.Outputs {
+		rules.Outputs[i].Rate = 0
+	}
+	return &rules
 }
 
 type simulator struct {
@@ -66,7 +77,7 @@ func (s *simulator) attempt(ctx context.Context, d *broker.Delivery) (broker.Pro
 		return broker.Progress{}, err
 	}
 	s.Failure, s.Attempts = nil, result.Attempts
-	machine := delivery.New(s.route.Rules, delivery.Options{HasPolicy: s.route.Guests.Policy != nil})
+	machine := delivery.New(s.route.Rules, delivery.Options{HasPolicy: s.route.Guests.Policy != nil, HasRetryQueues: true})
 	events := []delivery.Event{delivery.SessionOpened{}, delivery.Received{Results: []*pipeline.Result{result}}}
 	for {
 		effects := machine.Step(time.Time{}, events...)

@@ -46,6 +46,12 @@ func (t *taskRunner) run(ctx context.Context, task delivery.Task) delivery.Event
 			return unreachable(task.ID, fmt.Errorf("reading a message's attempts from the store: %w", err))
 		}
 		return delivery.ProgressLoaded{ID: task.ID, Progress: progress, Failure: unreadable}
+	case delivery.Reprocess:
+		result, err := t.pipeline.Process(ctx, task.Delivery)
+		if err != nil {
+			return unreachable(task.ID, err)
+		}
+		return delivery.Reprocessed{ID: task.ID, Result: result}
 	case delivery.AskPolicy:
 		advice, err := t.pipeline.AskPolicy(ctx, task.Result, task.Failure, task.Attempts)
 		if err != nil {

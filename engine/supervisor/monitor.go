@@ -75,13 +75,13 @@ func (m *monitor) StatusChanged(s *delivery.Status) {
 	}
 }
 
-// countFinished counts messages for the rate. One that is retried or requeued
+// countFinished counts messages for the rate. One that is retried, requeued or deferred
 // will come again, and one that is ignored was counted by the route that sent it.
 func countFinished(stats *delivery.Stats) (n uint64) {
 	for _, settled := range stats.Settled {
 		n += settled
 	}
-	return n - stats.Settled[broker.Retried] - stats.Settled[broker.Requeued] - stats.Settled[broker.Ignored]
+	return n - stats.Settled[broker.Retried] - stats.Settled[broker.Requeued] - stats.Settled[broker.Deferred] - stats.Settled[broker.Ignored]
 }
 
 func (m *monitor) Confirmed(output int, e *broker.Evidence) {

@@ -1,0 +1,96 @@
+package delivery
+
+import (
+	"time"
+
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
+)
+
+// A message whose address is on hold is deferred: it goes back to its source and comes again after a delay, with no attempt used.
+// JetStream keeps it in the stream, and RabbitMQ in a retry queue. Each round costs about as much as routing
+// a message, so the delay grows with the number that wait, and with the age of the hold.
+
+const (
+	// maxReturnRate is about how many deferred messages a second may come back, until the delay is at its longest.
+	maxReturnRate = 1000
+	// ageForDelay is how many times older than a delay a hold must be to use the next longer one.
+	ageForDelay = 30
+)
+
+// canDefer is false where leaving the window would break the order, or use up a delivery that the source counts.
+func (m *Machine) canDefer(v *delivery) bool {
+	switch {
+	case m.rules.Ordered, v.requeueRefused:
+		return false
+	case v.RetriesAtSource():
+		return !v.Limited
+	default:
+		return m.options.HasRetryQueues
+	}
+}
+
+// deferSend takes a send from its hold. Its message is deferred once its other sends have ended.
+func (m *Machine) deferSend(h *addressHold, s *send) {
+	v := s.delivery
+	v.retryDelay = m.deferralDelay(h, v)
+	if m.expiresTooSoon(v) {
+		m.giveUp(s, h.hold.Cause, h.hold.Detail)
+		return
+	}
+	v.deferred = true
+	m.withdraw(s)
+}
+
+func (m *Machine) deferralDelay(h *addressHold, v *delivery) time.Duration {
+	waiting, age := m.deferred.count(m.now), m.now.Sub(h.hold.Since)
+	delay := config.LongestDeferral
+	for _, shorter := range config.DeferralDelays() {
+		if float64(waiting) < maxReturnRate*shorter.Seconds() && age < ageForDelay*shorter {
+			delay = shorter
+			break
+		}
+	}
+	if v.RetriesAtSource() {
+		// JetStream puts redeliveries before new messages, so those that left together must not all come back together.
+		const spread = 64
+		delay -= delay / 2 * time.Duration(v.Tag%spread) / spread
+	}
+	return delay
+}
+
+// leaveWindow sends back a message whose sends were withdrawn. One that waits at its source needs the store only for new confirms.
+func (m *Machine) leaveWindow(v *delivery) {
+	p := v.progress()
+	if v.RetriesAtSource() && len(p.Confirmed) == len(v.Progress.Confirmed) && len(p.ConfirmedParts) == len(v.Progress.ConfirmedParts) {
+		m.settle(v, broker.Deferred)
+		return
+	}
+	m.enqueue(v.newTask(m.requeues))
+}
+
+// deferredCount counts the messages that this machine has deferred and that are not due yet, by the second in which they are.
+type deferredCount struct {
+	dueIn [config.LongestDeferral/time.Second + 2]int
+	total int
+	// second is the first that has not passed, as Unix time.
+	second int64
+}
+
+func (c *deferredCount) slot(second int64) *int { return &c.dueIn[uint64(second)%uint64(len(c.dueIn))] }
+
+func (c *deferredCount) count(now time.Time) int {
+	for ; c.total > 0 && c.second < now.Unix(); c.second++ {
+		c.total -= *c.slot(c.second)
+		*c.slot(c.second) = 0
+	}
+	c.second = now.Unix()
+	return c.total
+}
+
+// add counts a message until the last whole second before it is due, so that it is never counted twice.
+func (c *deferredCount) add(now time.Time, delay time.Duration) {
+	c.count(now)
+	*c.slot(max(now.Add(delay).Unix()-1, now.Unix()))++
+	c.total++
+}
