@@ -124,7 +124,7 @@ func (d *destination) onAnswer(s *send, works bool) {
 	if s.evidence.Outcome == broker.Confirmed {
 		d.lastConfirmed = max(d.lastConfirmed, s.lastTry)
 	}
-	if s.evidence.Outcome == broker.Rejected && !s.evidence.Partial {
+	if s.evidence.Outcome == broker.Rejected && !s.evidence.Partial && s.lastTry == d.tries {
 		d.pacer.giveBack()
 	}
 	if !works || !d.sentSinceFailure(s) {

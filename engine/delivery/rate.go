@@ -55,7 +55,7 @@ func (p *pacer) take(now time.Time, messages int) bool {
 	return true
 }
 
-// giveBack undoes the count of a message that no consumer will get.
+// giveBack undoes the last take, for a message that no consumer will get.
 func (p *pacer) giveBack() { p.nextAt = p.nextAt.Add(-p.interval) }
 
 // rest notes that no message is waiting for the pacer.

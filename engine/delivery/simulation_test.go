@@ -36,7 +36,7 @@ func TestSimulation(t *testing.T) {
 			settled[how] += n
 		}
 	}
-	for _, how := range []broker.Disposition{broker.Delivered, broker.Parked, broker.Retried, broker.Dropped, broker.Discarded, broker.Requeued} {
+	for _, how := range []broker.Disposition{broker.Delivered, broker.Parked, broker.Retried, broker.Dropped, broker.Discarded, broker.Requeued, broker.Deferred} {
 		if settled[how] == 0 && *simSeed == 0 {
 			t.Errorf("no history had a message %s", how)
 		}
@@ -77,6 +77,8 @@ func (w *world) actAtRandom() {
 		w.answer()
 	case n < 86:
 		w.now = w.now.Add(time.Duration(w.rand.IntN(3000)) * time.Millisecond)
+	case n < 87:
+		w.outages["a"+w.someSubject()] = []outageKind{full, missing}[w.rand.IntN(2)]
 	case n < 89:
 		w.outages[[]string{"a", "b", "store", "retry"}[w.rand.IntN(4)]] = outageKind(w.rand.IntN(int(outageKindCount)))
 	case n < 91:
@@ -131,7 +133,7 @@ func (w *world) step() error {
 	w.events, w.demand, w.wakeAt = nil, effects.Demand, effects.WakeAt
 	var started []pending
 	for _, p := range effects.Publishes {
-		started = append(started, pending{send: m.inFlight[p.Job.ID]})
+		started = append(started, pending{send: m.inFlight[p.Job.ID], startedAt: w.now})
 	}
 	for _, task := range effects.Tasks {
 		started = append(started, pending{send: m.inFlight[taskID(task)], task: task})
@@ -151,10 +153,32 @@ func (w *world) step() error {
 		return fmt.Errorf("the machine counts %d unsettled deliveries, and the source %d", m.source.unsettled, len(w.held))
 	}
 	if effects.Done {
-		if len(w.held) > 0 && w.now.Before(m.source.drainDeadline) {
+		mayGiveBack := len(m.order.retrying) > 0 || m.rates.limitedUntil().After(w.now.Add(rateHorizon))
+		if len(w.held) > 0 && w.now.Before(m.source.drainDeadline) && !mayGiveBack {
 			return errors.New("a drain ended early with deliveries held")
 		}
 		w.restart()
+		return nil
+	}
+	if !effects.WakeAt.IsZero() && !effects.WakeAt.After(w.now) {
+		return fmt.Errorf("the machine asks to be woken %s ago, and would spin", w.now.Sub(effects.WakeAt))
+	}
+	if len(m.order.queues) > len(w.held) || m.order.byAge.Len() > len(w.held) {
+		return fmt.Errorf("the machine keeps %d keys for %d deliveries", len(m.order.queues), len(w.held))
+	}
+	return w.checkRates()
+}
+
+// checkRates checks that no run of publishes that ends with an output's last was faster than its rate.
+func (w *world) checkRates() error {
+	for _, out := range w.rules.Outputs {
+		rate, times := out.Rate.Slower(w.rules.Rate), w.sentAt[out.Name]
+		slices.SortFunc(times, time.Time.Compare)
+		for i := max(len(times)-20, 0); rate > 0 && i < len(times); i++ {
+			if n, took := len(times)-1-i, times[len(times)-1].Sub(times[i]); float64(n) > float64(rate)*(took+maxCatchUp).Seconds()+0.001 {
+				return fmt.Errorf("output %s got %d more messages in %s, at a rate of %v a second", out.Name, n, took, rate)
+			}
+		}
 	}
 	return nil
 }
@@ -167,6 +191,8 @@ func taskID(task Task) uint64 {
 	case ScheduleRetry:
 		return task.ID
 	case LoadProgress:
+		return task.ID
+	case Reprocess:
 		return task.ID
 	case Park:
 		return task.ID
@@ -207,7 +233,7 @@ func (w *world) settle(s broker.Settlement) error {
 	}
 	delete(w.held, s.Tag)
 	if s.Action == broker.NakWithDelay {
-		if w.limit > 0 && w.limit-e.deliveries < 1 || e.saved.Attempts == 0 {
+		if w.limit > 0 && w.limit-e.deliveries < 1 || e.saved.Attempts == 0 && s.Disposition != broker.Deferred || w.rules.Ordered {
 			return fmt.Errorf("%v is put off on delivery %d of %d, with %d attempts saved", e, e.deliveries, w.limit, e.saved.Attempts)
 		}
 		e.due = w.now.Add(s.Delay)
@@ -245,8 +271,11 @@ func (w *world) checkEnd() error {
 		return nil
 	}
 	for output, ids := range w.order {
-		// A message that was parked or discarded may still arrive late, as the probe after a lost session.
-		ids = slices.DeleteFunc(ids, func(p place) bool { return w.all[p.message].parked != nil || w.all[p.message].failures > 0 })
+		// A message that was parked, discarded or diverted may still arrive late, as the probe after a lost session.
+		ids = slices.DeleteFunc(ids, func(p place) bool {
+			m := w.all[p.message]
+			return m.parked != nil || m.discardable || len(m.diversions) > 0
+		})
 		if !slices.IsSortedFunc(ids, func(a, b place) int { return cmp.Or(a.message-b.message, a.part-b.part) }) {
 			return fmt.Errorf("output %s got %v", output, ids)
 		}

@@ -41,6 +41,8 @@ const (
 type simMessage struct {
 	id    int
 	fault fault
+	// subject is its key on a route with order_by, and its address at each output.
+	subject string
 	// outputs are the ones that the guest names. The first is where it may fail.
 	outputs []string
 	// failures counts those that were truly its own.
@@ -80,6 +82,7 @@ type outageKind uint8
 const (
 	working outageKind = iota
 	full
+	missing     // only for one address
 	unreachable // nothing is sent
 	silent      // stored or not, and never confirmed
 	outageKindCount
@@ -91,6 +94,7 @@ type pending struct {
 	task Task
 	// channelClosed is set for a publish that was in flight when another closed the channel.
 	channelClosed bool
+	startedAt     time.Time
 }
 
 // place is where a part stands in the source's order.
@@ -111,10 +115,12 @@ type world struct {
 	held        map[uint64]*entry
 	lastTag     uint64
 	sessionOpen bool
-	// outages is by the destination's name.
+	// outages is by the destination's name, or by an output's name and an address.
 	outages map[string]outageKind
 	pending []pending
-	order   map[string][]place
+	// order has the first copies of each key at each output. sentAt has the times of this process's confirmed publishes to each output.
+	order  map[string][]place
+	sentAt map[string][]time.Time
 
 	pipeline *pipeline.Pipeline
 	machine  *Machine
@@ -133,7 +139,16 @@ func newWorld(seed uint64) *world {
 			InFlight: []int{1, 4, 16}[r.IntN(3)], DrainTimeout: 25 * time.Second,
 		},
 	}
-	w.rules.Ordered = w.rules.InFlight == 1
+	w.rules.Ordered = w.rules.InFlight == 1 || r.IntN(3) == 0
+	if w.rules.Ordered && r.IntN(4) > 0 {
+		w.rules.OrderBy, _ = expr.Compile("subject")
+	}
+	someRate := func() config.Rate { return []config.Rate{0, 0, 0, 0, 0, 0.1, 2, 50}[r.IntN(8)] }
+	w.rules.Rate = someRate()
+	hold, waitsForMissing := config.HoldOutput, false
+	if r.IntN(2) == 0 {
+		hold, waitsForMissing = config.HoldAddress, r.IntN(2) == 0
+	}
 	w.retriesAtSource = w.retriesAtSource || w.rules.Ordered
 	if r.IntN(2) == 0 {
 		w.limit = w.rules.Attempts + 1 + r.IntN(4)
@@ -144,7 +159,7 @@ func newWorld(seed uint64) *world {
 		panic(err)
 	}
 	for _, name := range []string{"a", "b", "c"} {
-		w.rules.Outputs = append(w.rules.Outputs, config.OutputRule{Name: name, Address: address})
+		w.rules.Outputs = append(w.rules.Outputs, config.OutputRule{Name: name, Address: address, Rate: someRate(), Hold: hold, WaitsForMissing: waitsForMissing})
 	}
 	w.pipeline = pipeline.New(w.rules, pipeline.Guests{Transform: w, Classifier: w, Policy: w})
 	w.restart()
@@ -156,7 +171,8 @@ func (w *world) tell(e Event) { w.events = append(w.events, e) }
 // restart replaces the process with a new one, which knows nothing.
 func (w *world) restart() {
 	w.takeBackDeliveries()
-	w.machine = New(w.rules, Options{HasPolicy: w.hasPolicy, HasRetryQueues: !w.retriesAtSource})
+	w.machine = New(w.rules, Options{HasPolicy: w.hasPolicy, HasClassifier: true, HasRetryQueues: !w.retriesAtSource})
+	w.sentAt = map[string][]time.Time{}
 	w.pending, w.events, w.sessionOpen, w.demand = nil, nil, false, broker.Demand{}
 	for _, m := range w.all {
 		clear(m.confirmed)
@@ -173,10 +189,13 @@ func (w *world) openSession() {
 func (w *world) produce(f fault) {
 	// Only other traffic can expose a denied address, so such messages, and the
 	// copies that lost confirms make of them, must not fill the window.
-	if f == deniedAddress && (w.rules.InFlight < 16 || slices.ContainsFunc(w.all, func(m *simMessage) bool { return m.fault == deniedAddress })) {
+	if f == deniedAddress && (w.machine.rates.window < 16 || w.rules.Ordered || slices.ContainsFunc(w.all, func(m *simMessage) bool { return m.fault == deniedAddress })) {
 		f = noFault
 	}
-	m := &simMessage{id: len(w.all), fault: f, stored: map[copyAt]bool{}, confirmed: map[copyAt]bool{}, copies: 1}
+	if w.rules.Outputs[0].WaitsForMissing && (f == noBinding || f == lateBinding) {
+		f = noFault // it would wait for ever
+	}
+	m := &simMessage{id: len(w.all), fault: f, subject: w.someSubject(), stored: map[copyAt]bool{}, confirmed: map[copyAt]bool{}, copies: 1}
 	m.parts = []string{strconv.Itoa(m.id)}
 	if w.rand.IntN(3) == 0 {
 		m.parts = []string{m.parts[0] + "#1", m.parts[0] + "#2", m.parts[0] + "#3"}
@@ -189,6 +208,8 @@ func (w *world) produce(f fault) {
 	w.all = append(w.all, m)
 	w.ready = append(w.ready, &entry{simMessage: m})
 }
+
+func (w *world) someSubject() string { return "k" + strconv.Itoa(w.rand.IntN(3)) }
 
 func (w *world) truthOf(m *message.Message) *simMessage {
 	whole, _, _ := strings.Cut(m.ID, "#")
@@ -228,7 +249,9 @@ func (w *world) Decide(_ context.Context, failed pipeline.FailedMessage) (pipeli
 	}[w.rand.IntN(7)]
 	m := w.truthOf(failed.Message)
 	m.discardable = m.discardable || d.Action == pipeline.Discard
-	m.diversions = append(m.diversions, d.Output)
+	if d.Action == pipeline.Divert {
+		m.diversions = append(m.diversions, d.Output)
+	}
 	return d, nil
 }
 
@@ -245,12 +268,12 @@ func (w *world) deliver() bool {
 	w.lastTag++
 	w.held[w.lastTag] = e
 	d := &broker.Delivery{
-		Message: &message.Message{ID: strconv.Itoa(e.id), Subject: "s"}, Tag: w.lastTag, Progress: e.progress,
+		Message: &message.Message{ID: strconv.Itoa(e.id), Subject: e.subject}, Tag: w.lastTag, Progress: e.progress,
 		Redelivered: e.deliveries > 1, Limited: w.limit > 0, DeliveriesLeft: w.limit - e.deliveries,
 		LimitUnknown: w.limit > 0 && w.limitUnknown && e.deliveries > 1,
 	}
 	if w.retriesAtSource {
-		d.ProgressKey[0], d.Progress = 1, e.saved
+		d.ProgressKey, d.Progress = message.Identity{1, byte(e.id), byte(e.id >> 8)}, e.saved
 	}
 	if w.retriesAtSource && d.Redelivered && w.outages["retry"] == unreachable {
 		d.Progress, d.ProgressUnknown = broker.Progress{}, true
@@ -305,6 +328,9 @@ func (w *world) answerTo(p pending) Event {
 	case AskPolicy:
 		advice, _ := w.pipeline.AskPolicy(context.Background(), task.Result, task.Failure, task.Attempts)
 		return PolicyAnswered{ID: task.ID, Advice: advice}
+	case Reprocess:
+		result, _ := w.pipeline.Process(context.Background(), task.Delivery)
+		return Reprocessed{ID: task.ID, Result: result}
 	case LoadProgress:
 		if w.outages["retry"] == unreachable {
 			return TaskAnswered{ID: task.ID, Evidence: down}
@@ -317,8 +343,10 @@ func (w *world) answerTo(p pending) Event {
 
 func (w *world) evidence(p pending) broker.Evidence {
 	to, v := p.send.destination, p.send.delivery
-	switch state := w.outages[to.name]; {
-	case state == full:
+	switch state := cmp.Or(w.outages[to.name], w.outages[to.name+p.send.job.Address]); {
+	case state == missing && to.kind == toOutput && w.rules.Outputs[0].WaitsForMissing:
+		return broker.Declined(broker.NoRoute, "no such tenant")
+	case state == full, state == missing:
 		return nack
 	case state == unreachable:
 		return down
@@ -337,6 +365,9 @@ func (w *world) evidence(p pending) broker.Evidence {
 		return broker.Unsent(broker.Denied, "no retry queue")
 	case cause == "":
 		w.keep(p)
+		if to.kind == toOutput {
+			w.sentAt[to.name] = append(w.sentAt[to.name], p.startedAt)
+		}
 		if to.kind == toOutput && !w.machine.isStale(v) {
 			m.confirmed[copyOf(p.send)] = true
 		}
@@ -400,6 +431,9 @@ func (w *world) keep(p pending) {
 	default:
 		if at := copyOf(p.send); !m.stored[at] {
 			m.stored[at] = true
+			if w.rules.OrderBy != nil {
+				name += " " + m.subject
+			}
 			w.order[name] = append(w.order[name], place{m.id, slices.Index(m.parts, at.part)})
 		}
 	}
