@@ -60,9 +60,11 @@ func (m *Machine) deferralDelay(h *addressHold, v *delivery) time.Duration {
 }
 
 // leaveWindow sends back a message whose sends were withdrawn. One that waits at its source needs the store only for new confirms.
+// If its entry could not be read, they are not saved, since that would overwrite its attempts.
 func (m *Machine) leaveWindow(v *delivery) {
 	p := v.progress()
-	if v.RetriesAtSource() && len(p.Confirmed) == len(v.Progress.Confirmed) && len(p.ConfirmedParts) == len(v.Progress.ConfirmedParts) {
+	hasNewConfirms := len(p.Confirmed) > len(v.Progress.Confirmed) || len(p.ConfirmedParts) > len(v.Progress.ConfirmedParts)
+	if v.RetriesAtSource() && (!hasNewConfirms || v.ProgressUnknown) {
 		m.settle(v, broker.Deferred)
 		return
 	}

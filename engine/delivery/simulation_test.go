@@ -236,6 +236,9 @@ func (w *world) settle(s broker.Settlement) error {
 		if w.limit > 0 && w.limit-e.deliveries < 1 || e.saved.Attempts == 0 && s.Disposition != broker.Deferred || w.rules.Ordered {
 			return fmt.Errorf("%v is put off on delivery %d of %d, with %d attempts saved", e, e.deliveries, w.limit, e.saved.Attempts)
 		}
+		if s.Disposition == broker.Deferred && e.progressUnknown {
+			clear(e.confirmed)
+		}
 		e.due = w.now.Add(s.Delay)
 		w.ready = append(w.ready, e)
 		w.sortReady()

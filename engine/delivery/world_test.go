@@ -75,6 +75,8 @@ type entry struct {
 	due        time.Time
 	// retryCopies counts the copies that were made of this delivery.
 	retryCopies int
+	// progressUnknown means that the store was down when it was last delivered.
+	progressUnknown bool
 }
 
 type outageKind uint8
@@ -278,6 +280,7 @@ func (w *world) deliver() bool {
 	if w.retriesAtSource && d.Redelivered && w.outages["retry"] == unreachable {
 		d.Progress, d.ProgressUnknown = broker.Progress{}, true
 	}
+	e.progressUnknown = d.ProgressUnknown
 	result, err := w.pipeline.Process(context.Background(), d)
 	if err != nil {
 		panic(err)

@@ -232,3 +232,21 @@ func TestDivertPassesTheSteps(t *testing.T) {
 		}
 	}
 }
+
+func TestOrderKeys(t *testing.T) {
+	p := New(loadRules(t, "split = 'body'\norder_by = 'body.k'\n"+plainOutput), Guests{Policy: divertTo("a")})
+	for batch, want := range map[string]int{
+		`[{"k":7},{"k":"7"},{"k":7.0}]`: 1,
+		`[{},{"k":null}]`:               1,
+		`[{"k":1},{"k":2},{}]`:          3,
+		`[{"k":[1,2]},{"k":[1,3]}]`:     2,
+	} {
+		if r := process(t, p, body(batch), 1); len(r.OrderKeys) != want {
+			t.Errorf("%s has the keys %v, want %d", batch, r.OrderKeys, want)
+		}
+	}
+	p = New(loadRules(t, "order_by = 'body.k'\n"+plainOutput), Guests{Transform: words})
+	if r := process(t, p, body("trap"), 1); !r.ParkAtOnce {
+		t.Error("a message whose key is not known would be retried, out of order")
+	}
+}
