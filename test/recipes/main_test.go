@@ -30,6 +30,7 @@ var recipeTests = map[string]func(*recipe){
 	"docs/reference/templates.md orders":     testTemplatesReference,
 	"docs/reference/templates.md back,there": testEscapeReference,
 	"docs/routes.md by-region":               testByRegion,
+	"docs/routes.md billing,search":          testSeparateRoutes,
 	"docs/tutorial.md orders":                testTutorial,
 }
 
