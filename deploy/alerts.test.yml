@@ -87,7 +87,43 @@ tests:
         alertname: RouterRetriesWaiting
         exp_alerts:
           - exp_labels: { severity: warning, route: failing }
-            exp_annotations: { summary: "Route failing has many messages that wait for a retry. The log says why, under message retried." }
+            exp_annotations: { summary: "Route failing has many messages that wait for a retry. The log says why, under message retried or addresses holding." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'router_address_wait_seconds{instance="a",route="full"}', values: 0+60x14 0+0x10 }
+      - { series: 'router_address_wait_seconds{instance="b",route="full"}', values: 0+0x25 }
+      - { series: 'router_address_wait_seconds{instance="a",route="restarted"}', values: 0+60x6 0+60x7 0+0x10 }
+      - { series: 'router_address_wait_seconds{instance="a",route="brief"}', values: 0+60x5 0+0x19 }
+      - { series: 'router_address_wait_seconds{instance="a",route="busy"}', values: 5+0x25 }
+      - { series: 'router_key_wait_seconds{instance="a",route="stuck"}', values: 0+60x14 0+0x10 }
+      - { series: 'router_key_wait_seconds{instance="a",route="slow"}', values: 2+0x25 }
+      - { series: 'router_key_wait_seconds{instance="a",route="down"}', values: 0+60x25 }
+      - { series: 'router_route_state{instance="a",route="stuck",state="holding"}', values: 0+0x25 }
+      - { series: 'router_route_state{instance="a",route="down",state="holding"}', values: 1+0x25 }
+      - { series: 'router_route_state{instance="a",route="slow",state="limited"}', values: 1+0x25 }
+    alert_rule_test:
+      - { eval_time: 11m, alertname: RouterAddressHeld }
+      - eval_time: 13m
+        alertname: RouterAddressHeld
+        exp_alerts:
+          - exp_labels: { severity: warning, route: full }
+            exp_annotations: { summary: Route full has messages that wait for a full or missing address. router status names it. }
+          - exp_labels: { severity: warning, route: restarted }
+            exp_annotations: { summary: Route restarted has messages that wait for a full or missing address. router status names it. }
+      - { eval_time: 20m, alertname: RouterAddressHeld }
+      - { eval_time: 11m, alertname: RouterKeyStuck }
+      - eval_time: 13m
+        alertname: RouterKeyStuck
+        exp_alerts:
+          - exp_labels: { severity: warning, route: stuck }
+            exp_annotations: { summary: Route stuck has a message that holds back its key. router status names it. }
+      - { eval_time: 20m, alertname: RouterKeyStuck }
+      - eval_time: 20m
+        alertname: RouterRouteHolding
+        exp_alerts:
+          - exp_labels: { severity: warning, route: down }
+            exp_annotations: { summary: Route down is waiting for a broker. router status says why. }
 
   # The test's clock starts at 0, so a value is the second at which the incident happened.
   - interval: 1m

@@ -23,6 +23,23 @@ groups:
         annotations:
           summary: "Route {{ $labels.route }} has halted. Remove the cause, then run router resume."
 
+      # These two look back, because an age starts again from 0 after a restart or on another replica.
+      - alert: RouterAddressHeld
+        expr: max by (job, route) (max_over_time(router_address_wait_seconds[3m])) > 60
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Route {{ $labels.route }} has messages that wait for a full or missing address. router status names it."
+
+      - alert: RouterKeyStuck
+        expr: |
+          max by (job, route) (max_over_time(router_key_wait_seconds[3m])) > 60
+          unless max by (job, route) (router_route_state{state="holding"}) == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Route {{ $labels.route }} has a message that holds back its key. router status names it."
+
       - alert: RouterParking
         expr: sum by (job, route) (increase(router_messages_total{outcome="parked"}[10m])) > 0
         labels: { severity: warning }
@@ -45,7 +62,7 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "Route {{ $labels.route }} has many messages that wait for a retry. The log says why, under message retried."
+          summary: "Route {{ $labels.route }} has many messages that wait for a retry. The log says why, under message retried or addresses holding."
 
       # These fire for an hour after an incident. They use its time, because increase() misses
       # an incident before a replica's first scrape, and max_over_time outlasts a restart.

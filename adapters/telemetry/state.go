@@ -1,11 +1,14 @@
 package telemetry
 
 import (
+	"time"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/cluster"
 	"wasmrouter/engine/config"
+	"wasmrouter/engine/delivery"
 	"wasmrouter/engine/deployment"
 	"wasmrouter/engine/supervisor"
 )
@@ -26,6 +29,12 @@ var (
 	reloadDesc   = describe("router_config_last_reload_successful", "0 if the last reload was refused, wholly or in part.")
 	storeUpDesc  = describe("router_store_up", "0 if the store does not answer.")
 	fullDesc     = describe("router_store_full", "1 if the store has no room for another parked message.")
+
+	keyWaitDesc         = describe("router_key_wait_seconds", "Age of an ordered route's oldest message in flight, or 0 under a second.", "route")
+	keyBehindDesc       = describe("router_key_waiting_messages", "Messages in flight that wait behind that message.", "route")
+	heldAddressesDesc   = describe("router_held_addresses", "Addresses that are on hold because they are full or missing.", "route")
+	addressWaitDesc     = describe("router_address_wait_seconds", "Age of the oldest hold of an address, or 0.", "route")
+	addressMessagesDesc = describe("router_address_waiting_messages", "Messages that this replica holds or has deferred for their addresses.", "route")
 
 	incidentsDesc        = describe("router_incidents_total", "Incidents that this replica saw. The store's have no route.", "route", "kind")
 	incidentMessagesDesc = describe("router_incident_messages_total", "Messages that incidents are known to concern.", "route", "kind")
@@ -90,6 +99,7 @@ func (out scrape) routes(report *cluster.Report, counts *deployment.Counts) {
 		}
 		out.flag(refusedDesc, route.Refused, route.Route)
 		out.gauge(inFlightDesc, float64(route.InFlight), route.Route)
+		out.waits(&route)
 		if backlog, ok := counts.Backlog[route.Route]; ok {
 			out.gauge(backlogDesc, float64(backlog), route.Route)
 		}
@@ -104,6 +114,27 @@ func (out scrape) routes(report *cluster.Report, counts *deployment.Counts) {
 			out.gauge(risksDesc, risks[cluster.Part{Route: route.Route, Key: key}], route.Route, key)
 		}
 	}
+}
+
+// waits has every series at zero while nothing waits.
+func (out scrape) waits(route *cluster.RouteReport) {
+	var keyWait, addressWait time.Duration
+	var behind int
+	var held delivery.AddressWait
+	if route.LongestWait != nil {
+		keyWait, behind = time.Since(route.LongestWait.Since), route.LongestWait.Behind
+	}
+	if route.HeldAddresses != nil {
+		held = *route.HeldAddresses
+	}
+	if held.Oldest != nil {
+		addressWait = time.Since(held.Oldest.Since)
+	}
+	out.gauge(keyWaitDesc, keyWait.Seconds(), route.Route)
+	out.gauge(keyBehindDesc, float64(behind), route.Route)
+	out.gauge(heldAddressesDesc, float64(held.Addresses), route.Route)
+	out.gauge(addressWaitDesc, addressWait.Seconds(), route.Route)
+	out.gauge(addressMessagesDesc, float64(held.Messages), route.Route)
 }
 
 // incidents has every series at zero until its first incident, so that the increase shows.

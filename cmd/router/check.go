@@ -40,6 +40,7 @@ func (c checkCommand) Run(ctx context.Context, g *globals) error {
 			}
 		}
 		plan := a.Deployment.Plan
+		printPace(os.Stdout, plan)
 		printLine(os.Stdout, "%s is valid: %s, %s", plan.Path, display.Plural(len(plan.Routes), "route"), display.Plural(len(plan.Guests), "guest"))
 		return nil
 	})

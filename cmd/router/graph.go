@@ -51,13 +51,17 @@ func (graphCommand) Run(g *globals) error {
 			} else if rule.Otherwise {
 				label += " otherwise"
 			}
-			printEdge(id, node(to.Broker, kind, name), label+describeChanges(&rule, to.Transform))
+			label += describeChanges(&rule, to.Transform)
+			if rule.Rate > 0 {
+				label += ", " + describeRate(rule.Rate)
+			}
+			printEdge(id, node(to.Broker, kind, name), label)
 		}
 	}
 	return nil
 }
 
-// routeLabel names a route, and its steps in the order in which they run.
+// routeLabel names a route, its steps in the order in which they run, and its order and rate.
 func routeLabel(route *config.Route) string {
 	label := route.Rules.Name
 	if route.Rules.Split != nil {
@@ -69,7 +73,7 @@ func routeLabel(route *config.Route) string {
 	if route.Classify != nil {
 		label += ", classified by " + route.Classify.Name
 	}
-	return label
+	return strings.Join(append([]string{label}, describePace(&route.Rules)...), ", ")
 }
 
 // describeChanges is the end of an output's label.

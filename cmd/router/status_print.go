@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 
 	"wasmrouter/engine/admin"
@@ -90,6 +91,8 @@ func printRemarks(w io.Writer, status *admin.Status) {
 		if r.State == delivery.Halted {
 			printLine(w, "  once the cause is gone: router resume %s", r.Route)
 		}
+		printLongestWait(w, r)
+		printHeldAddresses(w, r)
 		if r.PausedBy != "" {
 			printLine(w, "%s was paused by %s", r.Route, r.PausedBy)
 		}
@@ -105,6 +108,41 @@ func printRemarks(w io.Writer, status *admin.Status) {
 			printLine(w, "  reload refused: %s", strings.TrimSuffix(line, "\n"))
 		}
 	}
+}
+
+func printLongestWait(w io.Writer, r *admin.RouteStatus) {
+	wait := r.LongestWait
+	if wait == nil {
+		return
+	}
+	position := fmt.Sprintf("message %q", wait.MessageID)
+	if wait.Sequence > 0 {
+		position = fmt.Sprintf("sequence %d", wait.Sequence)
+	}
+	printLine(w, "%s has waited longest for the key of %s, since %s: %s, %s behind it",
+		r.Route, position, age(wait.Since), display.Plural(wait.Attempts, "failed attempt"), display.Plural(wait.Behind, "message"))
+}
+
+func printHeldAddresses(w io.Writer, r *admin.RouteStatus) {
+	held := r.HeldAddresses
+	if held == nil {
+		return
+	}
+	messages := display.Plural(held.Messages, "message")
+	if held.Oldest == nil {
+		printLine(w, "%s has %s due back within a minute, and no address on hold", r.Route, messages)
+		return
+	}
+	addresses, address := "1 address", strconv.Quote(held.Address)
+	if held.Addresses > 1 {
+		addresses = fmt.Sprintf("%d addresses", held.Addresses)
+	}
+	if held.Exchange != "" {
+		address += fmt.Sprintf(" at exchange %q", held.Exchange)
+	}
+	printLine(w, "%s has %s waiting for %s", r.Route, messages, addresses)
+	printLine(w, "  longest for %s on %s, since %s: %s: %s", address, held.Oldest.On, age(held.Oldest.Since), held.Oldest.Cause, held.Oldest.Detail)
+	printLine(w, "  fix: %s", held.Fix)
 }
 
 func printHowToVerify(w io.Writer, routes []*admin.RouteStatus) {

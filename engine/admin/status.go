@@ -38,6 +38,9 @@ type RouteStatus struct {
 	Replicas int     `json:"replicas"`
 	Rate     float64 `json:"rate"`
 	InFlight int     `json:"in_flight"`
+	// LongestWait is the oldest message in flight of an ordered route, once it is a second old.
+	LongestWait   *delivery.KeyWait `json:"longest_wait,omitempty"`
+	HeldAddresses *HeldAddresses    `json:"held_addresses,omitempty"`
 	// Backlog, Retrying and Parked are nil if the broker did not answer.
 	Backlog  *uint64                `json:"backlog"`
 	Retrying *uint64                `json:"retrying"`
@@ -161,6 +164,7 @@ func (r *RouteStatus) addReplica(replica *cluster.Report, report *cluster.RouteR
 	r.Replicas++
 	r.Rate += report.Rate
 	r.InFlight += report.InFlight
+	r.addWaits(report)
 	if replica.ReloadError != "" {
 		r.ReloadError = replica.ReloadError
 	}

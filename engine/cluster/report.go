@@ -43,6 +43,8 @@ type Report struct {
 	// ID is random, and Replica is for people.
 	ID      string `json:"id"`
 	Replica string `json:"replica"`
+	// Number rises with each report of a running replica, so that others can tell without its clock that it is live.
+	Number uint64 `json:"number,omitempty"`
 	// Stopped marks the last report of a replica that shut down cleanly.
 	Stopped bool `json:"stopped,omitempty"`
 	// ControlsRevision is the revision of the Controls that the replica has read.
@@ -73,6 +75,12 @@ type RouteReport struct {
 	InFlight int            `json:"in_flight"`
 	Outputs  []OutputReport `json:"outputs"`
 	Guests   []GuestReport  `json:"guests,omitempty"`
+	// RateShares is what the replica divides the route's rates by. It is 0 if the replica claims no share of them.
+	RateShares int `json:"rate_shares,omitempty"`
+	// LongestWait is nil unless the route is ordered and has had a message for a second.
+	LongestWait *delivery.KeyWait `json:"longest_wait,omitempty"`
+	// HeldAddresses is nil unless an address is on hold, or messages still wait for one that was.
+	HeldAddresses *delivery.AddressWait `json:"held_addresses,omitempty"`
 }
 
 // GuestReport names a module that a route runs.

@@ -22,10 +22,12 @@ const (
 // routeLogger writes a route's log: a few lines for an outage, however long it
 // lasts or often it comes back, and a sample of the messages that fail.
 type routeLogger struct {
-	log     *slog.Logger
-	rules   *config.Rules
-	changes *rate.Limiter
-	logged  delivery.Status
+	log             *slog.Logger
+	rules           *config.Rules
+	changes         *rate.Limiter
+	logged          delivery.Status
+	addresses, keys waitLog
+	loggedLimited   bool
 	// samples and skipped are indexed by disposition, so that retries cannot crowd out parked messages.
 	samples [broker.DispositionCount]*rate.Limiter
 	skipped [broker.DispositionCount]int
@@ -33,17 +35,28 @@ type routeLogger struct {
 
 func newRouteLogger(log *slog.Logger, rules *config.Rules) *routeLogger {
 	l := &routeLogger{log: log, rules: rules, changes: rate.NewLimiter(rate.Every(changeInterval), 8), logged: delivery.Status{State: delivery.Starting}}
+	l.addresses, l.keys = newWaitLog(logAddressAfter), newWaitLog(logKeyAfter)
 	for i := range l.samples {
 		l.samples[i] = rate.NewLimiter(rate.Every(5*time.Second), 5)
 	}
 	return l
 }
 
-// logStatus logs s if it has changed. If that must wait, it returns when to call it again.
-func (l *routeLogger) logStatus(s delivery.Status, now time.Time) time.Time {
+// logStatus logs what has changed. If a line must wait, it returns when to call it again.
+func (l *routeLogger) logStatus(s delivery.Status, now time.Time) (againAt time.Time) {
+	for _, at := range [...]time.Time{l.logState(s, now), l.logAddresses(&s, now), l.logKey(&s, now)} {
+		if !at.IsZero() && (againAt.IsZero() || at.Before(againAt)) {
+			againAt = at
+		}
+	}
+	l.logLimited(&s)
+	return againAt
+}
+
+func (l *routeLogger) logState(s delivery.Status, now time.Time) time.Time {
 	last := l.logged
 	if s.State == delivery.Limited {
-		s.State = delivery.Flowing // a rate that the user has set is no news
+		s.State = delivery.Flowing // a route goes back and forth between these with its load
 	}
 	if s.State == last.State && (s.State != delivery.Holding || s.Hold.On == last.Hold.On && s.Hold.Cause == last.Hold.Cause) {
 		return time.Time{}

@@ -31,6 +31,54 @@ func TestFlappingLogsFewLinesAndEndsWithTheTruth(t *testing.T) {
 	}
 }
 
+func TestAddressHoldsLogFewLinesAndNoAddress(t *testing.T) {
+	var out strings.Builder
+	rules := &config.Rules{Outputs: []config.OutputRule{{Name: "out", Address: mustTemplate(t, "t.{subject.2}")}}}
+	l, now := newRouteLogger(slog.New(slog.NewTextHandler(&out, nil)), rules), time.Unix(0, 0)
+	holdFor := func(seconds int) {
+		hold := &delivery.Hold{On: "out", Cause: broker.Nacked, Detail: "t.private is full", Since: now}
+		for range seconds {
+			l.logStatus(delivery.Status{State: delivery.Flowing, Addresses: delivery.AddressWait{Addresses: 1, Oldest: hold, Address: "t.private"}}, now)
+			now = now.Add(time.Second)
+		}
+		l.logStatus(delivery.Status{State: delivery.Flowing}, now)
+	}
+	expect := func(lines int) {
+		t.Helper()
+		log := out.String()
+		if strings.Count(log, "addresses holding") != lines || strings.Count(log, "addresses flowing") != lines || strings.Contains(log, "private") {
+			t.Fatalf("want %d lines of each kind, and no address:\n%s", lines, log)
+		}
+	}
+	holdFor(1)
+	expect(0)
+	holdFor(3600)
+	expect(1)
+	for range 100 {
+		holdFor(5)
+	}
+	expect(4)
+}
+
+func TestStuckKeyIsLoggedOnceUnlessTheRouteHolds(t *testing.T) {
+	var out strings.Builder
+	l, since := newRouteLogger(slog.New(slog.NewTextHandler(&out, nil)), &config.Rules{}), time.Unix(0, 0)
+	stuck := delivery.Status{State: delivery.Flowing, LongestWait: delivery.KeyWait{Sequence: 7, Since: since, Behind: 3}}
+	holding := stuck
+	holding.State, holding.Hold = delivery.Holding, &delivery.Hold{On: "out", Since: since}
+	again := l.logStatus(stuck, since)
+	l.logStatus(holding, again)
+	if strings.Contains(out.String(), "key waiting") {
+		t.Fatalf("the log is:\n%s", out.String())
+	}
+	l.logStatus(stuck, again)
+	l.logStatus(stuck, again.Add(time.Hour))
+	l.logStatus(delivery.Status{State: delivery.Flowing}, again.Add(time.Hour))
+	if log := out.String(); strings.Count(log, "sequence=7 attempts=0 behind=3") != 1 || strings.Count(log, "keys flowing") != 1 {
+		t.Errorf("the log is:\n%s", log)
+	}
+}
+
 func TestLogHasAdapterDetailsOnlyIfTheyCannotQuoteAHeader(t *testing.T) {
 	rules := &config.Rules{Outputs: []config.OutputRule{
 		{Name: "bySubject", Address: mustTemplate(t, "p.{subject}")}, {Name: "byHeader", Address: mustTemplate(t, "p.{header.h}")},

@@ -14,6 +14,9 @@ import (
 	"wasmrouter/engine/pipeline"
 )
 
+// minReportedWait keeps the messages that are only on their way out of a report's longest wait.
+const minReportedWait = time.Second
+
 // Metrics is told what the routes do.
 type Metrics interface {
 	// Route is called for each route at start, and again when a reload changes it.
@@ -36,6 +39,7 @@ type monitor struct {
 	RouteMetrics
 	route  string
 	guests []cluster.GuestReport
+	share  rateShare
 
 	mu     sync.Mutex
 	status delivery.Status
@@ -176,9 +180,33 @@ func (m *monitor) report(now time.Time, detailBytes int) cluster.RouteReport {
 		Route: m.route, State: m.status.State, Resumes: m.resumes, Rate: m.rate, InFlight: m.status.InFlight, Outputs: slices.Clone(m.outputs),
 		Refused: m.refused, Guests: m.guests,
 	}
+	if m.status.State != delivery.Halted {
+		report.RateShares = m.share.count()
+	}
+	m.addWaits(&report, now, detailBytes)
+	return report
+}
+
+// addWaits copies the hold, the longest wait and the held addresses into a report. Their texts share detailBytes.
+func (m *monitor) addWaits(report *cluster.RouteReport, now time.Time, detailBytes int) {
+	var texts []*string
 	if m.status.Hold != nil {
 		report.Hold = new(*m.status.Hold)
-		report.Hold.Detail = message.Clip(report.Hold.Detail, detailBytes)
+		texts = append(texts, &report.Hold.Detail)
 	}
-	return report
+	if wait := m.status.LongestWait; !wait.Since.IsZero() && now.Sub(wait.Since) >= minReportedWait {
+		report.LongestWait = &wait
+		texts = append(texts, &wait.MessageID)
+	}
+	addresses := m.status.Addresses
+	if addresses.Messages > 0 || addresses.Addresses > 0 {
+		report.HeldAddresses = &addresses
+	}
+	if addresses.Oldest != nil {
+		addresses.Oldest = new(*addresses.Oldest)
+		texts = append(texts, &addresses.Oldest.Detail, &addresses.Address, &addresses.Exchange)
+	}
+	for _, text := range texts {
+		*text = message.Clip(*text, detailBytes/len(texts))
+	}
 }

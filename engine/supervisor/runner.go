@@ -47,6 +47,9 @@ func (s *Supervisor) newRunner(d *deployment.Deployment, conf *config.Route) *ru
 	}
 	r.monitor.guests = r.route.GuestReports()
 	r.route.Observer = r.monitor
+	if sharesRate(&conf.Rules) {
+		r.route.Replicas = r.monitor.share.count
+	}
 	return r
 }
 
@@ -137,6 +140,14 @@ func (r *runner) run(ctx context.Context, control controlSnapshot) error {
 		return err
 	}
 	signal(r.inspectSoon)
+	if sharesRate(r.route.Rules) {
+		r.monitor.enter(delivery.Starting, nil)
+		r.monitor.share.claim(ctx)
+		defer r.monitor.share.release()
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
 	logStats(r.route.Log, r.route.Run(ctx))
 	r.monitor.runEnded()
 	return nil

@@ -1,6 +1,6 @@
 // Package supervisor runs the routes of one replica. It starts them (boot.go, runner.go), applies pauses and
-// reports to the cluster (sync.go), replaces them on a reload (reload.go), and keeps the
-// incidents and risks that it finds. It reaches metrics only through [Metrics].
+// reports to the cluster (sync.go), shares their rates with other replicas (rates.go), replaces them on a reload
+// (reload.go), and keeps the incidents and risks that it finds. It reaches metrics only through [Metrics].
 //
 // It may import message, config, broker, store, pipeline, delivery, route, parking, cluster and deployment.
 package supervisor

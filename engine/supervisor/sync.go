@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -21,6 +22,7 @@ const (
 // reads. While the store is down, the controls that were last read stay in force.
 func (s *Supervisor) syncWithCluster(ctx context.Context) {
 	beat := heartbeat{cluster: s.cluster, self: s.self}
+	rates := newRateSharer(s.cluster, s.self)
 	// refusedReports counts the rounds in a row in which the store could be read but took no report.
 	refusedReports := 0
 	for ctx.Err() == nil {
@@ -39,6 +41,7 @@ func (s *Supervisor) syncWithCluster(ctx context.Context) {
 		if ctx.Err() == nil && refusedReports != 1 {
 			s.setControls(&controls, readErr)
 		}
+		rates.sync(ctx, s.runnersWithRates(), cmp.Or(sendErr, readErr))
 		wait.Sleep(ctx, pollInterval)
 	}
 	beat.leave(context.WithoutCancel(ctx))
@@ -54,6 +57,7 @@ type heartbeat struct {
 
 func (h *heartbeat) send(ctx context.Context, report cluster.Report) error {
 	if time.Since(h.reportedAt) >= reportInterval || stateChanged(&h.lastReport, &report) {
+		report.Number = h.lastReport.Number + 1
 		if err := h.cluster.PutReport(ctx, report); err != nil {
 			return err
 		}
@@ -81,7 +85,9 @@ func (h *heartbeat) leave(ctx context.Context) {
 func stateChanged(old, now *cluster.Report) bool {
 	return old.ControlsRevision != now.ControlsRevision || old.ReloadError != now.ReloadError ||
 		old.ReloadAnswered == nil || *old.ReloadAnswered != *now.ReloadAnswered ||
-		!slices.EqualFunc(old.Routes, now.Routes, func(a, b cluster.RouteReport) bool { return a.State == b.State && a.Resumes == b.Resumes })
+		!slices.EqualFunc(old.Routes, now.Routes, func(a, b cluster.RouteReport) bool {
+			return a.State == b.State && a.Resumes == b.Resumes && a.RateShares == b.RateShares
+		})
 }
 
 // setControls takes the result of one read, and wakes the runners if it matters to them.

@@ -28,7 +28,22 @@ type RouteStatus struct {
 	Risks          []Risk
 	PoliciesUnseen []string `json:"policies_unseen"`
 	Incidents      []Incident
-	StoreIncidents []Incident `json:"store_incidents"`
+	StoreIncidents []Incident    `json:"store_incidents"`
+	LongestWait    KeyWait       `json:"longest_wait"`
+	HeldAddresses  HeldAddresses `json:"held_addresses"`
+}
+
+// KeyWait is the oldest message in flight of an ordered route.
+type KeyWait struct {
+	MessageID                  string `json:"message_id"`
+	Sequence, Attempts, Behind int
+}
+
+// HeldAddresses says what waits for addresses that are full or missing.
+type HeldAddresses struct {
+	Messages, Addresses    int
+	Oldest                 struct{ On, Cause, Detail string }
+	Address, Exchange, Fix string
 }
 
 // OutputStatus is the evidence level of one output.
