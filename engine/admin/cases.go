@@ -63,10 +63,13 @@ func caseDelivery(c *config.Case) broker.Delivery {
 }
 
 // describeOutcome says where a message went, in the same words for what was expected and what happened.
-func describeOutcome(to []string, parked message.Reason, dropped bool) string {
+func describeOutcome(to, waitsFor []string, parked message.Reason, dropped bool) string {
 	var parts []string
 	if len(to) > 0 {
-		parts = append(parts, "to "+strings.Join(slices.Compact(slices.Sorted(slices.Values(to))), ", "))
+		parts = append(parts, "to "+listOutputs(to))
+	}
+	if len(waitsFor) > 0 {
+		parts = append(parts, "waits for its address at "+listOutputs(waitsFor))
 	}
 	if parked != "" {
 		parts = append(parts, "parked as "+string(parked))
@@ -77,6 +80,10 @@ func describeOutcome(to []string, parked message.Reason, dropped bool) string {
 	return strings.Join(parts, ", and ")
 }
 
+func listOutputs(names []string) string {
+	return strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), ", ")
+}
+
 func simulatedOutcome(s *route.Simulation) string {
 	var to []string
 	for _, sent := range s.Sent {
@@ -84,20 +91,25 @@ func simulatedOutcome(s *route.Simulation) string {
 	}
 	switch s.Disposition {
 	case broker.Delivered:
-		return describeOutcome(to, "", false)
+		return describeOutcome(to, nil, "", false)
 	case broker.Parked, broker.DeadLettered:
-		return describeOutcome(to, s.Failure.Reason, false)
+		return describeOutcome(to, nil, s.Failure.Reason, false)
+	case broker.Deferred:
+		return describeOutcome(to, s.WaitsFor, "", false)
 	case broker.Retried:
 		return "still being retried after " + display.Plural(s.Attempts, "attempt")
 	default:
-		return describeOutcome(to, "", true)
+		return describeOutcome(to, nil, "", true)
 	}
 }
 
 func differences(c *config.Case, s *route.Simulation) []Difference {
-	if want, got := describeOutcome(c.To, c.Parked, c.Dropped), simulatedOutcome(s); want != got {
+	if want, got := describeOutcome(c.To, c.WaitsFor, c.Parked, c.Dropped), simulatedOutcome(s); want != got {
 		if s.Failure != nil {
 			got += ": " + s.Failure.Detail
+		}
+		if s.Disposition == broker.Deferred && c.Parked != "" {
+			got += `: to have it parked, set hold = "output" on the output`
 		}
 		return []Difference{{"outcome", want, got}}
 	}

@@ -30,6 +30,7 @@ var testFileKeys = []key{{name: "cases", typ: named, required: true, keys: []key
 		{name: "detail", typ: text},
 		{name: "attempts", typ: count, max: 1_000_000},
 		{name: "dropped", typ: flag},
+		{name: "waits_for", typ: texts, example: `["OUTPUT"]`},
 	}, outputExpectationKeys...)},
 }}}
 
@@ -54,6 +55,8 @@ type Case struct {
 	Detail   string
 	Attempts int
 	Dropped  bool
+	// WaitsFor names the outputs at which the message should wait, because its address is on hold.
+	WaitsFor []string
 }
 
 // LoadCases reads the tests of a plan. An error is of type FileErrors.
@@ -89,7 +92,7 @@ func testCase(t *table, route *Route) Case {
 		To: expect.texts("to"), Addresses: scalars(expect, "addresses"),
 		Everywhere: outputExpectation(expect), At: map[string]OutputExpectation{},
 		Parked: message.Reason(expect.text("parked")), Detail: expect.text("detail"),
-		Attempts: get[int](expect, "attempts"), Dropped: expect.flag("dropped"),
+		Attempts: get[int](expect, "attempts"), Dropped: expect.flag("dropped"), WaitsFor: expect.texts("waits_for"),
 	}
 	c.Message.Properties, _ = properties(t)
 	c.Message.Body = caseBody(t, c.Message.Properties.ContentEncoding)
@@ -98,6 +101,16 @@ func testCase(t *table, route *Route) Case {
 	}
 	checkOutputs(t, "unroutable", c.Unroutable, route)
 	checkOutputs(expect, "to", c.To, route)
+	checkOutputs(expect, "waits_for", c.WaitsFor, route)
+	for _, output := range c.WaitsFor {
+		switch i := route.Rules.OutputIndex(output); {
+		case i < 0:
+		case route.Rules.Outputs[i].Hold != HoldAddress:
+			expect.fail("waits_for", `output %q has no hold for each address, so what it returns is parked: expect parked = "unroutable"`, output)
+		case !slices.Contains(c.Unroutable, output):
+			expect.fail("waits_for", "%q is not in `unroutable`: add it there", output)
+		}
+	}
 	for _, address := range c.Addresses {
 		if !slices.Contains(c.To, address.Name) {
 			expect.fail("addresses", "%.80q is not in `to`: add it there", address.Name)
@@ -117,8 +130,10 @@ func testCase(t *table, route *Route) Case {
 func checkOutcome(t *table, c *Case) {
 	switch expect := t.section("expect"); {
 	case t.failed("expect") || !t.has("expect"):
-	case !expect.has("to") && !expect.has("parked") && !c.Dropped:
-		expect.fail("", "expects nothing: add to, parked or dropped = true")
+	case !expect.has("to") && !expect.has("parked") && !expect.has("waits_for") && !c.Dropped:
+		expect.fail("", "expects nothing: add to, parked, waits_for or dropped = true")
+	case len(c.WaitsFor) > 0 && (c.Dropped || c.Parked != ""):
+		expect.fail("waits_for", "a message that waits is neither parked nor dropped: keep one")
 	case c.Dropped && c.Parked != "":
 		expect.fail("dropped", "a message is not both dropped and parked: keep one")
 	case c.Detail != "" && !expect.has("parked"):

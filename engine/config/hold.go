@@ -1,6 +1,7 @@
 package config
 
 import (
+	"slices"
 	"time"
 
 	"wasmrouter/engine/expr"
@@ -47,4 +48,10 @@ func holdScope(t *table, out *Output, from *Source) HoldScope {
 
 func isForwarded(address expr.Template) bool {
 	return address.String() == "{subject}" || address.String() == "{subject|escape}" || address.String() == "{subject|unescape}"
+}
+
+// HoldsAddressesAt reports whether the output with a key path has hold = "address".
+func (r *Route) HoldsAddressesAt(key string) bool {
+	i := slices.IndexFunc(r.To, func(to Output) bool { return to.Key == key })
+	return i >= 0 && r.Rules.Outputs[i].Hold == HoldAddress
 }

@@ -24,6 +24,8 @@ type Simulation struct {
 	// Failure is that of the last attempt, or nil if that attempt did not fail.
 	Failure  *message.Failure
 	Attempts int
+	// WaitsFor names the outputs for which a deferred message waits.
+	WaitsFor []string
 }
 
 // SentMessage is one message that one output would get.
@@ -96,6 +98,9 @@ func (s *simulator) answer(ctx context.Context, effects *delivery.Effects) (even
 		name, e := s.route.Rules.Outputs[p.Output].Name, broker.Evidence{Outcome: broker.Confirmed}
 		if slices.Contains(s.unroutable, name) {
 			e = broker.Declined(broker.NoRoute, "the output returns it")
+			if s.route.Rules.Outputs[p.Output].WaitsForMissing {
+				s.WaitsFor = append(s.WaitsFor, name)
+			}
 		} else {
 			s.Sent = append(s.Sent, SentMessage{name, p.Job.Address, p.Job.Exchange, p.Job.Message})
 		}

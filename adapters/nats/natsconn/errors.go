@@ -17,6 +17,7 @@ var ErrDenied = errors.New("NATS denies this user the subject")
 
 // The server's error codes that nats.go has no name for.
 const (
+	CodeAccountFull         jetstream.ErrorCode = 10002
 	CodeNoSuitablePeers     jetstream.ErrorCode = 10005
 	CodeTooManyStreams      jetstream.ErrorCode = 10027
 	CodeNoStorageLeft       jetstream.ErrorCode = 10047

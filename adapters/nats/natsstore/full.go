@@ -14,8 +14,7 @@ import (
 
 // The server's codes for a publish that it has no room for.
 const (
-	codeAccountFull jetstream.ErrorCode = 10002
-	codeServerFull  jetstream.ErrorCode = 10023
+	codeServerFull jetstream.ErrorCode = 10023
 	// codeStreamFull is for a stream at its max_bytes or max_msgs.
 	codeStreamFull jetstream.ErrorCode = 10077
 )
@@ -30,7 +29,7 @@ const (
 )
 
 func isFull(err error) bool {
-	return natsconn.HasCode(err, codeAccountFull) || natsconn.HasCode(err, codeServerFull) || natsconn.HasCode(err, codeStreamFull)
+	return natsconn.HasCode(err, natsconn.CodeAccountFull) || natsconn.HasCode(err, codeServerFull) || natsconn.HasCode(err, codeStreamFull)
 }
 
 // noteIfFull reports whether err refuses a write for lack of room, and remembers that for Full.

@@ -10,6 +10,7 @@ import (
 
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"wasmrouter/adapters/nats/natsconn"
 	"wasmrouter/engine/broker"
@@ -32,10 +33,9 @@ func (p *publisher) onReply(reply *natsgo.Msg, now time.Time) {
 	if !ok {
 		return
 	}
-	if e.Cause == broker.Missing || e.Cause == broker.Unfit {
-		p.streams = nil
+	if e.Outcome != broker.Confirmed {
+		e = p.onRefusal(sent, e)
 	}
-	p.streamsStale = p.streamsStale || e.Cause == broker.Nacked // max_bytes may have been lowered
 	e.Took, e.Resent = now.Sub(sent.at), sent.resent
 	delete(p.pending, serial)
 	p.resendAfterConfirm(serial, e, now)
@@ -77,7 +77,9 @@ func declined(err *jetstream.APIError) broker.Evidence {
 	if err.ErrorCode == natsconn.CodeMessageTooLarge || err.ErrorCode == natsconn.CodeHeadersTooLarge {
 		return broker.Declined(broker.Oversized, err.Description)
 	}
-	return broker.Declined(broker.Nacked, err.Description)
+	e := broker.Declined(broker.Nacked, err.Description)
+	e.WholeOutput = err.ErrorCode == natsconn.CodeAccountFull
+	return e
 }
 
 func (p *publisher) onDenied(subjects []string) {
@@ -112,25 +114,38 @@ func (p *publisher) resolveIf(match func(publish) bool, e broker.Evidence) bool 
 }
 
 // findFullSubjects reports the publishes that a stream with discard_new_per_subject refused.
-// The server has one error code for a full stream, which is an outage, and for a full
-// subject, which concerns only that subject's messages. So it counts the subject.
+// The server has one error code for a full stream, and for a full subject, which
+// concerns only that subject's messages. So it counts the subjects, side by side.
 func (p *publisher) findFullSubjects(ctx context.Context) {
 	if len(p.refused) == 0 {
 		return
 	}
-	full := map[string]bool{}
-	// Once one refusal is the stream's, the route holds and sends the rest again singly.
-	streamFull := false
+	// One deadline covers all, so that a server that does not answer delays the batch only once.
+	ctx, cancel := context.WithTimeout(ctx, natsconn.APITimeout)
+	defer cancel()
+	full := map[string]*bool{}
+	var group errgroup.Group
+	group.SetLimit(lookupsAtOnce)
 	for _, r := range p.refused {
-		conf, subject := &r.target.conf, r.target.storedSubject(r.job.Address)
-		if !full[subject] && !streamFull {
-			full[subject] = p.subjectIsFull(ctx, conf.Name, subject)
-			streamFull = !full[subject]
+		if full[r.job.Address] == nil {
+			isFull := new(bool)
+			full[r.job.Address] = isFull
+			group.Go(func() error {
+				*isFull = p.subjectIsFull(ctx, r.target.conf.Name, r.target.storedSubject(r.job.Address))
+				return nil
+			})
 		}
-		e := r.ack
-		if full[subject] {
-			e.Cause = broker.NoRoute
-			e.Detail = fmt.Sprintf("subject %q of stream %q is at its max_msgs_per_subject of %d", subject, conf.Name, conf.MaxMsgsPerSubject)
+	}
+	_ = group.Wait() // a look-up that fails shows no full subject
+	for _, r := range p.refused {
+		e, conf := r.ack, &r.target.conf
+		switch {
+		case *full[r.job.Address]:
+			e.Cause, e.WholeOutput = broker.NoRoute, false
+			e.Detail = fmt.Sprintf("subject %q of stream %q is at its max_msgs_per_subject of %d",
+				r.target.storedSubject(r.job.Address), conf.Name, conf.MaxMsgsPerSubject)
+		case conf.MaxMsgs <= 0 && conf.MaxBytes <= 0:
+			e.WholeOutput = false // the stream has no limit of its own, so the subject may have been read meanwhile
 		}
 		p.results = append(p.results, broker.Result{Job: r.job, Evidence: e})
 	}

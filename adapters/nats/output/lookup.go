@@ -46,7 +46,7 @@ func (p *publisher) resolve(ctx context.Context, jobs []*broker.Job) (failed map
 
 func (p *publisher) needsLookup(job *broker.Job) bool {
 	t := p.streams.target(job.Address)
-	return t == nil || t.unfit != nil && time.Since(t.seenAt) > staleAfter
+	return t == nil || (t.unfit != nil || t.stale) && time.Since(t.seenAt) > staleAfter
 }
 
 // refresh replaces the stream list by a new survey.

@@ -29,6 +29,8 @@ type Output struct {
 	client *natsconn.Client
 	conf   config.Output
 	window int
+	// holdsAddresses means that the route goes on with other subjects while one is full or missing. See tenants.go.
+	holdsAddresses bool
 	// narrowed covers the subjects that the output makes of its source's `subjects`, if it has any. A redriven message may have another.
 	narrowed []string
 	// patterns are the subjects for which the output needs a stream.
@@ -38,6 +40,7 @@ type Output struct {
 // New returns one of a route's outputs.
 func New(client *natsconn.Client, route *config.Route, conf config.Output) *Output {
 	o := &Output{client: client, conf: conf, window: route.Rules.InFlight}
+	o.holdsAddresses = route.HoldsAddressesAt(conf.Key)
 	for _, filter := range route.From.Subjects {
 		if pattern := conf.Address.PatternFor(filter); route.From.DeadLettersOf == "" && !natsconn.AnyCovers(o.narrowed, pattern) {
 			o.narrowed = append(o.narrowed, pattern)

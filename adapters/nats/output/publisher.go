@@ -147,7 +147,7 @@ func (p *publisher) sendOne(job *broker.Job, now time.Time) (refusal broker.Evid
 	t := p.streams.target(job.Address)
 	switch {
 	case t == nil && p.conf.Stream == "" && natsconn.AnyCovers(p.knownFilters, job.Address):
-		return p.maybeSubjectFault(broker.Unsent(broker.Missing, fmt.Sprintf("the stream that took %q is gone", job.Address))), false
+		return p.streamGone(job.Address), false
 	case t == nil:
 		return broker.Unsent(broker.NoRoute, fmt.Sprintf("no stream of this output takes subject %q", job.Address)), false
 	case t.unfit != nil:
@@ -155,8 +155,7 @@ func (p *publisher) sendOne(job *broker.Job, now time.Time) (refusal broker.Evid
 	}
 	consumerID := t.consumerFor(job.Address)
 	if t.hasInterestRetention() && consumerID == "" {
-		p.streamsStale = true
-		return p.maybeSubjectFault(broker.Unsent(broker.Unfit, noConsumerText(t.conf.Name, job.Address))), false
+		return p.noConsumer(t, job.Address), false
 	}
 	keyed := *job
 	if consumerID != "" {
@@ -177,7 +176,7 @@ func (p *publisher) sendOne(job *broker.Job, now time.Time) (refusal broker.Evid
 	if limit := t.conf.MaxBytes; limit > 0 && storedSize(job, header) > limit {
 		// A stream that discards old messages would ack this one, and then drop it and all the others.
 		// It is only perhaps the message's fault, because a limit that nothing fits under is an outage.
-		p.streamsStale = true
+		p.markStale(t)
 		e := broker.Unsent(broker.Nacked, fmt.Sprintf("the message is larger than the max_bytes of stream %q, %d", t.conf.Name, limit))
 		e.MaybeMessageFault = message.TooLarge
 		return e, false

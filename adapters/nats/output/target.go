@@ -27,6 +27,8 @@ type target struct {
 	subjectCount uint64
 	// unfit is nil if the output may publish to the stream.
 	unfit *unfitness
+	// stale means that the stream has refused a message, and may have changed since it was seen.
+	stale bool
 	// toCreate means that the stream is only declared so far.
 	toCreate bool
 	// transform is nil unless the stream changes subjects.

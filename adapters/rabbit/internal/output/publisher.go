@@ -27,7 +27,11 @@ type publisher struct {
 	// alarmReported means that the route has been told of the current alarm.
 	alarmReported bool
 	// ownLink replaces the shared connection once a message may make the broker close it.
-	ownLink   *connection.Link
+	ownLink *connection.Link
+	// bindingsSeenAt is when everyQueueTakesAll last asked the management API, and bindingsSeen whether that answered.
+	bindingsSeenAt time.Time
+	bindingsSeen   bool
+
 	streams   streamTracker
 	returns   *returnExchanges
 	exchanges *templatedExchanges
@@ -48,6 +52,8 @@ func (o *Output) Publish(ctx context.Context, jobs *mailbox.Box[*broker.Job], to
 		select {
 		case <-jobs.Ready():
 			p.queued = append(p.queued, jobs.Take()...)
+		case <-p.exchanges.answers.Ready():
+			p.queued = append(p.exchanges.takeAnswers(p.record), p.queued...)
 		case <-answered:
 			p.channel.Collect(false, p.onAnswer)
 		case <-poll:
@@ -57,6 +63,7 @@ func (o *Output) Publish(ctx context.Context, jobs *mailbox.Box[*broker.Job], to
 			return
 		}
 		p.send(ctx)
+		p.markWholeOutput(ctx)
 		to.Results(p.results)
 		clear(p.results)
 		p.results = p.results[:0]
@@ -64,6 +71,7 @@ func (o *Output) Publish(ctx context.Context, jobs *mailbox.Box[*broker.Job], to
 }
 
 func (p *publisher) close() {
+	p.exchanges.trials.Wait()
 	p.dropChannel()
 	if p.ownLink != nil {
 		p.ownLink.Close()
@@ -100,7 +108,7 @@ func (p *publisher) send(ctx context.Context) {
 	p.streams.update(p.conf, p.lastSeen.Load())
 	clear(p.returns.failed)
 	if err == nil && !p.conf.ExchangeTemplate.Fixed() {
-		err = p.exchanges.lookUp(ctx, p.queued)
+		p.queued = p.exchanges.keepUsable(ctx, p.queued, p.record)
 	}
 	now := time.Now()
 	for _, job := range p.queued {
@@ -116,9 +124,6 @@ func (p *publisher) send(ctx context.Context) {
 
 // publish sends one job, or says why it did not.
 func (p *publisher) publish(ctx context.Context, job *broker.Job, now time.Time) (notSent broker.Evidence, sent bool) {
-	if notSent, refused := p.exchanges.refused[job.Exchange]; refused {
-		return notSent, false
-	}
 	exchange, key := p.exchange(job), job.Address
 	var cc []any
 	if keys, returning := p.returnKeys(job); returning {

@@ -35,7 +35,7 @@ func (s *Source) CheckAccess(ctx context.Context) error {
 
 // retryPermissionRisks finds a user that may not have retry queues, or may not keep a retried message's routing key. The route runs all the same.
 func (s *Source) retryPermissionRisks(ctx context.Context) []broker.Risk {
-	if s.access.isExclusive() || s.rules.Attempts <= 1 {
+	if s.access.isExclusive() || s.rules.Attempts <= 1 && !s.rules.MayDefer() {
 		return nil
 	}
 	queue := retryQueueID{delay: s.rules.RequeueDelay()}
@@ -47,7 +47,7 @@ func (s *Source) retryPermissionRisks(ctx context.Context) []broker.Risk {
 	switch {
 	case connection.IsDenied(s.client.CheckOwnQueue(ctx, unused)):
 		return []broker.Risk{{
-			What: fmt.Sprintf("the router's user may not have retry queues for queue %q, so the router parks what it would retry", s.conf.Queue),
+			What: fmt.Sprintf("the router's user may not have retry queues for queue %q, so %s", s.conf.Queue, s.withoutRetryQueues()),
 			Fix: fmt.Sprintf("with rabbitmqctl set_permissions, add |%s to each of the user's three patterns, and |^%s$ to the one for write",
 				own, regexp.QuoteMeta(connection.DefaultExchange)),
 		}}

@@ -16,6 +16,7 @@ import (
 	"wasmrouter/adapters/rabbit/amqpwire"
 	"wasmrouter/adapters/rabbit/internal/connection"
 	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
 )
 
 // retryQueueID identifies one of a source queue's retry queues.
@@ -204,6 +205,9 @@ func (q *retryQueues) mayExist(alone bool) []retryQueueID {
 func (s *Source) addOwnDelays() {
 	s.shared.retries.add(s.rules.Delays...)
 	s.shared.retries.add(s.rules.RequeueDelay())
+	if s.rules.MayDefer() {
+		s.shared.retries.add(config.DeferralDelays()...)
+	}
 }
 
 // addListedDelays makes known the delays that have a queue in the management API, such as those of an earlier file.
@@ -241,11 +245,20 @@ func (s *Source) retryRisks(ctx context.Context) []broker.Risk {
 		}
 		if !q.DeadLettersAtLeastOnce() {
 			risks = append(risks, broker.Risk{
-				What: fmt.Sprintf("retry queue %q may lose messages, so the router parks what it would retry", q.Name), Fix: q.FixCommand("overflow", ""),
+				What: fmt.Sprintf("retry queue %q may lose messages, so %s", q.Name, s.withoutRetryQueues()), Fix: q.FixCommand("overflow", ""),
 			})
 		}
 	}
 	return risks
+}
+
+// withoutRetryQueues says what the route does when it cannot use them.
+func (s *Source) withoutRetryQueues() string {
+	const parks = "the router parks what it would retry"
+	if s.rules.MayDefer() {
+		return parks + ", and the messages for a full or missing address can fill the window and stop the others"
+	}
+	return parks
 }
 
 // Retrying counts the messages in the source's retry queues.
