@@ -142,6 +142,12 @@ func (q *Queue) HasSingleActiveConsumer() bool {
 	return single
 }
 
+// HasPriorities reports whether the queue was declared to deliver messages with a higher priority first.
+func (q *Queue) HasPriorities() bool {
+	highest, _ := setting[int64](q.Arguments, "x-max-priority")
+	return q.Type == amqp.QueueTypeClassic && highest > 0
+}
+
 // Risks lists the settings by which the queue discards messages that nobody has read.
 func (q *Queue) Risks() []broker.Risk {
 	var risks []broker.Risk

@@ -20,7 +20,7 @@ const (
 
 // pendingAcks tracks a channel's deliveries, so that settled ones can be acked together.
 type pendingAcks struct {
-	// unsettled has the deliveries that the route has, by tag, and bytes is the sum of their sizes.
+	// unsettled has the deliveries that may not be acked yet, by tag, and bytes is the sum of their sizes.
 	unsettled map[uint64]unsettledDelivery
 	bytes     int
 	// lastTag is the highest tag that has arrived. No tag below lowestUnsettled is unsettled.
@@ -59,6 +59,13 @@ func (p *pendingAcks) add(tag uint64, size int) {
 func (p *pendingAcks) remove(tag uint64) {
 	p.bytes -= p.unsettled[tag].size
 	delete(p.unsettled, tag)
+}
+
+// forgetSize takes a delivery out of bytes, though its tag stays unsettled.
+func (p *pendingAcks) forgetSize(tag uint64) {
+	d := p.unsettled[tag]
+	p.bytes -= d.size
+	p.unsettled[tag] = unsettledDelivery{arrived: d.arrived}
 }
 
 func (p *pendingAcks) queueAck(tag uint64) {

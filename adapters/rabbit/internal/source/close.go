@@ -37,6 +37,9 @@ func (s *session) sendLastAcks(ctx context.Context) error {
 	if err := s.applyCommands(); err != nil {
 		return err
 	}
+	if err := s.flow.beforeLastAcks(); err != nil {
+		return err
+	}
 	if err := s.sendAcks(s.ch); err != nil {
 		return err
 	}

@@ -43,13 +43,13 @@ type consumer struct {
 	prefetch         int
 	// startTag is the last delivery tag from before this consumer.
 	startTag uint64
-	// cancelNow ends the wait before a cancel. It is set in consumerCancelling.
+	// cancelNow ends the wait before a cancel or before the end of the flow. It is set during that wait.
 	cancelNow context.CancelFunc
-	// call is the consume or cancel that is under way, and started has what a consume made.
+	// call is the consume, cancel or count that is under way, and started has what a consume made.
 	call    <-chan error
 	started <-chan startedConsumer
-	// mayBeOutOfOrder means that an exclusive consumer must requeue its next delivery, to get the head of the queue.
-	mayBeOutOfOrder bool
+	// afterRequeue means that the consumer's first delivery may have overtaken a message that an idle consumer gave back.
+	afterRequeue bool
 }
 
 type startedConsumer struct {
@@ -71,71 +71,8 @@ func (s *session) window() int {
 	return min(s.demand.Limit, max(1, broker.WindowBytes/int(max(s.source.typicalSize.Load(), 1))))
 }
 
-// adjustConsumer starts or cancels the consumer to match the demand. Until the tick
-// it waits for deliveries to be settled, so that the next consumer gets the whole window.
-func (s *session) adjustConsumer(atTick bool) {
-	switch {
-	case s.state == consumerCancelling:
-		s.cancelIfReady()
-	case s.state == consumerActive && s.shouldCancel():
-		s.cancel()
-	case s.state != consumerNone, s.endErr != nil:
-	case s.demand.Stop:
-		s.Report(broker.Exhausted{})
-	case s.window() > len(s.unsettled) && s.bytes < broker.WindowBytes && (len(s.unsettled) == 0 || atTick):
-		s.consume(s.window() - len(s.unsettled))
-	}
-}
-
-// shouldCancel reports whether the prefetch is too large or much too small.
-func (s *session) shouldCancel() bool {
-	switch {
-	case s.source.access.isExclusive():
-		// Its one unsettled delivery stops the flow, and other replicas go by the count of consumers.
-		return s.demand.Stop
-	case s.prefetch > s.demand.Limit:
-		return true
-	case s.overByteWindow():
-		return len(s.unsettled) > 1
-	default:
-		// A restart must gain half as much again, and earlier consumers' deliveries must not take that room.
-		window := s.window()
-		return window > s.prefetch+s.prefetch/2 && (s.lowestUnsettled > s.startTag || window-len(s.unsettled) > 2*s.prefetch)
-	}
-}
-
-func (s *session) overByteWindow() bool { return s.bytes > broker.WindowBytes+broker.WindowBytes/2 }
-
 func (s *session) consumerTag() string {
 	return "router." + s.source.rules.Deployment + "." + s.source.rules.Name + "." + strconv.Itoa(s.consumersStarted)
-}
-
-// cancel ends the consumer in the background, and the session sends no ack meanwhile.
-//
-// A quorum queue takes back what is on its way to a cancelled consumer, and counts
-// that as a delivery. So the cancel waits until nothing is on its way: the prefetch
-// is used up, or the queue is empty. The last cancel also waits for a pause in the deliveries.
-func (s *session) cancel() {
-	delay, cancelNow := context.WithTimeout(context.Background(), maxCancelDelay)
-	s.state, s.cancelNow = consumerCancelling, cancelNow
-	s.cancelIfReady()
-	tag, last := s.consumerTag(), s.demand.Stop
-	s.call = s.conn.Start(func() error {
-		defer cancelNow()
-		if last {
-			s.awaitQuietPeriod(delay)
-		}
-		s.source.awaitEmpty(delay)
-		s.beforeConsumerEnds(context.Background())
-		return s.ch.Cancel(tag, false)
-	})
-}
-
-// cancelIfReady ends the wait before a cancel if the prefetch is used up, or if waiting would take too much memory.
-func (s *session) cancelIfReady() {
-	if s.hasUnacked(s.prefetch, s.startTag) || s.overByteWindow() {
-		s.cancelNow()
-	}
 }
 
 // beforeConsumerEnds makes sure that an auto-delete queue is not left without a consumer.
@@ -170,10 +107,15 @@ func (s *Source) awaitEmpty(ctx context.Context) {
 
 func (s *session) consume(prefetch int) {
 	s.consumersStarted++
-	s.state, s.prefetch, s.startTag = consumerStarting, prefetch, s.lastTag
+	s.startTag = s.lastTag
+	s.call = s.conn.Start(s.prepareConsume(prefetch))
+}
+
+// prepareConsume enters consumerStarting, and returns the call that starts a consumer with the present tag.
+func (s *session) prepareConsume(prefetch int) func() error {
 	tag, started := s.consumerTag(), make(chan startedConsumer, 1)
-	s.started = started
-	s.call = s.conn.Start(func() error {
+	s.state, s.prefetch, s.deliveries, s.started = consumerStarting, prefetch, nil, started
+	return func() error {
 		if err := s.ch.Qos(prefetch, 0, false); err != nil {
 			return err
 		}
@@ -182,18 +124,18 @@ func (s *session) consume(prefetch int) {
 			started <- startedConsumer{deliveries: deliveries, afterRequeue: s.source.shared.guard.consumerStarted(s)}
 		}
 		return err
-	})
+	}
 }
 
-// onCallDone handles the end of a consume or a cancel. An error ends the session.
+// onCallDone handles the end of a call. An error ends the session.
 func (s *session) onCallDone(err error) error {
 	s.call, s.cancelNow = nil, nil
 	switch {
 	case err != nil:
 	case s.state == consumerStarting:
 		started := <-s.started
-		s.state, s.deliveries = consumerActive, started.deliveries
-		s.mayBeOutOfOrder = started.afterRequeue && s.source.access.isExclusive()
+		s.state, s.deliveries, s.afterRequeue = consumerActive, started.deliveries, started.afterRequeue
+	case s.state != consumerCancelling: // the call left the consumer as it was
 	case s.deliveries != nil:
 		s.state = consumerDraining
 	default:

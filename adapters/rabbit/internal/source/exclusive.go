@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -22,6 +24,9 @@ type access interface {
 	lease() connection.Lease
 	// acquire is called before a session consumes on c.
 	acquire(ctx context.Context, c *connection.Conn, q queueSettings) error
+	newFlow(s *session) flow
+	// watch yields an error if the queue gets consumers beside which a session cannot go on, until stop is called.
+	watch(q queueSettings) (found <-chan error, stop func())
 	// openFailed is called when no session could be opened.
 	openFailed(ctx context.Context, why error)
 	// sessionEnded releases the session's lease, or keeps it for the next.
@@ -41,6 +46,8 @@ type sharedAccess struct{ *Source }
 func (sharedAccess) isExclusive() bool                                              { return false }
 func (sharedAccess) check(context.Context, queueSettings) error                     { return nil }
 func (sharedAccess) acquire(context.Context, *connection.Conn, queueSettings) error { return nil }
+func (sharedAccess) newFlow(s *session) flow                                        { return unorderedFlow{s} }
+func (sharedAccess) watch(queueSettings) (<-chan error, func())                     { return nil, func() {} }
 func (sharedAccess) openFailed(context.Context, error)                              {}
 func (sharedAccess) sessionEnded(s *session)                                        { s.lease.Release() }
 
@@ -50,23 +57,45 @@ func (a sharedAccess) lease() connection.Lease {
 }
 
 // exclusiveAccess allows one consumer across all replicas: the one whose connection has declared
-// an exclusive queue, the lock. The broker deletes the lock when that connection ends, which
-// is also when the owner's delivery goes back to the head of the source queue.
+// an exclusive queue, the lock. The broker deletes the lock when that connection ends. The next
+// owner then waits until the source queue has no consumer, which is when it has taken the deliveries back.
 type exclusiveAccess struct{ *Source }
 
-// consumerChecks is how many times the consumers are counted again before they are taken for competitors.
-const consumerChecks = 20
+const (
+	// consumerChecks is how many times the consumers are counted again before they are taken for competitors.
+	consumerChecks = 20
+	// watchInterval is the time between two counts during a session, and watchChecks is how many in a row must show a competitor.
+	watchInterval = time.Second
+	watchChecks   = 3
+)
 
 var errStandby = &broker.OutageError{Cause: broker.Standby, Err: errors.New("another replica runs this ordered route")}
 
 func (exclusiveAccess) isExclusive() bool { return true }
 
-// check refuses a queue that has consumers, unless a replica holds the lock.
+func (exclusiveAccess) newFlow(s *session) flow { return newOrderedFlow(s) }
+
+// oneAtATime reports whether the route has only one message at a time, as `ordered` has by default.
+// Whichever message the queue delivers next is then the next in order.
+func (a exclusiveAccess) oneAtATime() bool { return a.rules.OrderBy == nil && a.rules.InFlight == 1 }
+
+// check refuses a queue that has priorities, or that has consumers while no replica holds the lock.
 func (a exclusiveAccess) check(ctx context.Context, q queueSettings) error {
+	if err := a.checkPriorities(q); err != nil {
+		return err
+	}
 	return a.awaitNoConsumers(ctx, q, func() bool {
 		_, err := a.client.QueueCounts(ctx, a.ownName("lock"))
 		return connection.ReplyCode(err) == amqp.ResourceLocked
 	})
+}
+
+func (a exclusiveAccess) checkPriorities(q queueSettings) error {
+	if a.oneAtATime() || q.info == nil || !q.info.HasPriorities() {
+		return nil
+	}
+	return connection.ConfigErrorf(a.rules.OrderKeyPath(),
+		"queue %q has x-max-priority, so a later message can overtake an earlier one: name a queue without priorities, or remove this key", a.conf.Queue)
 }
 
 // lease returns the link that still holds the lock, if there is one, or else a new one.
@@ -82,6 +111,9 @@ func (a exclusiveAccess) lease() connection.Lease {
 
 // acquire takes the lock.
 func (a exclusiveAccess) acquire(ctx context.Context, c *connection.Conn, q queueSettings) error {
+	if err := a.checkPriorities(q); err != nil {
+		return err
+	}
 	err := a.declareLock(ctx, c)
 	if connection.ReplyCode(err) == amqp.ResourceLocked {
 		return errStandby
@@ -90,7 +122,7 @@ func (a exclusiveAccess) acquire(ctx context.Context, c *connection.Conn, q queu
 		return fmt.Errorf("taking the lock of an ordered route: %w", err)
 	}
 	a.shared.lock.owner.Store(c)
-	// Until the queue has seen the last owner go, it would deliver the message after that owner's.
+	// Until the queue has seen the last owner go, it would deliver the messages after that owner's.
 	return a.awaitNoConsumers(ctx, q, func() bool { return false })
 }
 
@@ -116,8 +148,9 @@ func (a exclusiveAccess) sessionEnded(s *session) {
 
 // awaitNoConsumers waits until the queue has no consumer but this process's idle one, or until isReplica explains the others.
 func (a exclusiveAccess) awaitNoConsumers(ctx context.Context, q queueSettings, isReplica func() bool) error {
-	if q.info != nil && q.info.HasSingleActiveConsumer() {
-		return nil // the broker keeps the order itself
+	// The broker keeps the order itself. With a window, a change of prefetch would make another consumer the active one.
+	if a.oneAtATime() && q.info != nil && q.info.HasSingleActiveConsumer() {
+		return nil
 	}
 	for checks := 0; ; checks++ {
 		queue, err := a.client.QueueCounts(ctx, a.conf.Queue)
@@ -128,13 +161,47 @@ func (a exclusiveAccess) awaitNoConsumers(ctx context.Context, q queueSettings, 
 		case queue.Consumers <= idle, isReplica():
 			return nil
 		case checks == consumerChecks:
-			return connection.ConfigErrorf("routes."+a.rules.Name+".ordered",
-				"queue %q has competing workers (%d consumers), which would overtake each other: stop them, or remove this key",
-				a.conf.Queue, queue.Consumers)
+			return a.competitorsError(queue.Consumers - idle)
 		}
 		if !wait.Sleep(ctx, connection.PollInterval) {
 			return ctx.Err()
 		}
+	}
+}
+
+func (a exclusiveAccess) competitorsError(consumers int) error {
+	return connection.ConfigErrorf(a.rules.OrderKeyPath(),
+		"queue %q has competing workers (%d consumers), which would overtake each other: stop them, or remove this key", a.conf.Queue, consumers)
+}
+
+// watch looks for consumers that come later. It leaves out a route that may share a queue
+// with a single active consumer, since only the management API shows that setting.
+func (a exclusiveAccess) watch(q queueSettings) (<-chan error, func()) {
+	if a.oneAtATime() && (q.info == nil || q.info.HasSingleActiveConsumer()) {
+		return nil, func() {}
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	found := make(chan error, 1)
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		for inARow := 0; wait.Sleep(ctx, watchInterval); {
+			queue, err := a.client.QueueCounts(ctx, a.conf.Queue)
+			sessions, idle := a.shared.guard.consumers()
+			others := queue.Consumers - sessions - idle
+			if err != nil || others <= 0 {
+				inARow = 0
+				continue
+			}
+			inARow++
+			if inARow == watchChecks {
+				found <- a.competitorsError(others)
+				return
+			}
+		}
+	})
+	return found, func() {
+		cancel()
+		watching.Wait()
 	}
 }
 

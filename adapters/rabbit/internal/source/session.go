@@ -16,6 +16,18 @@ import (
 	"wasmrouter/engine/message"
 )
 
+// flow decides when a session consumes, passes deliveries on and sends settlements. The session's goroutine calls it.
+type flow interface {
+	onDelivery(d *amqp.Delivery) error
+	onSettlement(settlement broker.Settlement) error
+	// adjust follows every event.
+	adjust(atTick bool) error
+	// beforeLastAcks is called when the channel is about to be closed.
+	beforeLastAcks() error
+	// end is called last. It reports whether deliveries were used up that the route has not seen.
+	end() (unseen bool)
+}
+
 // session is one channel. A delivery tag means nothing on any other, so the
 // session ends when the channel does. One goroutine owns all its fields but the atomic ones.
 type session struct {
@@ -30,6 +42,7 @@ type session struct {
 	closeStarted bool
 
 	demand broker.Demand
+	flow   flow
 	*pendingAcks
 	consumer
 	// arrivals counts deliveries, for the goroutine that cancels.
@@ -59,6 +72,7 @@ func (s *Source) openSession(ctx context.Context, lease connection.Lease, settin
 		}
 	}
 	session := &session{SessionQueue: broker.NewSessionQueue(), source: s, settings: settings, lease: lease, conn: c, pendingAcks: newPendingAcks()}
+	session.flow = s.access.newFlow(session)
 	session.ch, err = c.OpenChannel(ctx, func(ch *amqp.Channel) error {
 		session.closes = ch.NotifyClose(make(chan *amqp.Error, 1))
 		return nil
@@ -75,10 +89,11 @@ func (s *Source) openSession(ctx context.Context, lease connection.Lease, settin
 	session.Serve(func() error {
 		defer s.access.sessionEnded(session)
 		err := session.serve()
+		unseen := session.flow.end()
 		s.shared.probed.Store(nil)
 		session.beforeConsumerEnds(context.Background())
 		session.closeSharedChannel(context.Background())
-		if errors.Is(err, connection.ErrLost) && mayLoseDelivery && session.consumersStarted > 0 {
+		if err != nil && unseen || errors.Is(err, connection.ErrLost) && mayLoseDelivery && session.consumersStarted > 0 {
 			return &broker.LostDeliveryError{Limit: settings.limit, Err: err}
 		}
 		return err
@@ -89,6 +104,8 @@ func (s *Source) openSession(ctx context.Context, lease connection.Lease, settin
 // serve is the session's goroutine. While deliveries are unsettled it has a tick,
 // at which it does what it had put off in order to do more at once.
 func (s *session) serve() error {
+	competitors, stopWatching := s.source.access.watch(s.settings)
+	defer stopWatching()
 	var tick <-chan time.Time
 	for {
 		if tick == nil && len(s.unsettled) > 0 {
@@ -99,7 +116,8 @@ func (s *session) serve() error {
 		select {
 		case d, ok := <-s.deliveries:
 			if ok {
-				err = s.onDelivery(&d)
+				s.arrivals.Add(1)
+				err = s.flow.onDelivery(&d)
 			} else {
 				err = s.onDeliveriesClosed()
 			}
@@ -113,6 +131,9 @@ func (s *session) serve() error {
 				s.closeChannel(context.Background())
 				return err
 			}
+		case why := <-competitors:
+			s.closeChannel(context.Background())
+			return why
 		case why := <-s.closes:
 			return s.closeError(why)
 		case ctx := <-s.Closing():
@@ -120,10 +141,7 @@ func (s *session) serve() error {
 			return nil
 		}
 		if err == nil {
-			s.adjustConsumer(atTick)
-			if s.acksDue(atTick) {
-				err = s.sendAcks(s.ch)
-			}
+			err = s.flow.adjust(atTick)
 		}
 		switch {
 		case err != nil && s.ch.IsClosed():
@@ -148,19 +166,6 @@ func (s *session) checkUnsettledTime() error {
 	return nil
 }
 
-// acksDue batches acks while the window is busy, since each costs a quorum
-// queue a write and a delivery of its own. They wait no longer than the next tick.
-func (s *session) acksDue(atTick bool) bool {
-	switch {
-	case s.state == consumerCancelling:
-		return false // the broker would use the room to send more
-	case s.demand.Stop:
-		return atTick || len(s.unsettled) == 0 // few ack frames, so that the broker has none waiting when the channel closes
-	default:
-		return atTick || len(s.unsettled) <= s.prefetch/8 || len(s.toAck) >= s.prefetch/4
-	}
-}
-
 // closeError explains the end of the channel.
 func (s *session) closeError(why *amqp.Error) error {
 	if why != nil && why.Server {
@@ -169,54 +174,35 @@ func (s *session) closeError(why *amqp.Error) error {
 	return connection.ErrLost
 }
 
-// applyCommands takes the route's demand and settlements. RabbitMQ has no NakWithDelay, and the route sends none to a source with retry queues.
+// applyCommands takes the route's demand and settlements.
 func (s *session) applyCommands() error {
 	var settlements []broker.Settlement
 	s.demand, settlements = s.TakeCommands()
 	for _, settlement := range settlements {
-		switch settlement.Action {
-		case broker.Ack:
-			s.queueAck(settlement.Tag)
-		case broker.Reject:
-			if err := s.reject(s.ch, settlement.Tag); err != nil {
-				return err
-			}
+		if err := s.flow.onSettlement(settlement); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (s *session) onDelivery(d *amqp.Delivery) error {
-	s.arrivals.Add(1)
-	// The library drops a delivery that comes just after its consumer's end.
-	for _, tag := range s.skippedBefore(d.DeliveryTag) {
-		if err := s.requeue(tag); err != nil {
-			return err
-		}
+// settle queues an ack or sends a reject. RabbitMQ has no NakWithDelay, and the route sends none to a source with retry queues.
+func (s *session) settle(settlement broker.Settlement) error {
+	switch settlement.Action {
+	case broker.Ack:
+		s.queueAck(settlement.Tag)
+	case broker.Reject:
+		return s.reject(s.ch, settlement.Tag)
 	}
-	if s.mayBeOutOfOrder {
-		s.mayBeOutOfOrder = false
-		return s.requeue(d.DeliveryTag)
-	}
-	if d.Redelivered {
-		s.settings.tighten(s.source.lastSeen.Load(), s.conn.Major) // a policy may have been set since the session began
-	}
-	delivery := s.decode(d)
-	size := delivery.Message.Size()
-	s.source.noteSize(size)
-	// Prefetch counts messages, so a run of large ones overruns the byte window
-	// before the cancel takes effect. Those with deliveries to spare go back.
-	if s.state != consumerActive && s.bytes > 2*broker.WindowBytes && (!delivery.Limited || delivery.DeliveriesLeft > 2) {
-		return s.requeue(d.DeliveryTag)
-	}
-	s.add(d.DeliveryTag, size)
-	s.Deliver(delivery)
 	return nil
 }
 
 func (s *session) requeue(tag uint64) error { return s.ch.Nack(tag, false, true) }
 
 func (s *session) decode(d *amqp.Delivery) *broker.Delivery {
+	if d.Redelivered {
+		s.settings.tighten(s.source.lastSeen.Load(), s.conn.Major) // a policy may have been set since the session began
+	}
 	queue := s.source.conf.Queue
 	m, retry, failure := amqpwire.Decode(d, queue, s.source.retryOwner())
 	out := &broker.Delivery{Message: m, Tag: d.DeliveryTag, Redelivered: d.Redelivered, Progress: s.source.fromRetry(retry), Failure: failure}
@@ -229,6 +215,7 @@ func (s *session) decode(d *amqp.Delivery) *broker.Delivery {
 		}
 	}
 	out.Identity, out.IdentityIsContent = message.ContentIdentity(queue, m), true
+	s.source.noteSize(m.Size())
 	if s.settings.limited {
 		out.Limited, out.DeliveriesLeft = true, s.settings.limit-deliveryCount(d)
 		out.LimitUnknown = s.settings.limitOrigin == limitAssumed && deliveryCount(d) > 0
