@@ -45,6 +45,7 @@ type retrier struct {
 	// lock guards these.
 	channel *connection.ConfirmChannel[*retryRequest]
 	checked map[retryQueueID]policyCheck
+	room    sourceRoom
 	// fullSince is when each queue began to refuse messages.
 	fullSince map[retryQueueID]time.Time
 	// keyedRefusedAt is when the broker last refused what a keyed queue needs.
@@ -79,7 +80,7 @@ func (r *retrier) Schedule(ctx context.Context, d *broker.Delivery, p broker.Pro
 		return e
 	case r.lock <- struct{}{}:
 		for batch := range slices.Chunk(r.waiting.Take(), maxRetryBatch) {
-			r.publish(ctx, batch)
+			r.publish(ctx, r.keepThoseWithRoom(ctx, batch))
 		}
 		<-r.lock
 		return <-request.done
@@ -88,6 +89,9 @@ func (r *retrier) Schedule(ctx context.Context, d *broker.Delivery, p broker.Pro
 
 // publish answers every request before it returns.
 func (r *retrier) publish(ctx context.Context, requests []*retryRequest) {
+	if len(requests) == 0 {
+		return
+	}
 	if err := r.prepareBatch(ctx, requests); err != nil {
 		e := broker.Unavailable(err)
 		if connection.IsConnectError(err) || e.Cause == broker.Denied && r.tokenExpired(ctx) {
