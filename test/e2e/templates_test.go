@@ -68,7 +68,7 @@ func TestAnExchangeThatTakesNoMessageHarmsNoOther(t *testing.T) {
 	user, err := r.Vhost.AddUser(brokers.Permissions{Write: "^(acme|internal|secret-missing|amq.default)$"})
 	rig.Must(t, err)
 	r.Routes(rig.Brokers + fmt.Sprintf("[brokers.limited]\nurl = %q\n", r.Vhost.URLFor(user, r.Vhost.Rabbit.Addr())) +
-		route(rig.FromStream, `{ broker = "limited", exchange = "{body.tenant}", key = "out" }`, `retry = { attempts = 2, delays = ["100ms"] }`))
+		route(rig.FromStream, `{ broker = "limited", exchange = "{body.tenant}", key = "out", hold = "output" }`, `retry = { attempts = 2, delays = ["100ms"] }`))
 	rig.Contains(t, r.Output("check", "--live"), `exchange "{body.tenant}"`, "depends on the message")
 	router := r.Start("main")
 
@@ -111,7 +111,7 @@ func TestATemplatedExchangeIsDeletedAndMadeAgain(t *testing.T) {
 	declareExchange(t, r, "t.other", "expiring", false)
 	declareExchange(t, r, "t.acme", "out", false)
 	declareExchange(t, r, "t.gone", "out", false)
-	r.Routes(rig.Brokers + route(rig.FromStream, `{ broker = "rabbit", exchange = "t.{body.tenant}" }`, `retry = { attempts = 2, delays = ["100ms"] }`))
+	r.Routes(rig.Brokers + route(rig.FromStream, `{ broker = "rabbit", exchange = "t.{body.tenant}", hold = "output" }`, `retry = { attempts = 2, delays = ["100ms"] }`))
 	rig.Contains(t, r.Command("check", "--live").String(), `queue "expiring" drops messages that wait too long`)
 	router := r.Start("main")
 	r.PublishNATS("in.new", forTenant("gone", "first", 1))
@@ -133,7 +133,7 @@ func TestATemplatedExchangeIsDeletedAndMadeAgain(t *testing.T) {
 
 func TestTheSourceExchangeSurvivesRetriesAndParking(t *testing.T) {
 	t.Parallel()
-	r, router := start(t, route(rig.FromQueue, `{ broker = "rabbit", queue = "from.{exchange|escape}" }`, `retry = { attempts = 3, delays = ["100ms"] }`))
+	r, router := start(t, route(rig.FromQueue, `{ broker = "rabbit", queue = "from.{exchange|escape}", hold = "output" }`, `retry = { attempts = 3, delays = ["100ms"] }`))
 	sent := rig.Messages("m", 2, 10)
 	r.PublishExchange("amq.topic", "in.new", sent[:1])
 	r.PublishQueue("in", sent[1:])

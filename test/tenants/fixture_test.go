@@ -114,15 +114,16 @@ func subjects() layout {
 // fixture runs the route "main", and remembers what each tenant was sent.
 type fixture struct {
 	*rig.Fixture
-	from source
-	to   layout
-	sent map[string][]rig.Message
-	http rig.Endpoint
+	from     source
+	to       layout
+	sent     map[string][]rig.Message
+	http     rig.Endpoint
+	inFlight int
 }
 
 func newFixture(t *testing.T, from source, to layout) *fixture {
 	t.Parallel()
-	return &fixture{Fixture: rig.NewFixture(t, rig.New(t)), from: from, to: to, sent: map[string][]rig.Message{}}
+	return &fixture{Fixture: rig.NewFixture(t, rig.New(t)), from: from, to: to, sent: map[string][]rig.Message{}, inFlight: window}
 }
 
 // fromBoth runs a test from each kind of source.
@@ -141,7 +142,7 @@ func (f *fixture) startWith(brokers string, more ...string) {
 	if f.from.name == fromStream.name {
 		from = rig.With(from, `ack_wait = "2s"`) // for what a killed router held
 	}
-	f.Routes(brokers + rig.HTTP + rig.Route("main", from, f.to.to, append(more, "in_flight = "+strconv.Itoa(window), "retry.attempts = 1")...))
+	f.Routes(brokers + rig.HTTP + rig.Route("main", from, f.to.to, append(more, "in_flight = "+strconv.Itoa(f.inFlight), "retry.attempts = 1")...))
 	f.restart()
 }
 

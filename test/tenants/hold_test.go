@@ -145,6 +145,7 @@ func TestMoreMissingAddressesThanTheTableHolds(t *testing.T) {
 	const table, addresses = 1024, 1300
 	fromBoth(t, keys, func(f *fixture) {
 		f.to.to = `{ broker = "rabbit", exchange = "amq.match", key = "{subject.2}" }`
+		f.inFlight = 200
 		f.start()
 		late := f.Batch(addresses, 64)
 		for i := range late {
@@ -152,7 +153,7 @@ func TestMoreMissingAddressesThanTheTableHolds(t *testing.T) {
 		}
 		f.from.publish(f.Rig, "", late)
 		f.waitForDeferrals(addresses)
-		if held := f.waitForHeld(table).HeldAddresses.Addresses; held > table+window {
+		if held := f.waitForHeld(table).HeldAddresses.Addresses; held > table+f.inFlight {
 			f.T.Errorf("the router remembers %d addresses", held)
 		}
 		f.DeclareQueue("t.late", nil)
@@ -240,13 +241,13 @@ func TestRedriveToAMissingTenantParksAgain(t *testing.T) {
 			f.to.to = to.to
 			f.start()
 
-			result := f.Command("redrive", "--all", "--yes")
+			result := f.Command("redrive", "--all")
 			parked := f.Parked()
 			if len(parked) != 1 || parked[0].ID == first.ID || parked[0].Reason != "unroutable" {
 				t.Fatalf("the message was not parked again: %+v\n%s", parked, result)
 			}
 			f.add("late")
-			f.Output("redrive", "--all", "--yes")
+			f.Output("redrive", "--all")
 			f.finish("late")
 		})
 	}

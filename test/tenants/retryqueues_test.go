@@ -32,7 +32,7 @@ func TestMessageIsUnchangedByHundredsOfDeferrals(t *testing.T) {
 	f := newFixture(t, existingQueue(), queues)
 	f.to.to = rig.With(queues.to, `headers = { From = "{exchange}", Key = "{subject}" }`)
 	f.declareSource(amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum, "x-delivery-limit": int64(5)})
-	f.SetPolicy("hurry", `^router\..*\.retry\.`, `{"message-ttl": 1}`)
+	f.SetPolicy("hurry", `^router\.router\.retry\.[0-9]+ms-keyed\.in$`, `{"message-ttl": 1}`)
 	f.add("a")
 	f.start(`to.audit = { broker = "rabbit", queue = "audit", create = true }`)
 	for _, tenant := range []string{"a", "late"} {
@@ -127,7 +127,7 @@ func TestDeferredMessagesDoNotOverfillASourceThatDropsItsHead(t *testing.T) {
 	}
 	f.add("late")
 	f.restart()
-	f.Output("redrive", "--all", "--yes")
+	f.Output("redrive", "--all")
 	f.finish("a", "late")
 }
 
