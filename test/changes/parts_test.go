@@ -15,7 +15,7 @@ func TestRetriesAndRedriveSendOnlyTheUnconfirmedPart(t *testing.T) {
 		r := rig.New(t)
 		r.CreateQueue("out")
 		r.Bind("out", "amq.direct", "bound")
-		r.Routes(rig.Brokers + rig.Route("main", from.from, `{ broker = "rabbit", exchange = "amq.direct", key = "{body.key}" }`,
+		r.Routes(rig.Brokers + rig.Route("main", from.from, `{ broker = "rabbit", exchange = "amq.direct", key = "{body.key}", hold = "output" }`,
 			`split = "body"`, `retry = { attempts = 3, delays = ["100ms"] }`))
 		router := r.Start("main")
 

@@ -56,7 +56,7 @@ func TestFailuresLogNoValueFromTheMessage(t *testing.T) {
 
 		[routes.address]
 		from = { broker = "rabbit", queue = "address", create = true }
-		to.out = { broker = "rabbit", queue = "cards.{header.card}" }
+		to.out = { broker = "rabbit", queue = "cards.{header.card}", hold = "output" }
 		retry = { attempts = 2, delays = ["1s"] }
 
 		[routes.classify]
@@ -115,7 +115,7 @@ func TestHoldLogsNoAddressMadeFromAHeader(t *testing.T) {
 	r.Routes(rig.Unmanaged + `
 		[routes.cards]
 		from = { broker = "rabbit", queue = "in", create = true }
-		to.out = { broker = "nats", stream = "CARDS", subject = "cards.{header.card}" }`)
+		to.out = { broker = "nats", stream = "CARDS", subject = "cards.{header.card}", hold = "output" }`)
 	router := r.Start("cards")
 	publishPrivateValue(t, r, "in", "held", amqp.Table{"card": privateValue})
 	router.WaitForLog("route holding", "on=out", "cause=unfit")

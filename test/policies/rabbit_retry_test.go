@@ -282,7 +282,7 @@ func TestRefusedLoginOnTheRetryPathHolds(t *testing.T) {
 	r.CreateQueue("in")
 	r.CreateStream("OUT", "out.other")
 	// With an output on NATS, the first retry is the first use of the publishing connection.
-	r.Routes(rig.Unmanaged + strings.Replace(inToStream, "out.all", "out.{subject}", 1) + `retry.delays = ["1h"]`)
+	r.Routes(rig.Unmanaged + strings.Replace(inToStream, `"out.all"`, `"out.{subject}", hold = "output"`, 1) + `retry.delays = ["1h"]`)
 	router := r.Start("main")
 	setPassword("another")
 	r.PublishQueue("in", rig.Messages("m", 1, 64))

@@ -112,7 +112,7 @@ func TestHealthyMessagesPassARedeliveryWhileTheStoreIsDown(t *testing.T) {
 		[routes.main]
 		from = { broker = "nats", stream = "IN", subjects = ["in.>"], create = true }
 		retry = { attempts = 3, delays = ["3s", "50ms"] }
-		to.out = { broker = "rabbit", queue = "{subject.2}" }`, store.URL()))
+		to.out = { broker = "rabbit", queue = "{subject.2}", hold = "output" }`, store.URL()))
 	router := r.Start("main")
 	healed := rig.Messages("healed", 1, 0)
 	r.PublishNATS("in.late", healed)

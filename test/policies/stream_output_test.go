@@ -12,7 +12,7 @@ const streamToStream = `
 [routes.main]
 from = { broker = "nats", stream = "IN", subjects = ["in.>"], create = true }
 retry = { attempts = 2, delays = ["50ms"] }
-to.out = { broker = "nats", stream = "OUT", subject = "out.{subject.2}" }
+to.out = { broker = "nats", stream = "OUT", subject = "out.{subject.2}", hold = "output" }
 `
 
 func TestInterestStreamWithATransformKeepsEveryMessage(t *testing.T) {

@@ -27,7 +27,7 @@ func testByRegion(r *recipe) {
 
 	// A message that comes back from a retry queue still has its own key.
 	publish("unbound", amqp.Table{"region": "us"})
-	router.WaitForLog("message retried", "message_id=unbound")
+	router.WaitForLog("addresses holding", "on=region", "cause=unroutable")
 	r.Bind("us", "regions", "us.#")
 	arrives("us", "unbound", "us.orders.new")
 

@@ -219,7 +219,7 @@ func newStreamDestination(t *testing.T, r *rig.Rig, s setup) *streamDestination 
 }
 
 func (d *streamDestination) outputKeys() (main, other string) {
-	return fmt.Sprintf(`stream = "OUT", subject = "out.good", create = %t`, d.create), `subject = "out.{subject.2}"`
+	return fmt.Sprintf(`stream = "OUT", subject = "out.good", create = %t`, d.create), `subject = "out.{subject.2}", hold = "output"`
 }
 
 func (d *streamDestination) routeLateMessages() {

@@ -58,11 +58,12 @@ func (p *publisher) streamGone(subject string) broker.Evidence {
 	return e
 }
 
-// noConsumer is the evidence for a subject that an interest stream would not keep. A consumer is a tenant too, even of the only stream.
+// noConsumer is the evidence for a subject that an interest stream would not keep.
+// A consumer is a tenant too, even of the only stream, unless that has no consumer for the output at all.
 func (p *publisher) noConsumer(t *target, subject string) broker.Evidence {
 	p.markStale(t)
 	cause := broker.Unfit
-	if p.holdsAddresses {
+	if p.isTenant(t) || p.holdsAddresses && p.isUsable(t) {
 		cause = broker.Missing
 	}
 	return p.maybeSubjectFault(broker.Unsent(cause, noConsumerText(t.conf.Name, subject)))

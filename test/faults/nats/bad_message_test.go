@@ -40,7 +40,7 @@ func TestUnwantedTemplatedSubjectIsUnroutable(t *testing.T) {
 	f := newFixture(t)
 	f.far.PutStream(jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.>"}, Retention: jetstream.InterestPolicy})
 	f.far.PutConsumer("OUT", jetstream.ConsumerConfig{Durable: "reader", FilterSubject: "out.in.new"})
-	f.checkParkedAlone(f.run(fromIN, toOUT, "retry.attempts = 1"), "in.bad", 64, "unroutable")
+	f.checkParkedAlone(f.run(fromIN, rig.With(toOUT, `hold = "output"`), "retry.attempts = 1"), "in.bad", 64, "unroutable")
 }
 
 func TestMessageAboveMaxBytesIsTooLarge(t *testing.T) {
