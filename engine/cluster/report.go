@@ -14,7 +14,7 @@ import (
 const (
 	// ReportLife is how long a replica counts as live after its latest report.
 	ReportLife   = store.StatusLife
-	reportPrefix = "replica."
+	reportPrefix = store.ReportPrefix
 )
 
 // These are bytes of JSON. They keep the report of 500 routes within NATS's default max_payload of 1 MiB.

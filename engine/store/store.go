@@ -38,5 +38,8 @@ const (
 	StatusBucket BucketName = "status"
 )
 
+// ReportPrefix begins the key of each replica's report in the status bucket.
+const ReportPrefix = "replica."
+
 // StatusLife is how long the status bucket keeps a value.
 const StatusLife = 15 * time.Second

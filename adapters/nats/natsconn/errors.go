@@ -17,18 +17,19 @@ var ErrDenied = errors.New("NATS denies this user the subject")
 
 // The server's error codes that nats.go has no name for.
 const (
-	CodeAccountFull         jetstream.ErrorCode = 10002
-	CodeNoSuitablePeers     jetstream.ErrorCode = 10005
-	CodeTooManyStreams      jetstream.ErrorCode = 10027
-	CodeNoStorageLeft       jetstream.ErrorCode = 10047
-	CodeMessageTooLarge     jetstream.ErrorCode = 10054
-	CodeSubjectOverlap      jetstream.ErrorCode = 10065
-	CodeNotClustered        jetstream.ErrorCode = 10074
-	CodeHeadersTooLarge     jetstream.ErrorCode = 10097
-	CodeMaxBytesRequired    jetstream.ErrorCode = 10113
-	CodeNoLimitsForReplicas jetstream.ErrorCode = 10120
-	CodeMaxBytesTooLarge    jetstream.ErrorCode = 10122
-	CodeStillStoring        jetstream.ErrorCode = 10158
+	CodeAccountFull           jetstream.ErrorCode = 10002
+	CodeNoSuitablePeers       jetstream.ErrorCode = 10005
+	CodeTooManyStreams        jetstream.ErrorCode = 10027
+	CodeNoStorageLeft         jetstream.ErrorCode = 10047
+	CodeMessageTooLarge       jetstream.ErrorCode = 10054
+	CodeSubjectOverlap        jetstream.ErrorCode = 10065
+	CodeNotClustered          jetstream.ErrorCode = 10074
+	CodeHeadersTooLarge       jetstream.ErrorCode = 10097
+	CodeMaxBytesRequired      jetstream.ErrorCode = 10113
+	CodeNoLimitsForReplicas   jetstream.ErrorCode = 10120
+	CodeMaxAckPendingTooLarge jetstream.ErrorCode = 10121
+	CodeMaxBytesTooLarge      jetstream.ErrorCode = 10122
+	CodeStillStoring          jetstream.ErrorCode = 10158
 )
 
 // HasCode reports whether err is a JetStream error with that code.

@@ -83,15 +83,17 @@ func (cp *checkpoint) appliesTo(broker string, stream *jetstream.StreamInfo) boo
 
 var plainKeyToken = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
 
-// checkpointKey is readable where NATS allows it, because an operator deletes the key to start over.
-func (s *Source) checkpointKey() string {
+func (s *Source) checkpointKey() string { return s.storeKey("position") }
+
+// storeKey is readable where NATS allows it, because an operator deletes the position to start over.
+func (s *Source) storeKey(kind string) string {
 	token := func(name string) string {
 		if plainKeyToken.MatchString(name) {
 			return name
 		}
 		return "=" + hex.EncodeToString([]byte(name))
 	}
-	return "position." + token(s.rules.Name) + "." + token(s.conf.Stream)
+	return kind + "." + token(s.rules.Name) + "." + token(s.conf.Stream)
 }
 
 // readCheckpoint returns nil if the store has none that the route can use. The revision is valid even so.

@@ -60,6 +60,9 @@ func (s *Source) bind(ctx context.Context, mode bindMode) (snap snapshot, err er
 		}
 		return err
 	})
+	if err == nil && (mode == bindInspect || mode == bindPrepare) {
+		err = s.checkCompetitors(ctx, snap.consumer)
+	}
 	if err == nil && snap.consumer != nil && mode != bindInspect {
 		s.checkIfNew(ctx, &snap)
 	}
@@ -127,16 +130,16 @@ func (s *Source) checkSubjects(stream *jetstream.StreamConfig) error {
 }
 
 // ownConfig sets what the router needs of its own consumer. It has no delivery limit
-// and no backoff, because the router counts and times the retries. Pending acks
-// are unlimited, because messages that wait for a retry count among them. It has no
+// and no backoff, because the router counts and times the retries. Unless the route is ordered,
+// pending acks are unlimited, because messages that wait for a retry count among them. It has no
 // inactive threshold, unless the server gives it that of the stream's consumer limits.
-func (s *Source) ownConfig(conf jetstream.ConsumerConfig) jetstream.ConsumerConfig {
+func (s *Source) ownConfig(stream *jetstream.StreamConfig, conf jetstream.ConsumerConfig) jetstream.ConsumerConfig {
 	conf.Durable, conf.AckPolicy = s.consumerName(), jetstream.AckExplicitPolicy
 	conf.AckWait = cmp.Or(s.conf.AckWait, config.DefaultAckWait)
 	conf.MaxDeliver, conf.BackOff, conf.MaxAckPending = -1, nil, -1
 	conf.HeadersOnly, conf.InactiveThreshold = false, 0
 	if s.rules.Ordered {
-		conf.MaxAckPending = 1 // across all replicas
+		conf.MaxAckPending = min(s.rules.InFlight, cmp.Or(max(stream.ConsumerLimits.MaxAckPending, 0), s.rules.InFlight))
 	}
 	conf.FilterSubject, conf.FilterSubjects = "", s.conf.Subjects
 	if len(s.conf.Subjects) == 1 {
@@ -153,7 +156,7 @@ func generationOf(consumer *jetstream.ConsumerInfo) uint64 {
 // createOwn returns nil if the mode leaves the consumer for later.
 func (s *Source) createOwn(ctx context.Context, c *natsconn.Conn, stream jetstream.Stream, mode bindMode) (*jetstream.ConsumerInfo, error) {
 	info := stream.CachedInfo()
-	conf := s.ownConfig(jetstream.ConsumerConfig{Metadata: map[string]string{metaDeployment: s.rules.Deployment, metaRoute: s.rules.Name}})
+	conf := s.ownConfig(&info.Config, jetstream.ConsumerConfig{Metadata: map[string]string{metaDeployment: s.rules.Deployment, metaRoute: s.rules.Name}})
 	storeErr := s.tracker.locked(ctx, func() error { return s.loadCheckpoint(ctx) })
 	var after uint64
 	var err error
@@ -183,7 +186,7 @@ func (s *Source) createOwn(ctx context.Context, c *natsconn.Conn, stream jetstre
 	if err != nil || mode == bindInspect {
 		return nil, err
 	}
-	consumer, err := stream.CreateConsumer(ctx, conf)
+	consumer, err := putConsumer(ctx, stream.CreateConsumer, conf)
 	if errors.Is(err, jetstream.ErrConsumerExists) {
 		consumer, err = stream.Consumer(ctx, s.consumerName())
 		if err == nil {
@@ -227,7 +230,7 @@ func (s *Source) checkOrphans(ctx context.Context, stream jetstream.Stream) erro
 
 // updateOwn brings the router's consumer into line with the file.
 func (s *Source) updateOwn(ctx context.Context, stream jetstream.Stream, info *jetstream.ConsumerInfo, mode bindMode) (*jetstream.ConsumerInfo, error) {
-	have, want := info.Config, s.ownConfig(info.Config)
+	have, want := info.Config, s.ownConfig(&stream.CachedInfo().Config, info.Config)
 	if have.Metadata[metaDeployment] != s.rules.Deployment || have.Metadata[metaRoute] != s.rules.Name {
 		return nil, natsconn.ConfigErrorf(s.conf.Key, "stream %q has a consumer %q that this route did not make: set consumer = %q to use it, or rename the route",
 			s.conf.Stream, info.Name, info.Name)
@@ -241,16 +244,27 @@ func (s *Source) updateOwn(ctx context.Context, stream jetstream.Stream, info *j
 	if !natsconn.SameSet(natsconn.FiltersOf(&have), natsconn.FiltersOf(&want)) {
 		s.checkBriefly(ctx) // the checkpoint must have the old filter, to show what that passed over
 	}
-	consumer, err := stream.UpdateConsumer(ctx, want)
+	consumer, err := putConsumer(ctx, stream.UpdateConsumer, want)
 	if err != nil {
 		return nil, s.consumerError("update", err)
 	}
 	return consumer.CachedInfo(), nil
 }
 
+// putConsumer creates or updates the consumer. If the account or the server does not allow its
+// max_ack_pending it asks for no limit, which they allow. The session keeps to its window all the same.
+func putConsumer(ctx context.Context, put func(context.Context, jetstream.ConsumerConfig) (jetstream.Consumer, error), conf jetstream.ConsumerConfig) (jetstream.Consumer, error) {
+	consumer, err := put(ctx, conf)
+	if natsconn.HasCode(err, natsconn.CodeMaxAckPendingTooLarge) {
+		conf.MaxAckPending = -1
+		return put(ctx, conf)
+	}
+	return consumer, err
+}
+
 // isUpToDate reports whether the router's consumer is as the file asks.
 func (s *Source) isUpToDate(stream *jetstream.StreamConfig, have *jetstream.ConsumerConfig) bool {
-	want := s.ownConfig(*have)
+	want := s.ownConfig(stream, *have)
 	return have.AckWait == want.AckWait && have.MaxDeliver == want.MaxDeliver && len(have.BackOff) == 0 &&
 		have.MaxAckPending == want.MaxAckPending && !have.HeadersOnly &&
 		(have.InactiveThreshold == 0 || have.InactiveThreshold == stream.ConsumerLimits.InactiveThreshold) &&

@@ -235,8 +235,8 @@ func (c *comparison) lostUnacked() loss {
 	}
 	var count, listed uint64
 	for _, r := range returned {
-		if c.sameConsumer && r.Deliveries != next.Deliveries && r.Due.Before(c.next.SeenAt) {
-			continue // a session may have it again
+		if c.sameConsumer && r.Deliveries != next.Deliveries && (r.Due.Before(c.next.SeenAt) || c.source.rules.Ordered) {
+			continue // a session may have it again, and an ordered one does not wait until it is due
 		}
 		listed += r.Through - r.From + 1
 		count += minusOrZero(min(r.Through, removedThrough)+1, r.From)

@@ -40,9 +40,6 @@ func (s *Source) checkNamed(conf *jetstream.ConsumerConfig) error {
 	check(conf.MaxDeliver > 1 && conf.MaxDeliver <= s.rules.Attempts, route+".retry.attempts",
 		"is %d, but consumer %q has max_deliver %d: use %d or fewer, or raise max_deliver",
 		s.rules.Attempts, name, conf.MaxDeliver, conf.MaxDeliver-1)
-	check(s.rules.Ordered && conf.MaxAckPending != 1, route+".ordered",
-		"consumer %q has max_ack_pending %d, so competing workers could overtake each other: %s",
-		name, conf.MaxAckPending, s.editCommand(conf, "--max-pending 1"))
 	waitFlags := "--wait " + s.conf.AckWait.String()
 	if len(conf.BackOff) > 0 {
 		waitFlags += " --backoff none" // a backoff replaces the ack wait
@@ -76,6 +73,9 @@ func (s *Source) consumerRisks(stream *jetstream.StreamConfig, conf *jetstream.C
 	add(conf.MaxAckPending > 0 && conf.MaxAckPending < ampleAckPending && !s.rules.Ordered,
 		lift(limits.MaxAckPending > 0, "max_ack_pending", fmt.Sprint("--max-pending ", ampleAckPending)),
 		"stops delivering while %d messages are in flight or wait for a retry", conf.MaxAckPending)
+	add(conf.MaxAckPending > 0 && conf.MaxAckPending < s.rules.InFlight && s.rules.Ordered,
+		lift(limits.MaxAckPending > 0 && limits.MaxAckPending < s.rules.InFlight, "max_ack_pending", fmt.Sprint("--max-pending ", s.rules.InFlight)),
+		"stops delivering for all keys while %d messages are in flight or wait for their turn", conf.MaxAckPending)
 	add(conf.InactiveThreshold > 0, lift(limits.InactiveThreshold > 0, "inactive_threshold", "--inactive-threshold=-1s"),
 		"is deleted, with its position, when no router has run for %s", conf.InactiveThreshold)
 	add(len(conf.BackOff) > 0, s.editCommand(conf, "--backoff none"), "has a backoff, which lengthens the route's retry delays")

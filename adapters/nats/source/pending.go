@@ -54,6 +54,7 @@ type pendingAck struct {
 	ackHandle
 	msg        *natsgo.Msg
 	size       int
+	arrivedAt  time.Time
 	progressAt time.Time
 	// delivery is kept up to date under a delivery limit, which redeliveries of a pending message use up too.
 	delivery *broker.Delivery
@@ -106,7 +107,7 @@ func (p *pendingAcks) track(c *natsconn.Conn, at natsconn.Position, msg *natsgo.
 }
 
 func (p *pendingAcks) add(handle ackHandle, msg *natsgo.Msg, now time.Time) {
-	p.pending[handle.at.Sequence] = pendingAck{ackHandle: handle, msg: msg, size: msg.Size(), progressAt: now}
+	p.pending[handle.at.Sequence] = pendingAck{ackHandle: handle, msg: msg, size: msg.Size(), arrivedAt: now, progressAt: now}
 	p.bytes += msg.Size()
 }
 

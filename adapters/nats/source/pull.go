@@ -30,6 +30,8 @@ type pull struct {
 	messages, bytes int
 	gotMessage      bool
 	deadline        time.Time
+	// foundNothing means that the last pull expired without a message.
+	foundNothing bool
 
 	// endedEmpty means that the last pull ended at once with nothing, perhaps because
 	// the next message is larger than its bound. notBefore spaces such pulls out.
@@ -57,7 +59,9 @@ func (s *session) onStatus(msg *natsgo.Msg) {
 		return
 	}
 	p.end()
-	if p.gotMessage || msg.Header.Get("Status") == "408" {
+	expired := msg.Header.Get("Status") == "408"
+	p.foundNothing = expired && !p.gotMessage
+	if p.gotMessage || expired {
 		p.endedEmpty = false
 		return
 	}
@@ -68,19 +72,30 @@ func (s *session) onStatus(msg *natsgo.Msg) {
 	p.endedEmpty = true
 }
 
+// canPull is false while NATS denies acks, because a message that cannot be acked would be routed again.
+func (s *session) canPull() bool {
+	return s.conn != nil && !s.pull.open && !time.Now().Before(s.pull.notBefore) && s.denied.Load() == nil
+}
+
+// room is how many more deliveries the route's window takes.
+func (s *session) room() int {
+	if s.bytes >= broker.WindowBytes {
+		return 0
+	}
+	return s.demand.Limit - len(s.pending)
+}
+
 // fetch opens a pull if there is room. Under load it waits until a quarter of
 // the window is free, so that pulls are few; when idle any room will do.
 func (s *session) fetch(idle bool) {
+	if room := s.room(); s.canPull() && room > 0 && (idle || room >= s.movingWindow()/4) {
+		s.openPull(room, pullExpiry)
+	}
+}
+
+func (s *session) openPull(messages int, expires time.Duration) {
 	p, now := &s.pull, time.Now()
-	room, roomBytes := s.demand.Limit-len(s.pending), broker.WindowBytes-s.bytes
-	if s.conn == nil || p.open || room <= 0 || roomBytes <= 0 || !idle && room < s.demand.Limit/4 || now.Before(p.notBefore) {
-		return
-	}
-	if s.denied.Load() != nil {
-		return // a message that cannot be acked would be routed again
-	}
-	expires := pullExpiry
-	p.messages, p.bytes = room, pullBytes
+	p.messages, p.bytes = messages, pullBytes
 	if limit := s.consumer.MaxRequestBatch; limit > 0 {
 		p.messages = min(p.messages, limit)
 	}
@@ -94,7 +109,7 @@ func (s *session) fetch(idle bool) {
 		p.messages, p.bytes = 1, 0
 	}
 	p.serial++
-	p.open, p.gotMessage, p.deadline = true, false, now.Add(expires+pullGrace)
+	p.open, p.gotMessage, p.foundNothing, p.deadline = true, false, false, now.Add(expires+pullGrace)
 	// An error here is a lost connection, which serve learns of by itself.
 	_ = s.conn.Pull(s.initial.consumer.Stream, s.initial.consumer.Name,
 		s.inbox+strconv.FormatUint(p.serial, 36),

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"wasmrouter/adapters/nats/natsconn"
 	"wasmrouter/adapters/nats/natswire"
 	"wasmrouter/engine/broker"
+	"wasmrouter/engine/message"
 )
 
 // onMessages handles msg and whatever else has arrived.
@@ -16,12 +18,8 @@ func (s *session) onMessages(msg *natsgo.Msg) error {
 	now := time.Now()
 	defer s.deliverBatch()
 	for more := len(s.messages); ; more-- {
-		d, err := s.toDelivery(msg, now)
-		if err != nil {
+		if err := s.receive(msg, now); err != nil {
 			return err
-		}
-		if d != nil {
-			s.batch = append(s.batch, d)
 		}
 		if more == 0 {
 			return nil
@@ -36,18 +34,41 @@ func (s *session) deliverBatch() {
 	s.batch = s.batch[:0]
 }
 
-// toDelivery returns nil for anything but a message that the route has yet to see.
-func (s *session) toDelivery(msg *natsgo.Msg, now time.Time) (*broker.Delivery, error) {
+func (s *session) receive(msg *natsgo.Msg, now time.Time) error {
 	// Only the reply subject tells a status from a message: a stored message may have a Status header too.
 	if msg.Reply == "" {
 		s.onStatus(msg)
-		return nil, nil
+		return nil
 	}
 	meta, err := msg.Metadata()
 	if err != nil {
-		return nil, fmt.Errorf("reading the position of a delivery: %w", err)
+		return fmt.Errorf("reading the position of a delivery: %w", err)
 	}
 	s.pull.count(msg.Size(), now)
+	if s.order != nil {
+		return s.receiveInOrder(received{msg, meta}, now)
+	}
+	return s.passOn(received{msg, meta}, now, nil)
+}
+
+// received is a message as the consumer delivered it.
+type received struct {
+	msg  *natsgo.Msg
+	meta *natsgo.MsgMetadata
+}
+
+// passOn adds a message to the batch, if the route has yet to see it. With a failure, the route parks it.
+func (s *session) passOn(m received, now time.Time, failure *message.Failure) error {
+	d, err := s.toDelivery(m.msg, m.meta, now)
+	if d != nil {
+		d.Failure = cmp.Or(d.Failure, failure)
+		s.batch = append(s.batch, d)
+	}
+	return err
+}
+
+// toDelivery returns nil for anything but a message that the route has yet to see.
+func (s *session) toDelivery(msg *natsgo.Msg, meta *natsgo.MsgMetadata, now time.Time) (*broker.Delivery, error) {
 	at := natsconn.PositionOf(meta)
 	s.noteDelivery(meta, at, &s.retries)
 	// Another replica may have widened the filter, and the ranges say nothing about the subjects that are new.
@@ -86,8 +107,8 @@ func (s *session) toDelivery(msg *natsgo.Msg, now time.Time) (*broker.Delivery, 
 		err := s.origin.FetchRawHeaders(s.conn, d)
 		s.sendProgress(s.conn, time.Now(), s.ackWait()/4)
 		if err != nil && meta.NumDelivered < rawHeaderTries && (!d.Limited || left > 1) {
-			s.remove(at.Sequence) // it comes again after ack_wait
-			s.noteWaiting(at, now.Add(s.ackWait()), nil)
+			s.remove(at.Sequence)
+			s.noteMissed(at, now)
 			return nil, nil
 		}
 	}

@@ -24,7 +24,8 @@ var errReplaced = errors.New("the consumer or its stream was replaced")
 // any. It ends only when the consumer is gone.
 //
 // Two goroutines serve it. pollConsumer does everything that waits for the server,
-// so that serve can always send the progress acks for unsettled deliveries.
+// so that serve can always send the progress acks for unsettled deliveries. On an ordered route a
+// third renews the lease, and serve waits briefly for the server during a recall.
 type session struct {
 	*broker.SessionQueue
 	source *Source
@@ -60,6 +61,8 @@ type session struct {
 	latest *snapshot
 	// copiesWaiting means that copies of removed retries wait for room in the window.
 	copiesWaiting bool
+	// order is nil unless the route is ordered.
+	order *order
 }
 
 // pollResult is the result of one request for the consumer's info.
@@ -89,6 +92,10 @@ func startSession(source *Source, snap *snapshot) *session {
 		ctx, stop := context.WithCancel(context.Background())
 		var poller sync.WaitGroup
 		poller.Go(func() { s.pollConsumer(ctx) })
+		if source.lease != nil {
+			s.order = newOrder(snap.consumer)
+			poller.Go(func() { s.keepLease(ctx) })
+		}
 		defer poller.Wait()
 		defer stop()
 		defer s.detach()
@@ -98,6 +105,15 @@ func startSession(source *Source, snap *snapshot) *session {
 		return s.serve()
 	})
 	return s
+}
+
+// keepLease renews the lease until the session has ended, and then releases it.
+func (s *session) keepLease(ctx context.Context) {
+	if s.source.lease.keep(ctx) {
+		s.source.lease.release(context.WithoutCancel(ctx))
+	} else {
+		close(s.order.leaseLost)
+	}
 }
 
 func (s *session) pollConsumer(ctx context.Context) {
@@ -152,6 +168,11 @@ func (s *session) serve() error {
 		if s.conn != nil {
 			lost = s.conn.Lifetime.Done()
 		}
+		var leaseLost <-chan struct{}
+		var recount <-chan time.Time
+		if s.order != nil {
+			leaseLost, recount = s.order.leaseLost, s.order.recount
+		}
 		var err error
 		idle := false
 		select {
@@ -160,11 +181,11 @@ func (s *session) serve() error {
 		case <-s.Commands():
 		case now := <-tick.C:
 			idle = true
-			s.sendProgress(s.conn, now, s.ackWait()/4)
-			if s.pull.overdue(now) {
-				s.pull.end()
-				s.refresh()
-			}
+			s.onTick(now)
+		case now := <-recount:
+			s.countLingering(now)
+		case <-leaseLost:
+			return errStandby // the new owner recalls the unsettled deliveries
 		case poll := <-s.polled:
 			err = s.onPoll(poll)
 		case request := <-s.source.tracker.requests:
@@ -184,10 +205,26 @@ func (s *session) serve() error {
 		if s.copiesWaiting && idle {
 			s.deliverCopies()
 		}
-		s.fetch(idle)
+		if s.order == nil {
+			s.fetch(idle)
+		} else if err := s.advanceOrder(idle); err != nil {
+			return err
+		}
 		if s.demand.Stop && !s.pull.open {
 			s.Report(broker.Exhausted{})
 		}
+	}
+}
+
+func (s *session) onTick(now time.Time) {
+	s.sendProgress(s.conn, now, s.ackWait()/4)
+	if s.pull.overdue(now) {
+		s.pull.end()
+		s.refresh()
+		s.order.doubt()
+	}
+	if s.order != nil {
+		s.tendOrder(now)
 	}
 }
 
@@ -204,6 +241,9 @@ func (s *session) ackWait() time.Duration {
 func (s *session) applyCommands() {
 	var settlements []broker.Settlement
 	s.demand, settlements = s.TakeCommands()
+	if s.order != nil {
+		settlements = s.order.dueSettlements(settlements)
+	}
 	for _, settlement := range settlements {
 		if d := s.pending[settlement.Tag].delivery; settlement.Action == broker.NakWithDelay && d != nil && d.DeliveriesLeft < 1 {
 			s.Deliver(new(*d)) // the server would not bring it back, which the route must know
@@ -254,6 +294,10 @@ func (s *session) onPoll(poll pollResult) error {
 		s.forgetRepliesAbove(poll.info.Delivered.Stream)
 		s.highestDelivered, s.lastRangeCanGrow = max(s.highestDelivered, poll.info.Delivered.Stream), false
 		s.acksMayBeLost = true
+		s.order.doubt()
+	}
+	if s.order != nil {
+		s.reviewOrder(poll.info)
 	}
 	if poll.denied != nil {
 		s.acksMayBeLost = true
@@ -267,6 +311,8 @@ func (s *session) onPoll(poll pollResult) error {
 	switch {
 	case poll.info.Paused:
 		s.interrupt(&broker.OutageError{Cause: broker.Blocked, Err: fmt.Errorf("consumer %q is paused on the server", poll.info.Name)})
+	case s.order != nil && s.order.obstacle != nil:
+		s.interrupt(s.order.obstacle)
 	case s.interrupted:
 		s.interrupted = false
 		s.Report(broker.Recovered{})
@@ -296,6 +342,9 @@ func (s *session) detach() {
 
 // shutDown ends the session so that the next need neither repeat work nor wait out ack_wait.
 func (s *session) shutDown(ctx context.Context) {
+	if s.order != nil {
+		s.giveBackHeld()
+	}
 	s.applyCommands()
 	for s.conn == nil || !s.conn.Alive() {
 		if s.empty() {

@@ -5,6 +5,9 @@
 // as a checkpoint in the store (tracker.go). By comparing each checkpoint with the one before, it
 // finds the messages that the stream discarded (discards.go) or the consumer skipped (skipped.go).
 //
+// One replica runs an ordered route (lease.go). Its session passes messages on in the stream's
+// order (order.go), beginning with those that earlier sessions left unacked (recall.go).
+//
 // Of engine/ it may import message, config, broker and store.
 package source
 
@@ -53,6 +56,8 @@ type Source struct {
 	// routesFile is for the commands that incidents suggest.
 	routesFile string
 	tracker    *tracker
+	// lease is nil unless the route is ordered.
+	lease *lease
 	// deferredAt is the stream's time when Prepare first left the consumer for Open to create.
 	deferredAt atomic.Pointer[time.Time]
 }
@@ -63,6 +68,9 @@ func (s *Source) RetryQueues() broker.RetryQueues { return nil }
 // New returns the source of one of the plan's routes.
 func New(client *natsconn.Client, route *config.Route, plan *config.Plan, store Store) *Source {
 	s := &Source{client: client, store: store, conf: route.From, rules: &route.Rules, routesFile: plan.Path, tracker: newTracker(store)}
+	if s.rules.Ordered {
+		s.lease = newLease(s.tracker.bucket, s.storeKey("lease"), s.tracker.id)
+	}
 	for _, other := range plan.Routes {
 		if other.From.Stream == route.From.Stream {
 			s.consumersInFile = append(s.consumersInFile, consumerName(&other.From, &other.Rules))
@@ -94,8 +102,14 @@ func (s *Source) Prepare(ctx context.Context) error {
 
 // Open implements broker.Source.
 func (s *Source) Open(ctx context.Context) (broker.Session, error) {
+	if s.lease != nil && !s.lease.acquire(ctx) {
+		return nil, errStandby
+	}
 	snap, err := s.bind(ctx, bindOpen)
 	if err != nil {
+		if s.lease != nil {
+			s.lease.release(ctx)
+		}
 		return nil, err
 	}
 	return startSession(s, &snap), nil
