@@ -58,18 +58,14 @@ func TestOrderIsKeptAcrossReplicas(t *testing.T) {
 			name, ackWait string
 			end           func(*rig.Router)
 			repeats       int
-		}{{"stopped", "1h", (*rig.Router).Stop, 0}, {"killed", "4s", (*rig.Router).Kill, 1}} {
+		}{{"stopped", "1h", (*rig.Router).Stop, 0}, {"killed", "1h", (*rig.Router).Kill, 1}} {
 			t.Run(c.name, func(t *testing.T) {
 				t.Parallel()
 				r, link := linked(t, route(from.ackWait(c.ackWait), rig.ToFarQueue, "ordered = true"))
 				first := r.Start("main")
 				r.Env = append(r.Env, "FAR_URL="+r.Vhost.URL())
 				second := r.Start()
-				if from.name == onRabbit.name {
-					second.WaitForLog("route holding", "cause=standby")
-				} else {
-					second.WaitForLog("route flowing")
-				}
+				second.WaitForLog("route holding", "cause=standby")
 				// The first replica's confirms are slow, so it ends with a message in hand.
 				link.Delay(links.FromBroker, 100*time.Millisecond)
 				sent := rig.Messages("m", 100, 64)

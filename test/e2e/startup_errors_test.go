@@ -80,7 +80,6 @@ func TestRefusedByNATS(t *testing.T) {
 		{"one delivery", bound("once"), "routes.main.from.consumer", "--max-deliver"},
 		{"too few deliveries", bound("three"), "routes.main.retry.attempts", `is 5, but consumer "three" has max_deliver 3: use 2 or fewer`},
 		{"no spare delivery", bound("five"), "routes.main.retry.attempts", "use 4 or fewer"},
-		{"competing workers", bound("plain", "ordered = true"), "routes.main.ordered", "--max-pending 1"},
 		{"ack_wait drift", from("stream = 'IN', consumer = 'plain', ack_wait = '60s'"), "routes.main.from.ack_wait", "--wait 1m0s"},
 		{"no output stream", to("stream = 'GONE', subject = 'gone'"), "routes.main.to.out.stream", "create = true"},
 		{"subject not stored", to("subject = 'gone'"), "routes.main.to.out.subject", "create = true"},

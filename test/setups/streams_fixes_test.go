@@ -147,7 +147,7 @@ func TestTheFixesForStreamsAndConsumersWork(t *testing.T) {
 		"limited":  {stream: stream{ConsumerLimits: limits}, consumer: &consumer{}, from: ", consumer = 'app'"},
 		"once":     {consumer: &consumer{MaxDeliver: 1, MaxAckPending: -1}, from: ", consumer = 'app'"},
 		"headers":  {consumer: &consumer{HeadersOnly: true, MaxAckPending: -1}, from: ", consumer = 'app'"},
-		"ordered":  {consumer: &consumer{}, from: ", consumer = 'app'", more: "ordered = true"},
+		"ordered":  {consumer: &consumer{}, from: ", consumer = 'app'", more: "order_by = 'subject'"},
 		"wait":     {consumer: &consumer{BackOff: []time.Duration{time.Minute}, MaxAckPending: -1}, from: ", consumer = 'app', ack_wait = '10s'"},
 		"noack":    {stream: stream{NoAck: true}, to: "require = 'stored'"},
 		"async":    {stream: stream{PersistMode: jetstream.AsyncPersistMode}, to: "require = 'stored'"},
