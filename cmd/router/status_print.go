@@ -129,7 +129,7 @@ func printHeldAddresses(w io.Writer, r *admin.RouteStatus) {
 		return
 	}
 	messages := display.Plural(held.Messages, "message")
-	if held.Oldest == nil {
+	if held.Addresses == 0 {
 		printLine(w, "%s has %s due back within a minute, and no address on hold", r.Route, messages)
 		return
 	}
@@ -137,10 +137,13 @@ func printHeldAddresses(w io.Writer, r *admin.RouteStatus) {
 	if held.Addresses > 1 {
 		addresses = fmt.Sprintf("%d addresses", held.Addresses)
 	}
+	printLine(w, "%s has %s waiting for %s", r.Route, messages, addresses)
+	if held.Oldest == nil {
+		return
+	}
 	if held.Exchange != "" {
 		address += fmt.Sprintf(" at exchange %q", held.Exchange)
 	}
-	printLine(w, "%s has %s waiting for %s", r.Route, messages, addresses)
 	printLine(w, "  longest for %s on %s, since %s: %s: %s", address, held.Oldest.On, age(held.Oldest.Since), held.Oldest.Cause, held.Oldest.Detail)
 	printLine(w, "  fix: %s", held.Fix)
 }

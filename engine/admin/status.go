@@ -38,6 +38,8 @@ type RouteStatus struct {
 	Replicas int     `json:"replicas"`
 	Rate     float64 `json:"rate"`
 	InFlight int     `json:"in_flight"`
+	// RateShares is how many replicas share the route's rates.
+	RateShares int `json:"rate_shares,omitempty"`
 	// LongestWait is the oldest message in flight of an ordered route, once it is a second old.
 	LongestWait   *delivery.KeyWait `json:"longest_wait,omitempty"`
 	HeldAddresses *HeldAddresses    `json:"held_addresses,omitempty"`
@@ -164,6 +166,7 @@ func (r *RouteStatus) addReplica(replica *cluster.Report, report *cluster.RouteR
 	r.Replicas++
 	r.Rate += report.Rate
 	r.InFlight += report.InFlight
+	r.RateShares = max(r.RateShares, report.RateShares)
 	r.addWaits(report)
 	if replica.ReloadError != "" {
 		r.ReloadError = replica.ReloadError

@@ -21,6 +21,7 @@ const (
 const (
 	roomForIncidentDetails = 256 << 10
 	roomForRisks           = 128 << 10
+	roomForWaits           = 32 << 10
 )
 
 // The states of a route that the supervisor adds to those of the state machine.
@@ -114,6 +115,7 @@ func (c Cluster) PutReport(ctx context.Context, r Report) error {
 	r.Version = store.FormatVersion
 	r.Incidents = fitIncidents(r.Incidents, roomForIncidentDetails)
 	r.Risks, r.OmittedRisks = fitRisks(r.Risks, roomForRisks)
+	r.Routes = fitWaits(r.Routes, roomForWaits)
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err
@@ -121,8 +123,23 @@ func (c Cluster) PutReport(ctx context.Context, r Report) error {
 	return c.StatusBucket.Put(ctx, reportPrefix+r.ID, data)
 }
 
+// fitWaits returns a copy of routes. Those for which there is no room lack their longest wait, and have only the counts of their held addresses.
+func fitWaits(routes []RouteReport, room int) []RouteReport {
+	routes = slices.Clone(routes)
+	for i := range routes {
+		r := &routes[i]
+		if held := r.HeldAddresses; held != nil && !takeRoom(&room, *held) {
+			r.HeldAddresses = &delivery.AddressWait{Messages: held.Messages, Addresses: held.Addresses}
+		}
+		if r.LongestWait != nil && !takeRoom(&room, *r.LongestWait) {
+			r.LongestWait = nil
+		}
+	}
+	return routes
+}
+
 // takeRoom subtracts the size of an item of a JSON array from room, if it fits.
-func takeRoom[T IncidentDetail | RiskReport](room *int, item T) bool {
+func takeRoom[T IncidentDetail | RiskReport | delivery.AddressWait | delivery.KeyWait](room *int, item T) bool {
 	data, err := json.Marshal(item)
 	size := len(data) + len(",")
 	if err != nil || size > *room {

@@ -99,10 +99,14 @@ func (b *recordingBucket) Put(_ context.Context, _ string, value []byte) error {
 
 func TestTheReportOf500FailingRoutesFitsAMessage(t *testing.T) {
 	var report Report
+	text := strings.Repeat("h", 300/5) // a route's texts share their room
+	hold := &delivery.Hold{On: "out", Cause: broker.Nacked, Detail: text, Since: time.Now()}
 	for n := range 500 {
 		name := fmt.Sprintf("%040d", n)
 		report.Routes = append(report.Routes, RouteReport{
-			Route: name, State: delivery.Holding, Hold: &delivery.Hold{Detail: strings.Repeat("h", 300)}, Outputs: []OutputReport{{Output: "out", Level: config.Stored}},
+			LongestWait:   &delivery.KeyWait{Sequence: 1e9, MessageID: text, Since: time.Now(), Attempts: 10, Behind: 1000},
+			HeldAddresses: &delivery.AddressWait{Messages: 1e6, Addresses: 1000, Oldest: hold, Address: text, Exchange: text},
+			Route:         name, State: delivery.Holding, Hold: hold, RateShares: 10, Outputs: []OutputReport{{Output: "out", Level: config.Stored}},
 		})
 		for _, kind := range []broker.IncidentKind{broker.ResourceDeleted, broker.SourceDiscarded, broker.SourceSkipped} {
 			s := IncidentSummary{Route: name, Kind: kind}
@@ -129,6 +133,9 @@ func TestTheReportOf500FailingRoutesFitsAMessage(t *testing.T) {
 	}
 	if posted.Version != 1 || len(posted.Incidents) != 1500 || len(posted.Risks)+posted.OmittedRisks != 501 || len(posted.Risks[0].Parts) != 500 {
 		t.Errorf("version %d, %d incidents, %d risks and %d omitted", posted.Version, len(posted.Incidents), len(posted.Risks), posted.OmittedRisks)
+	}
+	if first, last := posted.Routes[0], posted.Routes[499]; first.HeldAddresses.Oldest == nil || first.LongestWait == nil || last.HeldAddresses.Messages != 1e6 {
+		t.Errorf("the first route is %+v, and the last %+v", first, last)
 	}
 	for i, s := range posted.Incidents {
 		if s.Count != 4 || len(s.Details)+s.Omitted != 4 || s.Kind == broker.SourceSkipped && len(s.Details) == 0 || len(report.Incidents[i].Details) != 4 {

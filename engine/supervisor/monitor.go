@@ -14,8 +14,12 @@ import (
 	"wasmrouter/engine/pipeline"
 )
 
-// minReportedWait keeps the messages that are only on their way out of a report's longest wait.
-const minReportedWait = time.Second
+const (
+	// minReportedWait keeps the messages that are only on their way out of a report's longest wait.
+	minReportedWait = time.Second
+	// maxReportedName bounds the bytes of a message id or an address.
+	maxReportedName = 256
+)
 
 // Metrics is told what the routes do.
 type Metrics interface {
@@ -195,6 +199,7 @@ func (m *monitor) addWaits(report *cluster.RouteReport, now time.Time, detailByt
 		texts = append(texts, &report.Hold.Detail)
 	}
 	if wait := m.status.LongestWait; !wait.Since.IsZero() && now.Sub(wait.Since) >= minReportedWait {
+		wait.MessageID = message.Clip(wait.MessageID, maxReportedName)
 		report.LongestWait = &wait
 		texts = append(texts, &wait.MessageID)
 	}
@@ -203,7 +208,7 @@ func (m *monitor) addWaits(report *cluster.RouteReport, now time.Time, detailByt
 		report.HeldAddresses = &addresses
 	}
 	if addresses.Oldest != nil {
-		addresses.Oldest = new(*addresses.Oldest)
+		addresses.Oldest, addresses.Address = new(*addresses.Oldest), message.Clip(addresses.Address, maxReportedName)
 		texts = append(texts, &addresses.Oldest.Detail, &addresses.Address, &addresses.Exchange)
 	}
 	for _, text := range texts {

@@ -169,11 +169,11 @@ func (s *rateSharer) sync(ctx context.Context, runners []*runner, storeErr error
 	if len(runners) == 0 || time.Since(s.readAt) < countInterval {
 		return
 	}
+	s.readAt = time.Now() // before the read, so that a slow one makes no peer look silent
 	var reports []cluster.Report
 	if storeErr == nil {
 		reports, storeErr = s.cluster.Reports(ctx)
 	}
-	s.readAt = time.Now()
 	if storeErr == nil {
 		s.peers.observe(reports, s.readAt)
 	} else {

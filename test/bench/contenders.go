@@ -63,8 +63,9 @@ func (env *trialEnv) startRouter() error {
 	if err != nil {
 		return err
 	}
+	env.listen = brokers.Addr(port)
 	var text strings.Builder
-	fmt.Fprintf(&text, "[http]\nlisten = %q\n[brokers.nats]\nurl = %q\n[brokers.rabbit]\nurl = %q\n", brokers.Addr(port), env.nats.URL(), env.vhost.URL())
+	fmt.Fprintf(&text, "[http]\nlisten = %q\n[brokers.nats]\nurl = %q\n[brokers.rabbit]\nurl = %q\n", env.listen, env.nats.URL(), env.vhost.URL())
 	if env.trial.guest {
 		fmt.Fprintf(&text, "[guests.triage]\nfile = %q\nconfig = { threshold = 1000 }\n", env.guest)
 	}
@@ -85,12 +86,22 @@ func (env *trialEnv) startRouter() error {
 	return env.spawn(exec.Command(binary, "run", "-c", path))
 }
 
+func (t trial) from(i int) string {
+	if t.way.from == natsBroker {
+		return fmt.Sprintf(`broker = "nats", stream = %q`, source(i))
+	}
+	return fmt.Sprintf(`broker = "rabbit", queue = %q`, source(i))
+}
+
 func (t trial) route(i int) string {
-	from := fmt.Sprintf(`broker = "rabbit", queue = %q`, source(i))
+	switch {
+	case t.limited:
+		return t.limitedRoute()
+	case t.tenants:
+		return t.tenantRoute()
+	}
 	to := fmt.Sprintf(`broker = "rabbit", exchange = %q`, exchange)
 	switch t.way {
-	case n2r:
-		from = fmt.Sprintf(`broker = "nats", stream = %q`, source(i))
 	case n2n:
 		return fmt.Sprintf("[routes.r%d]\nfrom = { broker = \"nats\", stream = %q }\n%s", i, source(i), t.work.routeKeys(i))
 	case r2n:
@@ -98,7 +109,10 @@ func (t trial) route(i int) string {
 	case r2r:
 		to += fmt.Sprintf(", key = %q", subject(sink(i)))
 	}
-	text := fmt.Sprintf("[routes.r%d]\nfrom = { %s }\nto.normal = { %s }\n", i, from, to)
+	text := fmt.Sprintf("[routes.r%d]\nfrom = { %s }\nto.normal = { %s }\n", i, t.from(i), to)
+	if t.order.keys > 0 {
+		text += "order_by = \"body.key\"\n"
+	}
 	if t.guest {
 		text += fmt.Sprintf("to.review = { %s }\nclassify = \"triage\"\n", to)
 	}

@@ -72,6 +72,8 @@ type trialEnv struct {
 	ch       *amqp.Channel
 	js       jetstream.JetStream
 	children []*brokers.Process
+	// listen is the HTTP address of the latest router.
+	listen string
 }
 
 func (env *trialEnv) open(ctx context.Context) (err error) {
@@ -177,19 +179,25 @@ func body(size, serial int) []byte {
 // preload fills a source, and returns once the broker has confirmed it all.
 func (env *trialEnv) preload(ctx context.Context, name string) error {
 	t := env.trial
-	publish := publisher(ctx, t.way.from, env.js, env.ch)
-	pending := make(chan confirm, windowFor(t.size))
-	for i := range t.n {
+	return env.publishAll(ctx, t.n, func(i int) (string, []byte) {
+		if t.misaddressed(i) {
+			return name + ".nowhere", t.body(i)
+		}
+		return subject(name), t.body(i)
+	})
+}
+
+// publishAll sends n messages to the source's broker, and returns once it has confirmed them all.
+func (env *trialEnv) publishAll(ctx context.Context, n int, message func(i int) (address string, body []byte)) error {
+	publish := publisher(ctx, env.trial.way.from, env.js, env.ch)
+	pending := make(chan confirm, windowFor(env.trial.size))
+	for i := range n {
 		if len(pending) == cap(pending) {
 			if err := (<-pending)(); err != nil {
 				return err
 			}
 		}
-		address := subject(name)
-		if t.misaddressed(i) {
-			address = name + ".nowhere"
-		}
-		wait, err := publish(address, t.body(i))
+		wait, err := publish(message(i))
 		if err != nil {
 			return err
 		}

@@ -20,7 +20,7 @@ type options struct {
 	baselines   []string
 	only, chart string
 	n, runs     int
-	paced       time.Duration
+	paced, span time.Duration
 }
 
 func main() {
@@ -41,6 +41,7 @@ func main() {
 	flag.IntVar(&o.n, "n", 40000, "messages in a backlog")
 	flag.IntVar(&o.runs, "runs", 3, "rounds to take the median of")
 	flag.DurationVar(&o.paced, "paced", 5*time.Second, "how long the latency scenario sends")
+	flag.DurationVar(&o.span, "span", 65*time.Second, "how long the tenants scenario measures, at least")
 	flag.Parse()
 	if err := run(o); err != nil {
 		log.Fatal(err)

@@ -17,13 +17,15 @@ const (
 
 // A result has zero for what its trial does not measure.
 type result struct {
-	rate     float64 // messages a second
-	cpu      float64 // µs a message
-	brokers  float64 // µs of the brokers' CPU a message
-	peak     float64 // MiB
-	took     float64 // seconds from the first arrival to the last
-	spread   float64 // seconds between the first route to finish and the last
-	p50, p99 float64 // ms
+	rate      float64 // messages a second
+	cpu       float64 // µs a message
+	brokers   float64 // µs of the brokers' CPU a message
+	peak      float64 // MiB
+	took      float64 // seconds from the first arrival to the last
+	spread    float64 // seconds between the first route to finish and the last
+	p50, p99  float64 // ms
+	busiest   float64 // the most messages in one second
+	deferrals float64 // times that a message for a full tenant was sent back to wait
 }
 
 func (r result) String() string {
@@ -53,6 +55,9 @@ func (s *environment) measure(t trial) (_ result, err error) {
 	if t.paced {
 		return env.latency(ctx)
 	}
+	if t.tenants {
+		return env.measureTenants(ctx)
+	}
 	for i := range t.routes {
 		if err := env.preload(ctx, source(i)); err != nil {
 			return result{}, err
@@ -64,6 +69,13 @@ func (s *environment) measure(t trial) (_ result, err error) {
 	r, err := env.drain(ctx)
 	if err != nil {
 		return r, err
+	}
+	if t.limited {
+		most, err := env.busiestSecond(ctx)
+		if err != nil {
+			return r, err
+		}
+		r.busiest = float64(most)
 	}
 	return r, env.verify(ctx)
 }
@@ -115,11 +127,18 @@ func (env *trialEnv) drain(ctx context.Context) (r result, err error) {
 		}
 	}
 	err = env.noteUsage(&last)
-	moved := float64(last.arrived - first.arrived)
-	r.took, r.spread = last.at.Sub(first.at).Seconds(), last.at.Sub(firstFinish).Seconds()
+	r = between(first, last, last.arrived-first.arrived)
+	r.spread = last.at.Sub(firstFinish).Seconds()
+	return r, err
+}
+
+// between returns the figures of so many messages that arrived between two marks.
+func between(first, last mark, messages int) (r result) {
+	moved := float64(messages)
+	r.took = last.at.Sub(first.at).Seconds()
 	r.rate, r.peak = moved/r.took, last.own.peak
 	r.cpu, r.brokers = (last.own.cpu-first.own.cpu)*1e6/moved, (last.brokers.cpu-first.brokers.cpu)*1e6/moved
-	return r, err
+	return r
 }
 
 // poll updates the counts of the unfinished routes, and returns the sum of all.
@@ -156,6 +175,9 @@ func (env *trialEnv) verify(ctx context.Context) error {
 		if got != env.trial.want() {
 			return fmt.Errorf("%s holds %d messages, want %d", sink(i), got, env.trial.want())
 		}
+	}
+	if env.trial.order.keys > 0 {
+		return env.verifyOrder(ctx)
 	}
 	if env.trial.work != "" {
 		return env.verifyContent(ctx)

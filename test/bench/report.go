@@ -22,6 +22,8 @@ func brokerCPU(r result) float64 { return r.brokers }
 func peak(r result) float64      { return r.peak }
 func took(r result) float64      { return r.took }
 func spread(r result) float64    { return r.spread }
+func busiest(r result) float64   { return r.busiest }
+func deferrals(r result) float64 { return r.deferrals }
 func p50(r result) float64       { return r.p50 }
 func p99(r result) float64       { return r.p99 }
 
@@ -62,6 +64,9 @@ func columns(t trial) []column {
 	if t.paced {
 		return []column{{"p50, ms", "%.2f", p50, false}, {"p99, ms", "%.2f", p99, false}, {"p99 ratio", "%.2f", p99, true}}
 	}
+	if t.limited {
+		return []column{{"Messages a second", "%.1f", rate, false}, {"Busiest second", "%.0f", busiest, false}}
+	}
 	list := []column{
 		{"Messages a second", "%.0f", rate, false}, {"Rate ratio", "%.2f", rate, true},
 		{"CPU a message, µs", "%.1f", cpu, false}, {"CPU ratio", "%.2f", cpu, true},
@@ -69,6 +74,9 @@ func columns(t trial) []column {
 	}
 	if t.routes > 1 {
 		list = append(list, column{"Drain, s", "%.1f", took, false}, column{"First to last finish, s", "%.1f", spread, false})
+	}
+	if t.tenants {
+		list = append(list, column{"Measured for, s", "%.0f", took, false}, column{"Deferrals meanwhile", "%.0f", deferrals, false})
 	}
 	return list
 }

@@ -47,6 +47,8 @@ type trial struct {
 	routes, replicas  int
 	guest, unroutable bool
 	paced             bool // sent one a millisecond to a running contender, not preloaded
+	order             keyMix
+	limited, tenants  bool
 }
 
 // misaddressed says whether message i has a key that no queue is bound by.
@@ -68,6 +70,12 @@ func (t trial) body(i int) []byte {
 	if t.work != "" {
 		return toJSON(newOrder(i))
 	}
+	if t.order.keys > 0 {
+		return keyedBody(t.size, i, t.order.of(i))
+	}
+	if t.tenants {
+		return keyedBody(t.size, i, 0)
+	}
 	return body(t.size, i)
 }
 
@@ -75,6 +83,14 @@ func (t trial) label() string {
 	switch {
 	case t.work != "":
 		return fmt.Sprintf("%s, %s", t.who, t.work)
+	case t.order.keys > 0:
+		return fmt.Sprintf("router, `order_by` with %s", t.order)
+	case t.limited:
+		return fmt.Sprintf("router, %d replicas at %d/s", t.replicas, sharedRate)
+	case t.tenants && t.n > 0:
+		return "router, one tenant full"
+	case t.tenants:
+		return "router, no tenant full"
 	case t.guest:
 		return "router, with the guest"
 	case t.unroutable:
@@ -107,6 +123,9 @@ var scenarios = []scenario{
 	{name: "routes", title: "Many busy routes", once: true, groups: against(func(t *trial) { t.routes, t.n = 50, t.n/20 })},
 	{name: "replicas", title: "Replicas on one route", once: true,
 		groups: against(func(t *trial) { t.replicas = 2 }, func(t *trial) { t.replicas = 3 })},
+	{name: "order", title: "Order by key", groups: orders},
+	{name: "rate", title: "A rate that two replicas share", once: true, groups: rates},
+	{name: "tenants", title: "99 tenants, and the messages that wait for another", once: true, groups: tenants},
 }
 
 func scenarioNames() (names []string) {

@@ -16,13 +16,21 @@ import (
 func (s *soak) account(took time.Duration) {
 	// repeats is, for each round, the most extra copies that one route sent to RabbitMQ.
 	repeats, total, extra := make([]int, len(s.history)), len(s.mustPark), 0
-	for _, route := range routeNames {
+	for _, route := range routes {
 		total += len(s.sent[route])
-		if !toRabbit(route) {
-			rig.ExactlyOnce(s.t, s.sent[route], s.ReadStream("out-"+route))
+		if route.toRabbit() {
+			s.takeArrived(route)
+		} else {
+			s.arrived[route] = s.ReadStream(route.out())
+		}
+		if route.isOrdered() {
+			s.checkOrder(route)
+		}
+		if !route.toRabbit() {
+			rig.ExactlyOnce(s.t, s.sent[route], s.arrived[route])
 			continue
 		}
-		diff := rig.Account(s.sent[route], append(s.arrived[route], s.DrainQueue("out-"+route)...))
+		diff := rig.Account(s.sent[route], s.arrived[route])
 		if !diff.Within(len(diff.Duplicated)) {
 			s.t.Errorf("route %s: %s", route, diff)
 		}
@@ -58,6 +66,29 @@ func (s *soak) account(took time.Duration) {
 	}
 }
 
+// checkOrder wants the first copies of each key's messages in the order in which they were sent.
+func (s *soak) checkOrder(route route) {
+	awaited := map[string]int{}
+	for position, m := range s.sent[route] {
+		awaited[m.ID] = position
+	}
+	latest := map[int]int{}
+	for _, m := range s.arrived[route] {
+		position, isFirstCopy := awaited[m.ID]
+		if !isFirstCopy {
+			continue
+		}
+		delete(awaited, m.ID)
+		key := s.keyOf[m.ID]
+		if position < latest[key] {
+			s.t.Errorf("route %s: %s of key %d arrived after %s, in a round with %s",
+				route, m.ID, key, s.sent[route][latest[key]].ID, s.history[s.roundOf(m.ID)].fault.name)
+			return
+		}
+		latest[key] = position
+	}
+}
+
 // checkParked wants each unroutable message parked, and no other. A fault can leave several copies of one in a
 // retry queue, and the router cannot tell three copies from three identical messages. So from a RabbitMQ
 // source, a message may be parked once more for each connection that was lost in its round.
@@ -79,7 +110,8 @@ func (s *soak) checkParked() {
 	extra := map[string]int{}
 	for _, id := range diff.Duplicated {
 		extra[id]++
-		if !strings.Contains(id, "r2r") || extra[id] > s.history[s.roundOf(id)].fault.mostRepeats("r2r")/inFlight {
+		route := route(strings.Split(id, "-")[1])
+		if !route.fromRabbit() || extra[id] > s.history[s.roundOf(id)].fault.mostRepeats(route)/inFlight {
 			s.t.Errorf("%s was parked %d times", id, extra[id]+1)
 		}
 	}

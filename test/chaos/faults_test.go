@@ -3,7 +3,10 @@
 package chaos
 
 import (
+	"fmt"
 	"net/url"
+	"strings"
+	"syscall"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -25,32 +28,43 @@ type ending uint8
 
 const (
 	endsNothing ending = iota
+	// endsProcess ends one replica, or makes the brokers and the other replica give up on it.
 	endsProcess
 	// endsConnections ends all the connections to one broker, each at its own moment.
 	endsConnections
 )
 
 // mostRepeats is in_flight messages for each connection that a route loses.
-func (f fault) mostRepeats(route string) int {
-	switch {
-	case f.ends == endsNothing:
+func (f fault) mostRepeats(route route) int {
+	switch f.ends {
+	case endsNothing:
 		return 0
-	case f.ends == endsConnections && route == "r2r":
-		return 2 * inFlight // it publishes on one connection and consumes on another
-	default:
+	case endsProcess:
 		return inFlight
+	case endsConnections:
 	}
+	connections := replicas
+	if route.isOrdered() {
+		connections = 1 // the other replica is on standby
+	}
+	if route.fromRabbit() && route.toRabbit() {
+		connections *= 2 // it publishes on one connection and consumes on another
+	}
+	return connections * inFlight
 }
 
 var faults = []fault{
-	{name: "kill -9 of the router", weight: 3, ends: endsProcess, begin: func(s *soak) func() {
-		s.router.Kill()
-		return s.start
+	{name: "kill -9 of a replica", weight: 3, ends: endsProcess, begin: func(s *soak) func() {
+		i := s.rand.IntN(replicas)
+		s.replicas[i].Kill()
+		return func() { s.start(i) }
 	}},
-	{name: "SIGTERM of the router", weight: 2, begin: func(s *soak) func() {
-		s.router.Stop()
-		return s.start
+	{name: "SIGTERM of a replica", weight: 2, begin: func(s *soak) func() {
+		i := s.rand.IntN(replicas)
+		s.replicas[i].Stop()
+		return func() { s.start(i) }
 	}},
+	{name: freezeName, weight: 1, ends: endsProcess, begin: freeze},
 	{name: "kill -9 of NATS", weight: 2, ends: endsConnections, begin: func(s *soak) func() {
 		s.check(s.NATS.Kill())
 		return func() { s.check(s.NATS.Start()) }
@@ -83,8 +97,25 @@ var faults = []fault{
 			s.check(err)
 		}
 	}},
-	{name: "full streams", weight: 1, slow: true, begin: fill(100, "out-r2n", "out-n2n")},
+	{name: "full streams", weight: 1, slow: true, begin: fill(100, "out-r2n", "out-n2n", "out-r2n_keyed", "out-n2n_keyed")},
 	{name: "full parking store", weight: 1, slow: true, begin: fill(1, "router_parked")},
+}
+
+const freezeName = "frozen replica"
+
+// freeze suspends a replica until the other has done its work. It wakes with old messages in its window while new ones flow.
+func freeze(s *soak) func() {
+	frozen := s.replicas[s.rand.IntN(replicas)]
+	frozen.Signal(syscall.SIGSTOP)
+	return func() {
+		for _, route := range routes {
+			s.collect(fault{name: freezeName}, route)
+		}
+		for _, route := range routes {
+			s.publish(route, fmt.Sprint(len(s.history), "+woken"), inFlight)
+		}
+		frozen.Signal(syscall.SIGCONT)
+	}
 }
 
 func blackHole(direction links.Direction) func(s *soak) func() {
@@ -116,9 +147,15 @@ func (s *soak) anyLink() *links.Link { return s.links[s.rand.IntN(len(s.links))]
 func (s *soak) anyFault() fault {
 	var bag []fault
 	for _, f := range faults {
+		if !strings.Contains(f.name, *only) {
+			continue
+		}
 		for range f.weight {
 			bag = append(bag, f)
 		}
+	}
+	if len(bag) == 0 {
+		s.t.Fatalf("no fault has %q in its name", *only)
 	}
 	return bag[s.rand.IntN(len(bag))]
 }

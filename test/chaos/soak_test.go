@@ -1,20 +1,21 @@
 //go:build chaos
 
-// Package chaos runs all four pairings through random faults and accounts for
-// every message. docs/fault-tests.md has its method and figures.
+// Package chaos runs all four pairings, with and without order_by, on two replicas through random faults,
+// and accounts for every message. docs/fault-tests.md has its method and figures.
 package chaos
 
 import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"os"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	amqp "github.com/rabbitmq/amqp091-go"
 
 	"wasmrouter/test/brokers"
 	"wasmrouter/test/links"
@@ -23,54 +24,41 @@ import (
 
 var (
 	rounds = flag.Int("faults", 100, "how many faults to inject, one a round")
+	only   = flag.String("only", "", "inject only the faults that have this in their names")
 	seed   = flag.Uint64("seed", 0, "the seed of the order of faults (default: random)")
 )
 
 const (
-	inFlight = 1024
+	replicas = 2
+	// inFlight is so far below batch that a route can exceed every bound on its repeats.
+	inFlight = 256
+	keys     = 100
 	// batch is a round's messages for each route. Into RabbitMQ, bad of them are unroutable.
-	batch, bad = 2500, 2
+	batch, bad = 1250, 2
 	bodySize   = 256
 )
-
-// ack_wait is short only so that a round need not wait 30 s for what a killed router held.
-const routes = `
-[routes.n2r]
-from = { broker = "nats", stream = "in-n2r", subjects = ["n2r.*"], create = true, ack_wait = "4s" }
-retry = { attempts = 2, delays = ["100ms"] }
-to.out = { broker = "rabbit", queue = "{subject.2}" }
-
-[routes.r2r]
-from = { broker = "rabbit", queue = "in-r2r", exchange = "amq.topic", keys = ["r2r.*"], create = true }
-retry = { attempts = 2, delays = ["100ms"] }
-to.out = { broker = "rabbit", queue = "{subject.2}" }
-
-[routes.r2n]
-from = { broker = "rabbit", queue = "in-r2n", exchange = "amq.topic", keys = ["r2n.*"], create = true }
-to.out = { broker = "nats", stream = "out-r2n", subject = "out.r2n", create = true }
-
-[routes.n2n]
-from = { broker = "nats", stream = "in-n2n", subjects = ["n2n.*"], create = true, ack_wait = "4s" }
-to.out = { broker = "nats", stream = "out-n2n", subject = "out.n2n", create = true }
-`
-
-var routeNames = []string{"n2r", "r2r", "r2n", "n2n"}
-
-func toRabbit(route string) bool { return strings.HasSuffix(route, "r") }
 
 func TestMain(m *testing.M) { os.Exit(rig.Run(m)) }
 
 type soak struct {
 	*rig.Rig
-	t      *testing.T
-	rand   *rand.Rand
-	links  []*links.Link
-	router *rig.Router
+	t        *testing.T
+	rand     *rand.Rand
+	links    []*links.Link
+	replicas [replicas]replica
 
 	// sent and arrived are by route. Unroutable messages are in mustPark alone.
-	sent, arrived map[string][]rig.Message
-	mustPark      []rig.Message
-	history       []round
+	sent, arrived map[route][]rig.Message
+	// awaited has the ids that have yet to be taken from a queue, and keyOf the key of each id.
+	awaited  map[route]map[string]bool
+	keyOf    map[string]int
+	mustPark []rig.Message
+	history  []round
+}
+
+type replica struct {
+	*rig.Router
+	http rig.Endpoint
 }
 
 type round struct {
@@ -85,7 +73,23 @@ func (s *soak) check(err error) {
 	}
 }
 
-func (s *soak) start() { s.router = s.Start() }
+func (s *soak) start(i int) {
+	endpoint := s.Listen()
+	s.replicas[i] = replica{s.Start(), endpoint}
+}
+
+// awaitReady keeps one round's fault from lasting into the next.
+func (s *soak) awaitReady() {
+	for _, r := range s.replicas {
+		r.http.WaitFor(s.t, "/readyz", http.StatusOK)
+	}
+}
+
+func (s *soak) signalAll(signal syscall.Signal) {
+	for _, r := range s.replicas {
+		r.Signal(signal)
+	}
+}
 
 func TestSoak(t *testing.T) {
 	if *seed == 0 {
@@ -95,35 +99,46 @@ func TestSoak(t *testing.T) {
 	rabbit := brokers.PrivateRabbit(t, "")
 	s := &soak{
 		Rig: rig.On(t, brokers.PrivateNATS(t, ""), rabbit.NewVhost(t)), t: t, rand: rand.New(rand.NewPCG(*seed, 0)),
-		sent: map[string][]rig.Message{}, arrived: map[string][]rig.Message{},
+		sent: map[route][]rig.Message{}, arrived: map[route][]rig.Message{}, awaited: map[route]map[string]bool{}, keyOf: map[string]int{},
 	}
 	s.links = []*links.Link{s.LinkNATS("NATS_URL"), s.LinkRabbit("AMQP_URL")}
 	s.NoRace = true
-	s.Routes(rig.Brokers + routes)
-	s.CreateQueue("out-n2r")
-	s.CreateQueue("out-r2r")
-	s.router = s.Start(routeNames...)
+	file := rig.HTTP + rig.Brokers
+	for _, route := range routes {
+		file += route.table()
+		s.awaited[route] = map[string]bool{}
+		if route.toRabbit() {
+			s.CreateQueue(route.out())
+		}
+	}
+	s.Routes(file)
+	for i := range s.replicas {
+		s.start(i)
+	}
+	s.awaitReady()
 
 	began := time.Now()
 	for i := range *rounds {
 		s.round(i, s.anyFault())
 	}
 	s.WaitForParked(len(s.mustPark))
-	s.router.Stop()
+	for _, r := range s.replicas {
+		r.Stop()
+	}
 	s.account(time.Since(began))
 }
 
-// round builds a backlog behind a suspended router, resumes it, and starts the fault while messages are in flight.
+// round builds a backlog behind suspended replicas, resumes them, and starts the fault while messages are in flight.
 func (s *soak) round(i int, f fault) {
-	s.router.Signal(syscall.SIGSTOP)
-	for _, route := range routeNames {
+	s.signalAll(syscall.SIGSTOP)
+	for _, route := range routes {
 		s.publish(route, fmt.Sprint(i), batch)
 	}
 	var end func()
 	if f.slow {
 		end = f.begin(s)
 	}
-	s.router.Signal(syscall.SIGCONT)
+	s.signalAll(syscall.SIGCONT)
 	time.Sleep(time.Duration(20+s.rand.IntN(200)) * time.Millisecond) // when the fault strikes
 	if !f.slow {
 		end = f.begin(s)
@@ -132,22 +147,23 @@ func (s *soak) round(i int, f fault) {
 	end()
 
 	// One more message for each route, so that each has something to show that it flows.
-	ended, before := time.Now(), map[string]int{}
-	for _, route := range routeNames {
+	ended, before := time.Now(), map[route]int{}
+	for _, route := range routes {
 		before[route] = s.depth(route)
 		s.publish(route, fmt.Sprint(i, "+"), 1)
 	}
-	for _, route := range routeNames {
+	for _, route := range routes {
 		s.await(f, route, func() bool { return s.depth(route) > before[route] })
 	}
 	s.history = append(s.history, round{f, time.Since(ended)})
-	for _, route := range routeNames {
+	for _, route := range routes {
 		s.collect(f, route)
 	}
-	s.t.Logf("round %d: %s: resumed after %s", i, f.name, s.history[i].resumed.Round(time.Millisecond))
+	s.awaitReady()
+	s.t.Logf("round %d: %s: resumed after %s, complete after %s", i, f.name, s.history[i].resumed.Round(time.Millisecond), time.Since(ended).Round(time.Millisecond))
 }
 
-func (s *soak) await(f fault, route string, condition func() bool) {
+func (s *soak) await(f fault, route route, condition func() bool) {
 	s.t.Helper()
 	rig.Eventually(s.t, func() error {
 		if !condition() {
@@ -158,20 +174,23 @@ func (s *soak) await(f fault, route string, condition func() bool) {
 }
 
 // publish gives messages ids of the form ROUND-ROUTE-N.
-func (s *soak) publish(route, round string, n int) {
-	messages := rig.Messages(round+"-"+route, n, bodySize)
+func (s *soak) publish(route route, round string, n int) {
+	messages := rig.Messages(round+"-"+string(route), n, bodySize)
 	for i := range messages {
-		if toRabbit(route) && i%(batch/bad) == 100 {
-			messages[i].Subject = route + ".nowhere"
+		id, key := messages[i].ID, rand.IntN(keys)
+		messages[i].Body, s.keyOf[id] = append(fmt.Appendf(nil, `{"key":%d,`, key), messages[i].Body[1:]...), key
+		if route.toRabbit() && i%(batch/bad) == 100 {
+			messages[i].Subject = string(route) + ".nowhere"
 			s.mustPark = append(s.mustPark, messages[i])
 		} else {
 			s.sent[route] = append(s.sent[route], messages[i])
+			s.awaited[route][id] = true
 		}
 	}
-	if subject := route + ".out-" + route; route[0] == 'n' {
-		s.PublishNATS(subject, messages)
-	} else {
+	if subject := string(route) + "." + route.out(); route.fromRabbit() {
 		s.PublishExchange("amq.topic", subject, messages)
+	} else {
+		s.PublishNATS(subject, messages)
 	}
 }
 
@@ -181,27 +200,50 @@ func (s *soak) stream(name string) *jetstream.StreamInfo {
 	return stream.CachedInfo()
 }
 
-func (s *soak) depth(route string) int {
-	if !toRabbit(route) {
-		return int(s.stream("out-" + route).State.Msgs)
+func (s *soak) depth(route route) int {
+	if !route.toRabbit() {
+		return int(s.stream(route.out()).State.Msgs)
 	}
 	ch := s.Channel()
 	defer ch.Close()
-	queue, err := ch.QueueDeclarePassive("out-"+route, true, false, false, false, nil)
+	queue, err := ch.QueueDeclarePassive(route.out(), true, false, false, false, nil)
 	s.check(err)
 	return queue.Messages
 }
 
 // collect waits for the whole of the round. Streams are read once, at the end.
-func (s *soak) collect(f fault, route string) {
-	sent := s.sent[route]
-	if !toRabbit(route) {
-		s.await(f, route, func() bool { return s.depth(route) >= len(sent) })
+func (s *soak) collect(f fault, route route) {
+	if !route.toRabbit() {
+		s.await(f, route, func() bool { return s.depth(route) >= len(s.sent[route]) })
 		return
 	}
-	from := len(s.arrived[route])
 	s.await(f, route, func() bool {
-		s.arrived[route] = append(s.arrived[route], s.DrainQueue("out-"+route)...)
-		return len(rig.Account(sent[len(sent)-(batch-bad+1):], s.arrived[route][from:]).Missing) == 0
+		s.takeArrived(route)
+		return len(s.awaited[route]) == 0
 	})
+}
+
+// takeArrived empties a queue. It is sent no message that it does not keep, since one that went back could change its place.
+func (s *soak) takeArrived(route route) {
+	ch := s.Channel()
+	defer ch.Close()
+	for left := s.depth(route); left > 0; {
+		n := min(left, batch)
+		left -= n
+		s.check(ch.Qos(n, 0, false))
+		deliveries, err := ch.Consume(route.out(), "soak", false, false, false, false, nil)
+		s.check(err)
+		var d amqp.Delivery
+		for range n {
+			select {
+			case d = <-deliveries:
+			case <-time.After(rig.Patience):
+				s.t.Fatalf("%s gives fewer messages than it has", route.out())
+			}
+			s.arrived[route] = append(s.arrived[route], rig.FromAMQP(&d))
+			delete(s.awaited[route], d.MessageId)
+		}
+		s.check(ch.Cancel("soak", false))
+		s.check(d.Ack(true))
+	}
 }

@@ -20,6 +20,7 @@ type RouteStatus struct {
 	ReloadError    string `json:"reload_error"`
 	InFlight       int    `json:"in_flight"`
 	Rate           float64
+	RateShares     int `json:"rate_shares"`
 	Replicas       int
 	Backlog        int
 	Parked         int
