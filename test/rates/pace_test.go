@@ -46,7 +46,7 @@ func TestSlowRateLeavesTheBacklogAtTheSource(t *testing.T) {
 			rig.Equal(t, "deliveries", f.Consumer("IN", "router-r").Delivered.Consumer, 1)
 			return
 		}
-		deliveries, err := f.Channel().Consume("in", "", false, false, false, false, nil)
+		deliveries, err := f.Channel().Consume("in", "", true, false, false, false, nil)
 		rig.Must(t, err)
 		for range 2999 {
 			select {
