@@ -49,7 +49,7 @@ func (f operationFlags) dryRun(ctx context.Context, planned *admin.PlannedOperat
 // printChanges shows what would become of the first message in a group that is split or changed.
 func printChanges(group *admin.PredictionGroup) {
 	first := group.FirstChanged
-	printLine(os.Stdout, "%s, %s: %d of %d would be changed, and the outputs would get %s. The first is %d:",
+	printLine(os.Stdout, "%s, %s: %d of %d would be changed, and the outputs would get %s. Here is message %d:",
 		first.Route, group.Outcome, group.Changed, group.Count, display.Plural(group.Messages, "message"), first.ID)
 	for _, m := range first.Messages[:min(len(first.Messages), shownParts)] {
 		printPredicted(&m)

@@ -16,6 +16,8 @@ const maxEvalBody = 512 << 20
 type evalCommand struct {
 	Expression string `arg:"" name:"expr" help:"The expression, as in a routes file."`
 	messageflags.Flags
+	// A guest is not told the exchange, so this flag is not among the shared ones.
+	Exchange string `help:"The exchange that the message was published to."`
 }
 
 func (c evalCommand) Run(ctx context.Context) error {
@@ -27,6 +29,7 @@ func (c evalCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	m.Exchange = c.Exchange
 	result, err := expression.Eval(expr.NewInput(m, nil))
 	if err != nil {
 		return err

@@ -33,6 +33,7 @@ func TestEval(t *testing.T) {
 		want   string
 	}{
 		{[]string{`[subject, headers.a, properties.type, body]`, "-s", "s", "-H", "a=<b>", "--type", "T", "-b", "{\r\n\t\"n\": 1.50}"}, 0, `["s","<b>","T",{"n":1.50}]` + "\n"},
+		{[]string{`exchange`, "--exchange", "shop"}, 0, `"shop"`},
 		{[]string{`body`}, 0, "null\n"},
 		{[]string{`text`, "-b", "\x1b[2J\u009b\u202e"}, 0, `"\u001b[2J\u009b\u202e"` + "\n"},
 		{[]string{`amount`}, exitUsage, "unknown name amount"},

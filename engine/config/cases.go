@@ -16,6 +16,7 @@ const maxBodyFile = 512 << 20
 var testFileKeys = []key{{name: "cases", typ: named, required: true, keys: []key{
 	{name: "route", typ: text, required: true},
 	{name: "subject", typ: text},
+	{name: "exchange", typ: text},
 	{name: "id", typ: text},
 	{name: "headers", typ: freeform},
 	{name: "properties", typ: freeform},
@@ -84,7 +85,7 @@ func testCase(t *table, route *Route) Case {
 		Name: t.name(), Line: t.doc.line(t.path), Route: route, Unroutable: t.texts("unroutable"),
 		Message: message.Message{
 			ID: cmp.Or(t.text("id"), t.name()), Subject: cmp.Or(t.text("subject"), route.From.Queue),
-			Origin: cmp.Or(route.From.Stream, route.From.Queue), Headers: scalars(t, "headers"),
+			Origin: cmp.Or(route.From.Stream, route.From.Queue), Exchange: t.text("exchange"), Headers: scalars(t, "headers"),
 		},
 		To: expect.texts("to"), Addresses: scalars(expect, "addresses"),
 		Everywhere: outputExpectation(expect), At: map[string]OutputExpectation{},
@@ -141,6 +142,9 @@ func checkNATSCase(t *table, c *Case) {
 		t.fail("", `"subject" is missing: add subject = "…", as the route reads from NATS`)
 	case len(filters) > 0 && !slices.ContainsFunc(filters, func(f string) bool { return message.SubjectCovers(f, c.Message.Subject) }):
 		t.fail("subject", "the route reads only %q: use a subject that it would get", filters)
+	}
+	if t.has("exchange") {
+		t.fail("exchange", "the route reads from NATS, which has no exchanges: remove it")
 	}
 	for i, h := range c.Message.Headers {
 		c.Message.Headers[i].Value = message.Text(h.Value.String()) // A NATS producer's headers are text.

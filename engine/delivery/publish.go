@@ -42,11 +42,7 @@ func (m *Machine) publish(v *delivery, earlier broker.Progress, outputs ...pipel
 		}
 		// A divert tries it afresh.
 		v.publishes = slices.DeleteFunc(v.publishes, func(s *send) bool { return s.destination == to && s.evidence.Outcome != broker.Confirmed })
-		messages := out.Messages
-		if len(earlier.ConfirmedParts) > 0 {
-			messages = slices.DeleteFunc(slices.Clone(messages), func(o pipeline.Outgoing) bool { return earlier.ConfirmedParts.Has(o.Part.Key) })
-		}
-		m.queueMessages(v, to, messages)
+		m.queueMessages(v, to, out.Unconfirmed(earlier.ConfirmedParts))
 	}
 	m.finishOne(v)
 }

@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"math"
 	"math/big"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"pgregory.net/rapid"
 
 	"wasmrouter/engine/message"
 )
@@ -118,7 +121,7 @@ func TestTimes(t *testing.T) {
 		`now() == now() and now() > date("2020-01-01")`: `true`,
 	})
 	checkErrors(t, in, map[string]string{
-		`date("soon")`: `date cannot read this text as a time, at column 1: "soon"`, `duration("3d")`: "duration cannot read",
+		`date("soon")`: `date cannot read this text as a time, at column 1 of the expression: "soon"`, `duration("3d")`: "duration cannot read",
 		`fromUnix(body.ms)`: "years 0 to 9999", `date("9999-12-31") + duration("24h")`: "years 0 to 9999",
 		`date("9000-01-01") - date("1000-01-01")`: "292 years", `date(body.at) > body.at`: "cannot compare a time with text",
 		`body.n + duration("1s")`: "cannot take", `body.at.Unix()`: "Unix cannot take text",
@@ -152,17 +155,17 @@ func TestWholeNumbersAreExact(t *testing.T) {
 }
 
 func TestNames(t *testing.T) {
-	m := &message.Message{Origin: "ORDERS", Body: []byte("a,b"), Properties: message.Properties{Type: "Order", Priority: 3, Timestamp: time.Unix(60, 0)}}
+	m := &message.Message{Origin: "ORDERS", Exchange: "shop", Body: []byte("a,b"), Properties: message.Properties{Type: "Order", Priority: 3, Timestamp: time.Unix(60, 0)}}
 	checkValues(t, NewInput(m, nil), map[string]string{
 		`[origin, text, isJSON(), death, death.queue]`: `["ORDERS","a,b",false,null,null]`,
 		`properties`: `{"priority":3,"timestamp":"1970-01-01T00:01:00Z","type":"Order"}`, `properties.app_id == nil`: `true`,
-		`date(properties.timestamp).Unix()`: `60`,
+		`date(properties.timestamp).Unix()`: `60`, `exchange`: `"shop"`,
 	})
 	checkValues(t, NewInput(m, &message.Death{Queue: "q", Key: "k", Reason: "rejected", Count: 2}), map[string]string{
 		`death`: `{"count":2,"exchange":"","key":"k","queue":"q","reason":"rejected"}`,
 	})
 	checkValues(t, NewInput(m, &message.Death{Consumer: "c", Reason: "terminated", Note: "bad", Count: 1}), map[string]string{
-		`death`: `{"count":1,"error":"bad","reason":"terminated"}`,
+		`death`: `{"consumer":"c","count":1,"error":"bad","reason":"terminated"}`,
 	})
 	checkValues(t, withBody(""), map[string]string{`[body, body.a, text, isJSON()]`: `[null,null,"",false]`})
 	checkValues(t, withBody("null"), map[string]string{`isJSON()`: `true`})
@@ -411,5 +414,35 @@ func BenchmarkMapOverBatch(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+func TestReplaceRegexPaysForWhatItReadsAgain(t *testing.T) {
+	checkErrors(t, withBody(strings.Repeat("a", 6000)), map[string]string{`replaceRegex(text, "a*b|a", "x")`: "too many steps"})
+	checkValues(t, withBody(strings.Repeat("a b", 100_000)), map[string]string{`len(replaceRegex(text, "\\s+|^a", ""))`: "199999"})
+}
+
+func TestReplaceRegexAgreesWithGo(t *testing.T) {
+	patterns := []string{``, `a*`, `^a`, `(?m)^|$`, `\b`, `\Ba`, `(?i)(A)|(é+)`, `\Qa`, `.`, `a*b|a`}
+	rapid.Check(t, func(t *rapid.T) {
+		pattern := rapid.SampledFrom(patterns).Draw(t, "pattern")
+		text := strings.Join(rapid.SliceOf(rapid.SampledFrom([]string{"a", "b", "é", " ", "\n", "\xc3"})).Draw(t, "text"), "")
+		x, err := Compile(fmt.Sprintf(`replaceRegex(text, %q, "<$1>")`, pattern))
+		if err != nil {
+			t.Fatal(err)
+		}
+		result, err := x.Eval(withBody(text))
+		if got, _ := result.AsText(); err != nil || got != regexp.MustCompile(pattern).ReplaceAllString(text, "<$1>") {
+			t.Fatalf("got %q, %v", got, err)
+		}
+	})
+}
+
+func TestErrorOfTheBodyNamesNoColumn(t *testing.T) {
+	notCompressed := &message.Message{Body: []byte("{}"), Properties: message.Properties{ContentEncoding: "gzip"}}
+	for source, in := range map[string]*Input{`body.a`: withBody(`{"a": }`), `text`: NewInput(notCompressed, nil), `isJSON()`: NewInput(notCompressed, nil)} {
+		if _, err := evalJSON(t, source, in); err == nil || strings.Contains(err.Error(), "column") {
+			t.Errorf("%s: got %v, want an error without a column", source, err)
+		}
 	}
 }

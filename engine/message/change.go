@@ -33,6 +33,7 @@ func CheckSettable(name string) error {
 }
 
 // Apply changes m, which must be the caller's own copy. It leaves the headers that m shares with other copies alone.
+// If c sets only one of Content-Type and content_type, and m has the other, that one follows. So it is with Content-Encoding.
 func (c *Change) Apply(m *Message) error {
 	for _, h := range c.SetHeaders {
 		if err := CheckSettable(h.Name); err != nil {
@@ -41,6 +42,11 @@ func (c *Change) Apply(m *Message) error {
 	}
 	if len(c.RemoveHeaders) > 0 {
 		m.Headers = slices.DeleteFunc(slices.Clone(m.Headers), func(h Header) bool { return slices.Contains(c.RemoveHeaders, h.Name) })
+	}
+	for _, h := range contentHeaders {
+		if err := c.updateOtherCopies(m, h.property); err != nil {
+			return err
+		}
 	}
 	if len(c.SetHeaders) > 0 {
 		m.Headers = m.Headers.With(c.SetHeaders...)

@@ -2,7 +2,9 @@ package pipeline
 
 import (
 	"crypto/sha256"
+	"strings"
 
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/expr"
 	"wasmrouter/engine/message"
 )
@@ -16,12 +18,13 @@ func dedupeValue(dedupeBy *expr.Expression, in *expr.Input) (message.Identity, e
 	if err != nil {
 		return message.Identity{}, expressionFailure("dedupe_by", err)
 	}
-	if isMissing(value) {
-		return message.Identity{}, nil
+	if value.IsIncomplete() {
+		return message.Identity{}, nil // Messages that lack a field are no repeats of each other.
 	}
 	var data []byte
-	if text, ok := value.AsText(); ok {
-		data = append([]byte("text "), text...) // JSON has several spellings for one text
+	// JSON has several spellings for one text. But whatever is not Unicode reads as U+FFFD, so only the spelling tells such texts apart.
+	if text, ok := value.AsText(); ok && !strings.Contains(text, "\uFFFD") {
+		data = append([]byte("text "), text...)
 	} else {
 		data, err = value.AppendJSON([]byte("json "))
 	}
@@ -32,30 +35,11 @@ func dedupeValue(dedupeBy *expr.Expression, in *expr.Input) (message.Identity, e
 	return message.Identity(sum[:]), nil
 }
 
-// isMissing reports whether a value, or any element of it, is nil or the empty text. Messages that lack a field are no repeats of each other.
-func isMissing(value expr.Result) bool {
-	if text, ok := value.AsText(); ok || value.IsNil() {
-		return text == ""
-	}
-	elements, err := value.Elements()
-	if err != nil {
-		return false
-	}
-	empty := true
-	for element := range elements {
-		if text, ok := element.AsText(); element.IsNil() || ok && text == "" {
-			return true
-		}
-		empty = false
-	}
-	return empty
-}
-
 // mergeRepeatsOfLast makes the duplicate key of the output's last message from a value of dedupe_by.
 // Parts of one message that share a value are numbered, so that they are not merged with each other.
 func (out *Output) mergeRepeatsOfLast(value message.Identity) {
 	last := &out.Messages[len(out.Messages)-1]
-	last.Job.Identity, last.MergesRepeats = derive(value, out.dedupeValues[value]), true
+	last.Job.Identity, last.MergesRepeats, last.dedupeValue = derive(value, out.dedupeValues[value]), true, value
 	if last.Part.Key == 0 {
 		return
 	}
@@ -63,4 +47,30 @@ func (out *Output) mergeRepeatsOfLast(value message.Identity) {
 		out.dedupeValues = map[message.Identity]uint64{}
 	}
 	out.dedupeValues[value]++
+}
+
+// Unconfirmed returns the output's messages without the parts that earlier attempts got confirmed.
+//
+// A part that shares its value of dedupe_by with a confirmed one gets a key of its own. The earlier attempt may have
+// numbered the parts differently, if one had a bad address or went to another output, and so may have used this part's number.
+func (out *Output) Unconfirmed(confirmed broker.PartKeys) []Outgoing {
+	if len(confirmed) == 0 {
+		return out.Messages
+	}
+	var left []Outgoing
+	storedValues := map[message.Identity]bool{}
+	for _, o := range out.Messages {
+		switch {
+		case !confirmed.Has(o.Part.Key):
+			left = append(left, o)
+		case o.MergesRepeats:
+			storedValues[o.dedupeValue] = true
+		}
+	}
+	for i := range left {
+		if o := &left[i]; storedValues[o.dedupeValue] {
+			o.Job.Identity = derive(o.dedupeValue, uint64(o.Part.Key))
+		}
+	}
+	return left
 }

@@ -33,6 +33,7 @@ type Outgoing struct {
 	Part Part
 	// MergesRepeats means that the duplicate key comes from dedupe_by, so the stream may rightly have it from another message.
 	MergesRepeats bool
+	dedupeValue   message.Identity
 	// Failure is set, in place of Job, if the message has no valid address there.
 	Failure *message.Failure
 }

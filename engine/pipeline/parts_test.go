@@ -59,7 +59,9 @@ func process(t *testing.T, p *Pipeline, m message.Message, identity byte) *Resul
 	return r
 }
 
-func body(text string) message.Message { return message.Message{ID: "m", Subject: "in", Body: []byte(text)} }
+func body(text string) message.Message {
+	return message.Message{ID: "m", Subject: "in", Body: []byte(text)}
+}
 
 func describe(r *Result) string {
 	got := []string{r.Dropped.String()}
@@ -227,6 +229,81 @@ func TestDivertPassesTheSteps(t *testing.T) {
 		advice, err := p.AskPolicy(t.Context(), r, *r.Failure, 1)
 		if got := describe(&Result{Outputs: []Output{advice.Divert}}); err != nil || got != want || want == "" && (advice.Action != Park || advice.Overruled == "") {
 			t.Errorf("%s: got %q, %+v, %v; want %q", original, got, advice, err, want)
+		}
+	}
+}
+
+func TestDedupeByMergesNoMessagesThatLackTheValueOrDifferInIt(t *testing.T) {
+	for _, c := range []struct {
+		dedupeBy, first, second string
+		merged                  int
+	}{
+		{`{t: body.t, k: body.k}`, `{"t":1,"k":1}`, `{"k":1,"t":1}`, 1},
+		{`{t: body.t, k: body.k}`, `{"t":1,"n":1}`, `{"t":1,"n":2}`, 0},
+		{`[subject, [body.k]]`, `{"n":1}`, `{"n":2}`, 0},
+		{`body.k`, `{"k":{},"n":1}`, `{"k":{},"n":2}`, 0},
+		{`body`, `{"note":null}`, `{"note":null}`, 1},
+		{`body.k`, `{"k":"\u0061"}`, `{"k":"a"}`, 1},
+		{`body.k`, `{"k":"\ud800"}`, `{"k":"\ud801"}`, 0},
+		{`body.k`, "{\"k\":\"caf\xe9\"}", "{\"k\":\"caf\xe8\"}", 0},
+	} {
+		p := New(loadRules(t, "to.a = { broker = 'n', subject = 'a', dedupe_by = '"+c.dedupeBy+"' }"), Guests{})
+		first, _ := keysOf(process(t, p, body(c.first), 1))
+		second, _ := keysOf(process(t, p, body(c.second), 2))
+		if got := countShared(second, first); got != c.merged {
+			t.Errorf("%s merges %q with %q %d times, want %d", c.dedupeBy, c.second, c.first, got, c.merged)
+		}
+	}
+}
+
+func TestPartIsNotMergedWithOneThatAnEarlierAttemptStored(t *testing.T) {
+	attempt := func(subject string) Output {
+		p := New(loadRules(t, "split = 'body'\nto.a = { broker = 'n', subject = '"+subject+"', dedupe_by = 'body.k' }"), Guests{})
+		return process(t, p, body(`[{"k":1,"r":"a.b"}, {"k":1,"r":"c"}, {"k":2,"r":"a.b"}]`), 1).Outputs[0]
+	}
+	stored, redriven := attempt("a.{body.r}").Messages[1], attempt("a.{body.r|escape}")
+	left := redriven.Unconfirmed(broker.PartKeys{stored.Part.Key})
+	if len(left) != 2 || left[0].Part.Place != "1" || left[1].Part.Place != "3" {
+		t.Fatalf("the redrive sends %+v, want parts 1 and 3", left)
+	}
+	if left[0].Job.Identity == stored.Job.Identity {
+		t.Error("part 1 has the duplicate key under which part 2 was stored")
+	}
+	if left[1].Job.Identity != redriven.Messages[2].Job.Identity {
+		t.Error("part 3 shares its value with no other part, but would not be merged with a producer's repeat")
+	}
+}
+
+func TestGuestKeepsContentHeadersAndPropertiesEqual(t *testing.T) {
+	header := func(name, value string) []message.Header {
+		return []message.Header{{Name: name, Value: message.Text(value)}}
+	}
+	property := func(p message.Property, text string) []message.PropertyText {
+		return []message.PropertyText{{Property: p, Text: text}}
+	}
+	for _, c := range []struct {
+		change message.Change
+		want   string
+	}{
+		{message.Change{SetProperties: property(message.ContentType, "new")}, "new utf-8 Content-Type=new"},
+		{message.Change{SetProperties: property(message.ContentType, "")}, " utf-8"},
+		{message.Change{SetHeaders: header("Content-Type", "new")}, "new utf-8 Content-Type=new"},
+		{message.Change{SetHeaders: header("content-type", "new")}, "new utf-8 Content-Type=new content-type=new"},
+		{message.Change{SetHeaders: header("Content-Type", "a"), SetProperties: property(message.ContentType, "b")}, "b utf-8 Content-Type=a"},
+		{message.Change{SetHeaders: header("Content-Encoding", "br")}, "old br Content-Encoding=br Content-Type=old"},
+		{message.Change{RemoveHeaders: []string{"Content-Type"}, SetProperties: property(message.ContentType, "new")}, "new utf-8"},
+	} {
+		m := &message.Message{Headers: header("Content-Type", "old"), Properties: message.Properties{ContentType: "old", ContentEncoding: "utf-8"}}
+		made, err := Transform(t.Context(), transformFunc(func(*message.Message) ([]Transformed, error) { return []Transformed{{Change: c.change}}, nil }), m)
+		if err != nil {
+			t.Fatal(err)
+		}
+		got := made[0].Properties.ContentType + " " + made[0].Properties.ContentEncoding
+		for _, h := range made[0].Headers {
+			got += " " + h.Name + "=" + h.Value.String()
+		}
+		if got != c.want || m.Headers[0].Value.String() != "old" {
+			t.Errorf("%v gives %q, want %q, and leaves the original with %v", c.change, got, c.want, m.Headers)
 		}
 	}
 }

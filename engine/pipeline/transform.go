@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/binary"
 	"slices"
-	"strings"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -72,12 +71,11 @@ func decompressed(m *message.Message) (*message.Message, error) {
 	return &plain, nil
 }
 
-func isEncodingHeader(h message.Header) bool { return strings.EqualFold(h.Name, "Content-Encoding") }
+func isEncodingHeader(h message.Header) bool { return message.ContentEncoding.IsHeader(h.Name) }
 
 // applyAnswer makes one message of an answer. Its body is compressed as the original's was, unless the guest says how it is encoded.
 func applyAnswer(answer *Transformed, original, plain *message.Message) (*message.Message, error) {
-	declaresEncoding := slices.ContainsFunc(answer.SetHeaders, isEncodingHeader) ||
-		slices.ContainsFunc(answer.SetProperties, func(p message.PropertyText) bool { return p.Property == message.ContentEncoding })
+	declaresEncoding := answer.SetsContentEncoding()
 	m := new(*original)
 	if declaresEncoding {
 		*m = *plain

@@ -211,7 +211,7 @@ func (in *instance) answer(address, size, limit uint32) ([]byte, error) {
 		return nil, nil
 	}
 	if size > limit {
-		return nil, fmt.Errorf("the answer is %d bytes, over the limit of %d", size, limit)
+		return nil, fmt.Errorf("the answer is %d bytes, over the limit of %d MiB", size, limit>>20)
 	}
 	view, ok := in.memory.Read(address, size)
 	if !ok {

@@ -134,7 +134,7 @@ func TestOnlyADropMeansNoMessages(t *testing.T) {
 		"the answer's tag is 0":          tiny.Answer(4096, 64),
 		"list of messages is empty":      tiny.Answer(0, 64),
 		"message 1: the body's tag is 0": slices.Concat(tiny.Store(4, 24), tiny.Store(8, 20), tiny.Answer(0, 64)),
-		"over the limit of 33554432":     append(tiny.Grow(600), tiny.Answer(0, maxTransformAnswer+1)...),
+		"over the limit of 32 MiB":       append(tiny.Grow(600), tiny.Answer(0, maxTransformAnswer+1)...),
 		"outside the guest's memory":     tiny.Answer(0, 2<<20),
 		"router_transform: trapped":      trap,
 	} {

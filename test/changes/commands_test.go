@@ -115,7 +115,7 @@ func TestDryRunShowsPartsAndChanges(t *testing.T) {
 
 	r.Routes(editingRoutes)
 	rig.Contains(t, r.Output("redrive", "--all", "--dry-run"),
-		"main, to edited, raw: 1 of 1 would be changed, and the outputs would get 4 messages. The first is 1:\n",
+		"main, to edited, raw: 1 of 1 would be changed, and the outputs would get 4 messages. Here is message 1:\n",
 		"  m#2 to raw as raw.2\n"+`    body: {"n":2,"s":"\u009b"}`+"\n", `
   m#1 to edited as k on exchange tenant-a
     header Source: legacy

@@ -75,3 +75,25 @@ expect = { attempts = 1 }
 	rig.Equal(t, "status", result.Status, 2)
 	rig.Contains(t, result.Stderr, `did you mean "orders"`, "cases.b.subject: the route reads only", `did you mean "review"`, "expects nothing")
 }
+
+func TestCaseGivesTheExchange(t *testing.T) {
+	r := shipped(t)
+	r.Write("routes.toml", []byte(`
+brokers.nats.url = "nats://127.0.0.1:1"
+brokers.rabbit.url = "amqp://127.0.0.1:1/"
+[routes.copy]
+from = { broker = "rabbit", queue = "in" }
+to.direct = { broker = "rabbit", queue = "direct", when = "exchange == ''" }
+to.same = { broker = "rabbit", exchange = "copy.{exchange}", otherwise = true }
+[routes.back]
+from = { broker = "nats", stream = "IN" }
+to.out = { broker = "rabbit", queue = "out" }
+`))
+	r.Write("routes.test.toml", []byte(`
+cases.named = { route = "copy", exchange = "shop", expect = { to = ["same"], exchange = "copy.shop" } }
+cases.default = { route = "copy", expect = { to = ["direct"] } }
+`))
+	rig.Contains(t, r.Output("test"), "2 passed, 0 failed")
+	r.Write("routes.test.toml", []byte(`cases.a = { route = "back", subject = "a", exchange = "shop", expect = { to = ["out"] } }`))
+	rig.Contains(t, r.Command("test").Stderr, "cases.a.exchange: the route reads from NATS")
+}

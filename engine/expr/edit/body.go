@@ -107,7 +107,7 @@ func (a *application) replaceBody(m *message.Message) error {
 		}
 		// It described the old body.
 		m.Properties.ContentEncoding = ""
-		removeHeaders(m, contentEncoding.header.matchesHeader)
+		removeHeaders(m, message.ContentEncoding.IsHeader)
 	}
 	return compress(m, body)
 }

@@ -120,7 +120,7 @@ func (r *rule) check() error {
 func (r *rule) conflictsWith(other *rule) bool {
 	a, b := r.path, other.path
 	switch {
-	case contentEncoding.isSetTwice(r, other), contentEncoding.isSetTwice(other, r):
+	case setsEncodingTwice(r, other), setsEncodingTwice(other, r):
 		return true
 	case a.part != b.part:
 		return false
@@ -134,6 +134,12 @@ func (r *rule) conflictsWith(other *rule) bool {
 	default:
 		return a.property == b.property
 	}
+}
+
+// setsEncodingTwice reports whether one rule sets the property content_encoding and the other sets its header.
+func setsEncodingTwice(property, header *rule) bool {
+	return !property.removes() && property.path.part == inProperties && property.path.property == message.ContentEncoding &&
+		!header.removes() && header.path.part == inHeaders && message.ContentEncoding.IsHeader(header.path.header)
 }
 
 var (

@@ -60,7 +60,11 @@ func (c *compiler) replaceRegex(n *ast.CallNode) runFunc {
 	if err != nil {
 		return c.fail(err)
 	}
-	return c.call("replaceRegex", replacing(pattern), n.Arguments...)
+	replacer, err := newRegexReplacer(pattern)
+	if err != nil {
+		return c.fail(err)
+	}
+	return c.call("replaceRegex", replacer.replace, n.Arguments...)
 }
 
 func patternOf(user string, n ast.Node) (*regexp.Regexp, error) {

@@ -1,6 +1,7 @@
 package eval
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 
@@ -62,7 +63,11 @@ type evaluation struct {
 }
 
 // evalError says why an expression has no value. Only the excerpt may quote the message, so the log omits it.
-type evalError struct{ problem, excerpt string }
+type evalError struct {
+	problem, excerpt string
+	// inBody means that the body cannot be read at all, so no place in the expression is to blame.
+	inBody bool
+}
 
 func (e *evalError) Error() string {
 	if e.excerpt == "" {
@@ -148,7 +153,19 @@ func (e *evaluation) fail(format string, arguments ...any) value {
 // failQuoting is fail with an excerpt, which may quote the message.
 func (e *evaluation) failQuoting(problem, excerpt string) value {
 	if e.err == nil {
-		e.err = &evalError{problem, excerpt}
+		e.err = &evalError{problem: problem, excerpt: excerpt}
+	}
+	return nil
+}
+
+// failOnBody is fail with an error of Input.Text or Input.Document.
+func (e *evaluation) failOnBody(err error) value {
+	failure := &evalError{problem: err.Error(), inBody: true}
+	if syntax, ok := errors.AsType[*notJSONError](err); ok {
+		failure.problem, failure.excerpt = notJSON, syntax.cause.Error()
+	}
+	if e.err == nil {
+		e.err = failure
 	}
 	return nil
 }

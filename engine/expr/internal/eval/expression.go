@@ -147,8 +147,8 @@ func (x *Expression) Eval(in *Input) (Result, error) {
 // errorOf adds the place in the expression to the error of an evaluation.
 func (x *Expression) errorOf(e *evaluation) *evalError {
 	located := *e.err
-	if e.failedAt != nil {
-		located.problem += fmt.Sprintf(", at column %d", (&file.Error{Location: e.failedAt.location}).Bind(x.source).Column+1)
+	if e.failedAt != nil && !located.inBody {
+		located.problem += fmt.Sprintf(", at column %d of the expression", (&file.Error{Location: e.failedAt.location}).Bind(x.source).Column+1)
 	}
 	return &located
 }

@@ -2,7 +2,6 @@ package eval
 
 import (
 	"fmt"
-	"strings"
 	"unsafe"
 
 	"wasmrouter/engine/expr/internal/content"
@@ -74,9 +73,8 @@ func ContentEncoding(m *message.Message) string {
 	if m.Properties.ContentEncoding != "" {
 		return m.Properties.ContentEncoding
 	}
-	const name = "Content-Encoding"
 	for i := range m.Headers {
-		if header := &m.Headers[i]; len(header.Name) == len(name) && strings.EqualFold(header.Name, name) {
+		if header := &m.Headers[i]; message.ContentEncoding.IsHeader(header.Name) {
 			return header.Value.String()
 		}
 	}

@@ -1,9 +1,6 @@
 package eval
 
 import (
-	"errors"
-	"math"
-
 	"wasmrouter/engine/message"
 )
 
@@ -12,6 +9,7 @@ type names struct {
 	Subject    string         `expr:"subject"`
 	ID         string         `expr:"id"`
 	Origin     string         `expr:"origin"`
+	Exchange   string         `expr:"exchange"`
 	Headers    map[string]any `expr:"headers"`
 	Properties map[string]any `expr:"properties"`
 	Body       any            `expr:"body"`
@@ -28,13 +26,14 @@ type parkedNames struct {
 	Attempts int    `expr:"attempts"`
 }
 
-const nameList = "subject, id, origin, headers, properties, body, text or death"
+const nameList = "subject, id, origin, exchange, headers, properties, body, text or death"
 
 // readers has each field of parkedNames.
 var readers = map[string]runFunc{
 	"subject":    func(e *evaluation) value { return e.input.message.Subject },
 	"id":         func(e *evaluation) value { return e.input.message.ID },
 	"origin":     func(e *evaluation) value { return e.input.message.Origin },
+	"exchange":   func(e *evaluation) value { return e.input.message.Exchange },
 	"headers":    (*evaluation).headers,
 	"properties": (*evaluation).properties,
 	"body":       (*evaluation).body,
@@ -68,21 +67,18 @@ func (e *evaluation) properties() value {
 	return &builtObject{values: values}
 }
 
-// deathFields are the members that death can have.
-var deathFields = []string{"queue", "exchange", "key", "reason", "count", "error"}
+var deathFields = message.DeathFieldNames()
 
+// death holds only the fields that this dead letter has.
 func (e *evaluation) death() value {
-	d := e.input.death
-	if d == nil {
+	if e.input.death == nil {
 		return nil
 	}
-	values := map[string]value{"reason": d.Reason, "count": int(min(d.Count, math.MaxInt))}
-	if d.Queue != "" {
-		// The default exchange and an empty key are "", not missing.
-		values["queue"], values["exchange"], values["key"] = d.Queue, d.Exchange, d.Key
-	}
-	if d.Note != "" {
-		values["error"] = d.Note
+	values := map[string]value{}
+	for _, name := range deathFields {
+		if v, isSet := e.input.death.Field(name); isSet {
+			values[name] = fromNative(v.Native())
+		}
 	}
 	return &builtObject{values: values}
 }
@@ -90,7 +86,7 @@ func (e *evaluation) death() value {
 // isJSON is false for an empty body. It fails for one that cannot be decompressed, which may well be JSON.
 func isJSON(e *evaluation, _ []value) (value, bool) {
 	if _, err := e.input.Text(); err != nil {
-		return e.fail("%v", err), true
+		return e.failOnBody(err), true
 	}
 	document, _ := e.input.Document() // After an error it is empty.
 	return document != "", true
@@ -111,7 +107,7 @@ func (e *evaluation) headers() value {
 func (e *evaluation) bodyText() value {
 	text, err := e.input.Text()
 	if err != nil {
-		return e.fail("%v", err)
+		return e.failOnBody(err)
 	}
 	e.allowFor(len(text))
 	return text
@@ -124,11 +120,8 @@ func (e *evaluation) body() value {
 		return in.container
 	}
 	document, err := in.Document()
-	if syntax, ok := errors.AsType[*notJSONError](err); ok {
-		return e.failQuoting(notJSON, syntax.cause.Error())
-	}
 	if err != nil {
-		return e.fail("%v", err)
+		return e.failOnBody(err)
 	}
 	if document == "" {
 		return nil

@@ -22,6 +22,44 @@ type Result struct {
 // IsNil reports whether the value is missing or null.
 func (r Result) IsNil() bool { return r.value == nil }
 
+// IsIncomplete reports whether the value is nil, or is an empty text, list or object. A list, and an
+// object that the expression built, is also incomplete if a value in it is. After an error it is false.
+func (r Result) IsIncomplete() bool {
+	return r.evaluation.isIncomplete(r.value, 0) && r.evaluation.err == nil
+}
+
+func (e *evaluation) isIncomplete(v value, depth int) bool {
+	if !e.spendOnDepth(v, depth) {
+		return false
+	}
+	switch v := plain(v).(type) {
+	case nil:
+		return true
+	case string:
+		return v == ""
+	case list:
+		isEmpty := true
+		for _, item := range e.each(v) {
+			if e.isIncomplete(item, depth+1) {
+				return true
+			}
+			isEmpty = false
+		}
+		return isEmpty
+	case *builtObject:
+		for _, member := range v.values {
+			if e.countElement() && e.isIncomplete(member, depth+1) {
+				return true
+			}
+		}
+		return v.length() == 0
+	case object:
+		return v.length() == 0
+	default:
+		return false
+	}
+}
+
 // AsText returns the value if it is a text.
 func (r Result) AsText() (string, bool) {
 	text, ok := plain(r.value).(string)

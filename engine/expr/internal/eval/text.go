@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
-	"regexp"
 	"strings"
 	"unicode/utf8"
 )
@@ -75,27 +74,6 @@ func replaceText(e *evaluation, arguments []value) (value, bool) {
 		return nil, true
 	}
 	return strings.Replace(text, old, replacement, count), true
-}
-
-// replacing returns replaceRegex for one pattern. Its arguments are the text, the pattern and the replacement.
-func replacing(pattern *regexp.Regexp) function {
-	return func(e *evaluation, arguments []value) (value, bool) {
-		texts, ok := asTexts(arguments)
-		if !ok {
-			return nil, false
-		}
-		text, replacement := texts[0], texts[2]
-		// A group, such as $1, is at most as long as the match.
-		size, groups := len(text), strings.Count(replacement, "$")
-		pattern.ReplaceAllStringFunc(text, func(match string) string {
-			size += len(replacement) + (groups-1)*len(match)
-			return ""
-		})
-		if !e.reserveText(size) {
-			return nil, true
-		}
-		return pattern.ReplaceAllString(text, replacement), true
-	}
 }
 
 func repeatText(e *evaluation, arguments []value) (value, bool) {
