@@ -28,7 +28,7 @@ var (
 	// known are the reasons that a policy is asked about.
 	known = []guest.Reason{
 		guest.Unroutable, guest.GuestFailed, guest.Refused, guest.TooLarge, guest.BadAddress,
-		guest.ConditionFailed, guest.Unmatched, guest.Loop, guest.ConsumerExhausted, guest.DeadLettered,
+		guest.ConditionFailed, guest.TransformFailed, guest.Unmatched, guest.Loop, guest.ConsumerExhausted, guest.DeadLettered,
 	}
 )
 

@@ -35,6 +35,7 @@ func TestRule(t *testing.T) {
 		{full, guest.Unroutable, 3, guest.Divert("fallback")},
 		{full, guest.Refused, 1, guest.Divert("rejects")},
 		{full, guest.Unmatched, 1, guest.Discard()},
+		{`{"divert": {"transform_failed": "raw"}}`, guest.TransformFailed, 1, guest.Divert("raw")},
 		{full, guest.TooLarge, 1, guest.Park()},
 		{full, "from_a_later_router", 1, guest.Park()},
 	} {
