@@ -68,6 +68,7 @@ test-rust: rust
 # One package at a time, so that the figures are not those of a crowded machine.
 chaos: rabbitmq
 	go run ./test/brokers/share go test -tags chaos -count=1 -p 1 -timeout 30m ./test/faults/...
+	go run ./test/brokers/share go test -tags chaos -count=1 -timeout 30m -v -run TestKillsLeaveEachPartOnce ./test/changes
 	go test -tags chaos -count=1 -timeout 30m -v ./test/sweep
 	RABBITMQ_VERSION=3.13 $(MAKE) test RACE=1 PACKAGES=./adapters/rabbit/...
 	RABBITMQ_VERSION=3.13 $(MAKE) test RACE=1 PACKAGES=./test/policies TESTFLAGS="-run 'AutoDelete|Expiring|ExpiryPolicy'"

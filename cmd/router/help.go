@@ -40,7 +40,7 @@ var examples = map[string][]string{
 	"ops list":   {"router ops --json"},
 	"ops cancel": {"router ops cancel lost-binding"},
 	"guest":      {"router guest new size && make -C size", "router guest run size/guest.wasm --body hello"},
-	"guest new":  {"router guest new size --lang rust"},
+	"guest new":  {"router guest new size --lang rust", "router guest new items --kind transform"},
 	"guest run":  {"router guest run guest.wasm --subject orders.new -H Region=eu --body hello", "router guest run guest.wasm --reason unroutable"},
 	"schema":     {"router schema > routes.schema.json    # then begin routes.toml with: #:schema ./routes.schema.json"},
 	"completion": {
