@@ -1,9 +1,11 @@
 package order
 
 import (
+	"fmt"
 	"syscall"
 	"testing"
 
+	"wasmrouter/test/brokers"
 	"wasmrouter/test/links"
 	"wasmrouter/test/rig"
 )
@@ -74,4 +76,22 @@ func TestNATSOrderOutlastsACrashOfTheServer(t *testing.T) {
 		rig.Must(t, f.NATS.Start())
 		f.finish(router)
 	})
+}
+
+func TestNATSOwnerRunsOnWhileTheStoreIsDown(t *testing.T) {
+	t.Parallel()
+	f := natsNew(t, rig.New(t))
+	f.toQueue = true
+	store := brokers.PrivateNATS(t, "")
+	f.Routes(rig.Brokers + fmt.Sprintf("[brokers.state]\nurl = %q\n[store]\nbroker = 'state'\n", store.URL()) +
+		rig.Route("main", f.source(), rig.ToQueue, natsOrderBy, `rate = "100/s"`))
+	owner := f.Start("main")
+	standby := f.startStandby()
+	rig.Must(t, store.Stop())
+	// At the route's rate these outlast the lease.
+	f.publish("in.new", "k", 500, 25)
+	f.waitUntilAcked()
+	rig.Must(t, store.Start())
+	rig.Equal(t, "times that the standby ran the route", rig.CountLog(standby.Log(), "route flowing"), 0)
+	rig.Equal(t, "duplicates", f.finish(standby, owner), 0)
 }

@@ -170,3 +170,22 @@ func TestNATSTakeoverOnOtherSetups(t *testing.T) {
 		})
 	}
 }
+
+func TestNATSLastDeliveryThatCannotWaitForItsTurnIsParked(t *testing.T) {
+	t.Parallel()
+	f := natsNew(t, rig.New(t))
+	f.useNamed(jetstream.ConsumerConfig{AckWait: time.Hour, MaxAckPending: -1, MaxDeliver: 2})
+	f.Env = append(f.Env, "FAR_URL="+f.NATS.URL())
+	f.writeRoutes(natsOrderBy, "in_flight = 10", "retry = { attempts = 1 }")
+	f.publish("in.new", "k", 100, 5)
+	f.take(100)
+	router := f.Start("main")
+	f.waitUntilAcked()
+	router.Stop()
+	ended := f.ReadStream("OUT")
+	for _, parked := range f.Parked() {
+		rig.Equal(t, "reason", parked.Reason, "delivery_limit")
+		ended = append(ended, rig.Message{ID: parked.MessageID})
+	}
+	rig.Equal(t, "messages that arrived or were parked", len(ended), len(f.sent))
+}
