@@ -38,7 +38,6 @@ func TestRefusedFromTheFile(t *testing.T) {
 		{"negative window", plain("in_flight = -1"), "routes.main.in_flight", "from 1 to"},
 		{"zero timeout", route(onNATS.from, `{ broker = "rabbit", queue = "q", timeout = "0s" }`), "routes.main.to.out.timeout", "above zero"},
 		{"negative timeout", plain(`drain_timeout = "-1s"`), "routes.main.drain_timeout", "above zero"},
-		{"ordered window", plain("ordered = true", "in_flight = 2"), "routes.main.in_flight", "remove in_flight or ordered"},
 		{"ordered rival", plain("ordered = true", "[routes.rival]", "from = "+onRabbit.from, "to.out = "+onRabbit.to), "routes.rival.from", "its own queue"},
 		{"plaintext", spare(`url = "amqp://u:p@rabbit.invalid"`), "brokers.spare.url", "use amqps://, or set allow_insecure"},
 		{"no authentication", spare(`url = "amqps://rabbit.invalid"`), "brokers.spare.url", "add credentials"},

@@ -3,9 +3,6 @@ package order
 import (
 	"testing"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
-	"wasmrouter/test/links"
 	"wasmrouter/test/rig"
 )
 
@@ -45,7 +42,7 @@ func TestRabbitOrderOutlastsKills(t *testing.T) {
 			var router *rig.Router
 			r.sendMidway(func() { router = r.Start() })
 			router.Kill()
-			r.awaitQueue(func(q amqp.Queue) bool { return q.Consumers == 0 })
+			r.awaitConsumers(0)
 			// This one dies as it takes its first messages.
 			router = r.Start("main")
 			router.Kill()
@@ -77,17 +74,16 @@ func TestRabbitOrderOutlastsBrokenLinks(t *testing.T) {
 		r.route()
 		r.watch()
 		link := r.LinkRabbit("AMQP_URL")
-		router := r.Start("main")
+		r.Start("main")
 		for range rabbitRounds {
 			r.sendMidway(func() {})
 			link.Cut()
 			r.send(300, 40)
-			// The next session ends when it has some of the returned messages.
-			ended := rig.CountLog(router.Log(), "route flowing")
+			r.awaitConsumers(0)
+			// The next session ends as it takes its first messages.
 			link.Restore()
-			link.BreakAfter(links.FromBroker, 8<<10)
-			router.WaitForLogCount(ended+1, "route flowing")
-			router.WaitForLogCount(ended+1, "route holding")
+			r.awaitConsumers(1)
+			link.Cut()
 			link.Restore()
 		}
 		r.requireOrder()

@@ -80,7 +80,7 @@ func (r *rabbitRig) routeTo(to string, more ...string) {
 // batch returns n more messages that must arrive, spread over so many keys from firstKey on.
 func (r *rabbitRig) batch(n, firstKey, keys int) []rig.Message {
 	for i := range n {
-		id, key := fmt.Sprint("m-", len(r.sent)), firstKey+i*i/3%keys
+		id, key := fmt.Sprint("m-", len(r.sent)), firstKey+i%keys
 		r.keys[id] = key
 		r.sent = append(r.sent, rig.Message{ID: id, Body: fmt.Appendf(nil, `{"key":%d,"id":%q,"to":"open"}`, key, id)})
 	}
@@ -148,7 +148,7 @@ func (r *rabbitRig) await(n int) {
 	})
 }
 
-// sendMidway sends a batch, and returns once some of it has arrived.
+// sendMidway sends a batch, calls start, and returns once some of it has arrived.
 func (r *rabbitRig) sendMidway(start func()) {
 	r.t.Helper()
 	before := r.count()
@@ -194,13 +194,13 @@ func (r *rabbitRig) takeAndCrash(n int) {
 		}
 	}
 	rig.Must(r.t, ch.Close())
-	r.awaitQueue(func(q amqp.Queue) bool { return q.Consumers == 0 })
+	r.awaitConsumers(0)
 }
 
-func (r *rabbitRig) awaitQueue(ok func(amqp.Queue) bool) {
+func (r *rabbitRig) awaitConsumers(n int) {
 	r.t.Helper()
 	rig.Eventually(r.t, func() error {
-		if q := r.Queue("in"); !ok(q) {
+		if q := r.Queue("in"); q.Consumers != n {
 			return fmt.Errorf("the queue has %d messages ready and %d consumers", q.Messages, q.Consumers)
 		}
 		return nil

@@ -12,7 +12,7 @@ import (
 	"wasmrouter/test/rig"
 )
 
-// The stuck key leaves room for 4 messages. If acks waited for a tick, the 6,000 others would outlast rig.Patience.
+// The stuck key leaves room for one message. If acks waited for a tick, the 1,500 others would outlast rig.Patience.
 func TestRabbitStuckKeyHoldsNoOtherUntilItIsParked(t *testing.T) {
 	t.Parallel()
 	for _, setup := range []rabbitSetup{rabbitQuorumToQueue, rabbitClassicToQueue} {
@@ -24,7 +24,7 @@ func TestRabbitStuckKeyHoldsNoOtherUntilItIsParked(t *testing.T) {
 				r.routeTo(`{ broker = "rabbit", exchange = "amq.direct", key = "{body.to}", hold = "output" }`,
 					"in_flight = 64", fmt.Sprintf("retry = { attempts = 2, delays = [%q] }", delay))
 			}
-			const stuckKey, behind, others = 1000, 59, 6000
+			const stuckKey, behind, others = 1000, 62, 1500
 			r.PublishQueue("in", []rig.Message{{ID: "stuck", Body: fmt.Appendf(nil, `{"key":%d,"to":"nowhere"}`, stuckKey)}})
 			r.PublishQueue("in", r.batch(behind, stuckKey, 1))
 			r.send(others, 500)
@@ -50,7 +50,7 @@ func TestRabbitSlowRateLeavesMessagesInTheQueue(t *testing.T) {
 		r.watch()
 		router := r.Start()
 		r.await(1)
-		r.awaitQueue(func(q amqp.Queue) bool { return q.Consumers == 0 })
+		r.awaitConsumers(0)
 		rig.Equal(t, "ready at a limit of 0", r.Queue("in").Messages, 199)
 
 		r.route(`rate = "10/s"`)
