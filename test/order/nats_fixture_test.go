@@ -85,7 +85,7 @@ func (f *natsFixture) writeRoutes(more ...string) {
 }
 
 // publish sends n more messages, whose keys are the prefix and a number below keys.
-func (f *natsFixture) publish(subject, prefix string, n, keys int) []rig.Message {
+func (f *natsFixture) publish(subject, prefix string, n, keys int) {
 	batch := make([]rig.Message, n)
 	for i := range batch {
 		number := len(f.sent) + i
@@ -95,7 +95,6 @@ func (f *natsFixture) publish(subject, prefix string, n, keys int) []rig.Message
 	}
 	f.PublishNATS(subject, batch)
 	f.sent = append(f.sent, batch...)
-	return batch
 }
 
 func (f *natsFixture) waitForOutput(n int) {
