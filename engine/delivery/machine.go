@@ -20,6 +20,9 @@ import (
 // MaxTasks bounds how many messages one route parks at once, and likewise its retries and its calls of the policy.
 const MaxTasks = 64
 
+// maxDeferring bounds how many messages it defers or requeues at once. A whole backlog may go that way, and each waits for a write to disk.
+const maxDeferring = 512
+
 // Options say what a route has besides its rules.
 type Options struct {
 	HasPolicy, HasClassifier bool
@@ -68,7 +71,7 @@ func New(rules *config.Rules, options Options) *Machine {
 	m.policy = add(toPolicy, "guest", MaxTasks)
 	m.retry = add(toRetry, "retry", MaxTasks)
 	m.store = add(toStore, "store", MaxTasks)
-	m.requeues = add(toQueueTail, "retry", MaxTasks)
+	m.requeues = add(toQueueTail, "retry", maxDeferring)
 	m.pipeline = add(toPipeline, "guest", MaxTasks)
 	m.order = order{queues: map[pipeline.OrderKey][]*delivery{}, interrupted: map[message.Identity]time.Time{}}
 	m.setUpRates()

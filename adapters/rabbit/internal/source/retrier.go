@@ -20,7 +20,7 @@ import (
 const (
 	retryTimeout = 10 * time.Second
 	// maxRetryBatch is how many retries may be unconfirmed at once.
-	maxRetryBatch = 64
+	maxRetryBatch = 512
 	// stuckAfter is how long after its delay a full retry queue should have had room.
 	stuckAfter = 10 * time.Second
 	// tokenRenewalTime is how long after a token is renewed a denial may still be due to the old one.
