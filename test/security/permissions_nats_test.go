@@ -17,7 +17,7 @@ func ordersToInvoices(subject string) string {
 		[routes.main]
 		from = { broker = "nats", stream = "ORDERS", subjects = [%q] }
 		retry = { attempts = 2, delays = ["50ms"] }
-		to.out = { broker = "nats", stream = "INVOICES", subject = "invoices.{subject.2}" }`, subject)
+		to.out = { broker = "nats", stream = "INVOICES", subject = "invoices.{subject.2}", hold = "output" }`, subject)
 }
 
 func (f *limited) waitForIncident(kind string) (found rig.Incident) {
