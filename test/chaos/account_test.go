@@ -41,12 +41,14 @@ func (s *soak) account(took time.Duration) {
 		}
 		for i, n := range byRound {
 			repeats[i] = max(repeats[i], n)
-			if f := s.history[i].fault; n > f.mostRepeats(route) {
-				s.t.Errorf("round %d: %s made route %s repeat %d messages, want at most %d", i, f.name, route, n, f.mostRepeats(route))
+			if r := s.history[i]; n > r.mostRepeats(route) {
+				s.t.Errorf("round %d: %s made route %s repeat %d messages, want at most %d", i, r.fault.name, route, n, r.mostRepeats(route))
 			}
 		}
 	}
 	s.checkParked()
+	slow := slices.DeleteFunc(slices.Clone(s.history), func(r round) bool { return !r.outlastedAckWait() })
+	fmt.Printf("%d rounds had a wider bound on repeats from NATS, because their backlog took so long to build\n", len(slow))
 
 	fmt.Printf("%d messages and %d faults in %s, seed %d: %d unroutable, %d extra copies in RabbitMQ\n\n",
 		total, len(s.history), took.Round(time.Second), *seed, len(s.mustPark), extra)

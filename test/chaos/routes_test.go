@@ -19,9 +19,9 @@ func (r route) isOrdered() bool  { return strings.HasSuffix(string(r), "_keyed")
 // out names the route's destination.
 func (r route) out() string { return "out-" + string(r) }
 
-// table is the route in the routes file. ack_wait is short only so that a round need not wait 30 s for what a killed replica held.
+// table is the route in the routes file.
 func (r route) table() string {
-	from := `{ broker = "nats", stream = "in-NAME", subjects = ["NAME.*"], create = true, ack_wait = "4s" }`
+	from := `{ broker = "nats", stream = "in-NAME", subjects = ["NAME.*"], create = true, ack_wait = "` + ackWait.String() + `" }`
 	if r.fromRabbit() {
 		from = `{ broker = "rabbit", queue = "in-NAME", exchange = "amq.topic", keys = ["NAME.*"], create = true }`
 	}

@@ -36,6 +36,8 @@ const (
 	// batch is a round's messages for each route. Into RabbitMQ, bad of them are unroutable.
 	batch, bad = 1250, 2
 	bodySize   = 256
+	// ackWait is short only so that a round need not wait 30 s for what a killed replica held.
+	ackWait = 4 * time.Second
 )
 
 func TestMain(m *testing.M) { os.Exit(rig.Run(m)) }
@@ -64,6 +66,18 @@ type replica struct {
 type round struct {
 	fault   fault
 	resumed time.Duration
+	// suspended is how long the replicas were kept from running while the backlog was built.
+	suspended time.Duration
+}
+
+// outlastedAckWait is true on a slow machine, where JetStream gives what it had sent to one suspended replica to the other.
+func (r round) outlastedAckWait() bool { return r.suspended > ackWait-time.Second }
+
+func (r round) mostRepeats(route route) int {
+	if r.outlastedAckWait() && !route.fromRabbit() {
+		return r.fault.mostRepeats(route) + replicas*inFlight
+	}
+	return r.fault.mostRepeats(route)
 }
 
 func (s *soak) check(err error) {
@@ -131,6 +145,7 @@ func TestSoak(t *testing.T) {
 // round builds a backlog behind suspended replicas, resumes them, and starts the fault while messages are in flight.
 func (s *soak) round(i int, f fault) {
 	s.signalAll(syscall.SIGSTOP)
+	suspendedAt := time.Now()
 	for _, route := range routes {
 		s.publish(route, fmt.Sprint(i), batch)
 	}
@@ -139,6 +154,7 @@ func (s *soak) round(i int, f fault) {
 		end = f.begin(s)
 	}
 	s.signalAll(syscall.SIGCONT)
+	suspended := time.Since(suspendedAt)
 	time.Sleep(time.Duration(20+s.rand.IntN(200)) * time.Millisecond) // when the fault strikes
 	if !f.slow {
 		end = f.begin(s)
@@ -155,12 +171,13 @@ func (s *soak) round(i int, f fault) {
 	for _, route := range routes {
 		s.await(f, route, func() bool { return s.depth(route) > before[route] })
 	}
-	s.history = append(s.history, round{f, time.Since(ended)})
+	s.history = append(s.history, round{f, time.Since(ended), suspended})
 	for _, route := range routes {
 		s.collect(f, route)
 	}
 	s.awaitReady()
-	s.t.Logf("round %d: %s: resumed after %s, complete after %s", i, f.name, s.history[i].resumed.Round(time.Millisecond), time.Since(ended).Round(time.Millisecond))
+	s.t.Logf("round %d: %s: suspended for %s, resumed after %s, complete after %s", i, f.name,
+		suspended.Round(time.Millisecond), s.history[i].resumed.Round(time.Millisecond), time.Since(ended).Round(time.Millisecond))
 }
 
 func (s *soak) await(f fault, route route, condition func() bool) {
