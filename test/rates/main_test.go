@@ -14,7 +14,11 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(rig.Run(m)) }
 
-const toStream = `{ broker = "nats", stream = "OUT", subject = "out" }`
+const (
+	toStream = `{ broker = "nats", stream = "OUT", subject = "out" }`
+	// rate is the messages a second that rateKey sets and checkPace allows.
+	rate, rateKey = 20, `rate = "20/s"`
+)
 
 // fixture has one kind of source, and the stream OUT, whose timestamps show the pace.
 type fixture struct {
@@ -102,14 +106,14 @@ func (f *fixture) arrivals() (times []time.Time) {
 
 // checkPace requires that no stretch of time has more messages than the rate allows. A loaded machine can
 // delay some so that they arrive together, and the allowance for that is half of what a route takes ahead.
-func (f *fixture) checkPace(perSecond float64) {
+func (f *fixture) checkPace() {
 	f.T.Helper()
 	const allowance = time.Second
 	times := f.arrivals()
 	for first := range times {
 		for last := first; last < len(times); last++ {
-			if took := times[last].Sub(times[first]); float64(last-first) > perSecond*(took+allowance).Seconds() {
-				f.T.Fatalf("messages %d to %d arrived within %s, at a rate of %v/s", first, last, took, perSecond)
+			if took := times[last].Sub(times[first]); float64(last-first) > rate*(took+allowance).Seconds() {
+				f.T.Fatalf("messages %d to %d arrived within %s, at a rate of %v/s", first, last, took, rate)
 			}
 		}
 	}

@@ -14,7 +14,7 @@ const standstill = 2 * time.Second
 
 func TestNoBurstAfterAPauseOrAHold(t *testing.T) {
 	fromEachSource(t, func(_ *testing.T, f *fixture) {
-		f.route(toStream, `rate = "20/s"`)
+		f.route(toStream, rateKey)
 		f.backlog(1000)
 		f.start()
 		f.waitForMore(5)
@@ -28,7 +28,7 @@ func TestNoBurstAfterAPauseOrAHold(t *testing.T) {
 		time.Sleep(standstill)
 		f.limitOut(-1)
 		f.waitForMore(40)
-		f.checkPace(20)
+		f.checkPace()
 	})
 }
 
@@ -99,7 +99,7 @@ func TestLimitedRouteIsReadyAndSaysSoOnce(t *testing.T) {
 
 func TestOutputRateCountsOnlyThatOutputsMessages(t *testing.T) {
 	fromEachSource(t, func(t *testing.T, f *fixture) {
-		f.route(rig.With(toStream, `rate = "20/s", when = 'body.id startsWith "slow"'`), "to.rest = "+rig.With(rig.ToQueue, "otherwise = true"))
+		f.route(rig.With(toStream, rateKey+`, when = 'body.id startsWith "slow"'`), "to.rest = "+rig.With(rig.ToQueue, "otherwise = true"))
 		slow, fast := rig.Messages("slow", 50, 64), rig.Messages("fast", 5000, 64) // at the rate, these would outlast the test
 		f.publish(slow)
 		f.publish(fast)
@@ -107,7 +107,7 @@ func TestOutputRateCountsOnlyThatOutputsMessages(t *testing.T) {
 		f.WaitForStream("OUT", len(slow))
 		f.WaitForStatus("r", func(s rig.RouteStatus) bool { return s.State == "flowing" && s.Backlog == 0 && s.InFlight == 0 })
 		router.Stop()
-		f.checkPace(20)
+		f.checkPace()
 		rig.ExactlyOnce(t, slow, f.ReadStream("OUT"))
 		rig.ExactlyOnce(t, fast, f.DrainQueue("out"))
 	})
@@ -120,10 +120,10 @@ func TestRedriveKeepsTheRoutesRate(t *testing.T) {
 		router := f.start()
 		f.WaitForParked(len(f.Sent))
 		router.Stop()
-		f.route(toStream, `rate = "20/s"`)
+		f.route(toStream, rateKey)
 		f.Output("redrive", "--route", "r")
 		f.CheckArrived(f.ReadStream("OUT"), 0)
-		f.checkPace(20)
+		f.checkPace()
 	})
 }
 

@@ -29,8 +29,7 @@ func (r replica) waitForShares(t *testing.T, want int) {
 
 func TestReplicasShareARateAsTheyComeAndGo(t *testing.T) {
 	fromEachSource(t, func(t *testing.T, f *fixture) {
-		const rate = 20
-		f.route(toStream, fmt.Sprintf(`rate = "%d/s"`, rate))
+		f.route(toStream, rateKey)
 		f.backlog(5000)
 		first, second := f.start(), f.start()
 		rig.Equal(t, "shares on the first replica when the second starts", first.status(t).RateShares, 2)
@@ -50,13 +49,13 @@ func TestReplicasShareARateAsTheyComeAndGo(t *testing.T) {
 			}
 			return nil
 		})
-		f.checkPace(rate)
+		f.checkPace()
 	})
 }
 
 func TestHoldingReplicasKeepTheirSharesAndPausedOnesDoNot(t *testing.T) {
 	fromEachSource(t, func(t *testing.T, f *fixture) {
-		f.route(toStream, `rate = "20/s"`)
+		f.route(toStream, rateKey)
 		f.limitOut(1)
 		replicas := []replica{f.start(), f.start()}
 		f.backlog(1000)
@@ -70,7 +69,7 @@ func TestHoldingReplicasKeepTheirSharesAndPausedOnesDoNot(t *testing.T) {
 		replicas[0].waitForShares(t, 0)
 		f.Output("resume", "r")
 		f.waitForMore(50)
-		f.checkPace(20)
+		f.checkPace()
 	})
 }
 
@@ -78,11 +77,11 @@ func TestSharesStayWhileTheStoreIsDown(t *testing.T) {
 	t.Parallel()
 	f := &fixture{rig.NewFixture(t, rig.New(t)), rig.FromQueue}
 	store := f.LinkNATS("NATS_URL")
-	f.route(rig.ToQueue, `rate = "20/s"`)
+	f.route(rig.ToQueue, rateKey)
 	first := f.start()
 	f.start()
 	f.backlog(5000)
 	store.Cut()
-	f.WaitForQueue("out", f.Queue("out").Messages+6*20) // which takes longer than a replica may be silent
+	f.WaitForQueue("out", f.Queue("out").Messages+6*rate) // which takes longer than a replica may be silent
 	rig.Equal(t, "shares", first.status(t).RateShares, 2)
 }
