@@ -32,10 +32,12 @@ func (m *Machine) onDeliveredAgain(tag uint64, left int) {
 	m.watchDeliveryLimit(v)
 }
 
-// canRequeue reports whether a copy of v can go to the tail of its source queue. On an ordered route it would come back out of order.
+// canRequeue reports whether a copy of v can go to the tail of its source queue.
+// That takes it out of an ordered route's order, so there it is done only if a crash may lose the message.
 func (m *Machine) canRequeue(v *delivery) bool {
 	undecoded := v.Failure != nil && v.Failure.Reason == message.InternalError // its copy would pass for a healthy message
-	return m.options.HasRetryQueues && !m.rules.Ordered && v.Limited && !v.requeueRefused && !undecoded
+	keepsPlace := m.rules.Ordered && !v.NearDeliveryLimit() && !v.LimitUnknown
+	return m.options.HasRetryQueues && !keepsPlace && v.Limited && !v.requeueRefused && !undecoded
 }
 
 // mustRequeue reports whether s would wait for a destination that is down, and should wait in its source queue.
@@ -47,8 +49,8 @@ func (m *Machine) mustRequeue(s *send) bool {
 	case to.kind == toStore:
 		return len(v.withdrawn) == 0 && v.unfinished == 0 // otherwise a drain has parked it in the middle of other work
 	default:
-		// Under a known limit there is time to wait, and then to park.
-		return to.kind == toOutput && v.LimitUnknown && to.hold.Cause != broker.ChannelClosed
+		// Under a known limit there is time to wait, and then to park. An ordered route requeues only what it has given up on.
+		return to.kind == toOutput && v.LimitUnknown && !m.rules.Ordered && to.hold.Cause != broker.ChannelClosed
 	}
 }
 
