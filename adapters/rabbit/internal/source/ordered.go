@@ -171,7 +171,7 @@ func (f *orderedFlow) adjustWithoutConsumer() error {
 
 // continueStopping reports Exhausted once the credit is used up, or the queue has nothing more to send.
 func (f *orderedFlow) continueStopping() {
-	if f.stop == awaitingLast || f.credit() == 0 {
+	if f.stop != notStopping || f.credit() == 0 {
 		f.stop = stopped
 		f.Report(broker.Exhausted{})
 		return
