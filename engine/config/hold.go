@@ -27,8 +27,9 @@ func DeferralDelays() []time.Duration {
 }
 
 // holdScope returns an output's `hold`. A subject or key that is only forwarded seldom names a destination of
-// its own, so by default it has no hold. Neither has a dead letter's address, since a dead letter is better parked.
-func holdScope(t *table, out *Output, from *Source) HoldScope {
+// its own, so by default it has no hold. Neither has a dead letter's address, since a dead letter is better
+// parked, nor an output of a route whose policy is there to decide about unroutable messages.
+func holdScope(t *table, out *Output, route *Route) HoldScope {
 	given := HoldScope(t.text("hold"))
 	fixed := out.Address.Fixed() && out.ExchangeTemplate.Fixed()
 	switch {
@@ -37,7 +38,7 @@ func holdScope(t *table, out *Output, from *Source) HoldScope {
 		return HoldOutput
 	case given != "":
 		return given
-	case fixed, from.DeadLetters, from.DeadLettersOf != "":
+	case fixed, route.From.DeadLetters, route.From.DeadLettersOf != "", route.DeadLetterPolicy != nil:
 		return HoldOutput
 	case isForwarded(out.Address) && out.ExchangeTemplate.Fixed() && !t.has("queue"):
 		return HoldOutput

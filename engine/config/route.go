@@ -27,7 +27,7 @@ func (l *loader) route(t *table) *Route {
 		output := l.output(to, &route.From)
 		output.Transform = l.guests.find(to, "transform", to.text("transform"), "guest")
 		route.To = append(route.To, output)
-		hold := holdScope(to, &output, &route.From)
+		hold := holdScope(to, &output, route)
 		route.Rules.Outputs = append(route.Rules.Outputs, OutputRule{
 			Name: to.name(), When: condition(to), Otherwise: to.flag("otherwise"), Address: output.Address, Exchange: output.ExchangeTemplate,
 			Edits: loadEdits(to), DedupeBy: dedupeBy(to, &route.From), Rate: rate(to), Hold: hold, WaitsForMissing: hold == HoldAddress,

@@ -6,6 +6,7 @@ import (
 
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
+	"wasmrouter/engine/pipeline"
 )
 
 // An output with hold = "address" holds one address that is full or missing, and goes on with the others.
@@ -64,6 +65,20 @@ func (m *Machine) isAddressFault(s *send) bool {
 	default:
 		return false
 	}
+}
+
+// isWhollyHeld reports whether every address that a delivery still has to reach is on hold.
+func (m *Machine) isWhollyHeld(v *delivery) bool {
+	for _, out := range v.result.Outputs {
+		to := m.destinations[out.Index]
+		isFree := func(o pipeline.Outgoing) bool {
+			return to.addresses.byAddress[address{o.Job.Exchange, o.Job.Address}] == nil && !v.Progress.ConfirmedParts.Has(o.Part.Key)
+		}
+		if !slices.Contains(v.Progress.Confirmed, to.name) && slices.ContainsFunc(out.Messages, isFree) {
+			return false
+		}
+	}
+	return true
 }
 
 // onAddressFault begins or prolongs the hold of a send's address.

@@ -13,7 +13,9 @@ import (
 
 const (
 	// maxReturnRate is about how many deferred messages a second may come back, until the delay is at its longest.
-	maxReturnRate = 1000
+	// A small window moves fewer, so each of its places allows only returnsForPlace.
+	maxReturnRate   = 1000
+	returnsForPlace = 4
 	// ageForDelay is how many times older than a delay a hold must be to use the next longer one.
 	ageForDelay = 30
 )
@@ -44,9 +46,10 @@ func (m *Machine) deferSend(h *addressHold, s *send) {
 
 func (m *Machine) deferralDelay(h *addressHold, v *delivery) time.Duration {
 	waiting, age := m.deferred.count(m.now), m.now.Sub(h.hold.Since)
+	returnRate := float64(min(maxReturnRate, returnsForPlace*m.rates.window))
 	delay := config.LongestDeferral
 	for _, shorter := range config.DeferralDelays() {
-		if float64(waiting) < maxReturnRate*shorter.Seconds() && age < ageForDelay*shorter {
+		if float64(waiting) < returnRate*shorter.Seconds() && age < ageForDelay*shorter {
 			delay = shorter
 			break
 		}

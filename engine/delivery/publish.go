@@ -16,6 +16,7 @@ const maxFailuresAlone = 3
 func (m *Machine) onDelivery(result *pipeline.Result) {
 	v := &delivery{Delivery: result.Delivery, attempt: attempt{result: result, attempts: result.Attempts}, session: m.source.endedSessions}
 	m.source.unsettled++
+	m.source.movedAt = m.now
 	if v.Limited {
 		m.watchDeliveryLimit(v)
 	}

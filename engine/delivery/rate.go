@@ -116,8 +116,9 @@ func (m *Machine) shareRates(replicas int) {
 }
 
 // publishAtRate publishes a delivery when the route's rate allows. One that is near its limit cannot wait here, where no hold would see it.
+// One whose addresses are all on hold is not about to be sent, and must not use up the rate of the others.
 func (m *Machine) publishAtRate(v *delivery) {
-	if m.rates.route.interval == 0 || v.NearDeliveryLimit() {
+	if m.rates.route.interval == 0 || v.NearDeliveryLimit() || m.isWhollyHeld(v) {
 		m.publish(v, v.Progress, v.result.Outputs...)
 		return
 	}

@@ -47,7 +47,8 @@ type source struct {
 	failedSessions int
 	// unsettled counts the deliveries of the current session.
 	unsettled int
-	settledAt time.Time
+	// movedAt is when a delivery last arrived or was settled.
+	movedAt time.Time
 
 	// interruption is set while deliveries cannot reach the machine, and halt once the route has halted.
 	interruption, halt *Hold
@@ -77,7 +78,7 @@ func (s *source) noteDeliveryUsed() { s.activity = max(s.activity, usedDelivery)
 
 func (s *source) onSettled(v *delivery, now time.Time) {
 	s.unsettled--
-	s.settledAt = now
+	s.movedAt = now
 	if v.Limited {
 		delete(s.limited, v.Tag)
 	}

@@ -142,12 +142,12 @@ func TestHeldAddressLeavesTheWindow(t *testing.T) {
 		if status.State != Flowing || status.InFlight != 0 || status.Addresses.Messages != 5001 || status.Addresses.Address != "1" {
 			t.Errorf("the status is %+v", status)
 		}
-		if last.Action != broker.NakWithDelay || last.Delay < 5*time.Second {
+		if last.Action != broker.NakWithDelay || last.Delay < 30*time.Second {
 			t.Errorf("with thousands waiting, the last was settled as %+v", last)
 		}
 
 		// They come back together, and wait for the answer to the first.
-		s.now = s.now.Add(10 * time.Second)
+		s.now = s.now.Add(time.Minute)
 		s.deliverTo(1)
 		s.deliverTo(1)
 		s.answer(s.sent(1), confirm)
@@ -175,4 +175,22 @@ func TestTableOfAddressesIsBounded(t *testing.T) {
 	if s.step(); s.Status().Addresses.Addresses != 0 {
 		t.Error("addresses that no message came for are still on hold")
 	}
+}
+
+func TestHeldAddressDoesNotUseUpTheRoutesRate(t *testing.T) {
+	s := scriptWith(t, Options{}, func(r *config.Rules) {
+		byAddress(r)
+		r.Rate = 1
+	})
+	s.deliverTo(1)
+	s.answer(s.sent(1), nack)
+	for range 10 {
+		s.deliverTo(1)
+	}
+	s.deliverTo(2)
+	s.step()
+	s.now = s.now.Add(time.Second)
+	s.answer(s.sent(1), confirm)
+	s.wantSettled(broker.Deferred, 11)
+	s.wantSettled(broker.Delivered, 1)
 }

@@ -6,12 +6,21 @@ import (
 	"os"
 	"sync"
 	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 var shared struct {
 	open  func() (*Rabbit, error)
 	owned *Rabbit
+	// deletions are those of the vhosts of tests that have ended.
+	deletions errgroup.Group
 }
+
+// deleteDelay lets RabbitMQ finish a declaration that a killed router had begun. If the vhost goes while an at-least-once
+// quorum queue is starting, its dead-letter worker crashes until its supervisor gives up, and the node can declare no other.
+const deleteDelay = 1500 * time.Millisecond
 
 // Run runs a package's tests, then removes the RabbitMQ node if they started
 // one. It returns the exit status for TestMain.
@@ -28,6 +37,10 @@ func Run(m *testing.M) int {
 		return borrowRabbit(dir)
 	})
 	status := m.Run()
+	if err := shared.deletions.Wait(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		status = 1
+	}
 	if shared.owned != nil {
 		if err := shared.owned.Close(); err != nil {
 			fmt.Fprintln(os.Stderr, err)
@@ -51,7 +64,7 @@ func SharedRabbit(tb testing.TB) *Rabbit {
 	return r
 }
 
-// NewVhost returns an empty vhost on the shared node, deleted when the test ends.
+// NewVhost returns an empty vhost on the shared node, deleted after the test has ended.
 func NewVhost(tb testing.TB) *Vhost {
 	tb.Helper()
 	return SharedRabbit(tb).NewVhost(tb)
@@ -67,9 +80,10 @@ func (r *Rabbit) NewVhost(tb testing.TB) *Vhost {
 	// A private node may be down by then, and its data goes with it.
 	if r.borrowed {
 		tb.Cleanup(func() {
-			if err := v.Delete(); err != nil {
-				tb.Error(err)
-			}
+			shared.deletions.Go(func() error {
+				time.Sleep(deleteDelay)
+				return v.Delete()
+			})
 		})
 	}
 	return v

@@ -62,11 +62,12 @@ func TestHeldMessageOutlastsADeliveryLimitThatTheRouterCannotSee(t *testing.T) {
 	r.PublishNATS("out.all", sent[:1])
 	r.PublishQueue("in", sent[1:])
 	r.Routes(rig.Unmanaged + queueToStream)
-	for range 8 {
+	for round := range 8 {
 		router := r.Start()
 		router.WaitForLog("route holding", "on=out")
-		// A router that is killed as it takes a message can do nothing for it.
-		r.Output("status")
+		if redelivered := round%2 == 1; redelivered {
+			r.WaitForQueue("in", 1) // its copy is at the tail, with no delivery counted
+		}
 		router.Kill()
 	}
 	out.MaxMsgs = -1
