@@ -72,6 +72,8 @@ chaos: rabbitmq
 	go test -tags chaos -count=1 -timeout 30m -v ./test/sweep
 	RABBITMQ_VERSION=3.13 $(MAKE) test RACE=1 PACKAGES=./adapters/rabbit/...
 	RABBITMQ_VERSION=3.13 $(MAKE) test RACE=1 PACKAGES=./test/policies TESTFLAGS="-run 'AutoDelete|Expiring|ExpiryPolicy'"
+	go run ./test/brokers/share go test -tags chaos -count=1 -timeout 30m ./test/order
+	RABBITMQ_VERSION=3.13 go run ./test/brokers/share go test -tags chaos -count=1 -timeout 30m -run Rabbit ./test/order
 	go test -tags chaos -count=1 -timeout 60m -v -bench . -benchtime 1x ./test/chaos
 
 bench: rabbitmq build
