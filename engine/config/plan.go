@@ -15,7 +15,10 @@ type Plan struct {
 	Brokers []*Broker
 	Guests  []*Guest
 	Routes  []*Route
-	Store   Store
+	// Requests are the [requests.NAME] tables. Each has a Request, and none is among Routes.
+	Requests []*Route
+	// Store has no Broker if the file has only requests and no [store].
+	Store Store
 	// Listen is the address of the HTTP server, or empty for none.
 	Listen string
 
@@ -153,6 +156,9 @@ type Route struct {
 	Transform        *Guest
 	Classify         *Guest
 	DeadLetterPolicy *Guest
+	// Request is set on a route that carries request/reply. Its From has either Queue or one of Subjects, with no Stream.
+	// Its outputs have no Stream and no Require, and their Timeout is the request's.
+	Request *Request
 }
 
 // Transforms returns the guests that the route or one of its outputs has as its transform.
