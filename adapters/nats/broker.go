@@ -4,6 +4,7 @@
 //   - natsconn is the connection, which all the others share.
 //   - source reads a stream, and deadletters reads what another application's consumer gave up on.
 //   - output publishes to streams.
+//   - requests hears callers and asks servers on core NATS.
 //   - natswire converts headers.
 //   - natsstore keeps the router's own state.
 //   - embedded runs a NATS server inside the router.
@@ -20,6 +21,7 @@ import (
 	"wasmrouter/adapters/nats/natsconn"
 	"wasmrouter/adapters/nats/natsstore"
 	"wasmrouter/adapters/nats/output"
+	"wasmrouter/adapters/nats/requests"
 	"wasmrouter/adapters/nats/source"
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
@@ -33,6 +35,9 @@ type Broker struct {
 	client *natsconn.Client
 	// storeStreams outlasts a reload, as the connection does.
 	storeStreams *natsstore.SeenStreams
+	// replyRules outlast a reload too, because the requests that it does not change keep running.
+	replyRules *requests.ReplyRules
+	log        *slog.Logger
 	// plan and store are set by UsePlan.
 	plan  *config.Plan
 	store *Store
@@ -40,7 +45,10 @@ type Broker struct {
 
 // NewBroker returns a Broker that connects when it is first used.
 func NewBroker(conf *config.Broker, report broker.IncidentReporter, log *slog.Logger) *Broker {
-	return &Broker{client: natsconn.New(conf, report, broker.NewChangeLog(log, conf.Name)), storeStreams: natsstore.NewSeenStreams()}
+	return &Broker{
+		client: natsconn.New(conf, report, broker.NewChangeLog(log, conf.Name)), storeStreams: natsstore.NewSeenStreams(),
+		replyRules: &requests.ReplyRules{}, log: log,
+	}
 }
 
 // With returns the broker under a reloaded conf that connects in the same way. The two share their connection.
@@ -51,7 +59,10 @@ func (b *Broker) With(conf *config.Broker) *Broker {
 }
 
 // UsePlan gives the broker what its sources need: the other routes, and the store, which may be on another broker.
-func (b *Broker) UsePlan(plan *config.Plan, store *Store) { b.plan, b.store = plan, store }
+func (b *Broker) UsePlan(plan *config.Plan, store *Store) {
+	b.plan, b.store = plan, store
+	b.replyRules.Add(plan)
+}
 
 // Store returns the store that conf places on this broker.
 func (b *Broker) Store(conf config.Store) *Store {
@@ -69,6 +80,16 @@ func (b *Broker) Source(route *config.Route) broker.Source {
 // Output implements broker.Broker.
 func (b *Broker) Output(route *config.Route, to config.Output) broker.Output {
 	return output.New(b.client, route, to)
+}
+
+// RequestSource implements broker.RequestBroker. UsePlan must have been called.
+func (b *Broker) RequestSource(route *config.Route) broker.RequestSource {
+	return requests.NewSource(b.client, route, b.replyRules, b.log)
+}
+
+// RequestOutput implements broker.RequestBroker.
+func (b *Broker) RequestOutput(route *config.Route, to config.Output) broker.RequestOutput {
+	return requests.NewOutput(b.client, route, to, b.log)
 }
 
 // Close closes the connection.

@@ -30,6 +30,7 @@ type Conn struct {
 
 	mu             sync.Mutex
 	denialHandlers map[*func(subject string)]struct{}
+	subscriptions  map[*Subscription]struct{}
 	// deniedAt has the subjects that UnlessDenied has seen denied.
 	deniedAt map[string]time.Time
 	// created has, by name, when each stream that this connection logged as created was created.
@@ -69,6 +70,9 @@ func (c *Conn) onAsyncError(err error) {
 	defer c.mu.Unlock()
 	for handler := range c.denialHandlers {
 		(*handler)(subject)
+	}
+	for sub := range c.subscriptions {
+		sub.endIfDenied(err)
 	}
 }
 

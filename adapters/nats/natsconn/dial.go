@@ -31,6 +31,7 @@ func (cl *Client) dial(ctx context.Context, url string) (*Conn, error) {
 	c := &Conn{
 		Lifetime: life, changes: cl.Changes, apiPrefix: apiPrefix(cl.Conf), inboxPrefix: natsgo.InboxPrefix,
 		denialHandlers: map[*func(string)]struct{}{}, deniedAt: map[string]time.Time{}, created: map[string]time.Time{},
+		subscriptions: map[*Subscription]struct{}{},
 	}
 	if prefix := cl.Conf.InboxPrefix; prefix != "" {
 		options, c.inboxPrefix = append(options, natsgo.CustomInboxPrefix(prefix)), prefix+"."

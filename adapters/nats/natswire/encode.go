@@ -16,7 +16,11 @@ const maxHeaderBytes = math.MaxUint16 - len(expectedStreamHeader+": \r\n") - 255
 
 // Encode returns the headers to publish m with. The key is its Nats-Msg-Id.
 func Encode(m *message.Message, key string) (nats.Header, *message.Failure) {
-	headers := renameActive(m.Headers, m.Body)
+	return encode(m, renameActive(m.Headers, m.Body), key)
+}
+
+// encode writes headers in place of m's own.
+func encode(m *message.Message, headers message.Headers, key string) (nats.Header, *message.Failure) {
 	room := len(headers) + 5
 	if m.Properties != (message.Properties{}) {
 		room += 4
