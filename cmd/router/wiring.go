@@ -27,7 +27,9 @@ func connect(plan *config.Plan, previous deployment.Brokers, report broker.Incid
 		case config.NATS:
 			brokers[conf] = connectNATS(conf, previous, report, log)
 		case config.Rabbit:
-			brokers[conf] = connectRabbit(conf, previous, report, log)
+			adapter := connectRabbit(conf, previous, report, log)
+			adapter.UsePlan(plan)
+			brokers[conf] = adapter
 		}
 	}
 	// The store is on a NATS broker, and the sources of every NATS broker keep their positions in it.

@@ -61,7 +61,7 @@ func decode(d *amqp.Delivery, queue, retryOwner string) (*message.Message, Retry
 	if d.UserId != "" {
 		carried = append(carried, message.Header{Name: userIDName, Value: message.Text(d.UserId)})
 	}
-	m.Headers = m.Headers.WithActiveRenamed(takeDirectReply(&m.Properties, carried)...)
+	m.Headers = m.Headers.WithActiveRenamed(takeDirectReply(&m.Properties, m.Headers, carried)...)
 	if retried {
 		return m, retry, checkAttempts(d.Headers)
 	}

@@ -3,7 +3,6 @@ package amqpwire
 import (
 	"fmt"
 	"strconv"
-	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -21,7 +20,6 @@ const (
 )
 
 const (
-	directReplyTo = "amq.rabbitmq.reply-to"
 	// maxExpiration is RabbitMQ's limit: ten years, in milliseconds.
 	maxExpiration = 315_360_000_000
 	// defaultFrameMax is RabbitMQ's default, which consumers are likely to have.
@@ -55,15 +53,6 @@ func validExpiration(s string) bool {
 	return err == nil && ms > 0 && ms <= maxExpiration && len(s) <= MaxShortString
 }
 
-// takeDirectReply moves a direct reply-to address, which is good on one channel only.
-func takeDirectReply(p *message.Properties, carried []message.Header) []message.Header {
-	if strings.HasPrefix(p.ReplyTo, directReplyTo) {
-		carried = append(carried, message.Header{Name: replyToName, Value: message.Text(p.ReplyTo)})
-		p.ReplyTo = ""
-	}
-	return carried
-}
-
 // ofText places an id or a property.
 func (layout placements) ofText(s string, effect streamEffect) placement {
 	if len(s) > MaxShortString {
@@ -74,7 +63,7 @@ func (layout placements) ofText(s string, effect streamEffect) placement {
 
 // build writes m with p as its properties. For a retry it leaves savedExpiration free.
 func (layout placements) build(m *message.Message, p message.Properties, carried []message.Header, publishID string, retry bool) amqp.Publishing {
-	headers := m.Headers.WithActiveRenamed(takeDirectReply(&p, carried)...)
+	headers := m.Headers.WithActiveRenamed(takeDirectReply(&p, m.Headers, carried)...)
 	table := make(amqp.Table, len(headers)+3)
 	var overflow message.Message
 	for _, h := range headers {

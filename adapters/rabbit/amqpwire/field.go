@@ -1,7 +1,7 @@
 // Package amqpwire maps the router's messages to AMQP 0-9-1 messages and back, losing
 // nothing. It does no I/O. docs/reference/headers.md describes the format.
 //
-// It may import message.
+// It may import message and broker.
 package amqpwire
 
 import (

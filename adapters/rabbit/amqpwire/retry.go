@@ -59,6 +59,9 @@ func EncodeRetry(m *message.Message, r Retry, retryOwner, publishID string, fram
 	if r.ConfirmedParts != "" {
 		out.Headers[partsHeader] = r.ConfirmedParts
 	}
+	if IsDirectReply(p.ReplyTo) {
+		return KeepDirectReply(&out, m, frameMax) // a retry queue is on the source's broker
+	}
 	return CheckSize(&out, frameMax)
 }
 

@@ -78,12 +78,21 @@ func (cl *Client) TryPublish(ctx context.Context, exchange string, key *string) 
 	if key != nil {
 		routingKey = *key
 	}
-	err = c.WithChannel(ctx, func(ch *amqp.Channel) error {
+	err = c.tryPublish(ctx, exchange, routingKey, nil)
+	// Topic permissions go by routing key, and only the text tells their refusal from the exchange's.
+	if reply, ok := errors.AsType[*amqp.Error](err); ok && key == nil && IsDenied(err) && strings.Contains(reply.Reason, "access to topic '") {
+		return nil
+	}
+	return err
+}
+
+func (c *Conn) tryPublish(ctx context.Context, exchange, routingKey string, body []byte) error {
+	return c.WithChannel(ctx, func(ch *amqp.Channel) error {
 		closes := ch.NotifyClose(make(chan *amqp.Error, 1))
 		if err := ch.Tx(); err != nil {
 			return err
 		}
-		if err := ch.Publish(exchange, routingKey, false, false, amqp.Publishing{}); err != nil {
+		if err := ch.Publish(exchange, routingKey, false, false, amqp.Publishing{Body: body}); err != nil {
 			return err
 		}
 		if err := ch.TxRollback(); err != nil {
@@ -91,11 +100,6 @@ func (cl *Client) TryPublish(ctx context.Context, exchange string, key *string) 
 		}
 		return nil
 	})
-	// Topic permissions go by routing key, and only the text tells their refusal from the exchange's.
-	if reply, ok := errors.AsType[*amqp.Error](err); ok && key == nil && IsDenied(err) && strings.Contains(reply.Reason, "access to topic '") {
-		return nil
-	}
-	return err
 }
 
 // closeReason returns why the broker closed a channel, or otherwise if it did not.

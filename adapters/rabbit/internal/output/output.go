@@ -1,4 +1,5 @@
 // Package output publishes to a RabbitMQ queue or exchange, and rates what a confirm from it proves.
+// For a request route it asks the servers there, and hears their answers.
 //
 // It may import connection, management, amqpwire, message, config and broker.
 package output
@@ -56,10 +57,7 @@ func (o *Output) Inspect(ctx context.Context) (broker.Capabilities, error) {
 
 // check finds the destination and rates it. In the mode Create it first makes what has `create`.
 func (o *Output) check(ctx context.Context, mode connection.Mode) (broker.Capabilities, error) {
-	found := broker.Capabilities{Summary: fmt.Sprintf("queue %q", o.conf.Address), Level: config.Accepted}
-	if o.conf.Exchange != "" {
-		found.Summary = fmt.Sprintf("exchange %q, key %q", o.conf.Exchange, o.conf.Address)
-	}
+	found := broker.Capabilities{Summary: o.summary(), Level: config.Accepted}
 	setup := o.client.NewSetup(o.route.Rules.Deployment, mode)
 	presence, err := o.ensure(ctx, setup)
 	found.ToCreate = setup.Descriptions()
@@ -87,6 +85,13 @@ func (o *Output) check(ctx context.Context, mode connection.Mode) (broker.Capabi
 		return o.unverified(found, err)
 	}
 	return o.rate(found, destinations)
+}
+
+func (o *Output) summary() string {
+	if o.conf.Exchange != "" {
+		return fmt.Sprintf("exchange %q, key %q", o.conf.Exchange, o.conf.Address)
+	}
+	return fmt.Sprintf("queue %q", o.conf.Address)
 }
 
 // ensure checks that the output's exchange or queue exists.

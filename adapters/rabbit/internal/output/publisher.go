@@ -31,6 +31,8 @@ type publisher struct {
 	// bindingsSeenAt is when everyQueueTakesAll last asked the management API, and bindingsSeen whether that answered.
 	bindingsSeenAt time.Time
 	bindingsSeen   bool
+	// onSourceCluster means that a direct reply-to address from the route's source is good here.
+	onSourceCluster bool
 
 	streams   streamTracker
 	returns   *returnExchanges
@@ -42,6 +44,7 @@ type publisher struct {
 // Publish implements broker.Output.
 func (o *Output) Publish(ctx context.Context, jobs *mailbox.Box[*broker.Job], to broker.Reporter) {
 	p := &publisher{Output: o, returns: newReturnExchanges(o), exchanges: newTemplatedExchanges(o.client)}
+	p.onSourceCluster = connection.SameCluster(o.route.From.Broker, o.conf.Broker)
 	defer p.close()
 	var poll <-chan time.Time
 	for {
@@ -137,6 +140,9 @@ func (p *publisher) publish(ctx context.Context, job *broker.Job, now time.Time)
 	}
 	encode := func(id string, frameMax int) (amqp.Publishing, *message.Failure) {
 		out, failure := p.streams.encode(job, id, frameMax)
+		if failure == nil && p.onSourceCluster && amqpwire.IsDirectReply(job.Message.Properties.ReplyTo) {
+			out, failure = amqpwire.KeepDirectReply(&out, job.Message, frameMax)
+		}
 		if failure == nil && cc != nil {
 			out.Headers["CC"] = cc // a fanout exchange ignores these keys, and a dead-letter exchange uses them
 			return amqpwire.CheckSize(&out, frameMax)
@@ -146,9 +152,9 @@ func (p *publisher) publish(ctx context.Context, job *broker.Job, now time.Time)
 	return p.channel.Send(job, exchange, key, encode, now)
 }
 
-func (p *publisher) exchange(job *broker.Job) string {
-	if p.conf.ExchangeTemplate.Fixed() {
-		return p.conf.Exchange
+func (o *Output) exchange(job *broker.Job) string {
+	if o.conf.ExchangeTemplate.Fixed() {
+		return o.conf.Exchange
 	}
 	return job.Exchange
 }

@@ -215,6 +215,9 @@ func (s *session) decode(d *amqp.Delivery) *broker.Delivery {
 		}
 	}
 	out.Identity, out.IdentityIsContent = message.ContentIdentity(queue, m), true
+	if s.source.keepsDirectReply && amqpwire.IsDirectReply(d.ReplyTo) {
+		m.Properties.ReplyTo = d.ReplyTo
+	}
 	s.source.noteSize(m.Size())
 	if s.settings.limited {
 		out.Limited, out.DeliveriesLeft = true, s.settings.limit-deliveryCount(d)

@@ -1,5 +1,5 @@
 // Package source reads a RabbitMQ queue. It has the session that consumes, the retry queues,
-// and the maintenance that keeps the broker from deleting a queue for being unused.
+// the listener for requests, and the maintenance that keeps the broker from deleting a queue for being unused.
 //
 // It may import connection, management, amqpwire, message, config and broker.
 package source
@@ -8,6 +8,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"wasmrouter/adapters/rabbit/amqpwire"
@@ -40,14 +41,20 @@ func (f *Factory) TakeOverQueues(old Factory) { f.queues = old.queues }
 
 // New returns a route's source.
 func (f *Factory) New(client *connection.Client, route *config.Route) broker.Source {
-	s := &Source{
-		Factory: *f, client: client, conf: route.From, rules: &route.Rules,
-		shared: f.queues.get(route.From.Queue), outputHashes: outputHashes(route),
-	}
-	s.access = newAccess(s)
+	s := f.newSource(client, route)
 	if route.From.DeadLetters {
 		return deadLetterSource{s}
 	}
+	return s
+}
+
+func (f *Factory) newSource(client *connection.Client, route *config.Route) *Source {
+	s := &Source{
+		Factory: *f, client: client, conf: route.From, rules: &route.Rules,
+		shared: f.queues.get(route.From.Queue), outputHashes: outputHashes(route),
+		keepsDirectReply: slices.ContainsFunc(route.To, func(to config.Output) bool { return connection.SameCluster(route.From.Broker, to.Broker) }),
+	}
+	s.access = newAccess(s)
 	return s
 }
 
@@ -61,6 +68,8 @@ type Source struct {
 	access access
 	// outputHashes has the hash of each output by its name.
 	outputHashes map[string]string
+	// keepsDirectReply means that a direct reply-to address stays a property, because an output can use it.
+	keepsDirectReply bool
 	// prepared is set once the queue and its bindings have been found or made, and the queue is safe to read.
 	prepared atomic.Bool
 	// typicalSize is the mean size of recent messages. It outlasts a session, as the backlog does.
@@ -141,17 +150,25 @@ func (s *Source) Open(ctx context.Context) (broker.Session, error) {
 	return session, nil
 }
 
-// Inspect implements broker.Source.
-func (s *Source) Inspect(ctx context.Context) (broker.Capabilities, error) {
+// inspectQueue finds the queue, and changes nothing.
+func (s *Source) inspectQueue(ctx context.Context) (broker.Capabilities, connection.Presence, error) {
 	found := broker.Capabilities{Summary: fmt.Sprintf("queue %q", s.conf.Queue)}
 	setup := s.client.NewSetup(s.rules.Deployment, connection.Inspect)
 	presence, err := s.ensureQueue(ctx, setup)
 	found.ToCreate = setup.Descriptions()
+	if err == nil && presence == connection.ToBeCreated {
+		found.Summary += " (to be created)"
+	}
+	return found, presence, err
+}
+
+// Inspect implements broker.Source.
+func (s *Source) Inspect(ctx context.Context) (broker.Capabilities, error) {
+	found, presence, err := s.inspectQueue(ctx)
 	switch {
 	case err != nil:
 		return found, err
 	case presence == connection.ToBeCreated:
-		found.Summary += " (to be created)"
 		found.Risks = s.retryPermissionRisks(ctx)
 		return found, s.checkNewQueue(ctx)
 	}
