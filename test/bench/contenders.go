@@ -51,7 +51,7 @@ func (env *trialEnv) startFloor() error {
 		return err
 	}
 	t := env.trial
-	job, err := json.Marshal(floorJob{From: t.way.from, To: t.way.to, NATS: env.nats.URL(), Rabbit: env.vhost.URL(), Window: windowFor(t.size)})
+	job, err := json.Marshal(floorJob{From: t.way.from, To: t.way.to, NATS: env.nats.URL(), Rabbit: env.vhost.URL(), Window: windowFor(t.size), Requests: t.callers > 0})
 	if err != nil {
 		return err
 	}
@@ -95,6 +95,8 @@ func (t trial) from(i int) string {
 
 func (t trial) route(i int) string {
 	switch {
+	case t.callers > 0:
+		return t.requestsTable()
 	case t.limited:
 		return t.limitedRoute()
 	case t.tenants:

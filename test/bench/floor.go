@@ -16,6 +16,8 @@ type floorJob struct {
 	From, To     broker
 	NATS, Rabbit string
 	Window       int
+	// Requests makes it the relay for request/reply.
+	Requests bool
 }
 
 // windowFor narrows the window for large bodies, since NATS drops a client that is 64 MiB behind.
@@ -100,6 +102,9 @@ func runFloor(text string) error {
 	var job floorJob
 	if err := json.Unmarshal([]byte(text), &job); err != nil {
 		return err
+	}
+	if job.Requests {
+		return runRelay(job)
 	}
 	js, err := dialNATS(job.NATS)
 	if err != nil {

@@ -29,6 +29,9 @@ type result struct {
 }
 
 func (r result) String() string {
+	if r.p99 > 0 && r.rate > 0 {
+		return fmt.Sprintf("%.0f/s, %.1f µs, p50 %.2f ms, p99 %.2f ms", r.rate, r.cpu, r.p50, r.p99)
+	}
 	if r.p99 > 0 {
 		return fmt.Sprintf("p50 %.2f ms, p99 %.2f ms", r.p50, r.p99)
 	}
@@ -54,6 +57,9 @@ func (s *environment) measure(t trial) (_ result, err error) {
 	defer context.AfterFunc(ctx, func() { _ = env.conn.CloseDeadline(time.Now()) })()
 	if t.paced {
 		return env.latency(ctx)
+	}
+	if t.callers > 0 {
+		return env.measureCalls(ctx)
 	}
 	if t.tenants {
 		return env.measureTenants(ctx)

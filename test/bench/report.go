@@ -64,6 +64,13 @@ func columns(t trial) []column {
 	if t.paced {
 		return []column{{"p50, ms", "%.2f", p50, false}, {"p99, ms", "%.2f", p99, false}, {"p99 ratio", "%.2f", p99, true}}
 	}
+	if t.callers > 0 {
+		return []column{
+			{"Calls a second", "%.0f", rate, false}, {"Rate ratio", "%.2f", rate, true},
+			{"p50, ms", "%.2f", p50, false}, {"p50 ratio", "%.2f", p50, true},
+			{"p99, ms", "%.2f", p99, false}, {"p99 ratio", "%.2f", p99, true}, {"CPU a call, µs", "%.1f", cpu, false},
+		}
+	}
 	if t.limited {
 		return []column{{"Messages a second", "%.1f", rate, false}, {"Busiest second", "%.0f", busiest, false}}
 	}

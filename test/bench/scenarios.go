@@ -49,6 +49,7 @@ type trial struct {
 	paced             bool // sent one a millisecond to a running contender, not preloaded
 	order             keyMix
 	limited, tenants  bool
+	callers           int // set if the messages are requests
 }
 
 // misaddressed says whether message i has a key that no queue is bound by.
@@ -81,6 +82,10 @@ func (t trial) body(i int) []byte {
 
 func (t trial) label() string {
 	switch {
+	case t.callers == 1:
+		return fmt.Sprintf("%s, 1 caller", t.who)
+	case t.callers > 1:
+		return fmt.Sprintf("%s, %d callers", t.who, t.callers)
 	case t.work != "":
 		return fmt.Sprintf("%s, %s", t.who, t.work)
 	case t.order.keys > 0:
@@ -126,6 +131,7 @@ var scenarios = []scenario{
 	{name: "order", title: "Order by key", groups: orders},
 	{name: "rate", title: "A rate that two replicas share", once: true, groups: rates},
 	{name: "tenants", title: "99 tenants, and the messages that wait for another", once: true, groups: tenants},
+	{name: "requests", title: "Request/reply, beside a plain relay", groups: requests},
 }
 
 func scenarioNames() (names []string) {
