@@ -22,6 +22,9 @@ import (
 // Metrics has the counters and histograms of all routes. It implements supervisor.Metrics.
 type Metrics struct {
 	messages, parts, parked, holds, pastLimit, duplicates *prometheus.CounterVec
+	droppedAnswers                                        *prometheus.CounterVec
+	requests                                              *prometheus.CounterVec
+	requestTimes                                          *prometheus.HistogramVec
 	confirms, guests                                      *prometheus.HistogramVec
 	// all has each of the above.
 	all []*prometheus.MetricVec
@@ -49,6 +52,10 @@ func New() *Metrics {
 	m.confirms = histogram("router_confirm_duration_seconds", "Time from a publish to its confirm.", "output",
 		.001, .0025, .005, .01, .025, .05, .1, .25, 1, 2.5, 10)
 	m.guests = histogram("router_guest_duration_seconds", "Time of one call of a guest.", "role", .00001, .0001, .001, .01, .05, .1, 1)
+	m.requests = counter("router_requests_total", "Requests, by how they ended.", "outcome")
+	m.droppedAnswers = counter("router_dropped_answers_total", "Answers that were late, or were not the first to their request.")
+	m.requestTimes = histogram("router_request_duration_seconds", "Time from hearing a request to answering or failing it.", "outcome",
+		.00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30)
 	return m
 }
 
@@ -77,11 +84,18 @@ type routeMetrics struct {
 	returned, holds, pastLimit, suppressed, possible prometheus.Counter
 	deliveredParts, droppedParts                     prometheus.Counter
 	confirms                                         []prometheus.Observer
+	// These are set in place of the others for a route that carries requests.
+	requests       map[broker.RequestOutcome]prometheus.Counter
+	answerTimes    prometheus.Observer
+	droppedAnswers prometheus.Counter
 }
 
 // Route implements supervisor.Metrics. The route's series start at zero, so that the first increase shows.
-func (m *Metrics) Route(rules *config.Rules) supervisor.RouteMetrics {
-	name := rules.Name
+func (m *Metrics) Route(conf *config.Route) supervisor.RouteMetrics {
+	rules, name := &conf.Rules, conf.Rules.Name
+	if conf.Request != nil {
+		return m.requestRoute(name)
+	}
 	r := &routeMetrics{
 		route: name, metrics: m,
 		returned: m.messages.WithLabelValues(name, "returned"), holds: m.holds.WithLabelValues(name), pastLimit: m.pastLimit.WithLabelValues(name),

@@ -56,8 +56,10 @@ func (c stateCollector) Collect(metrics chan<- prometheus.Metric) {
 		}
 	}
 	out.flag(reloadDesc, report.ReloadError == "")
-	out.flag(storeUpDesc, counts.StoreErr == nil)
-	out.flag(fullDesc, counts.StoreFull != "")
+	if plan.HasStore() {
+		out.flag(storeUpDesc, counts.StoreErr == nil)
+		out.flag(fullDesc, counts.StoreFull != "")
+	}
 	for _, group := range counts.Parked {
 		out.gauge(parkedDesc, float64(group.Count), group.Route, string(group.Reason))
 	}

@@ -41,7 +41,7 @@ func (c checkCommand) Run(ctx context.Context, g *globals) error {
 		}
 		plan := a.Deployment.Plan
 		printPace(os.Stdout, plan)
-		printLine(os.Stdout, "%s is valid: %s, %s", plan.Path, display.Plural(len(plan.Routes), "route"), display.Plural(len(plan.Guests), "guest"))
+		printLine(os.Stdout, "%s is valid: %s", plan.Path, describeContents(plan))
 		return nil
 	})
 }
@@ -52,7 +52,11 @@ func printLiveCheck(check admin.LiveCheck) {
 		indent, text := "  ", part.Summary
 		switch part.Part {
 		case deployment.SourcePart:
-			printLine(w, "route %s: %s", part.Route, describeGuarantee(check.Guarantees[part.Route]))
+			guarantee, noun := check.Guarantees[part.Route], "route"
+			if guarantee.Request != nil {
+				noun = "request"
+			}
+			printLine(w, "%s %s: %s", noun, part.Route, describeGuarantee(guarantee))
 		case deployment.StorePart:
 			indent = ""
 		}
@@ -81,6 +85,9 @@ func describeGuarantee(g admin.Guarantee) string {
 		return "not ready"
 	}
 	text := "at least once, " + describeLevel(g.Level, g.Unverified)
+	if g.Request != nil {
+		text = fmt.Sprintf("sent once, and answered or failed within %s", g.Request.Timeout)
+	}
 	if g.Risks > 0 {
 		text += fmt.Sprintf(", but for %s marked ! below", display.Plural(g.Risks, "broker setting"))
 	}

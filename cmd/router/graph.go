@@ -27,13 +27,20 @@ func (graphCommand) Run(g *globals) error {
 		}
 		return nodes[label]
 	}
-	for i, route := range plan.Routes {
+	for i, route := range plan.All() {
 		id := "r" + strconv.Itoa(i)
 		fmt.Printf("    %s{{%s}}\n", id, mermaidLabel(routeLabel(route)))
-		if from := route.From; from.Broker.Kind == config.NATS {
-			printEdge(node(from.Broker, "stream", from.Stream), id, strings.Join(from.Subjects, ", "))
-		} else {
-			printEdge(node(from.Broker, "queue", from.Queue), id, "")
+		arrow := "-->"
+		if route.Request != nil {
+			arrow = "<-->"
+		}
+		switch from := route.From; {
+		case from.Broker.Kind == config.Rabbit:
+			printEdge(node(from.Broker, "queue", from.Queue), arrow, id, "")
+		case route.Request != nil:
+			printEdge(node(from.Broker, "subject", from.Subjects[0]), arrow, id, "")
+		default:
+			printEdge(node(from.Broker, "stream", from.Stream), arrow, id, strings.Join(from.Subjects, ", "))
 		}
 		for j, to := range route.To {
 			rule := route.Rules.Outputs[j]
@@ -55,7 +62,7 @@ func (graphCommand) Run(g *globals) error {
 			if rule.Rate > 0 {
 				label += ", " + describeRate(rule.Rate)
 			}
-			printEdge(id, node(to.Broker, kind, name), label)
+			printEdge(id, arrow, node(to.Broker, kind, name), label)
 		}
 	}
 	return nil
@@ -72,6 +79,9 @@ func routeLabel(route *config.Route) string {
 	}
 	if route.Classify != nil {
 		label += ", classified by " + route.Classify.Name
+	}
+	if route.Request != nil {
+		label += ", " + describeRequest(route.Request)
 	}
 	return strings.Join(append([]string{label}, describePace(&route.Rules)...), ", ")
 }
@@ -90,11 +100,11 @@ func describeChanges(rule *config.OutputRule, transform *config.Guest) (label st
 	return label
 }
 
-func printEdge(from, to, label string) {
+func printEdge(from, arrow, to, label string) {
 	if label != "" {
 		label = "|" + mermaidLabel(label) + "|"
 	}
-	fmt.Printf("    %s -->%s %s\n", from, label, to)
+	fmt.Printf("    %s %s%s %s\n", from, arrow, label, to)
 }
 
 // mermaidLabel quotes a label, with every character that could be markup as an entity.

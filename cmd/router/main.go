@@ -120,6 +120,9 @@ func (g *globals) withAdmin(ctx context.Context, use brokerUse, fn func(*admin.A
 	if err != nil {
 		return err
 	}
+	if err := admin.RequireStore(plan); err != nil && use == useData {
+		return err
+	}
 	options := g.deploymentOptions()
 	closeEmbedded, err := openEmbedded(ctx, plan, use, options.Log)
 	if err != nil {

@@ -48,8 +48,12 @@ func printRouteTable(w io.Writer, routes []*admin.RouteStatus, history rateHisto
 		if history != nil {
 			rate = fmt.Sprintf("%-*s %s", sparklineWidth, history.draw(r.Route, r.Rate), rate)
 		}
+		backlog, retrying, parked := formatCount(r.Backlog), formatCount(r.Retrying), formatCount(r.Parked)
+		if r.Requests != nil {
+			backlog, retrying, parked = "-", "-", "-"
+		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%s\t%s\t%s\n", display.Escape(r.Route), display.Escape(string(r.State)),
-			rate, formatCount(r.Backlog), r.InFlight, formatCount(r.Retrying), formatCount(r.Parked), display.Escape(describeOutputs(r)))
+			rate, backlog, r.InFlight, retrying, parked, display.Escape(describeOutputs(r)))
 	}
 	return table.Flush()
 }
@@ -72,6 +76,9 @@ func describeOutputs(r *admin.RouteStatus) string {
 			notes = append(notes, "at risk")
 		}
 		level := cmp.Or(string(out.Level), "?")
+		if r.Requests != nil {
+			level = "request/reply"
+		}
 		if len(notes) > 0 {
 			level += " (" + strings.Join(notes, ", ") + ")"
 		}
@@ -91,6 +98,7 @@ func printRemarks(w io.Writer, status *admin.Status) {
 		if r.State == delivery.Halted {
 			printLine(w, "  once the cause is gone: router resume %s", r.Route)
 		}
+		printRequestCounts(w, r)
 		printLongestWait(w, r)
 		printHeldAddresses(w, r)
 		if r.PausedBy != "" {

@@ -32,14 +32,22 @@ func connect(plan *config.Plan, previous deployment.Brokers, report broker.Incid
 			brokers[conf] = adapter
 		}
 	}
+	if !plan.HasStore() {
+		usePlan(brokers, plan, nil)
+		return brokers, nil
+	}
 	// The store is on a NATS broker, and the sources of every NATS broker keep their positions in it.
 	natsStore := brokers[plan.Store.Broker].(*nats.Broker).Store(plan.Store)
+	usePlan(brokers, plan, natsStore)
+	return brokers, natsStore
+}
+
+func usePlan(brokers deployment.Brokers, plan *config.Plan, natsStore *nats.Store) {
 	for _, adapter := range brokers {
 		if adapter, ok := adapter.(*nats.Broker); ok {
 			adapter.UsePlan(plan, natsStore)
 		}
 	}
-	return brokers, natsStore
 }
 
 func connectNATS(conf *config.Broker, previous deployment.Brokers, report broker.IncidentReporter, log *slog.Logger) *nats.Broker {

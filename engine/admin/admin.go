@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"wasmrouter/engine/config"
@@ -44,13 +45,36 @@ func Usagef(format string, args ...any) error { return UsageError{fmt.Errorf(for
 
 func (a *Admin) findRoute(name string) (*config.Route, error) {
 	var names []string
-	for _, route := range a.Deployment.Plan.Routes {
+	for _, route := range a.Deployment.Plan.All() {
 		if route.Rules.Name == name {
 			return route, nil
 		}
 		names = append(names, route.Rules.Name)
 	}
 	return nil, Usagef("%s has no route %q%s", a.Deployment.Plan.Path, name, config.Suggest(name, names))
+}
+
+// findMessageRoute is findRoute for an operation, which a request cannot have.
+func (a *Admin) findMessageRoute(name string) (*config.Route, error) {
+	conf, err := a.findRoute(name)
+	if err == nil && conf.Request != nil {
+		return nil, Usagef("%q carries requests, which are never stored or sent again", name)
+	}
+	return conf, err
+}
+
+// RequireStore returns an error that says what to add, if the plan has no store. Only Check, CheckLive and RunCases work without one.
+func RequireStore(plan *config.Plan) error {
+	if plan.HasStore() {
+		return nil
+	}
+	add := `a NATS broker with JetStream, such as [brokers.nats] with embedded = { dir = "data" }, and [store] with broker = "nats"`
+	if i := slices.IndexFunc(plan.Brokers, func(b *config.Broker) bool { return b.Kind == config.NATS }); i >= 0 {
+		add = fmt.Sprintf("[store] with broker = %q, which needs JetStream there", plan.Brokers[i].Name)
+	}
+	return Usagef("this command reaches the router through its store, and %s has only requests and no [store]\n"+
+		"add %s, and restart the router\n"+
+		"without a store, a replica shows its status at /status if the file has [http], and reloads on SIGHUP", plan.Path, add)
 }
 
 func (a *Admin) warnIfStoreFull(ctx context.Context) {

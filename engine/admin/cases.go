@@ -40,13 +40,24 @@ func (a *Admin) RunCases(ctx context.Context, file string, each func(CaseResult)
 		return err
 	}
 	for _, c := range cases {
-		got, err := d.Route(c.Route).Simulate(ctx, caseDelivery(&c), c.Unroutable)
+		diffs, err := a.runCase(ctx, &c)
 		if err != nil {
 			return err
 		}
-		each(CaseResult{Name: c.Name, File: file, Line: c.Line, Differences: differences(&c, &got)})
+		each(CaseResult{Name: c.Name, File: file, Line: c.Line, Differences: diffs})
 	}
 	return nil
+}
+
+func (a *Admin) runCase(ctx context.Context, c *config.Case) ([]Difference, error) {
+	if c.Request != nil {
+		return a.runRequestCase(ctx, c)
+	}
+	got, err := a.Deployment.Route(c.Route).Simulate(ctx, caseDelivery(c), c.Unroutable)
+	if err != nil {
+		return nil, err
+	}
+	return differences(c, &got), nil
 }
 
 // caseDelivery makes the message a dead letter if the route reads those. On RabbitMQ it died in the queue that its subject names.
@@ -120,8 +131,13 @@ func differences(c *config.Case, s *route.Simulation) []Difference {
 	if c.Attempts > 0 && c.Attempts != s.Attempts {
 		diffs = append(diffs, Difference{"attempts", fmt.Sprint(c.Attempts), fmt.Sprint(s.Attempts)})
 	}
+	return append(diffs, sentDifferences(c, s.Sent)...)
+}
+
+// sentDifferences compares what the outputs got with what a case expects of each.
+func sentDifferences(c *config.Case, all []route.SentMessage) (diffs []Difference) {
 	for _, output := range slices.Compact(slices.Sorted(slices.Values(c.To))) {
-		sent := slices.DeleteFunc(slices.Clone(s.Sent), func(m route.SentMessage) bool { return m.Output != output })
+		sent := slices.DeleteFunc(slices.Clone(all), func(m route.SentMessage) bool { return m.Output != output })
 		if address, ok := c.Addresses.Get(output); ok {
 			every := config.MessageExpectation{Address: new(address.String())}
 			diffs = append(diffs, outputDifferences(output, config.OutputExpectation{Every: every}, sent)...)

@@ -26,6 +26,8 @@ type Guarantee struct {
 	Unverified bool
 	// Risks counts the different broker settings that can discard or stall the route's messages.
 	Risks int
+	// Request is set for a route that carries requests. It has no Level.
+	Request *config.Request
 }
 
 // Check loads the guests, which is all that is left to validate without a broker once the plan has loaded.
@@ -34,10 +36,12 @@ func (a *Admin) Check(ctx context.Context) error { return a.Deployment.LoadGuest
 // CheckLive inspects the brokers and tries the access that a run needs, and changes nothing. It always returns the result, with an error if a part is not ready.
 func (a *Admin) CheckLive(ctx context.Context) (LiveCheck, error) {
 	d := a.Deployment
-	parts, errs := d.Inspect(ctx, d.Plan.Routes)
+	parts, errs := d.Inspect(ctx, d.Plan.All())
 	check := LiveCheck{Parts: parts, Guarantees: map[string]Guarantee{}}
-	for _, route := range d.Plan.Routes {
-		check.Guarantees[route.Rules.Name] = guaranteeOf(route.Rules.Name, parts)
+	for _, route := range d.Plan.All() {
+		guarantee := guaranteeOf(route.Rules.Name, parts)
+		guarantee.Request = route.Request
+		check.Guarantees[route.Rules.Name] = guarantee
 	}
 	if len(errs) == 0 {
 		return check, nil

@@ -95,7 +95,7 @@ func (a *Admin) selectParked(ctx context.Context, op *operation.Operation, s Sel
 
 // PlanReplay selects messages of a route's source stream to send through the route again.
 func (a *Admin) PlanReplay(ctx context.Context, s ReplaySelectors, options OperationOptions) (*PlannedOperation, error) {
-	conf, err := a.findRoute(s.Route)
+	conf, err := a.findMessageRoute(s.Route)
 	if err != nil {
 		return nil, err
 	}

@@ -74,7 +74,7 @@ func (p *PlannedOperation) assembleRoutes(ctx context.Context, prepare func(cont
 	}
 	routes := map[string]*route.Route{}
 	for _, name := range p.Routes {
-		conf, err := p.admin.findRoute(name)
+		conf, err := p.admin.findMessageRoute(name)
 		if err != nil {
 			return nil, Usagef("%w, but messages of that route are selected: choose others with --route, or put it back", err)
 		}

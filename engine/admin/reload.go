@@ -24,7 +24,7 @@ func (a *Admin) Reload(ctx context.Context) (Acks, error) {
 		return Acks{}, err
 	}
 	var drain time.Duration
-	for _, route := range d.Plan.Routes {
+	for _, route := range d.Plan.All() {
 		drain = max(drain, route.Rules.DrainTimeout)
 	}
 	ctx, cancel := context.WithTimeout(ctx, drain+reloadAllowance)

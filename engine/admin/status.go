@@ -43,6 +43,8 @@ type RouteStatus struct {
 	// LongestWait is the oldest message in flight of an ordered route, once it is a second old.
 	LongestWait   *delivery.KeyWait `json:"longest_wait,omitempty"`
 	HeldAddresses *HeldAddresses    `json:"held_addresses,omitempty"`
+	// Requests is set for a route that carries requests. Such a route has no Backlog or Retrying.
+	Requests *cluster.RequestReport `json:"requests,omitempty"`
 	// Backlog, Retrying and Parked are nil if the broker did not answer.
 	Backlog  *uint64                `json:"backlog"`
 	Retrying *uint64                `json:"retrying"`
@@ -98,6 +100,9 @@ func NewStatus(plan *config.Plan, reports []cluster.Report, controls cluster.Con
 	}
 	for _, conf := range plan.Routes {
 		route(conf.Rules.Name).PoliciesUnseen = deployment.BrokersWithUnseenPolicies(conf)
+	}
+	for _, conf := range plan.Requests {
+		route(conf.Rules.Name).addRequests(new(cluster.RequestReport))
 	}
 	for _, replica := range reports {
 		for _, report := range replica.Routes {
@@ -168,10 +173,20 @@ func (r *RouteStatus) addReplica(replica *cluster.Report, report *cluster.RouteR
 	r.InFlight += report.InFlight
 	r.RateShares = max(r.RateShares, report.RateShares)
 	r.addWaits(report)
+	if report.Requests != nil {
+		r.addRequests(report.Requests)
+	}
 	if replica.ReloadError != "" {
 		r.ReloadError = replica.ReloadError
 	}
 	r.OmittedRisks = max(r.OmittedRisks, replica.OmittedRisks)
+}
+
+func (r *RouteStatus) addRequests(report *cluster.RequestReport) {
+	if r.Requests == nil {
+		r.Requests = &cluster.RequestReport{Outcomes: map[broker.RequestOutcome]uint64{}}
+	}
+	r.Requests.Add(report)
 }
 
 func (r *RouteStatus) explainUnverified(conf *config.Route) {

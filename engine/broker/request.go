@@ -57,7 +57,8 @@ type Request struct {
 }
 
 // Caller is the way back to whoever made one request. The engine ends each request once: by an Answer that returns nil,
-// or by Fail. The methods are called from any goroutine, even after Lost or Close. They wait for no confirm, and any other wait has a deadline.
+// or by Fail. Only a request from a queue whose Listener is about to be closed may be left, for the broker to take back.
+// The methods are called from any goroutine, even after Lost or Close. They wait for no confirm, and any other wait has a deadline.
 type Caller interface {
 	// Answer sends m to the caller, and acks a RabbitMQ request. m has the caller's correlation id and no reply_to.
 	// If it returns a failure, such as AnswerTooLarge or ConnectionLost, it has sent and settled nothing, and Fail follows.
@@ -129,6 +130,13 @@ const (
 	NoReplyTo       RequestOutcome = "no_reply_to"
 	BadReplyAddress RequestOutcome = "bad_reply_address"
 )
+
+// RequestOutcomes lists every outcome.
+func RequestOutcomes() []RequestOutcome {
+	return []RequestOutcome{
+		Answered, NoAnswerInTime, NoResponder, NotRoutable, RequestTooLarge, AnswerTooLarge, Overloaded, ConnectionLost, StepFailed, NoReplyTo, BadReplyAddress,
+	}
+}
 
 // RequestFailure says why a request got no answer.
 type RequestFailure struct {

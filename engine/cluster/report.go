@@ -82,6 +82,8 @@ type RouteReport struct {
 	LongestWait *delivery.KeyWait `json:"longest_wait,omitempty"`
 	// HeldAddresses is nil unless an address is on hold, or messages still wait for one that was.
 	HeldAddresses *delivery.AddressWait `json:"held_addresses,omitempty"`
+	// Requests is nil unless the route carries requests.
+	Requests *RequestReport `json:"requests,omitempty"`
 }
 
 // GuestReport names a module that a route runs.

@@ -23,6 +23,7 @@ var testFileKeys = []key{{name: "cases", typ: named, required: true, keys: []key
 	{name: "body", typ: anyText},
 	{name: "body_file", typ: filePath},
 	{name: "unroutable", typ: texts},
+	{name: "answer", typ: section, keys: answerKeys},
 	{name: "expect", typ: section, required: true, keys: append([]key{
 		{name: "to", typ: texts, example: `["OUTPUT"]`},
 		{name: "addresses", typ: freeform},
@@ -32,6 +33,8 @@ var testFileKeys = []key{{name: "cases", typ: named, required: true, keys: []key
 		{name: "attempts", typ: count, max: 1_000_000},
 		{name: "dropped", typ: flag},
 		{name: "waits_for", typ: texts, example: `["OUTPUT"]`},
+		{name: "reply", typ: section, keys: pickKeys(slices.Clone(messageExpectationKeys), "headers", "properties", "absent", "body", "body_file"), example: `{ body = "…" }`},
+		{name: "fails", typ: text, oneOf: requestFailures},
 	}, outputExpectationKeys...)},
 }}}
 
@@ -58,6 +61,8 @@ type Case struct {
 	Dropped  bool
 	// WaitsFor names the outputs at which the message should wait, because its address is on hold.
 	WaitsFor []string
+	// Request is set if the route carries requests.
+	Request *RequestCase
 }
 
 // LoadCases reads the tests of a plan. An error is of type FileErrors.
@@ -67,7 +72,7 @@ func LoadCases(path string, plan *Plan) ([]Case, error) {
 		return nil, err
 	}
 	l := &loader{root: doc.table(nil, testFileKeys, raw)}
-	for _, route := range plan.Routes {
+	for _, route := range plan.All() {
 		l.routes.add(route.Rules.Name, route)
 	}
 	var cases []Case
@@ -105,7 +110,7 @@ func testCase(t *table, route *Route) Case {
 	checkOutputs(expect, "waits_for", c.WaitsFor, route)
 	for _, output := range c.WaitsFor {
 		switch i := route.Rules.OutputIndex(output); {
-		case i < 0:
+		case i < 0, route.Request != nil:
 		case route.Rules.Outputs[i].Hold != HoldAddress:
 			expect.fail("waits_for", `output %q has no hold for each address, so what it returns is parked: expect parked = "unroutable"`, output)
 		case !slices.Contains(c.Unroutable, output):
@@ -123,6 +128,11 @@ func testCase(t *table, route *Route) Case {
 			at.fail("", "%.80q is not in `to`: add it there", at.name())
 		}
 	}
+	if route.Request != nil {
+		c.Request = requestCase(t, &c)
+		return c
+	}
+	checkNoRequestKeys(t, route)
 	checkOutcome(t, &c)
 	return c
 }
@@ -140,10 +150,15 @@ func checkOutcome(t *table, c *Case) {
 	case c.Detail != "" && !expect.has("parked"):
 		expect.fail("detail", `goes with parked: add parked = "REASON", or remove detail`)
 	case !expect.has("to"):
-		for _, k := range outputExpectationKeys {
-			if expect.has(k.name) {
-				expect.fail(k.name, `goes with to: add to = ["OUTPUT"], or remove %s`, k.name)
-			}
+		checkNeedsTo(expect)
+	}
+}
+
+// checkNeedsTo is for a case that expects no output.
+func checkNeedsTo(expect *table) {
+	for _, k := range outputExpectationKeys {
+		if expect.has(k.name) {
+			expect.fail(k.name, `goes with to: add to = ["OUTPUT"], or remove %s`, k.name)
 		}
 	}
 }

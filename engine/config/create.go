@@ -27,7 +27,7 @@ func (l *loader) loadSettings(t *table, broker *Broker, name string) {
 		return
 	}
 	given.table.checkKind(broker)
-	given.table.load(createKeys(&given.stream, &given.exchange))
+	given.table.load(pickKeys(createKeys(&given.stream, &given.exchange), given.table.keyNames()...))
 	if slices.ContainsFunc(given.table.keys, func(k key) bool { return given.table.failed(k.name) }) {
 		return
 	}

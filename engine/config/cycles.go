@@ -47,9 +47,9 @@ type cycleSearch struct {
 	steps    int
 }
 
-func (l *loader) checkCycles() {
-	s := newCycleSearch(l.plan.Routes)
-	for _, route := range l.plan.Routes {
+func (l *loader) checkCycles(routes []*Route) {
+	s := newCycleSearch(routes)
+	for _, route := range routes {
 		for _, first := range s.firstArrivals(route) {
 			cycle := s.follow(first)
 			if cycle == nil {
@@ -59,8 +59,11 @@ func (l *loader) checkCycles() {
 			for i, member := range cycle {
 				names[i] = member.Rules.Name
 			}
-			l.tables[cycle[0]].fail("", "messages would go round for ever (%s -> %s): change an address, or add ignore_from = [%q] to this route",
-				strings.Join(names, " -> "), names[0], names[len(names)-1])
+			if t, round := l.tables[cycle[0]], strings.Join(names, " -> ")+" -> "+names[0]; route.Request != nil {
+				t.fail("", "requests would come back to the router and never reach a server (%s): change an address", round)
+			} else {
+				t.fail("", "messages would go round for ever (%s): change an address, or add ignore_from = [%q] to this route", round, names[len(names)-1])
+			}
 			// Taking the route out lets the search find other cycles, and this one once.
 			s.reported[cycle[0]] = true
 		}

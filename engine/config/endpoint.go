@@ -106,16 +106,21 @@ func (l *loader) output(t *table, from *Source) Output {
 	} else {
 		l.rabbitOutput(t, &out)
 	}
-	addressKey := "subject"
-	if out.Broker.Kind == Rabbit {
-		addressKey = "queue"
-	}
-	if out.Exchange != "" {
-		addressKey = "key"
-	}
-	checkSourceFills(t, addressKey, out.Address, from)
+	checkSourceFills(t, out.addressKey(), out.Address, from)
 	checkSourceFills(t, "exchange", out.ExchangeTemplate, from)
 	return out
+}
+
+// addressKey returns the key that has the output's Address.
+func (o *Output) addressKey() string {
+	switch {
+	case o.Exchange != "":
+		return "key"
+	case o.Broker.Kind == Rabbit:
+		return "queue"
+	default:
+		return "subject"
+	}
 }
 
 // checkSourceFills reports a placeholder for which no message from the route's source has a value.
@@ -165,10 +170,14 @@ func address(t *table, key string, syntax expr.Syntax) expr.Template {
 	return template
 }
 
-func (l *loader) natsOutput(t *table, out *Output, from *Source) {
+func (l *loader) loadSubject(t *table, out *Output) {
 	checkNoWildcard(t, "subject", NATS)
 	out.Address = address(t, "subject", expr.SubjectSyntax)
 	l.reservePrefixes(t, out)
+}
+
+func (l *loader) natsOutput(t *table, out *Output, from *Source) {
+	l.loadSubject(t, out)
 	checkNoPlaceholder(t, "stream")
 	if t.flag("create") && !t.has("stream") {
 		t.fail("create", `needs the name of the stream to create: add stream = "NAME"`)

@@ -12,12 +12,16 @@ import (
 const baseSettings = `brokers.n.url = 'nats://localhost:1'; brokers.e.embedded.dir = 'd'; store.broker = 'e'; ` +
 	`brokers.r.url = 'amqps://localhost'; brokers.r.management_url = 'http://localhost'; guests.g.file = 'g'; guests.h.file = 'h'; ` +
 	`routes.a.from.broker = 'n'; routes.a.from.stream = 'S'; routes.a.to.o.broker = 'r'; routes.a.to.o.exchange = 'x'; routes.a.classify = 'g'; ` +
-	`routes.b.from.broker = 'r'; routes.b.from.queue = 'q'; routes.b.to.o.broker = 'n'; routes.b.to.o.subject = 'out'`
+	`routes.b.from.broker = 'r'; routes.b.from.queue = 'q'; routes.b.to.o.broker = 'n'; routes.b.to.o.subject = 'out'; ` +
+	`requests.c.from.broker = 'n'; requests.c.from.subject = 'ask'; requests.c.to.o.broker = 'r'; requests.c.to.o.exchange = 'rpc'; ` +
+	`requests.d.from.broker = 'r'; requests.d.from.queue = 'ask'; requests.d.to.o.broker = 'n'; requests.d.to.o.subject = 'rpc'`
 
 const (
 	withPassword    = "brokers.n.user = 'u'; brokers.n.password = 'p'"
 	withCertificate = "brokers.n.tls.cert = 'secret'; brokers.n.tls.key = 'secret'"
 	withBinding     = "routes.b.from.create = true; routes.b.from.exchange = 'in'; routes.b.from.keys = ['k']"
+
+	withRequestBinding = "requests.d.from.create = true; requests.d.from.exchange = 'asks'; requests.d.from.keys = ['k']"
 
 	withStreamSettings = "routes.a.from.subjects = ['s']; routes.a.from.create.replicas = 1"
 	withOutputSettings = "routes.b.to.o.stream = 'T'; routes.b.to.o.create.replicas = 1"
@@ -84,6 +88,36 @@ var keyChanges = []struct{ change, given string }{
 	{"routes.a.to.o.exchange = 'other'", ""},
 	{"routes.a.to.o.key = '{{subject}}'", ""},
 
+	{"requests.c.transform = 'h'", ""},
+	{"requests.c.classify = 'h'", ""},
+	{"requests.c.timeout = '1s'", ""},
+	{"requests.c.in_flight = 2", ""},
+	{"requests.c.on_error = 'reply'", ""},
+	{"requests.c.reply.headers = { A = 'b' }", "requests.c.reply.headers = { A = 'a' }"},
+	{"requests.c.reply.set = { body.a = 2 }", "requests.c.reply.set = { body.a = 1 }"},
+	{"requests.c.reply.remove = ['body.a']", ""},
+	{"requests.c.reply.transform = 'h'", ""},
+	{"requests.c.from.broker = 'e'", ""},
+	{"requests.c.from.subject = 'other'", ""},
+	{"requests.d.from.queue = 'other'", ""},
+	{"requests.d.from.create = true", ""},
+	{"requests.d.from.create.type = 'direct'", withRequestBinding + "; requests.d.from.create = ; requests.d.from.create.type = 'topic'"},
+	{"requests.d.from.exchange = 'other'", withRequestBinding},
+	{"requests.d.from.keys = ['other']", withRequestBinding},
+	{"requests.d.to.o.broker = 'e'", ""},
+	{"requests.d.to.o.subject = 'other'", ""},
+	{"requests.d.to.o.when = 'body.b'", ""},
+	{"requests.d.to.o.otherwise = true", ""},
+	{"requests.d.to.o.headers = { A = 'b' }", ""},
+	{"requests.d.to.o.set = { body.a = 2 }", ""},
+	{"requests.d.to.o.remove = ['body.b']", ""},
+	{"requests.d.to.o.transform = 'h'", ""},
+	{"requests.c.to.o.create = true", ""},
+	{"requests.c.to.o.create.type = 'direct'", "requests.c.to.o.create.type = 'topic'"},
+	{"requests.c.to.o.queue = 'other'", "requests.c.to.o.exchange = ; requests.c.to.o.queue = 'rpc'"},
+	{"requests.c.to.o.exchange = 'other'", ""},
+	{"requests.c.to.o.key = 'other'", ""},
+
 	{"brokers.n.url = 'nats://localhost:2'", ""},
 	{"brokers.n.url = 'nats://other@localhost'", "brokers.n.url = 'nats://token@localhost'"},
 	{"brokers.n.urls = ['nats://localhost:2']", "brokers.n.url = ; brokers.n.urls = ['nats://localhost:1']"},
@@ -120,8 +154,8 @@ var keyChanges = []struct{ change, given string }{
 
 // affectedParts says whose fingerprints change with a key, by the first two names in the key's path.
 var affectedParts = map[string]string{
-	"routes.a": "a", "routes.b": "b", "brokers.n": "a b n", "brokers.r": "a b r", "brokers.e": "e store", "guests.g": "a g",
-	"store.broker": "store", "store.name": "a b store", "store.replicas": "store", "store.max_bytes": "store", "http.listen": "http",
+	"routes.a": "a", "routes.b": "b", "requests.c": "c", "requests.d": "d", "brokers.n": "a b c d n", "brokers.r": "a b c d r", "brokers.e": "e store", "guests.g": "a g",
+	"store.broker": "store", "store.name": "a b c d store", "store.replicas": "store", "store.max_bytes": "store", "http.listen": "http",
 }
 
 // fingerprints loads baseSettings with further settings, and returns what a reload compares.
@@ -149,7 +183,7 @@ func fingerprints(t *testing.T, path string, further ...string) map[string]any {
 	for _, guest := range plan.Guests {
 		parts[guest.Name] = guest.Fingerprint()
 	}
-	for _, route := range plan.Routes {
+	for _, route := range plan.All() {
 		parts[route.Rules.Name] = route.Fingerprint()
 	}
 	return parts
@@ -158,7 +192,7 @@ func fingerprints(t *testing.T, path string, further ...string) map[string]any {
 func TestEachKeyChangesTheRightFingerprints(t *testing.T) {
 	path, untested := write(t, ""), map[string]bool{}
 	eachKey("", fileKeys, func(path string, k key) { untested[path] = k.keys == nil })
-	dropNames := strings.NewReplacer(".a.", ".", ".b.", ".", ".o.", ".", ".n.", ".", ".r.", ".", ".e.", ".", ".g.", ".")
+	dropNames := strings.NewReplacer(".a.", ".", ".b.", ".", ".c.", ".", ".d.", ".", ".o.", ".", ".n.", ".", ".r.", ".", ".e.", ".", ".g.", ".")
 	for _, c := range keyChanges {
 		name, _, _ := strings.Cut(c.change, " = ")
 		delete(untested, dropNames.Replace(name))

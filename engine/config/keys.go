@@ -70,6 +70,7 @@ var fileKeys = []key{
 	{name: "brokers", typ: named, keys: brokerKeys(new(Broker)), meaning: "The brokers, by name. Each has one of url, urls and embedded."},
 	{name: "guests", typ: named, keys: guestKeys(new(Guest)), meaning: "The Wasm modules, by name."},
 	{name: "routes", typ: named, keys: routeKeys(new(Rules)), meaning: "The routes, by name."},
+	{name: "requests", typ: named, keys: requestKeys(new(Rules), new(Request)), meaning: "The routes that carry request/reply, by name."},
 	{name: "store", typ: section, keys: storeKeys(new(Store)), meaning: "Where parked messages and the router's own state are kept."},
 	{name: "http", typ: section, keys: httpKeys(new(Plan)), meaning: "Read-only metrics, health and status."},
 }

@@ -42,15 +42,21 @@ func Load(path string) (*Plan, error) {
 	for _, t := range l.root.entries("routes") {
 		l.plan.Routes = append(l.plan.Routes, l.routes.add(t.name(), l.route(t)))
 	}
-	if len(l.plan.Routes) == 0 && !l.root.failed("routes") {
-		l.root.fail("routes", "the file has no route: add [routes.NAME] with `from` and `to.NAME`")
+	for _, t := range l.root.entries("requests") {
+		l.plan.Requests = append(l.plan.Requests, l.request(t))
+	}
+	if len(l.plan.All()) == 0 && !l.root.failed("routes") && !l.root.failed("requests") {
+		l.root.fail("routes", "the file has no route: add [routes.NAME] or [requests.NAME] with `from` and `to.NAME`")
 	}
 	l.planStreams()
 	l.applySettings()
 	l.checkRoutingKeys()
 	l.checkIgnoreFrom()
 	l.checkCompetition()
-	l.checkCycles()
+	l.checkRequestSources()
+	l.checkCapturedSubjects()
+	l.checkCycles(l.plan.Routes)
+	l.checkCycles(l.plan.Requests)
 	if err := doc.err(); err != nil {
 		return nil, err
 	}
@@ -103,6 +109,9 @@ func loadGuest(t *table) *Guest {
 func (l *loader) store(t *table) {
 	store := &l.plan.Store
 	t.load(storeKeys(store))
+	if l.root.has("requests") && len(l.root.entries("routes")) == 0 && !l.root.has("store") {
+		return
+	}
 	if t.has("broker") {
 		store.Broker = l.brokerOf(t)
 	} else if !l.root.failed("brokers") {

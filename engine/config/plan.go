@@ -161,11 +161,14 @@ type Route struct {
 	Request *Request
 }
 
-// Transforms returns the guests that the route or one of its outputs has as its transform.
+// Transforms returns the guests that the route, one of its outputs or its reply has as its transform.
 func (r *Route) Transforms() []*Guest {
 	guests := []*Guest{r.Transform}
 	for _, to := range r.To {
 		guests = append(guests, to.Transform)
+	}
+	if r.Request != nil {
+		guests = append(guests, r.Request.ReplyTransform)
 	}
 	return slices.DeleteFunc(guests, func(g *Guest) bool { return g == nil })
 }

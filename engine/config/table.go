@@ -101,6 +101,14 @@ func (t *table) reject(name, format string, args ...any) {
 
 func (t *table) name() string { return t.path[len(t.path)-1] }
 
+func (t *table) keyNames() []string {
+	names := make([]string, len(t.keys))
+	for i, k := range t.keys {
+		names[i] = k.name
+	}
+	return names
+}
+
 func (t *table) has(name string) bool {
 	_, given := t.values[name]
 	return given

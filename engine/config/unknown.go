@@ -10,6 +10,8 @@ import (
 var synonyms = map[string]string{
 	"brokers":        "connections servers",
 	"guests":         "plugins modules wasm",
+	"requests":       "rpc rpcs",
+	"reply":          "response answer",
 	"cases":          "test tests",
 	"http":           "metrics prometheus",
 	"url":            "uri host hostname address addr server",
@@ -70,9 +72,15 @@ var keyAdvice = map[string]string{
 // unknown reports a key that the table does not have. The key that was probably
 // meant counts as given, so that it is not also reported as missing.
 func (t *table) unknown(name string) {
-	known := make([]string, len(t.keys))
-	for i, k := range t.keys {
-		known[i] = k.name
+	known := t.keyNames()
+	for _, refused := range notForRequests {
+		if len(t.path) > 1 && t.path[0] == "requests" && slices.Contains(strings.Fields(refused.keys), name) {
+			t.fail(name, "is not for requests: %s", refused.why)
+			if name == "subjects" && !t.has("subject") {
+				t.values["subject"] = nil
+			}
+			return
+		}
 	}
 	plain := strings.ReplaceAll(strings.ToLower(name), "-", "_")
 	meant, hint := nearest(name, known), Suggest(name, known)

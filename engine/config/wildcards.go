@@ -83,7 +83,7 @@ func checkNoWildcard(t *table, key string, kind Kind) {
 
 // checkRoutingKeys runs once the types of the exchanges are known.
 func (l *loader) checkRoutingKeys() {
-	for _, route := range l.plan.Routes {
+	for _, route := range l.plan.All() {
 		t := l.tables[route]
 		if from := t.section("from"); route.From.Broker != nil && route.From.Broker.Kind == Rabbit {
 			checkBindings(from, route.From.Broker.exchangeType(from.text("exchange")))

@@ -30,6 +30,9 @@ type Counts struct {
 // Count asks the brokers and the store for their figures.
 func (d *Deployment) Count(ctx context.Context) *Counts {
 	c := &Counts{Backlog: map[string]uint64{}, Retrying: map[string]uint64{}}
+	if !d.Plan.HasStore() {
+		return c // only routes have figures, and they need a store
+	}
 	var group sync.WaitGroup
 	group.Go(func() { c.StoreFull = d.Store.Full(ctx) })
 	limited, cancel := context.WithTimeout(ctx, countTimeout)

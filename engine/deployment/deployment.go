@@ -1,7 +1,7 @@
 // Package deployment joins a plan to its brokers, its store and its guests, and assembles routes
 // from them. It knows the adapters only as ports: the caller supplies them through [Connect].
 //
-// It may import message, config, broker, store, pipeline, route, sandbox, attempts, parking and cluster.
+// It may import message, config, broker, store, pipeline, route, request, sandbox, attempts, parking and cluster.
 package deployment
 
 import (
@@ -50,7 +50,8 @@ type Options struct {
 // Deployment is one version of the routes file, with the adapters and guests that it names.
 type Deployment struct {
 	Options
-	Plan    *config.Plan
+	Plan *config.Plan
+	// Store, Parked and Cluster are zero unless Plan.HasStore.
 	Store   store.Store
 	Parked  *parking.Store
 	Cluster cluster.Cluster
@@ -86,13 +87,16 @@ func (d *Deployment) Next(plan *config.Plan) *Deployment {
 		next.previousGuests[conf.Fingerprint()] = guest
 	}
 	next.brokers, next.Store = d.Connect(plan, d.brokers, d.onIncident, d.Log)
+	if !plan.HasStore() {
+		return next
+	}
 	next.Parked = &parking.Store{Log: next.Store, Now: time.Now}
 	next.Cluster = cluster.Cluster{ControlBucket: next.Store.Bucket(store.ControlBucket), StatusBucket: next.Store.Bucket(store.StatusBucket)}
 	return next
 }
 
 // Keep takes over the connections and guests of a route that runs on from previous, so that they are closed with d.
-func (d *Deployment) Keep(running *Route, previous *Deployment) {
+func (d *Deployment) Keep(running *Assembly, previous *Deployment) {
 	for _, conf := range brokersOf(running.Config) {
 		if d.brokers.Matching(conf) == nil {
 			d.brokers[conf] = previous.brokers.Matching(conf)

@@ -43,8 +43,8 @@ func (d *Deployment) LoadGuests(ctx context.Context) error {
 // loadGuest reuses a guest that a reload has not changed.
 func (d *Deployment) loadGuest(ctx context.Context, conf *config.Guest) (*sandbox.Guest, error) {
 	spec := GuestSpec(conf)
-	spec.Classify = slices.ContainsFunc(d.Plan.Routes, func(r *config.Route) bool { return r.Classify == conf })
-	spec.Transform = slices.ContainsFunc(d.Plan.Routes, func(r *config.Route) bool { return slices.Contains(r.Transforms(), conf) })
+	spec.Classify = slices.ContainsFunc(d.Plan.All(), func(r *config.Route) bool { return r.Classify == conf })
+	spec.Transform = slices.ContainsFunc(d.Plan.All(), func(r *config.Route) bool { return slices.Contains(r.Transforms(), conf) })
 	spec.DeadLetter = slices.ContainsFunc(d.Plan.Routes, func(r *config.Route) bool { return r.DeadLetterPolicy == conf })
 	if guest := d.previousGuests[conf.Fingerprint()]; guest != nil && guest.Serves(spec) {
 		return guest, nil

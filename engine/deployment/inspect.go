@@ -50,12 +50,15 @@ func (d *Deployment) Inspect(ctx context.Context, routes []*config.Route) (all [
 		})
 	}
 	for _, conf := range routes {
-		inspect(conf.Rules.Name, SourcePart, conf.From.Broker, d.Source(conf))
-		for i, output := range d.outputs(conf) {
+		source, outputs := d.endpoints(conf)
+		inspect(conf.Rules.Name, SourcePart, conf.From.Broker, source)
+		for i, output := range outputs {
 			inspect(conf.Rules.Name, OutputPart(conf.Rules.Outputs[i].Name), conf.To[i].Broker, output)
 		}
 	}
-	inspect("", StorePart, d.Plan.Store.Broker, d.Store)
+	if d.Plan.HasStore() {
+		inspect("", StorePart, d.Plan.Store.Broker, d.Store)
+	}
 	_ = group.Wait() // each inspection has its own error
 	for _, result := range all {
 		if result.Err != nil {
@@ -70,8 +73,12 @@ func PoliciesUnseen(conf *config.Broker) bool {
 	return conf.Kind == config.Rabbit && conf.ManagementURL == ""
 }
 
-// BrokersWithUnseenPolicies names those of a route's brokers for which PoliciesUnseen holds.
+// BrokersWithUnseenPolicies names those of a route's brokers for which PoliciesUnseen holds. A request is
+// not promised to be kept, so no policy puts it at risk.
 func BrokersWithUnseenPolicies(route *config.Route) (names []string) {
+	if route.Request != nil {
+		return nil
+	}
 	for _, conf := range brokersOf(route) {
 		if PoliciesUnseen(conf) && !slices.Contains(names, conf.Name) {
 			names = append(names, conf.Name)

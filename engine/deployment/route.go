@@ -1,6 +1,8 @@
 package deployment
 
 import (
+	"context"
+	"log/slog"
 	"slices"
 
 	"wasmrouter/engine/attempts"
@@ -15,12 +17,29 @@ import (
 // Route is an assembled route, with what it was assembled from.
 type Route struct {
 	*route.Route
-	Config *config.Route
 	// BrokerSource is the route's Source with the methods that routing does not need.
 	BrokerSource broker.Source
+	Assembly     *Assembly
+}
+
+// Assembly is what a route or a request was assembled from.
+type Assembly struct {
+	Config  *config.Route
+	Source  broker.Endpoint
+	Outputs []broker.Endpoint
+	Log     *slog.Logger
 
 	// guests has the module of each of Config.Guests().
 	guests []*sandbox.Guest
+}
+
+func (d *Deployment) assemble(conf *config.Route, source broker.Endpoint, outputs []broker.Endpoint) *Assembly {
+	return &Assembly{Config: conf, Source: source, Outputs: outputs, Log: d.Log.With("route", conf.Rules.Name), guests: d.modules(conf)}
+}
+
+// Prepare prepares the source and every output, and joins their errors.
+func (a *Assembly) Prepare(ctx context.Context) error {
+	return route.PrepareAll(ctx, a.Source.Prepare, a.Outputs)
 }
 
 // Source returns where one of the plan's routes reads.
@@ -37,11 +56,12 @@ func (d *Deployment) outputs(conf *config.Route) (outputs []broker.Output) {
 
 // Route assembles one of the plan's routes. LoadGuests must have succeeded.
 func (d *Deployment) Route(conf *config.Route) *Route {
-	r := &Route{Config: conf, BrokerSource: d.Source(conf), guests: d.modules(conf)}
+	source, outputs := d.Source(conf), d.outputs(conf)
+	r := &Route{BrokerSource: source, Assembly: d.assemble(conf, source, asEndpoints(outputs))}
 	r.Route = &route.Route{
-		Rules: &conf.Rules, Source: r.BrokerSource, Outputs: d.outputs(conf), Parker: d.Parked, Guests: d.guestsByRole(conf),
+		Rules: &conf.Rules, Source: source, Outputs: outputs, Parker: d.Parked, Guests: d.guestsByRole(conf),
 		Attempts: attempts.Store{Bucket: d.Store.Attempts(), Route: conf.Rules.Name},
-		Log:      d.Log.With("route", conf.Rules.Name),
+		Log:      r.Assembly.Log,
 	}
 	return r
 }
@@ -75,9 +95,9 @@ func (d *Deployment) transformer(conf *config.Guest) pipeline.Transformer {
 }
 
 // GuestReports returns the modules that the route runs.
-func (r *Route) GuestReports() (all []cluster.GuestReport) {
-	for i, guest := range r.Config.Guests() {
-		all = append(all, cluster.GuestReport{Guest: guest.Name, SHA256: r.guests[i].Digest()})
+func (a *Assembly) GuestReports() (all []cluster.GuestReport) {
+	for i, guest := range a.Config.Guests() {
+		all = append(all, cluster.GuestReport{Guest: guest.Name, SHA256: a.guests[i].Digest()})
 	}
 	return all
 }
@@ -92,7 +112,7 @@ func brokersOf(route *config.Route) []*config.Broker {
 }
 
 // Unchanged reports whether a route of an earlier deployment has the same settings and guests as conf has in d.
-func (d *Deployment) Unchanged(running *Route, conf *config.Route) bool {
-	return running.Rules.Name == conf.Rules.Name && running.Config.Fingerprint() == conf.Fingerprint() &&
+func (d *Deployment) Unchanged(running *Assembly, conf *config.Route) bool {
+	return running.Config.Rules.Name == conf.Rules.Name && running.Config.Fingerprint() == conf.Fingerprint() &&
 		slices.Equal(running.guests, d.modules(conf))
 }

@@ -25,8 +25,8 @@ func (g *Guests) outputTransform(index int) Transformer {
 	return g.OutputTransforms[index]
 }
 
-// seeEveryMessage reports whether a guest is called for messages that have not failed.
-func (g *Guests) seeEveryMessage() bool {
+// SeeEveryMessage reports whether a guest is called for messages that have not failed.
+func (g *Guests) SeeEveryMessage() bool {
 	return g.Transform != nil || g.Classifier != nil || slices.ContainsFunc(g.OutputTransforms, func(t Transformer) bool { return t != nil })
 }
 

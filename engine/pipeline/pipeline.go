@@ -43,7 +43,7 @@ func New(rules *config.Rules, guests Guests) *Pipeline {
 
 // UsefulGoroutines returns how many goroutines these deliveries could keep busy. It is at least 1.
 func (p *Pipeline) UsefulGoroutines(deliveries []*broker.Delivery) int {
-	if p.guests.seeEveryMessage() {
+	if p.guests.SeeEveryMessage() {
 		return max(len(deliveries), 1)
 	}
 	if !p.rules.MayReadBody() {

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"fmt"
 
 	"wasmrouter/engine/broker"
@@ -31,6 +32,9 @@ var reasonSummaries = map[message.Reason]string{
 	message.DeadLetter:        "an application's queue dead-lettered the message",
 	message.InternalError:     "the router panicked on this message",
 }
+
+// Summary says why a step failed, with no value from the message.
+func Summary(f *message.Failure) string { return cmp.Or(f.Summary, reasonSummaries[f.Reason]) }
 
 // failureSummary says why a message failed.
 func failureSummary(r *config.Rules, f *delivery.Failure) string {

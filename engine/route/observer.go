@@ -16,6 +16,11 @@ type Observer interface {
 	StatusChanged(s *delivery.Status)
 	Confirmed(output int, e *broker.Evidence)
 	Parked(reason message.Reason)
+	GuestObserver
+}
+
+// GuestObserver is told how long each call of a guest takes.
+type GuestObserver interface {
 	GuestCalled(role pipeline.Role, took time.Duration)
 }
 
@@ -26,17 +31,11 @@ func (noObserver) Confirmed(int, *broker.Evidence)          {}
 func (noObserver) Parked(message.Reason)                    {}
 func (noObserver) GuestCalled(pipeline.Role, time.Duration) {}
 
-// timedGuests returns guests that tell the observer how long each call takes.
-func timedGuests(guests pipeline.Guests, observer Observer) pipeline.Guests {
-	timed := func(guest pipeline.Transformer) pipeline.Transformer {
-		if guest == nil {
-			return nil
-		}
-		return timedTransformer{guest, observer}
-	}
-	all := pipeline.Guests{Transform: timed(guests.Transform)}
+// TimedGuests returns guests that tell the observer how long each call takes.
+func TimedGuests(guests pipeline.Guests, observer GuestObserver) pipeline.Guests {
+	all := pipeline.Guests{Transform: TimedTransformer(guests.Transform, observer)}
 	for _, guest := range guests.OutputTransforms {
-		all.OutputTransforms = append(all.OutputTransforms, timed(guest))
+		all.OutputTransforms = append(all.OutputTransforms, TimedTransformer(guest, observer))
 	}
 	if guests.Classifier != nil {
 		all.Classifier = timedClassifier{guests.Classifier, observer}
@@ -47,9 +46,17 @@ func timedGuests(guests pipeline.Guests, observer Observer) pipeline.Guests {
 	return all
 }
 
+// TimedTransformer is TimedGuests for one guest, which may be nil.
+func TimedTransformer(guest pipeline.Transformer, observer GuestObserver) pipeline.Transformer {
+	if guest == nil {
+		return nil
+	}
+	return timedTransformer{guest, observer}
+}
+
 type timedTransformer struct {
 	pipeline.Transformer
-	observer Observer
+	observer GuestObserver
 }
 
 func (t timedTransformer) Transform(ctx context.Context, m *message.Message) ([]pipeline.Transformed, error) {
@@ -60,7 +67,7 @@ func (t timedTransformer) Transform(ctx context.Context, m *message.Message) ([]
 
 type timedClassifier struct {
 	pipeline.Classifier
-	observer Observer
+	observer GuestObserver
 }
 
 func (t timedClassifier) Classify(ctx context.Context, m *message.Message) (pipeline.Verdict, error) {
@@ -71,7 +78,7 @@ func (t timedClassifier) Classify(ctx context.Context, m *message.Message) (pipe
 
 type timedPolicy struct {
 	pipeline.Policy
-	observer Observer
+	observer GuestObserver
 }
 
 func (t timedPolicy) Decide(ctx context.Context, failed pipeline.FailedMessage) (pipeline.PolicyDecision, error) {

@@ -59,10 +59,15 @@ type Parker interface {
 
 // Prepare prepares the source and every output, and joins their errors.
 func (r *Route) Prepare(ctx context.Context) error {
-	errs := make([]error, 1+len(r.Outputs))
+	return PrepareAll(ctx, r.Source.Prepare, r.Outputs)
+}
+
+// PrepareAll prepares a source and its outputs side by side, and joins their errors.
+func PrepareAll[Output broker.Endpoint](ctx context.Context, prepareSource func(context.Context) error, outputs []Output) error {
+	errs := make([]error, 1+len(outputs))
 	var group sync.WaitGroup
-	group.Go(func() { errs[0] = r.Source.Prepare(ctx) })
-	for i, out := range r.Outputs {
+	group.Go(func() { errs[0] = prepareSource(ctx) })
+	for i, out := range outputs {
 		group.Go(func() { errs[1+i] = out.Prepare(ctx) })
 	}
 	group.Wait()

@@ -25,7 +25,7 @@ func newTaskRunner(r *Route, retryQueues broker.RetryQueues) *taskRunner {
 	if t.observer == nil {
 		t.observer = noObserver{}
 	}
-	t.pipeline = pipeline.New(r.Rules, timedGuests(r.Guests, t.observer))
+	t.pipeline = pipeline.New(r.Rules, TimedGuests(r.Guests, t.observer))
 	return t
 }
 

@@ -20,10 +20,12 @@ func (s *Supervisor) prepareAll(ctx context.Context, d *deployment.Deployment, r
 	errs := make([]error, len(runners))
 	var group errgroup.Group
 	group.SetLimit(deployment.MaxParallelCalls)
-	group.Go(func() error {
-		storeErr = d.Store.Prepare(limited)
-		return nil
-	})
+	if d.Plan.HasStore() {
+		group.Go(func() error {
+			storeErr = d.Store.Prepare(limited)
+			return nil
+		})
+	}
 	for i, r := range runners {
 		group.Go(func() error {
 			errs[i] = r.route.Prepare(limited)

@@ -24,7 +24,7 @@ const (
 // Metrics is told what the routes do.
 type Metrics interface {
 	// Route is called for each route at start, and again when a reload changes it.
-	Route(rules *config.Rules) RouteMetrics
+	Route(conf *config.Route) RouteMetrics
 	// Forget is called when a route that a reload removed has drained.
 	Forget(route string)
 }
@@ -36,9 +36,12 @@ type RouteMetrics interface {
 	Confirmed(output int, e *broker.Evidence)
 	Parked(reason message.Reason)
 	GuestCalled(role pipeline.Role, took time.Duration)
+	// RequestEnded and AnswerDropped are called only for a route that carries requests.
+	RequestEnded(outcome broker.RequestOutcome, took time.Duration)
+	AnswerDropped()
 }
 
-// monitor keeps what one route is doing, for its report, and passes it on to the metrics. It implements route.Observer.
+// monitor keeps what one route is doing, for its report, and passes it on to the metrics. It implements route.Observer and request.Observer.
 type monitor struct {
 	RouteMetrics
 	route  string
@@ -59,15 +62,21 @@ type monitor struct {
 	rate      float64
 	finished  uint64
 	sampledAt time.Time
+	// requests is nil unless the route carries requests.
+	requests *requestCounts
 }
 
-func newMonitor(rules *config.Rules, metrics RouteMetrics) *monitor {
+func newMonitor(conf *config.Route, metrics RouteMetrics) *monitor {
+	rules := &conf.Rules
 	m := &monitor{
 		RouteMetrics: metrics, route: rules.Name, status: delivery.Status{State: delivery.Starting},
 		confirmedLevels: make([]config.Level, len(rules.Outputs)), sampledAt: time.Now(),
 	}
 	for _, out := range rules.Outputs {
 		m.outputs = append(m.outputs, cluster.OutputReport{Output: out.Name})
+	}
+	if conf.Request != nil {
+		m.requests = &requestCounts{outcomes: map[broker.RequestOutcome]uint64{}}
 	}
 	return m
 }
@@ -179,6 +188,9 @@ func (m *monitor) report(now time.Time, detailBytes int) cluster.RouteReport {
 	if elapsed := now.Sub(m.sampledAt); elapsed >= time.Second {
 		m.rate = math.Round(10*float64(m.finished)/elapsed.Seconds()) / 10
 		m.finished, m.sampledAt = 0, now
+		if m.requests != nil {
+			m.requests.sample()
+		}
 	}
 	report := cluster.RouteReport{
 		Route: m.route, State: m.status.State, Resumes: m.resumes, Rate: m.rate, InFlight: m.status.InFlight, Outputs: slices.Clone(m.outputs),
@@ -186,6 +198,9 @@ func (m *monitor) report(now time.Time, detailBytes int) cluster.RouteReport {
 	}
 	if m.status.State != delivery.Halted {
 		report.RateShares = m.share.count()
+	}
+	if m.requests != nil {
+		report.InFlight, report.Requests = m.requests.pending, m.requests.report()
 	}
 	m.addWaits(&report, now, detailBytes)
 	return report

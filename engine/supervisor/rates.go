@@ -188,5 +188,5 @@ func (s *rateSharer) sync(ctx context.Context, runners []*runner, storeErr error
 func (s *Supervisor) runnersWithRates() []*runner {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.DeleteFunc(slices.Concat(s.draining, s.runners), func(r *runner) bool { return !sharesRate(r.route.Rules) })
+	return slices.DeleteFunc(slices.Concat(s.draining, s.runners), func(r *runner) bool { return !sharesRate(&r.route.Config.Rules) })
 }

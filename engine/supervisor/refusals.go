@@ -43,7 +43,7 @@ type declinedRoutes []declinedRoute
 
 // inFileOrder lists the refusals. kept has the runner that runs on in place of a refused route.
 func (refused refusals) inFileOrder(plan *config.Plan, kept map[string]*runner) (all declinedRoutes) {
-	for _, conf := range plan.Routes {
+	for _, conf := range plan.All() {
 		name := conf.Rules.Name
 		if refused[name] == nil {
 			continue
@@ -82,7 +82,7 @@ func (s *Supervisor) noteRecovery(name string) {
 // predecessorsToKeep returns the runner that must run on in place of a refused route, by that route's name.
 // It has the same name, or it reads the same source and its name has left the file.
 func (s *Supervisor) predecessorsToKeep(next *deployment.Deployment, refused refusals) map[string]*runner {
-	routes := next.Plan.Routes
+	routes := next.Plan.All()
 	kept := map[string]*runner{}
 	for _, old := range s.runners {
 		i := slices.IndexFunc(routes, func(conf *config.Route) bool { return conf.Rules.Name == old.name })
@@ -108,7 +108,9 @@ func (s *Supervisor) predecessorsToKeep(next *deployment.Deployment, refused ref
 }
 
 func sameSource(a, b *config.Route) bool {
-	return a.From.Stream == b.From.Stream && a.From.Queue == b.From.Queue
+	// A request from NATS has neither a stream nor a queue.
+	return a.From.Stream == b.From.Stream && a.From.Queue == b.From.Queue &&
+		(a.From.Stream != "" || a.From.Queue != "" || slices.Equal(a.From.Subjects, b.From.Subjects))
 }
 
 // competes reports whether each message of a source goes to only one of two routes.

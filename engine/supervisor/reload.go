@@ -51,7 +51,7 @@ func (s *Supervisor) reload(ctx context.Context, request uint64) {
 	stopped, started := s.replaceRunners(ctx, next, kept)
 	for _, r := range stopped {
 		<-r.done
-		if !slices.ContainsFunc(next.Plan.Routes, func(conf *config.Route) bool { return conf.Rules.Name == r.name }) {
+		if !slices.ContainsFunc(next.Plan.All(), func(conf *config.Route) bool { return conf.Rules.Name == r.name }) {
 			s.forgetRoute(r.name)
 		}
 	}
@@ -61,7 +61,7 @@ func (s *Supervisor) reload(ctx context.Context, request uint64) {
 	if len(declined) > 0 {
 		s.log.Error("reload refused in part", "detail", deployment.Describe(declined.err()))
 	}
-	s.log.Info("reloaded", "stopped", len(stopped), "started", started, "unchanged", len(next.Plan.Routes)-started)
+	s.log.Info("reloaded", "stopped", len(stopped), "started", started, "unchanged", len(next.Plan.All())-started)
 }
 
 // answerReload puts the end of a reload in the report.
@@ -97,7 +97,7 @@ func (s *Supervisor) validate(ctx context.Context, next *deployment.Deployment) 
 	if err := next.LoadGuests(ctx); err != nil {
 		return nil, err
 	}
-	return findRefusals(ctx, next, slices.DeleteFunc(slices.Clone(next.Plan.Routes), func(conf *config.Route) bool {
+	return findRefusals(ctx, next, slices.DeleteFunc(next.Plan.All(), func(conf *config.Route) bool {
 		r := s.unchangedRunner(next, conf)
 		return r != nil && !r.monitor.isRefused()
 	}))
@@ -113,7 +113,7 @@ func needsRestart(old, next *config.Plan) (key string) {
 		return "brokers." + embedded.Name
 	case old.Store.Fingerprint() == next.Store.Fingerprint():
 		return ""
-	case old.Store.Broker.Name == next.Store.Broker.Name && old.Store.Broker.Fingerprint() != next.Store.Broker.Fingerprint():
+	case old.HasStore() && next.HasStore() && old.Store.Broker.Name == next.Store.Broker.Name && old.Store.Broker.Fingerprint() != next.Store.Broker.Fingerprint():
 		return "brokers." + next.Store.Broker.Name
 	default:
 		return "store"
@@ -144,7 +144,7 @@ func (s *Supervisor) unchangedRunner(next *deployment.Deployment, conf *config.R
 // replaceRunners stops the runners that next has changed or removed, and starts their successors. Those in kept run on.
 func (s *Supervisor) replaceRunners(ctx context.Context, next *deployment.Deployment, kept map[string]*runner) (stopped []*runner, started int) {
 	var runners, added []*runner
-	for _, conf := range next.Plan.Routes {
+	for _, conf := range next.Plan.All() {
 		r := cmp.Or(kept[conf.Rules.Name], s.unchangedRunner(next, conf))
 		if r == nil {
 			r = s.newRunner(next, conf)
@@ -156,17 +156,20 @@ func (s *Supervisor) replaceRunners(ctx context.Context, next *deployment.Deploy
 	s.mu.Lock()
 	s.deployment, s.runners, s.draining = next, runners, stopped
 	s.mu.Unlock()
-	for _, r := range stopped {
-		r.stop()
-	}
 	for _, r := range added {
 		r.start(ctx, slices.DeleteFunc(slices.Clone(stopped), func(old *runner) bool { return !r.mustWaitFor(old) }))
 	}
+	stopAfterHandover(ctx, stopped, added)
 	return stopped, len(added)
 }
 
 // mustWaitFor reports whether r must wait for old to drain. A route that was renamed is known by its source.
+// Two versions of a request overlap, as stopAfterHandover says.
 func (r *runner) mustWaitFor(old *runner) bool {
+	return r.succeeds(old) && !r.takesOverRequests(old)
+}
+
+func (r *runner) succeeds(old *runner) bool {
 	return r.name == old.name || sameSource(r.route.Config, old.route.Config)
 }
 

@@ -60,12 +60,12 @@ func (p *inspectedPart) inspect(ctx context.Context) (broker.Capabilities, error
 
 // keepInspecting keeps the route's risks and its outputs' levels up to date, paused or not, until ctx ends.
 func (r *runner) keepInspecting(ctx context.Context) {
-	source := &inspectedPart{key: deployment.SourcePart, endpoint: r.route.BrokerSource}
+	source := &inspectedPart{key: deployment.SourcePart, endpoint: r.route.Source}
 	var outputs []*inspectedPart
 	for i, out := range r.route.Outputs {
-		outputs = append(outputs, &inspectedPart{key: deployment.OutputPart(r.route.Rules.Outputs[i].Name), endpoint: out})
+		outputs = append(outputs, &inspectedPart{key: deployment.OutputPart(r.route.Config.Rules.Outputs[i].Name), endpoint: out})
 	}
-	interval := max(firstInspectionInterval, inspectionSpacing*time.Duration(len(r.deployment.Plan.Routes)))
+	interval := max(firstInspectionInterval, inspectionSpacing*time.Duration(len(r.deployment.Plan.All())))
 	for {
 		interval = min(interval, maxInspectionInterval)
 		select {

@@ -29,8 +29,12 @@ type runner struct {
 	name       string
 	supervisor *Supervisor
 	deployment *deployment.Deployment
-	route      *deployment.Route
-	monitor    *monitor
+	route      *deployment.Assembly
+	// carry moves messages or requests until its context ends, and then drains.
+	carry func(context.Context) delivery.Stats
+	// source is nil for a route that carries requests.
+	source  broker.Source
+	monitor *monitor
 	// prepared is set if the boot has just prepared the route, so that it can start at once.
 	prepared bool
 	// inspectSoon asks for an inspection before the next one is due.
@@ -42,15 +46,34 @@ type runner struct {
 
 func (s *Supervisor) newRunner(d *deployment.Deployment, conf *config.Route) *runner {
 	r := &runner{
-		name: conf.Rules.Name, supervisor: s, deployment: d, route: d.Route(conf), monitor: newMonitor(&conf.Rules, s.metrics.Route(&conf.Rules)),
+		name: conf.Rules.Name, supervisor: s, deployment: d, monitor: newMonitor(conf, s.metrics.Route(conf)),
 		inspectSoon: make(chan struct{}, 1), done: make(chan struct{}),
 	}
-	r.monitor.guests = r.route.GuestReports()
-	r.route.Observer = r.monitor
-	if sharesRate(&conf.Rules) {
-		r.route.Replicas = r.monitor.share.count
+	if conf.Request != nil {
+		r.assembleRequest(conf)
+	} else {
+		r.assembleRoute(conf)
 	}
+	r.monitor.guests = r.route.GuestReports()
 	return r
+}
+
+func (r *runner) assembleRoute(conf *config.Route) {
+	route := r.deployment.Route(conf)
+	route.Observer = r.monitor
+	if sharesRate(&conf.Rules) {
+		route.Replicas = r.monitor.share.count
+	}
+	r.route, r.source, r.carry = route.Assembly, route.BrokerSource, route.Run
+}
+
+func (r *runner) assembleRequest(conf *config.Route) {
+	route, assembly := r.deployment.Request(conf)
+	r.route = assembly
+	r.carry = func(ctx context.Context) delivery.Stats {
+		route.Run(ctx, r.monitor)
+		return delivery.Stats{} // the monitor has the counts of requests
+	}
 }
 
 func isClosed(c <-chan struct{}) bool {
@@ -79,7 +102,9 @@ func (r *runner) start(ctx context.Context, predecessors []*runner) {
 		// Maintenance begins before the predecessors have drained, and ends after this runner has, so that a reload leaves no gap.
 		backgroundCtx, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
 		var background sync.WaitGroup
-		background.Go(func() { r.route.BrokerSource.Maintain(backgroundCtx) })
+		if r.source != nil {
+			background.Go(func() { r.source.Maintain(backgroundCtx) })
+		}
 		defer background.Wait()
 		defer stopBackground()
 		for _, predecessor := range predecessors {
@@ -98,6 +123,8 @@ func (r *runner) start(ctx context.Context, predecessors []*runner) {
 // apply runs the route or keeps it stopped, until its control changes or ctx ends.
 func (r *runner) apply(ctx context.Context, control controlSnapshot) error {
 	switch {
+	case !control.known && r.route.Config.Request != nil:
+		return r.runWithoutControls(ctx, control)
 	case control.err != nil:
 		// The route cannot start, because it may be paused and a pause outlasts a restart.
 		r.prepared = false
@@ -140,7 +167,7 @@ func (r *runner) run(ctx context.Context, control controlSnapshot) error {
 		return err
 	}
 	signal(r.inspectSoon)
-	if sharesRate(r.route.Rules) {
+	if sharesRate(&r.route.Config.Rules) {
 		r.monitor.enter(delivery.Starting, nil)
 		r.monitor.share.claim(ctx)
 		defer r.monitor.share.release()
@@ -148,7 +175,7 @@ func (r *runner) run(ctx context.Context, control controlSnapshot) error {
 	if ctx.Err() != nil {
 		return nil
 	}
-	logStats(r.route.Log, r.route.Run(ctx))
+	logStats(r.route.Log, r.carry(ctx))
 	r.monitor.runEnded()
 	return nil
 }

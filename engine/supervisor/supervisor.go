@@ -62,6 +62,9 @@ func New(plan *config.Plan, options deployment.Options, metrics Metrics) *Superv
 	}
 	s.deployment = deployment.New(plan, options, s.recordIncident)
 	s.cluster = s.deployment.Cluster // a reload cannot change the store
+	if !plan.HasStore() {
+		s.controls = new(cluster.Controls) // nothing can be paused
+	}
 	return s
 }
 
@@ -84,7 +87,7 @@ func (s *Supervisor) Run(ctx context.Context) error {
 	}
 	d.LogGuests()
 	var runners []*runner
-	for _, conf := range d.Plan.Routes {
+	for _, conf := range d.Plan.All() {
 		runners = append(runners, s.newRunner(d, conf))
 	}
 	s.mu.Lock()
@@ -97,7 +100,9 @@ func (s *Supervisor) Run(ctx context.Context) error {
 	// The replica goes on reporting while it drains.
 	syncCtx, stopSync := context.WithCancel(context.WithoutCancel(ctx))
 	var syncing sync.WaitGroup
-	syncing.Go(func() { s.syncWithCluster(syncCtx) })
+	if d.Plan.HasStore() {
+		syncing.Go(func() { s.syncWithCluster(syncCtx) })
+	}
 	defer syncing.Wait()
 	defer stopSync()
 
@@ -106,10 +111,12 @@ func (s *Supervisor) Run(ctx context.Context) error {
 	for _, r := range runners {
 		r.start(ctx, nil)
 	}
-	s.group.Go(func() error {
-		d.Store.Maintain(ctx, s.sources)
-		return nil
-	})
+	if d.Plan.HasStore() {
+		s.group.Go(func() error {
+			d.Store.Maintain(ctx, s.sources)
+			return nil
+		})
+	}
 	s.group.Go(func() error {
 		s.serveReloads(ctx)
 		return nil
@@ -122,7 +129,9 @@ func (s *Supervisor) sources() (all []broker.Source) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, r := range s.runners {
-		all = append(all, r.route.BrokerSource)
+		if r.source != nil {
+			all = append(all, r.source)
+		}
 	}
 	return all
 }

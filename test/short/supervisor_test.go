@@ -20,12 +20,14 @@ import (
 // noMetrics implements supervisor.Metrics and supervisor.RouteMetrics.
 type noMetrics struct{}
 
-func (noMetrics) Route(*config.Rules) supervisor.RouteMetrics { return noMetrics{} }
-func (noMetrics) Forget(string)                               {}
-func (noMetrics) StatsChanged(_, _ *delivery.Stats)           {}
-func (noMetrics) Confirmed(int, *broker.Evidence)             {}
-func (noMetrics) Parked(message.Reason)                       {}
-func (noMetrics) GuestCalled(pipeline.Role, time.Duration)    {}
+func (noMetrics) Route(*config.Route) supervisor.RouteMetrics       { return noMetrics{} }
+func (noMetrics) Forget(string)                                     {}
+func (noMetrics) StatsChanged(_, _ *delivery.Stats)                 {}
+func (noMetrics) Confirmed(int, *broker.Evidence)                   {}
+func (noMetrics) Parked(message.Reason)                             {}
+func (noMetrics) GuestCalled(pipeline.Role, time.Duration)          {}
+func (noMetrics) RequestEnded(broker.RequestOutcome, time.Duration) {}
+func (noMetrics) AnswerDropped()                                    {}
 
 // replica is one `router run`.
 type replica struct {

@@ -148,7 +148,7 @@ func (l *partialLine) values(value *kong.Value) (words []string) {
 		return message.ReasonNames()
 	case value.Name == "route":
 		if plan, err := config.Load(l.routesFile); err == nil { // a prompt is no place for the file's errors
-			for _, route := range plan.Routes {
+			for _, route := range plan.All() {
 				words = append(words, route.Rules.Name)
 			}
 		}

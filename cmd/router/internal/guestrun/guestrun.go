@@ -170,9 +170,9 @@ func (c Flags) namedGuest(path string) (*config.Guest, []*config.Route, error) {
 		if guest.Name != name {
 			continue
 		}
-		withClassifier := slices.DeleteFunc(slices.Clone(plan.Routes), func(r *config.Route) bool { return r.Classify != guest })
-		withPolicy := slices.DeleteFunc(slices.Clone(plan.Routes), func(r *config.Route) bool { return r.DeadLetterPolicy != guest })
-		withTransform := slices.DeleteFunc(slices.Clone(plan.Routes), func(r *config.Route) bool { return !slices.Contains(r.Transforms(), guest) })
+		withClassifier := slices.DeleteFunc(plan.All(), func(r *config.Route) bool { return r.Classify != guest })
+		withPolicy := slices.DeleteFunc(plan.All(), func(r *config.Route) bool { return r.DeadLetterPolicy != guest })
+		withTransform := slices.DeleteFunc(plan.All(), func(r *config.Route) bool { return !slices.Contains(r.Transforms(), guest) })
 		switch {
 		case c.Failure.Reason != nil:
 			return guest, withPolicy, nil
