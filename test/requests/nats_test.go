@@ -234,3 +234,30 @@ func TestDeniedAnswerIsLogged(t *testing.T) {
 	f.newCaller().ask("a")
 	router.WaitForLog("answer denied", "route=rpc")
 }
+
+func TestCallersWithOtherReplySubjects(t *testing.T) {
+	t.Parallel()
+	f := newCallFixture(t, natsToNATS, `no_auth_user: own
+		accounts {
+			OWN { users: [{ user: own, password: own }], exports: [{ service: calls }] }
+			OTHER { users: [{ user: other, password: other }], imports: [{ service: { account: OWN, subject: calls } }] }
+		}`)
+	f.serve(func(a asked) {
+		if a.body != "unanswered" {
+			echoBody(a)
+		}
+	})
+	f.start(`timeout = "2s"`)
+	for name, option := range map[string]nats.Option{"another account": nats.UserInfo("other", "other"), "an inbox prefix": nats.CustomInboxPrefix("mine")} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			conn := f.connectNATS(option)
+			answer, err := conn.Request("calls", []byte("a"), rig.Patience)
+			rig.Must(t, err)
+			rig.Equal(t, "the answer", string(answer.Data), "a")
+			if _, err := conn.Request("calls", []byte("unanswered"), rig.Patience); !errors.Is(err, nats.ErrNoResponders) {
+				t.Errorf("the failed call ended with %v", err)
+			}
+		})
+	}
+}
