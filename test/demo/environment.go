@@ -57,7 +57,7 @@ func (e *environment) open() (err error) {
 		return err
 	}
 	return e.router.Await(patience, func() error {
-		for _, route := range []string{"orders", "payments", "shipments"} {
+		for _, route := range []string{"orders", "payments", "shipments", "price"} {
 			if rig.CountLog(e.router.Log(), "route flowing", "route="+route) == 0 {
 				return fmt.Errorf("route %s is not flowing", route)
 			}

@@ -155,5 +155,5 @@ func show(ctx context.Context, s *environment) error {
 		return fmt.Errorf("%w\nrouter log:\n%s", err, s.router.Tail())
 	}
 	fmt.Printf("\nAll %d messages are accounted for.\n", len(samples))
-	return nil
+	return c.showCall(ctx)
 }

@@ -26,7 +26,7 @@ func shipped(t *testing.T) *rig.Rig {
 }
 
 func TestShippedCasesPass(t *testing.T) {
-	rig.Contains(t, shipped(t).Output("test"), "ok    large-order", "8 passed, 0 failed")
+	rig.Contains(t, shipped(t).Output("test"), "ok    large-order", "9 passed, 0 failed")
 }
 
 func TestFailingCasesShowTheDifference(t *testing.T) {
