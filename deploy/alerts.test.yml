@@ -168,3 +168,19 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical }
             exp_annotations: { summary: "The store is full, so no message can be parked. router status says which limit was reached." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'router_requests_total{instance="a",route="failing",outcome="answered"}', values: 0+90x15 }
+      - { series: 'router_requests_total{instance="a",route="failing",outcome="timeout"}', values: 0+4x15 }
+      - { series: 'router_requests_total{instance="b",route="failing",outcome="no_responder"}', values: 0+4x15 }
+      - { series: 'router_requests_total{instance="a",route="rare",outcome="answered"}', values: 0+100x15 }
+      - { series: 'router_requests_total{instance="a",route="rare",outcome="timeout"}', values: 0+1x15 }
+      - { series: 'router_requests_total{instance="a",route="idle",outcome="timeout"}', values: 7+0x15 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: RouterRequestsFailing }
+      - eval_time: 10m
+        alertname: RouterRequestsFailing
+        exp_alerts:
+          - exp_labels: { severity: critical, route: failing }
+            exp_annotations: { summary: More than 5% of the requests of failing are failing. router_requests_total and the log say how. }

@@ -46,6 +46,15 @@ groups:
         annotations:
           summary: "Route {{ $labels.route }} is parking messages. See router parked."
 
+      - alert: RouterRequestsFailing
+        expr: |
+          sum by (job, route) (rate(router_requests_total{outcome!="answered"}[5m]))
+          / sum by (job, route) (rate(router_requests_total[5m])) > 0.05
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "More than 5% of the requests of {{ $labels.route }} are failing. router_requests_total and the log say how."
+
       # Every replica reports the same backlog, so these take the greatest and not the sum.
       - alert: RouterBacklogGrowing
         expr: |

@@ -19,6 +19,9 @@ import (
 // This is the only file that names an adapter. A new kind of broker needs a case in connect;
 // docs/architecture.md lists the other changes.
 
+// The engine finds these by type assertion.
+var _, _ broker.RequestBroker = (*nats.Broker)(nil), (*rabbit.Broker)(nil)
+
 // connect is the deployment.Connect for real brokers.
 func connect(plan *config.Plan, previous deployment.Brokers, report broker.IncidentReporter, log *slog.Logger) (deployment.Brokers, store.Store) {
 	brokers := deployment.Brokers{}

@@ -180,7 +180,7 @@ var wildcardErrors = []errorCase{
 }
 
 func TestEachErrorIsReportedOnce(t *testing.T) {
-	for _, cases := range [][]errorCase{valueErrors, brokerErrors, routeErrors, settingErrors, wildcardErrors} {
+	for _, cases := range [][]errorCase{valueErrors, brokerErrors, routeErrors, settingErrors, wildcardErrors, requestErrors} {
 		for _, c := range cases {
 			t.Run(c.key+" "+c.text, func(t *testing.T) {
 				got := loadErrors(t, c.file)

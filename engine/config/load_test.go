@@ -168,6 +168,12 @@ func TestReferenceHasEveryKey(t *testing.T) {
 				t.Errorf("%s has no row for %s%s", heading, prefix, k.name)
 			}
 			switch {
+			case heading == "[requests.NAME]" && (k.typ == named || k.name == "from"):
+				for _, inner := range k.keys { // one row lists those that a route has too
+					if !regexp.MustCompile("\n\\| `" + k.name + "(.NAME)?` \\|.*`" + inner.name + "`").MatchString(page) {
+						t.Errorf("%s does not name %s of %s", heading, inner.name, k.name)
+					}
+				}
 			case k.typ == named:
 				check(k.name+".NAME", "", k.keys)
 			case k.name == "from":
