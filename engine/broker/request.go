@@ -104,7 +104,7 @@ type Question struct {
 // AnswerHandler receives what one Asker hears. Its methods may be called from any goroutine, and before Ask has returned.
 // The engine drops and counts what comes for an id that is not pending, so an adapter keeps nothing for each request.
 type AnswerHandler interface {
-	// Answer hands over m, without the router's own correlation id. The id is 0 if the answer has none that the Asker made.
+	// Answer hands over m, which the engine may change, without the router's own correlation id. The id is 0 if the answer has none that the Asker made.
 	Answer(id uint64, m *message.Message)
 	// Failed says that no answer will come, as after a return, a nack or the no-responders status, or that it could not be read.
 	Failed(id uint64, f *RequestFailure)

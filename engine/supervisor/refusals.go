@@ -9,6 +9,7 @@ import (
 	"wasmrouter/engine/cluster"
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/deployment"
+	"wasmrouter/engine/message"
 )
 
 // refusals has the reason for each changed route that its brokers would not let flow, by its name.
@@ -108,13 +109,16 @@ func (s *Supervisor) predecessorsToKeep(next *deployment.Deployment, refused ref
 }
 
 func sameSource(a, b *config.Route) bool {
-	// A request from NATS has neither a stream nor a queue.
-	return a.From.Stream == b.From.Stream && a.From.Queue == b.From.Queue &&
-		(a.From.Stream != "" || a.From.Queue != "" || slices.Equal(a.From.Subjects, b.From.Subjects))
+	if hearsSubject(a) && hearsSubject(b) {
+		return message.SubjectsOverlap(a.From.Subjects[0], b.From.Subjects[0])
+	}
+	return a.From.Stream == b.From.Stream && a.From.Queue == b.From.Queue
 }
 
-// competes reports whether each message of a source goes to only one of two routes.
+func hearsSubject(r *config.Route) bool { return r.Request != nil && r.From.Queue == "" }
+
+// competes reports whether two routes must not both read a source: each message would go to only one, or each request to both.
 func competes(a, b *config.Route) bool {
 	return a.From.Broker.Name == b.From.Broker.Name && sameSource(a, b) &&
-		(a.From.Queue != "" || a.From.Consumer != "" && a.From.Consumer == b.From.Consumer)
+		(a.From.Queue != "" || hearsSubject(a) || a.From.Consumer != "" && a.From.Consumer == b.From.Consumer)
 }

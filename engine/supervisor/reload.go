@@ -166,11 +166,7 @@ func (s *Supervisor) replaceRunners(ctx context.Context, next *deployment.Deploy
 // mustWaitFor reports whether r must wait for old to drain. A route that was renamed is known by its source.
 // Two versions of a request overlap, as stopAfterHandover says.
 func (r *runner) mustWaitFor(old *runner) bool {
-	return r.succeeds(old) && !r.takesOverRequests(old)
-}
-
-func (r *runner) succeeds(old *runner) bool {
-	return r.name == old.name || sameSource(r.route.Config, old.route.Config)
+	return !r.takesOverRequests(old) && (r.name == old.name || sameSource(r.route.Config, old.route.Config))
 }
 
 // forgetRoute deletes the metrics and incidents of a route that a reload has removed.

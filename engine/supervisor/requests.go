@@ -33,8 +33,9 @@ func (r *runner) runWithoutControls(ctx context.Context, control controlSnapshot
 // handoverTimeout is how long a request that a reload has changed runs on while its successor starts.
 const handoverTimeout = 2 * time.Second
 
+// takesOverRequests is false after a rename, because NATS would give each request to both names.
 func (r *runner) takesOverRequests(old *runner) bool {
-	return r.route.Config.Request != nil && old.route.Config.Request != nil && r.succeeds(old)
+	return r.route.Config.Request != nil && old.route.Config.Request != nil && r.name == old.name
 }
 
 // stopAfterHandover stops the old runners. A request listens until its successor does, since

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -70,7 +71,6 @@ func TestRequestsWithoutAStoreAreWatchedOverHTTPAndReloadWithNoFailedCall(t *tes
 	for version := 1; version <= 5; version++ {
 		r.Routes(rig.Brokers + httpPages + price + fmt.Sprintf("reply.set.body.version = %d", version))
 		router.Reload()
-		router.WaitForLogCount(version, "reloaded")
 	}
 	stop.Store(true)
 	callers.Wait()
@@ -79,7 +79,7 @@ func TestRequestsWithoutAStoreAreWatchedOverHTTPAndReloadWithNoFailedCall(t *tes
 	rig.Equal(t, "the answer", string(reply.Data), `{"version":5}`)
 
 	r.Routes(rig.Brokers + httpPages + "[store]\n" + price)
-	router.Reload()
+	router.Signal(syscall.SIGHUP)
 	pages.WaitForMetrics(t, "router_config_last_reload_successful 0")
 	router.Stop()
 }
