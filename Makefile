@@ -55,8 +55,8 @@ test-short:
 test: rabbitmq
 	go run ./test/brokers/share $(GO_TEST) -parallel 6 -timeout 20m $(TESTFLAGS) $(PACKAGES)
 
-# The tests that need more than Go: Rust, AssemblyScript, promtool and git.
-test-sdk: toolchains test-rust
+# The tests that need more than Go: Rust, AssemblyScript, promtool, git, and Python with pika.
+test-sdk: rabbitmq toolchains test-rust
 	$(GO_TEST) -tags sdk -timeout 20m $(TESTFLAGS) $(SDK_PACKAGES)
 
 # A lock file made from Debian's crates does not work with crates.io, so none is left behind.
@@ -71,6 +71,7 @@ chaos: rabbitmq
 	go run ./test/brokers/share go test -tags chaos -count=1 -timeout 30m -v -run TestKillsLeaveEachPartOnce ./test/changes
 	go test -tags chaos -count=1 -timeout 30m -v ./test/sweep
 	RABBITMQ_VERSION=3.13 $(MAKE) test RACE=1 PACKAGES=./adapters/rabbit/...
+	RABBITMQ_VERSION=3.13 $(MAKE) test RACE=1 PACKAGES=./test/requests TESTFLAGS="-run 'Rabbit|DirectReplyTo'"
 	RABBITMQ_VERSION=3.13 $(MAKE) test RACE=1 PACKAGES=./test/policies TESTFLAGS="-run 'AutoDelete|Expiring|ExpiryPolicy'"
 	go test -tags chaos -count=1 -timeout 60m -v -bench . -benchtime 1x ./test/chaos
 
