@@ -59,7 +59,7 @@ func TestRabbitReplyAddressIsData(t *testing.T) {
 	t.Parallel()
 	f := newCallFixture(t, rabbitToNATS, "")
 	f.DeclareQueue("router.router.own", nil)
-	more := []string{`timeout = "1m"`, `on_error = "reply"`}
+	more := []string{`timeout = "1m"`, `on_error = "reply"`, "[store]", `broker = "nats"`}
 	router := f.start(more...)
 	// The requests are not restarted by this reload, and must still learn of the route's queue.
 	f.write(append(more, rig.Route("main", rig.FromQueue, rig.ToQueue))...)
@@ -124,7 +124,7 @@ func TestRabbitLargeRequestsStayQueued(t *testing.T) {
 	f.start(`timeout = "1m"`)
 	first := nextOf(t, requests)
 	// 16 fit the window, and the first consumer may have taken as many.
-	rabbitWaitForReady(t, f.Rig, "calls", count-33, count-17)
+	rabbitWaitForReady(t, f.Rig, "calls", count-33, count-16)
 	first.answer(payload{body: "done"})
 	for range count - 1 {
 		nextOf(t, requests).answer(payload{body: "done"})

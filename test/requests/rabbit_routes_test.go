@@ -18,12 +18,12 @@ func TestRouteKeepsDirectReplyToOnItsCluster(t *testing.T) {
 			f := newCallFixture(t, rabbitToRabbit, "")
 			// Nothing is bound to the exchange at first, so the request goes through a retry queue.
 			f.Routes(rig.Unmanaged + "[brokers.again]\nurl = '${AMQP_URL}'\n" + rig.Route("main", `{ broker = "rabbit", queue = "calls" }`,
-				`{ broker = "`+to+`", exchange = "amq.direct", routing_key = "rpc" }`, `retry = { attempts = 1000, delays = ["200ms"] }`))
+				`{ broker = "`+to+`", exchange = "amq.direct", key = "rpc" }`, `retry = { attempts = 1000, delays = ["200ms"] }`))
 			router := f.Start("main")
 			f.serve(echoBody)
 			caller := f.newCaller()
 			caller.ask("retried")
-			router.WaitForLog("message will be retried")
+			router.WaitForLog("message retried")
 			f.Bind("servers", "amq.direct", "rpc")
 			caller.expect("retried")
 			rig.Equal(t, "the correlation id", caller.call(payload{body: "at once", correlationID: "c"}).correlationID, "c")

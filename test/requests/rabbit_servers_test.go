@@ -52,7 +52,7 @@ func TestRabbitMissingAndFullQueuesAreToldApart(t *testing.T) {
 	t.Parallel()
 	f := newCallFixture(t, natsToRabbit, "")
 	f.DeclareQueue("full", amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"})
-	rabbitStartWith(f, `queue = "{headers.To}"`)
+	rabbitStartWith(f, `queue = "{header.To}"`)
 	f.serve(echoBody)
 	caller := f.newCaller()
 	for range 3 { // the first are sent alone, and later ones on the common channel
@@ -85,7 +85,7 @@ func TestRabbitRefusedRequestFailsNoOther(t *testing.T) {
 		rig.Must(t, ch.ExchangeDeclare(exchange, amqp.ExchangeFanout, true, false, exchange == "internal", false, nil))
 		f.Bind("servers", exchange, "")
 	}
-	rabbitStartWith(f, `exchange = "{headers.To}", routing_key = "rpc"`)
+	rabbitStartWith(f, `exchange = "{header.To}", key = "rpc"`)
 	f.serve(echoBody)
 	caller := f.newCaller()
 	rig.Equal(t, "the answer", caller.call(rabbitTo("deleted")).body, "deleted")
