@@ -28,6 +28,12 @@ type RequestSource interface {
 	Listen(ctx context.Context, to RequestHandler) (Listener, error)
 }
 
+// Maintainer is a Source, or a RequestSource that the broker may delete for being unused.
+type Maintainer interface {
+	// Maintain prevents that until ctx ends.
+	Maintain(ctx context.Context)
+}
+
 // RequestHandler receives what one Listener hears.
 type RequestHandler interface {
 	// Request is called for one request at a time, perhaps before Listen returns. For a queue it blocks while

@@ -32,6 +32,8 @@ type runner struct {
 	route      *deployment.Assembly
 	// carry moves messages or requests until its context ends, and then drains.
 	carry func(context.Context) delivery.Stats
+	// maintainer is nil if the source needs no maintenance.
+	maintainer broker.Maintainer
 	// source is nil for a route that carries requests.
 	source  broker.Source
 	monitor *monitor
@@ -65,11 +67,13 @@ func (r *runner) assembleRoute(conf *config.Route) {
 		route.Replicas = r.monitor.share.count
 	}
 	r.route, r.source, r.carry = route.Assembly, route.BrokerSource, route.Run
+	r.maintainer = r.source
 }
 
 func (r *runner) assembleRequest(conf *config.Route) {
 	route, assembly := r.deployment.Request(conf)
 	r.route = assembly
+	r.maintainer, _ = route.Source.(broker.Maintainer)
 	r.carry = func(ctx context.Context) delivery.Stats {
 		route.Run(ctx, r.monitor)
 		return delivery.Stats{} // the monitor has the counts of requests
@@ -102,8 +106,8 @@ func (r *runner) start(ctx context.Context, predecessors []*runner) {
 		// Maintenance begins before the predecessors have drained, and ends after this runner has, so that a reload leaves no gap.
 		backgroundCtx, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
 		var background sync.WaitGroup
-		if r.source != nil {
-			background.Go(func() { r.source.Maintain(backgroundCtx) })
+		if r.maintainer != nil {
+			background.Go(func() { r.maintainer.Maintain(backgroundCtx) })
 		}
 		defer background.Wait()
 		defer stopBackground()

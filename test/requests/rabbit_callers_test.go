@@ -146,14 +146,16 @@ func TestRabbitRequestQueueOutlastsAPause(t *testing.T) {
 			f := newCallFixture(t, natsToNATS, "")
 			f.callers = rabbitBroker
 			f.write(`timeout = "1m"`, "[store]", `broker = "nats"`)
+			f.Listen()
 			router := f.Start()
-			router.WaitForLog("route holding", "route=rpc") // the queue is declared only now, so that it cannot expire first
+			router.WaitForLog("route waiting", "route=rpc") // the queue is declared only now, so that it cannot expire first
 			_, err := f.Channel().QueueDeclare("calls", true, queue.autoDelete, false, false, queue.arguments)
 			rig.Must(t, err)
 			router.WaitForLog("route flowing", "route=rpc")
 			f.serve(echoBody)
 			caller := f.newCaller()
 			f.Output("pause", "rpc")
+			router.WaitForLog("route paused", "route=rpc")
 			caller.ask("during the pause")
 			time.Sleep(4 * time.Second) // longer than the expiry; a look at the queue would renew it
 			f.Output("resume", "rpc")

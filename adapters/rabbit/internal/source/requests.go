@@ -77,7 +77,7 @@ func (r *RequestSource) CheckAccess(ctx context.Context) error {
 	return r.source.client.CheckPublish(ctx, "", nil)
 }
 
-// Maintain keeps RabbitMQ from deleting the queue for being unused, as during a pause, until ctx ends.
+// Maintain implements broker.Maintainer. RabbitMQ would delete an auto-delete or expiring queue during a pause or a reload.
 func (r *RequestSource) Maintain(ctx context.Context) {
 	s := r.source
 	s.shared.addMaintainer(s)
