@@ -93,6 +93,8 @@ func withRoute(t *testing.T, table string, test func(*fixture), setUp ...func(*f
 
 func equal[T any](f *fixture, what string, got, want T) {
 	f.Helper()
+	f.mu.Lock() // orders the test's reads before what the route writes once time has passed
+	defer f.mu.Unlock()
 	if !reflect.DeepEqual(got, want) {
 		f.Fatalf("%s = %+v, want %+v", what, got, want)
 	}

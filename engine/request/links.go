@@ -251,6 +251,9 @@ func (l *listenerLink) serve(ctx context.Context) error {
 		shouldListen, hold := r.outputsState()
 		switch {
 		case !shouldListen:
+			if !r.readsQueue() {
+				l.stop(ctx) // so that the callers whose requests are on their way are failed at once
+			}
 			return nil
 		case hold != nil:
 			r.setState(delivery.Holding, hold)
@@ -263,15 +266,18 @@ func (l *listenerLink) serve(ctx context.Context) error {
 			return err
 		case <-ctx.Done():
 			r.setState(delivery.Draining, nil)
-			limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
-			// Stop may wait for a request that waits for room. That one is left to the queue.
-			stopWaiting := context.AfterFunc(limited, func() { l.advance(closing) })
-			l.listener.Stop(limited)
-			stopWaiting()
-			cancel()
+			l.stop(ctx)
 			return nil
 		}
 	}
+}
+
+// stop takes in the requests that the broker has already sent. One that still waits for room after closeTimeout is left to its queue.
+func (l *listenerLink) stop(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { l.advance(closing) })()
+	l.listener.Stop(ctx)
 }
 
 // awaitCalls admits no more calls, and waits for the others. Once the source is lost, none can be answered, so it fails them.

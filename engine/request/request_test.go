@@ -227,7 +227,10 @@ func TestLostOutputFailsWhatIsPendingAndLeavesTheRestQueued(t *testing.T) {
 
 func TestSubjectIsHeardWithoutAnOutputOnlyToReplyWithAnError(t *testing.T) {
 	withRoute(t, fromSubject+toServer, func(f *fixture) {
+		onItsWay := &caller{fixture: f}
+		f.onItsWay = []broker.Request{{Message: requestOf("a"), Caller: onItsWay}}
 		f.servers[0].setDown(true)
+		onItsWay.expect("failed")
 		equal(f, "the handler", f.handler, nil)
 	})
 	withRoute(t, fromSubject+toServer+"on_error = 'reply'", func(f *fixture) {
