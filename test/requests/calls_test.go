@@ -164,7 +164,7 @@ func TestEachFailureIsToldApart(t *testing.T) {
 		}},
 	} {
 		t.Run(c.outcome, func(t *testing.T) {
-			forPairings(t, c.pairings, "max_payload: 4096", func(t *testing.T, f *callFixture) {
+			forPairings(t, c.pairings, "max_payload: 4096", func(_ *testing.T, f *callFixture) {
 				f.start(c.more)
 				caller := f.newCaller()
 				c.cause(f, caller)
