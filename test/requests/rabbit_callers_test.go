@@ -122,12 +122,20 @@ func TestRabbitLargeRequestsStayQueued(t *testing.T) {
 	}
 	f.WaitForQueue("calls", count)
 	f.start(`timeout = "1m"`)
-	first := nextOf(t, requests)
-	// 16 fit the window, and the first consumer may have taken as many.
-	rabbitWaitForReady(t, f.Rig, "calls", count-33, count-16)
-	first.answer(payload{body: "done"})
-	for range count - 1 {
-		nextOf(t, requests).answer(payload{body: "done"})
+	const window = 16 // of these requests, in 16 MiB
+	var pending []asked
+	for range window {
+		pending = append(pending, nextOf(t, requests))
+	}
+	for answered := range count {
+		// The consumer that a new prefetch replaces may have taken another window.
+		if ready := f.Queue("calls").Messages; ready < count-answered-2*window-1 {
+			t.Fatalf("after %d answers, only %d of %d requests are still queued", answered, ready, count)
+		}
+		pending[answered].answer(payload{body: "done"})
+		if len(pending) < count {
+			pending = append(pending, nextOf(t, requests))
+		}
 	}
 	f.waitForOutcome("answered", count)
 }

@@ -13,11 +13,11 @@ import (
 )
 
 // rabbitStartWith starts the fixture's requests with another output, and with error replies.
-func rabbitStartWith(f *callFixture, to string) *rig.Router {
+func rabbitStartWith(f *callFixture, to string) {
 	f.Routes(rig.Unmanaged + rig.HTTP + "[requests.rpc]\nfrom = { " + f.callers.endpoint("calls") + " }\n" +
 		`to.server = { broker = "rabbit", ` + to + " }\ntimeout = '1m'\non_error = 'reply'\n")
 	f.http = f.Listen()
-	return f.Start("rpc")
+	f.Start("rpc")
 }
 
 func rabbitExpectError(t *testing.T, got heard, outcome string) {

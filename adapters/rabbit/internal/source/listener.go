@@ -171,7 +171,8 @@ func (l *listener) onCancelled() error {
 	if err := s.onDeliveriesClosed(); err != nil {
 		return err
 	}
-	for l.unsettled.Load() > 0 && !s.ch.IsClosed() && wait.Sleep(l.ctx, cancelPoll) {
+	for l.unsettled.Load() > 0 && !s.ch.IsClosed() && l.ctx.Err() == nil {
+		wait.Sleep(l.ctx, cancelPoll)
 	}
 	return s.endErr
 }
