@@ -79,6 +79,7 @@ func TestShippedFile(t *testing.T) {
 			{"routes.orders.to.normal", "orders.normal", nil},
 			{"routes.payments.from", "payments", nil},
 			{"routes.shipments.from", "shipments", nil},
+			{"requests.price.to.server", "rpc.price", nil},
 		})
 		equal(t, "guest", *orders.Classify, Guest{
 			"triage", filepath.Join(dir, "guests/triage.wasm"), []byte(`{"threshold":1000}`), "", 100 * time.Millisecond, 64 << 20,
