@@ -19,6 +19,9 @@ import (
 // This is the only file that names an adapter. A new kind of broker needs a case in connect;
 // docs/architecture.md lists the other changes.
 
+// The engine finds these by type assertion.
+var _, _ broker.RequestBroker = (*nats.Broker)(nil), (*rabbit.Broker)(nil)
+
 // connect is the deployment.Connect for real brokers.
 func connect(plan *config.Plan, previous deployment.Brokers, report broker.IncidentReporter, log *slog.Logger) (deployment.Brokers, store.Store) {
 	brokers := deployment.Brokers{}
@@ -27,17 +30,27 @@ func connect(plan *config.Plan, previous deployment.Brokers, report broker.Incid
 		case config.NATS:
 			brokers[conf] = connectNATS(conf, previous, report, log)
 		case config.Rabbit:
-			brokers[conf] = connectRabbit(conf, previous, report, log)
+			adapter := connectRabbit(conf, previous, report, log)
+			adapter.UsePlan(plan)
+			brokers[conf] = adapter
 		}
+	}
+	if !plan.HasStore() {
+		usePlan(brokers, plan, nil)
+		return brokers, nil
 	}
 	// The store is on a NATS broker, and the sources of every NATS broker keep their positions in it.
 	natsStore := brokers[plan.Store.Broker].(*nats.Broker).Store(plan.Store)
+	usePlan(brokers, plan, natsStore)
+	return brokers, natsStore
+}
+
+func usePlan(brokers deployment.Brokers, plan *config.Plan, natsStore *nats.Store) {
 	for _, adapter := range brokers {
 		if adapter, ok := adapter.(*nats.Broker); ok {
 			adapter.UsePlan(plan, natsStore)
 		}
 	}
-	return brokers, natsStore
 }
 
 func connectNATS(conf *config.Broker, previous deployment.Brokers, report broker.IncidentReporter, log *slog.Logger) *nats.Broker {

@@ -79,6 +79,7 @@ func TestShippedFile(t *testing.T) {
 			{"routes.orders.to.normal", "orders.normal", nil},
 			{"routes.payments.from", "payments", nil},
 			{"routes.shipments.from", "shipments", nil},
+			{"requests.price.to.server", "rpc.price", nil},
 		})
 		equal(t, "guest", *orders.Classify, Guest{
 			"triage", filepath.Join(dir, "guests/triage.wasm"), []byte(`{"threshold":1000}`), "", 100 * time.Millisecond, 64 << 20,
@@ -168,6 +169,12 @@ func TestReferenceHasEveryKey(t *testing.T) {
 				t.Errorf("%s has no row for %s%s", heading, prefix, k.name)
 			}
 			switch {
+			case heading == "[requests.NAME]" && (k.typ == named || k.name == "from"):
+				for _, inner := range k.keys { // one row lists those that a route has too
+					if !regexp.MustCompile("\n\\| `" + k.name + "(.NAME)?` \\|.*`" + inner.name + "`").MatchString(page) {
+						t.Errorf("%s does not name %s of %s", heading, inner.name, k.name)
+					}
+				}
 			case k.typ == named:
 				check(k.name+".NAME", "", k.keys)
 			case k.name == "from":

@@ -9,6 +9,7 @@ import (
 	"wasmrouter/engine/cluster"
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/deployment"
+	"wasmrouter/engine/message"
 )
 
 // refusals has the reason for each changed route that its brokers would not let flow, by its name.
@@ -43,7 +44,7 @@ type declinedRoutes []declinedRoute
 
 // inFileOrder lists the refusals. kept has the runner that runs on in place of a refused route.
 func (refused refusals) inFileOrder(plan *config.Plan, kept map[string]*runner) (all declinedRoutes) {
-	for _, conf := range plan.Routes {
+	for _, conf := range plan.All() {
 		name := conf.Rules.Name
 		if refused[name] == nil {
 			continue
@@ -82,7 +83,7 @@ func (s *Supervisor) noteRecovery(name string) {
 // predecessorsToKeep returns the runner that must run on in place of a refused route, by that route's name.
 // It has the same name, or it reads the same source and its name has left the file.
 func (s *Supervisor) predecessorsToKeep(next *deployment.Deployment, refused refusals) map[string]*runner {
-	routes := next.Plan.Routes
+	routes := next.Plan.All()
 	kept := map[string]*runner{}
 	for _, old := range s.runners {
 		i := slices.IndexFunc(routes, func(conf *config.Route) bool { return conf.Rules.Name == old.name })
@@ -108,11 +109,16 @@ func (s *Supervisor) predecessorsToKeep(next *deployment.Deployment, refused ref
 }
 
 func sameSource(a, b *config.Route) bool {
+	if hearsSubject(a) && hearsSubject(b) {
+		return message.SubjectsOverlap(a.From.Subjects[0], b.From.Subjects[0])
+	}
 	return a.From.Stream == b.From.Stream && a.From.Queue == b.From.Queue
 }
 
-// competes reports whether each message of a source goes to only one of two routes.
+func hearsSubject(r *config.Route) bool { return r.Request != nil && r.From.Queue == "" }
+
+// competes reports whether two routes must not both read a source: each message would go to only one, or each request to both.
 func competes(a, b *config.Route) bool {
 	return a.From.Broker.Name == b.From.Broker.Name && sameSource(a, b) &&
-		(a.From.Queue != "" || a.From.Consumer != "" && a.From.Consumer == b.From.Consumer)
+		(a.From.Queue != "" || hearsSubject(a) || a.From.Consumer != "" && a.From.Consumer == b.From.Consumer)
 }
