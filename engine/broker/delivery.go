@@ -45,6 +45,9 @@ type Delivery struct {
 	Failure *message.Failure
 	// Death is set on another application's dead letter. It says where and why that application gave up.
 	Death *message.Death
+	// Deferred means that the message is kept apart from its source queue, whose length may be limited: it has come from
+	// the router's queue for deferred messages, or [RetryQueues] is to return it there. Such a delivery cannot be rejected.
+	Deferred bool
 	// Redriven means that an operator is sending a parked message again.
 	Redriven bool
 }

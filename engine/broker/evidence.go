@@ -41,8 +41,6 @@ const (
 	Denied      Cause = "denied"
 	Unfit       Cause = "unfit"   // the destination would not keep the message as required
 	Standby     Cause = "standby" // another replica runs the ordered route
-	// SourceFull is the answer of retry queues whose source could drop messages to make room for one that returns.
-	SourceFull Cause = "source_full"
 	// ChannelClosed marks the publishes that were unconfirmed when one of them closed their channel.
 	ChannelClosed Cause = "channel_closed"
 )

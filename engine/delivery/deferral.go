@@ -8,7 +8,7 @@ import (
 )
 
 // A message whose address is on hold is deferred: it goes back to its source and comes again after a delay, with no attempt used.
-// JetStream keeps it in the stream, and RabbitMQ in a retry queue. Each round costs about as much as routing
+// JetStream keeps it in the stream, and RabbitMQ in queues of the router's. Each round costs about as much as routing
 // a message, so the delay grows with the number that wait, and with the age of the hold.
 
 const (

@@ -99,11 +99,13 @@ func (s *send) markMaybeSent() {
 
 // copyToRetry returns the delivery that s puts in a retry queue.
 func (s *send) copyToRetry() *broker.Delivery {
-	if !s.maybeSent {
-		return s.delivery.Delivery
-	}
 	d := *s.delivery.Delivery
-	d.Message = d.Message.MarkedResent()
+	if s.maybeSent {
+		d.Message = d.Message.MarkedResent()
+	}
+	if s.destination.kind == toQueueTail {
+		d.Deferred = s.delivery.deferred // a requeue goes to the source queue, and a retry to where the message came from
+	}
 	return &d
 }
 

@@ -140,8 +140,14 @@ func (m *Machine) park(v *delivery) {
 		return
 	}
 	v.phase = parking
-	if m.rules.NativeDeadLetter {
+	switch {
+	case !m.rules.NativeDeadLetter:
+	case !v.Deferred:
 		m.settle(v, broker.DeadLettered)
+		return
+	case !v.requeueRefused && v.Failure == nil:
+		// Only its source queue can dead-letter it, so it must fail there once more. That queue is known not to drop its head.
+		m.withdraw(v.newTask(m.store))
 		return
 	}
 	m.stopFetchingIfStuck(v)

@@ -131,7 +131,7 @@ func (m *Machine) judge(s *send) verdict {
 		return outage // a message that the store refuses cannot be parked, so it must wait
 	case e.IsMessageFault():
 		return messageFault
-	case kind != toOutput && (e.Cause == broker.Denied || e.Cause == broker.Unfit || e.Cause == broker.SourceFull):
+	case kind != toOutput && (e.Cause == broker.Denied || e.Cause == broker.Unfit):
 		return messageFault // waiting will not make retries possible
 	case e.MaybeMessageFault != "":
 		return unclearFault
@@ -207,9 +207,6 @@ func (m *Machine) onRejected(s *send) {
 	case !m.isRouting(v):
 	case kind == toOutput:
 		m.finishPublish(s, message.NewFailure(message.Reason(e.Cause), e.Detail))
-	case kind == toQueueTail && v.deferred && e.Cause == broker.SourceFull:
-		v.deferred = false
-		m.giveUp(s, e.Cause, e.Detail) // to wait in the window would fill the source too
 	case kind == toQueueTail:
 		m.onRequeueRefused(v)
 	default:

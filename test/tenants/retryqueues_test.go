@@ -1,12 +1,8 @@
 package tenants
 
 import (
-	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
-	"net/http"
-	"net/url"
 	"slices"
 	"testing"
 
@@ -32,7 +28,7 @@ func TestMessageIsUnchangedByHundredsOfDeferrals(t *testing.T) {
 	f := newFixture(t, existingQueue(), queues)
 	f.to.to = rig.With(queues.to, `headers = { From = "{exchange}", Key = "{subject}" }`)
 	f.declareSource(amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum, "x-delivery-limit": int64(5)})
-	f.SetPolicy("hurry", `^router\.router\.retry\.[0-9]+ms-keyed\.in$`, `{"message-ttl": 1}`)
+	f.SetPolicy("hurry", `^router\.router\.retry\.[0-9]+ms-deferred\.in$`, `{"message-ttl": 1}`)
 	f.add("a")
 	f.start(`to.audit = { broker = "rabbit", queue = "audit", create = true }`)
 	for _, tenant := range []string{"a", "late"} {
@@ -67,7 +63,7 @@ func TestDeferredMessagesAreCountedInQueuesThatAreKept(t *testing.T) {
 	f.Router.Stop()
 	f.restart()
 	rig.Eventually(t, func() error {
-		if f.Queue("router.router.retry.1000ms-keyed.in").Consumers == 0 {
+		if f.Queue("router.router.retry.1000ms-deferred.in").Consumers == 0 {
 			return errors.New("no consumer keeps the retry queue from expiring")
 		}
 		return nil
@@ -104,59 +100,4 @@ func TestMessagesWaitInTheWindowWithoutSafeRetryQueues(t *testing.T) {
 			f.finish("a", "late")
 		})
 	}
-}
-
-func TestDeferredMessagesDoNotOverfillASourceThatDropsItsHead(t *testing.T) {
-	const limit = 4 * window
-	f := newFixture(t, existingQueue(), queues)
-	f.declareSource(amqp.Table{amqp.QueueMaxLenArg: int64(limit)})
-	f.add("a")
-	f.startWith(rig.Brokers)
-	for range 3 * limit / window {
-		f.send("late", window)
-		f.send("a", 1)
-		f.waitFor("a")
-	}
-	f.Router.Stop()
-	parked := f.Parked()
-	// With no router, all that was deferred returns at once.
-	f.WaitForQueue("in", len(f.sent["late"])-len(parked))
-	for _, p := range parked {
-		rig.Equal(t, "the reason", p.Reason, "delivery_limit")
-		rig.Contains(t, p.Detail, "drops its oldest messages")
-	}
-	f.add("late")
-	f.restart()
-	f.Output("redrive", "--all")
-	f.finish("a", "late")
-}
-
-func TestSourceThatRejectsReturningMessagesLosesNone(t *testing.T) {
-	f := newFixture(t, existingQueue(), queues)
-	f.declareSource(nil)
-	f.start()
-	f.send("late", many)
-	f.waitForDeferrals(many)
-	limitQueue(f.Rig, "in", window)
-	f.Router.Stop()
-	// RabbitMQ offers a refused message again only after minutes, so this counts those that it keeps meanwhile.
-	rig.Eventually(t, func() error {
-		if f.Queue("in").Messages < window {
-			return errors.New("the source is not full")
-		}
-		kept, source := f.keptIn("router.router.retry.1000ms-keyed.in"), f.Queue("in").Messages
-		if kept+source != many {
-			return fmt.Errorf("of %d messages the source has %d, and the retry queue %d", many, source, kept)
-		}
-		return nil
-	})
-}
-
-// keptIn counts a queue's messages as the management API does, with those that wait to be dead-lettered.
-func (f *fixture) keptIn(queue string) int {
-	answer, err := f.Vhost.Rabbit.API(http.MethodGet, "queues/"+url.PathEscape(f.Vhost.Name)+"/"+queue, "")
-	rig.Must(f.T, err)
-	var info struct{ Messages int }
-	rig.Must(f.T, json.Unmarshal(answer, &info))
-	return info.Messages
 }

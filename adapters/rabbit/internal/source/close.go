@@ -37,6 +37,10 @@ func (s *session) sendLastAcks(ctx context.Context) error {
 	if err := s.applyCommands(); err != nil {
 		return err
 	}
+	if s.deferred != nil {
+		s.deferred.beginClose(ctx) // so that the two channels wait for their acks at the same time
+		defer s.deferred.close(ctx)
+	}
 	if err := s.flow.beforeLastAcks(); err != nil {
 		return err
 	}

@@ -88,6 +88,7 @@ func (m *maintainer) step(ctx context.Context) {
 		m.readPolicy(ctx)
 		m.keepUnconsumedQueue(ctx)
 	}
+	m.addOwnDelays() // the last step may have found the deferred queue
 	shared.retries.keepInUse(ctx, m.Source, m.replicas.poll(ctx, m.client, m.rules.Deployment))
 	shared.retries.keepReturnBound(ctx, m.Source)
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // retryOwner identifies the retries of this queue. It leaves out the route, so that a renamed route still recognises them.
-func (s *Source) retryOwner() string { return s.rules.Deployment + "/" + s.conf.Queue }
+func (s *Source) retryOwner() string { return s.rules.Deployment + "/" + s.origin }
 
 // outputHashes hashes each output's name and destination, which stay the same when its route is renamed.
 func outputHashes(route *config.Route) map[string]string {

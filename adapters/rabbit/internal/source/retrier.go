@@ -29,7 +29,7 @@ const (
 
 // retrier implements broker.RetryQueues with one queue for each delay, since
 // messages expire only at the head of a queue. Each is declared when it is first
-// needed, and returns its messages to the source queue alone.
+// needed, and returns its messages to the source queue alone, or if they were deferred to the deferred queue.
 //
 // The source queue may later dead-letter a message by its routing key. So a message with a key
 // of its own waits in a keyed queue, unless the broker refuses the bindings that this needs.
@@ -45,7 +45,6 @@ type retrier struct {
 	// lock guards these.
 	channel *connection.ConfirmChannel[*retryRequest]
 	checked map[retryQueueID]policyCheck
-	room    sourceRoom
 	// fullSince is when each queue began to refuse messages.
 	fullSince map[retryQueueID]time.Time
 	// keyedRefusedAt is when the broker last refused what a keyed queue needs.
@@ -72,7 +71,13 @@ func (s *Source) RetryQueues() broker.RetryQueues {
 // Schedule implements broker.Retrier.
 func (r *retrier) Schedule(ctx context.Context, d *broker.Delivery, p broker.Progress, delay time.Duration) broker.Evidence {
 	key := d.Message.RoutingKey()
-	queue := retryQueueID{delay: delay, keyed: key != r.source.conf.Queue && len(key) <= amqpwire.MaxShortString}
+	queue := retryQueueID{delay: delay}
+	switch {
+	case d.Deferred:
+		queue.kind = deferredRetry
+	case key != r.source.conf.Queue && len(key) <= amqpwire.MaxShortString:
+		queue.kind = keyedRetry
+	}
 	request := &retryRequest{message: d.Message, retry: r.source.toRetry(p), queue: queue, done: make(chan broker.Evidence, 1)}
 	r.waiting.Put(request)
 	select {
@@ -80,7 +85,7 @@ func (r *retrier) Schedule(ctx context.Context, d *broker.Delivery, p broker.Pro
 		return e
 	case r.lock <- struct{}{}:
 		for batch := range slices.Chunk(r.waiting.Take(), maxRetryBatch) {
-			r.publish(ctx, r.keepThoseWithRoom(ctx, batch))
+			r.publish(ctx, batch)
 		}
 		<-r.lock
 		return <-request.done
@@ -89,9 +94,6 @@ func (r *retrier) Schedule(ctx context.Context, d *broker.Delivery, p broker.Pro
 
 // publish answers every request before it returns.
 func (r *retrier) publish(ctx context.Context, requests []*retryRequest) {
-	if len(requests) == 0 {
-		return
-	}
 	if err := r.prepareBatch(ctx, requests); err != nil {
 		e := broker.Unavailable(err)
 		if connection.IsConnectError(err) || e.Cause == broker.Denied && r.tokenExpired(ctx) {
@@ -122,12 +124,12 @@ func (r *retrier) publish(ctx context.Context, requests []*retryRequest) {
 
 func (r *retrier) send(request *retryRequest) (notSent broker.Evidence, sent bool) {
 	exchange, key := "", r.source.retryQueueName(request.queue)
-	if request.queue.keyed {
+	if request.queue.kind == keyedRetry {
 		exchange, key = key, request.message.RoutingKey()
 	}
 	encode := func(id string, frameMax int) (amqp.Publishing, *message.Failure) {
 		out, failure := amqpwire.EncodeRetry(request.message, request.retry, r.source.retryOwner(), id, frameMax)
-		if failure != nil || !request.queue.keyed {
+		if failure != nil || request.queue.kind != keyedRetry {
 			return out, failure
 		}
 		// A dead-letter queue may be bound by the source queue's name alone, which is the key after any other retry.
@@ -150,7 +152,7 @@ func (r *retrier) onAnswer(ctx context.Context, request *retryRequest, e broker.
 		e.Cause = broker.Unreachable
 	case e.Cause == broker.Nacked && r.isStuck(ctx, queue):
 		e.Cause = broker.Unfit
-		e.Detail = fmt.Sprintf("retry queue %q is full, and stays so while the source queue has no room for its messages", source.retryQueueName(queue))
+		e.Detail = fmt.Sprintf("retry queue %q is full, and stays so while queue %q has no room for its messages", source.retryQueueName(queue), source.targetOf(queue))
 	}
 	request.done <- e
 }
@@ -182,8 +184,8 @@ func (r *retrier) isStuck(ctx context.Context, queue retryQueueID) bool {
 	if time.Since(r.fullSince[queue]) < queue.delay+stuckAfter {
 		return false
 	}
-	backlog, err := r.source.Backlog(ctx)
-	return err == nil && backlog > 0
+	target, err := r.source.client.QueueCounts(ctx, r.source.targetOf(queue))
+	return err == nil && target.Messages > 0
 }
 
 // prepareBatch opens the channel and prepares the queue of each request. A request whose keyed queue is refused gets the plain one.
@@ -200,7 +202,7 @@ func (r *retrier) prepareBatch(ctx context.Context, requests []*retryRequest) er
 		}
 	}
 	for _, request := range requests {
-		if request.queue.keyed && time.Since(r.keyedRefusedAt) > recheckInterval {
+		if request.queue.kind == keyedRetry && time.Since(r.keyedRefusedAt) > recheckInterval {
 			err := r.prepareQueue(ctx, request.queue)
 			if err == nil {
 				continue
@@ -210,7 +212,9 @@ func (r *retrier) prepareBatch(ctx context.Context, requests []*retryRequest) er
 			}
 			r.keyedRefusedAt = time.Now()
 		}
-		request.queue.keyed = false
+		if request.queue.kind == keyedRetry {
+			request.queue.kind = plainRetry
+		}
 		if err := r.prepareQueue(ctx, request.queue); err != nil {
 			return err
 		}
@@ -220,6 +224,14 @@ func (r *retrier) prepareBatch(ctx context.Context, requests []*retryRequest) er
 
 // prepareQueue makes sure that a queue exists and keeps its messages.
 func (r *retrier) prepareQueue(ctx context.Context, queue retryQueueID) error {
+	if queue.kind == deferredRetry {
+		if !r.source.shared.retries.hasDeferredQueue() {
+			delete(r.checked, deferredQueueID) // it may have been deleted since
+		}
+		if err := r.prepareQueue(ctx, deferredQueueID); err != nil {
+			return err
+		}
+	}
 	check := r.checked[queue]
 	if time.Now().After(check.until) {
 		if err := r.declare(ctx, queue); err != nil {
@@ -238,15 +250,17 @@ func (r *retrier) prepareQueue(ctx context.Context, queue retryQueueID) error {
 func (r *retrier) declare(ctx context.Context, queue retryQueueID) error {
 	name, client := r.source.retryQueueName(queue), r.source.client
 	arguments := connection.OwnQueueArguments()
-	arguments[amqp.QueueMessageTTLArg] = queue.delay.Milliseconds()
-	if queue.keyed {
+	if queue != deferredQueueID {
+		arguments[amqp.QueueMessageTTLArg] = queue.delay.Milliseconds()
+	}
+	if queue.kind == keyedRetry {
 		if err := r.source.bindReturnExchange(ctx); err != nil {
 			return fmt.Errorf("binding queue %q to exchange %q: %w", r.source.conf.Queue, r.source.returnExchange(), err)
 		}
 		arguments["x-dead-letter-exchange"] = r.source.returnExchange()
 	} else {
 		arguments["x-dead-letter-exchange"] = ""
-		arguments["x-dead-letter-routing-key"] = r.source.conf.Queue
+		arguments["x-dead-letter-routing-key"] = r.source.targetOf(queue)
 	}
 	arguments["x-dead-letter-strategy"] = "at-least-once"
 	arguments[amqp.QueueOverflowArg] = amqp.QueueOverflowRejectPublish // without it, at-least-once is silently off
@@ -254,7 +268,7 @@ func (r *retrier) declare(ctx context.Context, queue retryQueueID) error {
 		return fmt.Errorf("declaring retry queue %q: %w", name, err)
 	}
 	r.source.shared.retries.declared(r.source, queue)
-	if queue.keyed {
+	if queue.kind == keyedRetry {
 		if err := client.BindFanout(ctx, name, name); err != nil {
 			return fmt.Errorf("binding retry queue %q: %w", name, err)
 		}

@@ -19,22 +19,52 @@ import (
 	"wasmrouter/engine/config"
 )
 
-// retryQueueID identifies one of a source queue's retry queues.
+// retryQueueID identifies one of a source queue's retry queues, or its deferred queue.
 type retryQueueID struct {
 	delay time.Duration
-	// keyed means that messages keep their routing keys: they enter by a fanout exchange with the retry
-	// queue's name, and return by the source queue's return exchange. Otherwise both are the default exchange.
-	keyed bool
+	kind  retryKind
 }
 
+// retryKind is how messages enter a queue, and where they go from there.
+type retryKind uint8
+
+const (
+	// plainRetry takes messages, and returns them to the source queue, by the default exchange.
+	plainRetry retryKind = iota
+	// keyedRetry keeps their routing keys: they enter by a fanout exchange with the retry
+	// queue's name, and return by the source queue's return exchange.
+	keyedRetry
+	// deferredRetry returns them to the deferred queue.
+	deferredRetry
+	// deferredQueue has no delay, and the route reads it. A message that it gives up on,
+	// under a policy's message-ttl or delivery-limit, goes to the source queue and is not lost.
+	deferredQueue
+)
+
+var deferredQueueID = retryQueueID{kind: deferredQueue}
+
 func (id retryQueueID) purpose() string {
-	if id.keyed {
+	switch id.kind {
+	case keyedRetry:
 		return fmt.Sprintf("retry.%dms-keyed", id.delay.Milliseconds())
+	case deferredRetry:
+		return fmt.Sprintf("retry.%dms-deferred", id.delay.Milliseconds())
+	case deferredQueue:
+		return "deferred"
+	default:
+		return fmt.Sprintf("retry.%dms", id.delay.Milliseconds())
 	}
-	return fmt.Sprintf("retry.%dms", id.delay.Milliseconds())
 }
 
 func (s *Source) retryQueueName(id retryQueueID) string { return s.ownName(id.purpose()) }
+
+// targetOf names the queue to which a queue dead-letters.
+func (s *Source) targetOf(id retryQueueID) string {
+	if id.kind == deferredRetry {
+		return s.retryQueueName(deferredQueueID)
+	}
+	return s.conf.Queue
+}
 
 func (s *Source) returnExchange() string {
 	return amqpwire.ReturnExchange(s.rules.Deployment, s.conf.Queue)
@@ -56,6 +86,8 @@ type retryQueues struct {
 	generation int
 	// returnBound is cleared when the source queue may have been declared again, which loses its bindings.
 	returnBound atomic.Bool
+	// deferredExists follows byID.
+	deferredExists atomic.Bool
 }
 
 type retryQueue struct {
@@ -77,8 +109,26 @@ func (q *retryQueues) add(delays ...time.Duration) {
 	defer q.mu.Unlock()
 	for _, delay := range delays {
 		q.entry(retryQueueID{delay: delay})
-		q.entry(retryQueueID{delay: delay, keyed: true})
+		q.entry(retryQueueID{delay: delay, kind: keyedRetry})
 	}
+}
+
+// addDeferred makes known the delays for which deferred messages may wait.
+func (q *retryQueues) addDeferred(delays ...time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, delay := range delays {
+		q.entry(retryQueueID{delay: delay, kind: deferredRetry})
+	}
+}
+
+// hasDeferredQueue does not wait for keepInUse.
+func (q *retryQueues) hasDeferredQueue() bool { return q.deferredExists.Load() }
+
+// unlock releases mu after a change of what exists.
+func (q *retryQueues) unlock() {
+	q.deferredExists.Store(q.byID[deferredQueueID].existence == existing)
+	q.mu.Unlock()
 }
 
 // entry returns what is known of a queue. The caller holds mu.
@@ -92,7 +142,7 @@ func (q *retryQueues) entry(id retryQueueID) *retryQueue {
 // declared notes that a queue exists.
 func (q *retryQueues) declared(s *Source, id retryQueueID) {
 	q.mu.Lock()
-	defer q.mu.Unlock()
+	defer q.unlock()
 	queue := q.entry(id)
 	if queue.idle.state() == connection.IdleQueueDeleted {
 		queue.onDeleted(s, id)
@@ -103,7 +153,7 @@ func (q *retryQueues) declared(s *Source, id retryQueueID) {
 // foundDeleted notes that a publish found no queue.
 func (q *retryQueues) foundDeleted(s *Source, id retryQueueID) {
 	q.mu.Lock()
-	defer q.mu.Unlock()
+	defer q.unlock()
 	q.entry(id).onDeleted(s, id)
 }
 
@@ -123,7 +173,7 @@ func (q *retryQueue) onDeleted(s *Source, id retryQueueID) {
 // keepInUse gives each queue that exists an idle consumer. What fails is tried again at the next call.
 func (q *retryQueues) keepInUse(ctx context.Context, s *Source, generation int) {
 	q.mu.Lock()
-	defer q.mu.Unlock()
+	defer q.unlock()
 	for id, queue := range q.byID {
 		switch {
 		case queue.idle.state() == connection.IdleQueueDeleted:
@@ -171,7 +221,7 @@ func (q *retryQueues) hasKeyed() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for id, queue := range q.byID {
-		if id.keyed && queue.existence == existing {
+		if id.kind == keyedRetry && queue.existence == existing {
 			return true
 		}
 	}
@@ -181,7 +231,7 @@ func (q *retryQueues) hasKeyed() bool {
 // reset ends the idle consumers and forgets all but the delays.
 func (q *retryQueues) reset() {
 	q.mu.Lock()
-	defer q.mu.Unlock()
+	defer q.unlock()
 	for _, queue := range q.byID {
 		queue.idle.clear()
 		queue.existence = unchecked
@@ -205,20 +255,28 @@ func (q *retryQueues) mayExist(alone bool) []retryQueueID {
 func (s *Source) addOwnDelays() {
 	s.shared.retries.add(s.rules.Delays...)
 	s.shared.retries.add(s.rules.RequeueDelay())
-	if s.rules.MayDefer() {
-		s.shared.retries.add(config.DeferralDelays()...)
+	// An earlier file may have deferred messages, although this one does not.
+	if s.rules.MayDefer() || s.shared.retries.hasDeferredQueue() {
+		s.shared.retries.addDeferred(config.DeferralDelays()...)
+	}
+	if s.shared.retries.hasDeferredQueue() {
+		s.shared.retries.addDeferred(s.rules.Delays...)
 	}
 }
 
 // addListedDelays makes known the delays that have a queue in the management API, such as those of an earlier file.
 func (s *Source) addListedDelays(ctx context.Context) error {
 	pattern := regexp.MustCompile(
-		`^router\.` + regexp.QuoteMeta(s.rules.Deployment) + `\.retry\.([0-9]+)ms(?:-keyed)?\.` + regexp.QuoteMeta(s.conf.Queue) + `$`)
+		`^router\.` + regexp.QuoteMeta(s.rules.Deployment) + `\.retry\.([0-9]+)ms(-keyed|-deferred)?\.` + regexp.QuoteMeta(s.conf.Queue) + `$`)
 	names, err := s.api.QueueNames(ctx, pattern)
 	for _, name := range names {
 		if match := pattern.FindStringSubmatch(name); match != nil {
 			if millis, err := strconv.ParseUint(match[1], 10, 40); err == nil {
-				s.shared.retries.add(time.Duration(millis) * time.Millisecond)
+				add := s.shared.retries.add
+				if match[2] == "-deferred" {
+					add = s.shared.retries.addDeferred
+				}
+				add(time.Duration(millis) * time.Millisecond)
 			}
 		}
 	}
@@ -243,6 +301,12 @@ func (s *Source) retryRisks(ctx context.Context) []broker.Risk {
 				What: fmt.Sprintf("retry queue %q is deleted, with its messages, when no router runs for a while", q.Name), Fix: q.FixCommand("expires", ""),
 			})
 		}
+		if id == deferredQueueID && q.Has("message-ttl") {
+			risks = append(risks, broker.Risk{
+				What: fmt.Sprintf("queue %q moves the deferred messages that wait too long to the source queue, which they can fill", q.Name),
+				Fix:  q.FixCommand("message-ttl", ""),
+			})
+		}
 		if !q.DeadLettersAtLeastOnce() {
 			risks = append(risks, broker.Risk{
 				What: fmt.Sprintf("retry queue %q may lose messages, so %s", q.Name, s.withoutRetryQueues()), Fix: q.FixCommand("overflow", ""),
@@ -261,7 +325,7 @@ func (s *Source) withoutRetryQueues() string {
 	return parks
 }
 
-// Retrying counts the messages in the source's retry queues.
+// Retrying counts the messages in the source's retry queues and its deferred queue.
 func (s *Source) Retrying(ctx context.Context) (uint64, error) {
 	s.addOwnDelays()
 	var total uint64

@@ -43,6 +43,8 @@ type session struct {
 
 	demand broker.Demand
 	flow   flow
+	// deferred is nil in the session that itself reads the deferred queue.
+	deferred *deferredReader
 	*pendingAcks
 	consumer
 	// arrivals counts deliveries, for the goroutine that cancels.
@@ -71,12 +73,7 @@ func (s *Source) openSession(ctx context.Context, lease connection.Lease, settin
 			return nil, s.streamError()
 		}
 	}
-	session := &session{SessionQueue: broker.NewSessionQueue(), source: s, settings: settings, lease: lease, conn: c, pendingAcks: newPendingAcks()}
-	session.flow = s.access.newFlow(session)
-	session.ch, err = c.OpenChannel(ctx, func(ch *amqp.Channel) error {
-		session.closes = ch.NotifyClose(make(chan *amqp.Error, 1))
-		return nil
-	})
+	session, err := s.newSession(ctx, c, lease, settings)
 	if err != nil {
 		return nil, err
 	}
@@ -86,9 +83,11 @@ func (s *Source) openSession(ctx context.Context, lease connection.Lease, settin
 		backlog, err := s.Backlog(ctx)
 		mayLoseDelivery = err != nil || backlog > 0
 	}
+	session.deferred = startDeferredReader(session)
 	session.Serve(func() error {
 		defer s.access.sessionEnded(session)
 		err := session.serve()
+		session.deferred.close(context.Background())
 		unseen := session.flow.end()
 		s.shared.probed.Store(nil)
 		session.beforeConsumerEnds(context.Background())
@@ -101,11 +100,27 @@ func (s *Source) openSession(ctx context.Context, lease connection.Lease, settin
 	return session, nil
 }
 
+// newSession opens a session's channel.
+func (s *Source) newSession(ctx context.Context, c *connection.Conn, lease connection.Lease, settings queueSettings) (*session, error) {
+	session := &session{SessionQueue: broker.NewSessionQueue(), source: s, settings: settings, lease: lease, conn: c, pendingAcks: newPendingAcks()}
+	session.flow = s.access.newFlow(session)
+	var err error
+	session.ch, err = c.OpenChannel(ctx, func(ch *amqp.Channel) error {
+		session.closes = ch.NotifyClose(make(chan *amqp.Error, 1))
+		return nil
+	})
+	return session, err
+}
+
 // serve is the session's goroutine. While deliveries are unsettled it has a tick,
 // at which it does what it had put off in order to do more at once.
 func (s *session) serve() error {
 	competitors, stopWatching := s.source.access.watch(s.settings)
 	defer stopWatching()
+	var deferredFailed <-chan error
+	if s.deferred != nil {
+		deferredFailed = s.deferred.failed
+	}
 	var tick <-chan time.Time
 	for {
 		if tick == nil && len(s.unsettled) > 0 {
@@ -132,6 +147,9 @@ func (s *session) serve() error {
 				return err
 			}
 		case why := <-competitors:
+			s.closeChannel(context.Background())
+			return why
+		case why := <-deferredFailed:
 			s.closeChannel(context.Background())
 			return why
 		case why := <-s.closes:
@@ -178,6 +196,9 @@ func (s *session) closeError(why *amqp.Error) error {
 func (s *session) applyCommands() error {
 	var settlements []broker.Settlement
 	s.demand, settlements = s.TakeCommands()
+	if s.deferred != nil {
+		settlements = s.deferred.takeCommands(s.demand, settlements)
+	}
 	for _, settlement := range settlements {
 		if err := s.flow.onSettlement(settlement); err != nil {
 			return err
@@ -203,7 +224,7 @@ func (s *session) decode(d *amqp.Delivery) *broker.Delivery {
 	if d.Redelivered {
 		s.settings.tighten(s.source.lastSeen.Load(), s.conn.Major) // a policy may have been set since the session began
 	}
-	queue := s.source.conf.Queue
+	queue := s.source.origin
 	m, retry, failure := amqpwire.Decode(d, queue, s.source.retryOwner())
 	out := &broker.Delivery{Message: m, Tag: d.DeliveryTag, Redelivered: d.Redelivered, Progress: s.source.fromRetry(retry), Failure: failure}
 	if m.ID == "" {

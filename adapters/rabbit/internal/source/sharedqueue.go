@@ -21,10 +21,7 @@ func (q *sharedQueues) get(name string) *sharedQueue {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.byName[name] == nil {
-		q.byName[name] = &sharedQueue{
-			guard:   autoDeleteGuard{consuming: map[*session]bool{}},
-			retries: retryQueues{byID: map[retryQueueID]*retryQueue{}},
-		}
+		q.byName[name] = newSharedQueue()
 	}
 	return q.byName[name]
 }
@@ -43,6 +40,13 @@ type sharedQueue struct {
 	mu sync.Mutex
 	// maintainers are the sources whose Maintain is running. The newest does the work, with mu held.
 	maintainers []*Source
+}
+
+func newSharedQueue() *sharedQueue {
+	return &sharedQueue{
+		guard:   autoDeleteGuard{consuming: map[*session]bool{}},
+		retries: retryQueues{byID: map[retryQueueID]*retryQueue{deferredQueueID: {}}},
+	}
 }
 
 // newestMaintainer returns nil if there is none. The caller holds mu.

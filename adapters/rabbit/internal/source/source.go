@@ -1,5 +1,5 @@
 // Package source reads a RabbitMQ queue. It has the session that consumes, the retry queues,
-// and the maintenance that keeps the broker from deleting a queue for being unused.
+// the queue to which deferred messages return, and the maintenance that keeps the broker from deleting a queue for being unused.
 //
 // It may import connection, management, amqpwire, message, config and broker.
 package source
@@ -42,7 +42,7 @@ func (f *Factory) TakeOverQueues(old Factory) { f.queues = old.queues }
 func (f *Factory) New(client *connection.Client, route *config.Route) broker.Source {
 	s := &Source{
 		Factory: *f, client: client, conf: route.From, rules: &route.Rules,
-		shared: f.queues.get(route.From.Queue), outputHashes: outputHashes(route),
+		shared: f.queues.get(route.From.Queue), outputHashes: outputHashes(route), origin: route.From.Queue,
 	}
 	s.access = newAccess(s)
 	if route.From.DeadLetters {
@@ -59,6 +59,8 @@ type Source struct {
 	rules  *config.Rules
 	shared *sharedQueue
 	access access
+	// origin is the queue that the messages are said to come from. It is conf.Queue, except in a deferredSource.
+	origin string
 	// outputHashes has the hash of each output by its name.
 	outputHashes map[string]string
 	// prepared is set once the queue and its bindings have been found or made, and the queue is safe to read.

@@ -1,0 +1,123 @@
+package tenants
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"wasmrouter/test/rig"
+)
+
+const (
+	deferredQueue = "router.router.deferred.in"
+	// sourceLimit is the max-length of a source that drops its head.
+	sourceLimit = 2 * window
+)
+
+// deferBeyondSourceLimit starts a router that cannot see its source's limit, and has it defer several
+// times as many messages for the tenant "late". The producer never has more in the source than that holds.
+func deferBeyondSourceLimit(t *testing.T) *fixture {
+	f := newFixture(t, existingQueue(), queues)
+	f.SetPolicy("short", `^in$`, fmt.Sprintf(`{"max-length": %d}`, sourceLimit))
+	f.declareSource(nil)
+	f.add("a")
+	f.start()
+	for range 4 * sourceLimit / window {
+		f.send("late", window)
+		f.send("a", 1)
+		f.waitFor("a")
+	}
+	return f
+}
+
+// stopUntilAllAreDue stops the router, and waits until every delay has passed.
+func (f *fixture) stopUntilAllAreDue() {
+	f.T.Helper()
+	f.Router.Stop()
+	f.WaitForQueue(deferredQueue, len(f.sent["late"])-f.Queue("in").Messages)
+}
+
+func TestDeferredMessagesPushNothingOutOfASourceThatDropsItsHead(t *testing.T) {
+	f := deferBeyondSourceLimit(t)
+	f.Router.Stop()
+	f.send("a", window)
+	rig.Eventually(t, func() error {
+		if f.Queue("router.router.retry.1000ms-deferred.in").Messages > 0 {
+			return errors.New("some messages have not come back")
+		}
+		return nil
+	})
+	f.add("late")
+	f.restart()
+	f.finish("a", "late")
+}
+
+func TestDeferredMessagesAreRetriedAndParkedAfterAChangeOfHold(t *testing.T) {
+	f := deferBeyondSourceLimit(t)
+	f.stopUntilAllAreDue()
+	f.Routes(rig.Unmanaged + rig.HTTP + rig.Route("main", f.from.from, rig.With(queues.to, `hold = "output"`), "retry.attempts = 2", `retry.delays = ["2s"]`))
+	f.restart()
+	f.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.Retrying != nil && *s.Retrying > sourceLimit })
+	f.stopUntilAllAreDue()
+	f.restart()
+	f.WaitForParked(len(f.sent["late"]))
+	f.Router.Stop()
+	rig.Equal(t, "parked messages", len(f.Parked()), len(f.sent["late"]))
+}
+
+func TestRouteThatBecomesOrderedTakesItsDeferredMessages(t *testing.T) {
+	f := deferBeyondSourceLimit(t)
+	f.stopUntilAllAreDue()
+	f.add("late")
+	f.start("ordered = true")
+	f.send("a", window)
+	f.finish("a", "late")
+}
+
+func TestAnotherReplicaTakesOverTheDeferredMessages(t *testing.T) {
+	f := newFixture(t, fromQueue, queues)
+	f.start()
+	first := f.Router
+	f.send("late", many)
+	f.waitForDeferrals(many)
+	f.restart()
+	first.Stop()
+	f.add("late")
+	f.finish("late")
+}
+
+func TestDeferredMessageIsDeadLetteredByItsSourceQueue(t *testing.T) {
+	f := newFixture(t, existingQueue(), queues)
+	f.from.from = rig.With(f.from.from, "native_dead_letter = true")
+	f.DeclareQueue("dead", nil)
+	f.Bind("dead", "amq.direct", "in.late")
+	f.declareSource(amqp.Table{
+		amqp.QueueTypeArg: amqp.QueueTypeQuorum, amqp.QueueOverflowArg: amqp.QueueOverflowRejectPublish,
+		"x-dead-letter-exchange": "amq.direct", "x-dead-letter-strategy": "at-least-once",
+	})
+	f.startWith(rig.Brokers)
+	f.send("late", few)
+	f.waitForDeferrals(few)
+	f.stopUntilAllAreDue()
+	f.to.to = rig.With(queues.to, `hold = "output"`)
+	f.startWith(rig.Brokers)
+	f.WaitForQueue("dead", few)
+	f.Router.Stop()
+	rig.ExactlyOnce(t, f.sent["late"], f.DrainQueue("dead"))
+	f.CheckParked(rig.Reasons{})
+}
+
+func TestDeferredMessagesOutliveAPolicyThatExpiresThem(t *testing.T) {
+	f := newFixture(t, fromQueue, queues)
+	f.SetPolicy("brief", `^router\.router\.deferred\.`, `{"message-ttl": 200}`)
+	f.start()
+	f.send("late", many)
+	f.waitForDeferrals(many)
+	f.Router.Stop()
+	f.WaitForQueue("in", many)
+	f.add("late")
+	f.restart()
+	f.finish("late")
+}
