@@ -234,7 +234,7 @@ func (a *addressHolds) sweep(now time.Time) (wakeAt time.Time) {
 
 // dropHeldSends follows the end of a session. If one address kept the window full, the route could take nothing
 // else anyway. The whole output then holds, so that no deliveries are used up until that address works.
-func (m *Machine) dropHeldSends(to *destination, windowWasFull bool) {
+func (m *Machine) dropHeldSends(to *destination, filledWindow bool) {
 	a := &to.addresses
 	var cause *Hold
 	var held []*send
@@ -252,7 +252,7 @@ func (m *Machine) dropHeldSends(to *destination, windowWasFull bool) {
 	if len(held) > 0 {
 		m.source.activity = madeProgress // they went back for being held long, and not for a failing connection
 	}
-	if len(held) == 1 && windowWasFull {
+	if len(held) == 1 && filledWindow {
 		// The probe is a new send, since the old one may still be in flight.
 		probe := held[0].delivery.newSend(to, held[0].job)
 		probe.outgoing, probe.holdsOutput = held[0].outgoing, true

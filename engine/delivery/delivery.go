@@ -44,6 +44,9 @@ type attempt struct {
 	failure  *message.Failure
 	attempts int
 
+	// pacedUntil is when the route's rate allowed the next message, once it had let this one go.
+	pacedUntil time.Time
+
 	askedPolicy bool
 	diverted    bool
 	// retryDelay is also the delay of a deferral.

@@ -81,7 +81,7 @@ func (d *destination) isIdle() bool {
 
 // next returns the send to start now, if any.
 func (d *destination) next(now time.Time) *send {
-	if len(d.waiting) == 0 || !d.hasRoomFor(d.waiting[0], now) {
+	if !d.canStart(now) {
 		d.pacer.rest()
 		return nil
 	}
@@ -99,6 +99,11 @@ func (d *destination) next(now time.Time) *send {
 		s.firstTry = d.tries
 	}
 	return s
+}
+
+// canStart reports whether a send waits for nothing but a rate.
+func (d *destination) canStart(now time.Time) bool {
+	return len(d.waiting) > 0 && d.hasRoomFor(d.waiting[0], now)
 }
 
 func (d *destination) hasRoomFor(s *send, now time.Time) bool {
@@ -125,7 +130,7 @@ func (d *destination) onAnswer(s *send, works bool) {
 		d.lastConfirmed = max(d.lastConfirmed, s.lastTry)
 	}
 	if s.evidence.Outcome == broker.Rejected && !s.evidence.Partial && s.lastTry == d.tries {
-		d.pacer.giveBack()
+		d.pacer.giveBack(1)
 	}
 	if !works || !d.sentSinceFailure(s) {
 		return

@@ -180,7 +180,7 @@ func (m *Machine) takeInFlight(id uint64) *send {
 // advance starts the sends that a destination allows now, and ends its hold or checks it when that is due.
 func (m *Machine) advance(d *destination) {
 	d.releaseQuarantined(m.now)
-	for s := d.next(m.now); s != nil; s = d.next(m.now) {
+	for s := m.nextSend(d); s != nil; s = m.nextSend(d) {
 		m.start(s)
 	}
 	switch {

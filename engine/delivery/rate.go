@@ -2,8 +2,10 @@ package delivery
 
 import (
 	"math"
+	"slices"
 	"time"
 
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 )
 
@@ -55,8 +57,10 @@ func (p *pacer) take(now time.Time, messages int) bool {
 	return true
 }
 
-// giveBack undoes the last take, for a message that no consumer will get.
-func (p *pacer) giveBack() { p.nextAt = p.nextAt.Add(-p.interval) }
+// giveBack undoes the last take, for messages that no consumer will get.
+func (p *pacer) giveBack(messages int) {
+	p.nextAt = p.nextAt.Add(-time.Duration(messages) * p.interval)
+}
 
 // rest notes that no message is waiting for the pacer.
 func (p *pacer) rest() { p.backlogged = false }
@@ -130,16 +134,40 @@ func (m *Machine) releasePaced() {
 	r := &m.rates
 	for len(r.waiting) > 0 {
 		v := r.waiting[0]
-		if m.isRouting(v) && !r.route.take(m.now, max(v.result.Parts-v.result.DroppedParts, 1)) {
+		if m.isRouting(v) && !r.route.take(m.now, v.rateCost()) {
 			return
 		}
 		r.waiting[0] = nil
 		r.waiting = r.waiting[1:]
 		if m.isRouting(v) {
+			v.pacedUntil = r.route.nextAt
 			m.publish(v, v.Progress, v.result.Outputs...)
 		}
 	}
 	r.route.rest()
+}
+
+// rateCost is how many messages a delivery counts as for the route's rate.
+func (v *delivery) rateCost() int { return max(v.result.Parts-v.result.DroppedParts, 1) }
+
+// giveBackTurn lets the next message have the turn of a deferred one that reached no output.
+// At a slow rate, a message for a missing address would otherwise come back in time to take every turn.
+func (r *rates) giveBackTurn(v *delivery) {
+	reached := func(s *send) bool { return s.evidence.Outcome == broker.Confirmed || s.evidence.Partial }
+	if v.pacedUntil.Equal(r.route.nextAt) && !v.pacedUntil.IsZero() && !slices.ContainsFunc(v.publishes, reached) {
+		r.route.giveBack(v.rateCost())
+	}
+}
+
+// nextSend returns the send that a destination may start now, if any. What several outputs
+// have held passes the route's pacer again, or each of them would send it at the route's whole rate.
+func (m *Machine) nextSend(d *destination) *send {
+	sharesRate := d.kind == toOutput && d.state == recovering && len(m.rules.Outputs) > 1
+	if sharesRate && d.canStart(m.now) && !m.now.Before(d.pacer.nextAt) && !m.rates.route.take(m.now, 1) {
+		d.pacer.rest()
+		return nil
+	}
+	return d.next(m.now)
 }
 
 // fetchAt returns when the rates let the route take another message from its source.

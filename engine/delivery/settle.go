@@ -26,6 +26,7 @@ func (m *Machine) settle(v *delivery, how broker.Disposition) {
 	}
 	if how == broker.Deferred {
 		m.deferred.add(m.now, v.retryDelay)
+		m.rates.giveBackTurn(v)
 	}
 	m.count(v, how)
 }

@@ -104,13 +104,13 @@ func (m *Machine) onSessionEnded(err error) {
 	s := &m.source
 	s.onInterrupted("source", err, m.now)
 	s.session = sessionNone
+	wasStuck := m.windowIsStuck()
 	s.endedSessions++
-	windowWasFull := s.unsettled >= m.rates.window
 	firstRetryAt := m.order.onSessionEnded(m.now)
 	if broker.Unavailable(err).Cause == broker.TimedOut && (!firstRetryAt.IsZero() || m.rates.limitedUntil().After(m.now)) {
 		s.activity = madeProgress // they went back for waiting long, and not for a failing connection
 	}
-	if windowWasFull {
+	if wasStuck {
 		s.resumeAt = firstRetryAt
 	}
 
@@ -121,10 +121,40 @@ func (m *Machine) onSessionEnded(err error) {
 	m.effects.Settlements = m.effects.Settlements[:0] // their tags mean nothing to the next session
 	m.parkFinal("the source's connection ended")
 	for _, to := range m.destinations {
-		m.dropHeldSends(to, windowWasFull)
+		m.dropHeldSends(to, wasStuck && firstRetryAt.IsZero())
 		m.dropStaleSends(to)
 	}
 	s.haltIfFailing(err)
+}
+
+// windowIsStuck reports whether the window is full of deliveries that wait for a retry, for an address or behind those.
+// A busy route's window is full too, but of deliveries that the next session can send.
+func (m *Machine) windowIsStuck() bool {
+	stuck := map[*delivery]bool{}
+	note := func(v *delivery) {
+		if m.isRouting(v) && !m.canDefer(v) {
+			stuck[v] = true
+		}
+	}
+	for _, v := range m.order.retrying {
+		note(v)
+	}
+	for _, queue := range m.order.queues {
+		for _, v := range queue[1:] {
+			note(v)
+		}
+	}
+	for _, to := range m.destinations {
+		for _, h := range to.addresses.byAddress {
+			for _, s := range h.waiting {
+				note(s.delivery)
+			}
+			if h.probe != nil {
+				note(h.probe.delivery)
+			}
+		}
+	}
+	return len(stuck) >= max(m.rates.window, m.source.unsettled)
 }
 
 func (m *Machine) dropStaleSends(to *destination) {

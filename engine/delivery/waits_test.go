@@ -194,3 +194,68 @@ func TestHeldAddressDoesNotUseUpTheRoutesRate(t *testing.T) {
 	s.wantSettled(broker.Deferred, 11)
 	s.wantSettled(broker.Delivered, 1)
 }
+
+func TestLostConnectionDoesNotSpreadOneWaitToTheRoute(t *testing.T) {
+	waits := map[string]func(*script){
+		"for an address": func(s *script) { s.answer(s.sent(1), nack) },
+		"for a retry": func(s *script) {
+			s.answer(s.sent(1), unroutable)
+			s.answer(s.sent(1), confirm) // its attempts are saved
+		},
+	}
+	for name, wait := range waits {
+		// The window is full either of healthy messages, or of those behind the one that waits.
+		for key, wantLimit := range map[int]int{2: 1, 1: 0} {
+			t.Run(name+", then key "+strconv.Itoa(key), func(t *testing.T) {
+				s := scriptWith(t, Options{}, func(r *config.Rules) { r.Ordered, r.InFlight, r.Outputs[0].Hold = true, 4, config.HoldAddress })
+				s.deliverTo(1)
+				wait(s)
+				for range 3 {
+					s.deliverTo(key)
+				}
+				s.step()
+				s.tell(cutLink, SessionOpened{})
+				if got := s.step().Demand.Limit; got != wantLimit {
+					t.Errorf("the next session has a limit of %d, want %d", got, wantLimit)
+				}
+			})
+		}
+	}
+}
+
+func TestMissingAddressDoesNotTakeEveryTurnOfASlowRate(t *testing.T) {
+	s := scriptWith(t, Options{}, func(r *config.Rules) {
+		byAddress(r)
+		r.Rate = 1 / 3600.0 // its hold is forgotten between two turns, and JetStream delivers it first
+	})
+	s.deliverTo(1)
+	s.answer(s.sent(1), unroutable)
+	s.wantSettled(broker.Deferred, 1)
+	s.wantLimit(1)
+	s.deliverTo(2)
+	s.answer(s.sent(1), confirm)
+	s.wantLimit(0)
+}
+
+func TestOutputsShareTheRoutesRateAfterAHold(t *testing.T) {
+	s := scriptWith(t, Options{}, func(r *config.Rules) { r.Rate, r.Outputs = 10, append(r.Outputs, config.OutputRule{Name: "other"}) })
+	for i := range 20 {
+		s.deliverTo(0)
+		s.events[len(s.events)-1].(Received).Results[0].Outputs[0].Index = i % 2
+	}
+	answerFor := func(d time.Duration, e broker.Evidence) (sent int) {
+		for end := s.now.Add(d); s.now.Before(end); s.now = s.now.Add(time.Millisecond) {
+			sends := s.take()
+			s.answer(sends, e)
+			sent += len(sends)
+		}
+		return sent
+	}
+	answerFor(10*time.Second, nack)
+	for range 10 {
+		if sent := answerFor(500*time.Millisecond, confirm); sent > 7 {
+			t.Errorf("at 10/s, it sent %d in half a second", sent)
+		}
+	}
+	s.wantSettled(broker.Delivered, 20)
+}
