@@ -119,7 +119,7 @@ func printLongestWait(w io.Writer, r *admin.RouteStatus) {
 	if wait.Sequence > 0 {
 		position = fmt.Sprintf("sequence %d", wait.Sequence)
 	}
-	printLine(w, "%s has waited longest for the key of %s, since %s: %s, %s behind it",
+	printLine(w, "%s has a key that is held back by %s, since %s: %s, %s behind it",
 		r.Route, position, age(wait.Since), display.Plural(wait.Attempts, "failed attempt"), display.Plural(wait.Behind, "message"))
 }
 

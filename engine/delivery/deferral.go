@@ -74,28 +74,33 @@ func (m *Machine) leaveWindow(v *delivery) {
 	m.enqueue(v.newTask(m.requeues))
 }
 
-// deferredCount counts the messages that this machine has deferred and that are not due yet, by the second in which they are.
+// countStep is how finely deferredCount knows when a message is due. It is well below the shortest delay, or the count would be far too low.
+const countStep = 50 * time.Millisecond
+
+// deferredCount counts the messages that this machine has deferred and that are not due yet, by the step in which they are.
 type deferredCount struct {
-	dueIn [config.LongestDeferral/time.Second + 2]int
+	dueIn [config.LongestDeferral/countStep + 2]int
 	total int
-	// second is the first that has not passed, as Unix time.
-	second int64
+	// step is the first that has not passed.
+	step int64
 }
 
-func (c *deferredCount) slot(second int64) *int { return &c.dueIn[uint64(second)%uint64(len(c.dueIn))] }
+func stepOf(t time.Time) int64 { return t.UnixMilli() / countStep.Milliseconds() }
+
+func (c *deferredCount) slot(step int64) *int { return &c.dueIn[uint64(step)%uint64(len(c.dueIn))] }
 
 func (c *deferredCount) count(now time.Time) int {
-	for ; c.total > 0 && c.second < now.Unix(); c.second++ {
-		c.total -= *c.slot(c.second)
-		*c.slot(c.second) = 0
+	for ; c.total > 0 && c.step < stepOf(now); c.step++ {
+		c.total -= *c.slot(c.step)
+		*c.slot(c.step) = 0
 	}
-	c.second = now.Unix()
+	c.step = stepOf(now)
 	return c.total
 }
 
-// add counts a message until the last whole second before it is due, so that it is never counted twice.
+// add counts a message until the last whole step before it is due, so that it is never counted twice.
 func (c *deferredCount) add(now time.Time, delay time.Duration) {
 	c.count(now)
-	*c.slot(max(now.Add(delay).Unix()-1, now.Unix()))++
+	*c.slot(max(stepOf(now.Add(delay))-1, c.step))++
 	c.total++
 }

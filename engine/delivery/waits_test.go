@@ -259,3 +259,21 @@ func TestOutputsShareTheRoutesRateAfterAHold(t *testing.T) {
 	}
 	s.wantSettled(broker.Delivered, 20)
 }
+
+func TestDeferredMessagesAreCountedUntilTheyAreDue(t *testing.T) {
+	s := scriptWith(t, Options{}, byAddress)
+	s.now = s.now.Add(900 * time.Millisecond)
+	s.deliverTo(1)
+	s.answer(s.sent(1), unroutable)
+	dueAt := s.now.Add(s.settlements[0].Delay)
+	for _, at := range []struct {
+		beforeDue time.Duration
+		want      int
+	}{{100 * time.Millisecond, 1}, {0, 0}} {
+		s.now = dueAt.Add(-at.beforeDue)
+		s.step()
+		if got := s.Status().Addresses.Messages; got != at.want {
+			t.Errorf("%s before it is due, the count is %d", at.beforeDue, got)
+		}
+	}
+}

@@ -61,7 +61,7 @@ func TestStatusNamesTheKeyThatWaitsLongestByItsPosition(t *testing.T) {
 		}
 		f.WaitForStatus("r", func(s rig.RouteStatus) bool { return s.LongestWait == want })
 		text := f.Output("status")
-		rig.Contains(t, text, "r has waited longest for the key of "+position, "1 failed attempt, 3 messages behind it")
+		rig.Contains(t, text, "r has a key that is held back by "+position, "1 failed attempt, 3 messages behind it")
 		router.http.WaitForMetrics(t, `router_key_waiting_messages{route="r"} 3`)
 		if strings.Contains(text+router.Log(), "private") {
 			t.Errorf("the key is in the log or the status:\n%s", text)

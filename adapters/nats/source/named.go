@@ -72,7 +72,7 @@ func (s *Source) consumerRisks(stream *jetstream.StreamConfig, conf *jetstream.C
 		"gives up on a message after %d deliveries; the router parks it on the one before", conf.MaxDeliver)
 	add(conf.MaxAckPending > 0 && conf.MaxAckPending < ampleAckPending && !s.rules.Ordered,
 		lift(limits.MaxAckPending > 0, "max_ack_pending", fmt.Sprint("--max-pending ", ampleAckPending)),
-		"stops delivering while %d messages are in flight or wait for a retry", conf.MaxAckPending)
+		"stops delivering while %d messages are in flight or wait for a retry or for their address", conf.MaxAckPending)
 	add(conf.MaxAckPending > 0 && conf.MaxAckPending < s.rules.InFlight && s.rules.Ordered,
 		lift(limits.MaxAckPending > 0 && limits.MaxAckPending < s.rules.InFlight, "max_ack_pending", fmt.Sprint("--max-pending ", s.rules.InFlight)),
 		"stops delivering for all keys while %d messages are in flight or wait for their turn", conf.MaxAckPending)
