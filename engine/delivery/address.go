@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -232,19 +233,16 @@ func (a *addressHolds) sweep(now time.Time) (wakeAt time.Time) {
 	return a.sweepAt
 }
 
-// dropHeldSends follows the end of a session. If one address kept the window full, the route could take nothing
-// else anyway. The whole output then holds, so that no deliveries are used up until that address works.
-func (m *Machine) dropHeldSends(to *destination, filledWindow bool) {
+// dropHeldSends follows the end of a session. It returns the first send of each address that had any, oldest first.
+func (m *Machine) dropHeldSends(to *destination) (held []*send) {
 	a := &to.addresses
-	var cause *Hold
-	var held []*send
 	for _, h := range a.byAddress {
 		if h.probe != nil {
 			h.waiting = append(h.waiting, h.probe)
 			h.probe.probes, h.probe = nil, nil
 		}
 		if len(h.waiting) > 0 {
-			cause, held = h.hold, append(held, h.waiting[0])
+			held = append(held, h.waiting[0])
 		}
 		h.waiting = nil
 	}
@@ -252,13 +250,19 @@ func (m *Machine) dropHeldSends(to *destination, filledWindow bool) {
 	if len(held) > 0 {
 		m.source.activity = madeProgress // they went back for being held long, and not for a failing connection
 	}
-	if len(held) == 1 && filledWindow {
-		// The probe is a new send, since the old one may still be in flight.
-		probe := held[0].delivery.newSend(to, held[0].job)
-		probe.outgoing, probe.holdsOutput = held[0].outgoing, true
-		m.startHold(to, broker.Declined(cause.Cause, cause.Detail))
-		to.waiting = slices.Insert(to.waiting, 0, probe)
-	}
+	slices.SortFunc(held, func(a, b *send) int { return cmp.Compare(a.delivery.Tag, b.delivery.Tag) })
+	return held
+}
+
+// holdOutputFor holds a whole output until the address of a dropped send works, so that no deliveries are used up meanwhile.
+func (m *Machine) holdOutputFor(s *send) {
+	to := s.destination
+	cause := to.addresses.byAddress[addressOf(s)].hold
+	// The probe is a new send, since the old one may still be in flight.
+	probe := s.delivery.newSend(to, s.job)
+	probe.outgoing, probe.holdsOutput = s.outgoing, true
+	m.startHold(to, broker.Declined(cause.Cause, cause.Detail))
+	to.waiting = slices.Insert(to.waiting, 0, probe)
 }
 
 // held counts the sends that wait in the window, without the probes.

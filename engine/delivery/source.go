@@ -2,6 +2,7 @@ package delivery
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -11,6 +12,8 @@ import (
 // maxFailedSessions is how many sessions in a row may use up a delivery and end with
 // nothing settled, before the route halts. It is well under RabbitMQ's default limit of 20.
 const maxFailedSessions = 5
+
+const limitUnseen = "the route waits for a retry, so as not to use up a delivery limit that it cannot see: set management_url or from.delivery_limit"
 
 // sessionState is the state of the source's session.
 type sessionState uint8
@@ -52,8 +55,9 @@ type source struct {
 
 	// interruption is set while deliveries cannot reach the machine, and halt once the route has halted.
 	interruption, halt *Hold
-	// resumeAt is when a retry is due that kept the window of the last session full.
-	resumeAt time.Time
+	// resumeAt is when a retry is due for which the whole route waits. resumeHold says why, unless it is that the window was full.
+	resumeAt   time.Time
+	resumeHold *Hold
 	// drainDeadline is set by a drain.
 	drainDeadline time.Time
 
@@ -104,14 +108,22 @@ func (m *Machine) onSessionEnded(err error) {
 	s := &m.source
 	s.onInterrupted("source", err, m.now)
 	s.session = sessionNone
-	wasStuck := m.windowIsStuck()
+	timedOut := broker.Unavailable(err).Cause == broker.TimedOut
+	stuck := m.stuckDeliveries()
+	// A busy route's window is full too, but of deliveries that the next session can send.
+	filledWindow := len(stuck) >= max(m.rates.window, s.unsettled)
+	// Each further session would end in the same way, until the broker drops them.
+	mayRunOut := timedOut && slices.ContainsFunc(stuck, func(v *delivery) bool { return v.LimitUnknown })
 	s.endedSessions++
 	firstRetryAt := m.order.onSessionEnded(m.now)
-	if broker.Unavailable(err).Cause == broker.TimedOut && (!firstRetryAt.IsZero() || m.rates.limitedUntil().After(m.now)) {
+	if timedOut && (!firstRetryAt.IsZero() || m.rates.limitedUntil().After(m.now)) {
 		s.activity = madeProgress // they went back for waiting long, and not for a failing connection
 	}
-	if wasStuck {
-		s.resumeAt = firstRetryAt
+	switch {
+	case mayRunOut:
+		s.resumeAt, s.resumeHold = firstRetryAt, continueHold(nil, m.retry.name, broker.Declined(broker.TimedOut, limitUnseen), m.now)
+	case filledWindow:
+		s.resumeAt, s.resumeHold = firstRetryAt, nil
 	}
 
 	m.stats.Returned += uint64(s.unsettled)
@@ -121,15 +133,17 @@ func (m *Machine) onSessionEnded(err error) {
 	m.effects.Settlements = m.effects.Settlements[:0] // their tags mean nothing to the next session
 	m.parkFinal("the source's connection ended")
 	for _, to := range m.destinations {
-		m.dropHeldSends(to, wasStuck && firstRetryAt.IsZero())
+		held := m.dropHeldSends(to)
+		if mayRunOut && len(held) > 0 || filledWindow && firstRetryAt.IsZero() && len(held) == 1 {
+			m.holdOutputFor(held[0])
+		}
 		m.dropStaleSends(to)
 	}
 	s.haltIfFailing(err)
 }
 
-// windowIsStuck reports whether the window is full of deliveries that wait for a retry, for an address or behind those.
-// A busy route's window is full too, but of deliveries that the next session can send.
-func (m *Machine) windowIsStuck() bool {
+// stuckDeliveries returns those that cannot leave the window while they wait for a retry, for an address or for their key.
+func (m *Machine) stuckDeliveries() []*delivery {
 	stuck := map[*delivery]bool{}
 	note := func(v *delivery) {
 		if m.isRouting(v) && !m.canDefer(v) {
@@ -154,7 +168,7 @@ func (m *Machine) windowIsStuck() bool {
 			}
 		}
 	}
-	return len(stuck) >= max(m.rates.window, m.source.unsettled)
+	return slices.Collect(maps.Keys(stuck))
 }
 
 func (m *Machine) dropStaleSends(to *destination) {

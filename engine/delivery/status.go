@@ -125,6 +125,9 @@ func (m *Machine) Status() Status {
 	for _, d := range m.destinations {
 		s.Hold = cmp.Or(s.Hold, d.hold, d.quarantine.hold)
 	}
+	if m.now.Before(m.source.resumeAt) {
+		s.Hold = cmp.Or(s.Hold, m.source.resumeHold)
+	}
 	s.Hold = cmp.Or(s.Hold, m.fullWindowHold())
 	switch {
 	case m.source.isDraining():

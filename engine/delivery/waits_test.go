@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"errors"
 	"strconv"
 	"testing"
 	"time"
@@ -274,6 +275,30 @@ func TestDeferredMessagesAreCountedUntilTheyAreDue(t *testing.T) {
 		s.step()
 		if got := s.Status().Addresses.Messages; got != at.want {
 			t.Errorf("%s before it is due, the count is %d", at.beforeDue, got)
+		}
+	}
+}
+
+func TestLongWaitDoesNotUseUpALimitThatCannotBeSeen(t *testing.T) {
+	givenBack := SessionEnded{Err: &broker.OutageError{Cause: broker.TimedOut, Err: errors.New("held for too long")}}
+	for _, hold := range []config.HoldScope{config.HoldAddress, config.HoldOutput} {
+		for limitUnknown, wantLimit := range map[bool]int{true: 0, false: 1} {
+			s := scriptWith(t, Options{HasRetryQueues: true}, func(r *config.Rules) {
+				byAddress(r)
+				r.Ordered, r.Delays, r.Outputs[0].Hold = true, []time.Duration{time.Hour}, hold
+			})
+			for key := range 2 {
+				s.deliverTo(key)
+				d := s.events[len(s.events)-1].(Received).Results[0].Delivery
+				d.Limited, d.DeliveriesLeft, d.Redelivered, d.LimitUnknown = true, 19, true, limitUnknown
+			}
+			s.answer(s.sent(2), unroutable)
+			s.answer(s.take(), confirm) // for a retry, their attempts are saved
+			s.tell(givenBack, SessionOpened{})
+			got := s.step().Demand.Limit
+			if isHolding := s.Status().State == Holding; got != wantLimit || isHolding != limitUnknown {
+				t.Errorf("with hold = %q and an unknown limit %t, the route is %s with a limit of %d", hold, limitUnknown, s.Status().State, got)
+			}
 		}
 	}
 }
