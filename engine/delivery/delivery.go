@@ -44,6 +44,9 @@ type attempt struct {
 	failure  *message.Failure
 	attempts int
 
+	// pacedUntil is when the route's rate allowed the next message, once it had let this one go.
+	pacedUntil time.Time
+
 	askedPolicy bool
 	diverted    bool
 	// retryDelay is also the delay of a deferral.
@@ -99,11 +102,13 @@ func (s *send) markMaybeSent() {
 
 // copyToRetry returns the delivery that s puts in a retry queue.
 func (s *send) copyToRetry() *broker.Delivery {
-	if !s.maybeSent {
-		return s.delivery.Delivery
-	}
 	d := *s.delivery.Delivery
-	d.Message = d.Message.MarkedResent()
+	if s.maybeSent {
+		d.Message = d.Message.MarkedResent()
+	}
+	if s.destination.kind == toQueueTail {
+		d.Deferred = s.delivery.deferred // a requeue goes to the source queue, and a retry to where the message came from
+	}
 	return &d
 }
 

@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"errors"
 	"strconv"
 	"testing"
 	"time"
@@ -193,4 +194,111 @@ func TestHeldAddressDoesNotUseUpTheRoutesRate(t *testing.T) {
 	s.answer(s.sent(1), confirm)
 	s.wantSettled(broker.Deferred, 11)
 	s.wantSettled(broker.Delivered, 1)
+}
+
+func TestLostConnectionDoesNotSpreadOneWaitToTheRoute(t *testing.T) {
+	waits := map[string]func(*script){
+		"for an address": func(s *script) { s.answer(s.sent(1), nack) },
+		"for a retry": func(s *script) {
+			s.answer(s.sent(1), unroutable)
+			s.answer(s.sent(1), confirm) // its attempts are saved
+		},
+	}
+	for name, wait := range waits {
+		// The window is full either of healthy messages, or of those behind the one that waits.
+		for key, wantLimit := range map[int]int{2: 1, 1: 0} {
+			t.Run(name+", then key "+strconv.Itoa(key), func(t *testing.T) {
+				s := scriptWith(t, Options{}, func(r *config.Rules) { r.Ordered, r.InFlight, r.Outputs[0].Hold = true, 4, config.HoldAddress })
+				s.deliverTo(1)
+				wait(s)
+				for range 3 {
+					s.deliverTo(key)
+				}
+				s.step()
+				s.tell(cutLink, SessionOpened{})
+				if got := s.step().Demand.Limit; got != wantLimit {
+					t.Errorf("the next session has a limit of %d, want %d", got, wantLimit)
+				}
+			})
+		}
+	}
+}
+
+func TestMissingAddressDoesNotTakeEveryTurnOfASlowRate(t *testing.T) {
+	s := scriptWith(t, Options{}, func(r *config.Rules) {
+		byAddress(r)
+		r.Rate = 1 / 3600.0 // its hold is forgotten between two turns, and JetStream delivers it first
+	})
+	s.deliverTo(1)
+	s.answer(s.sent(1), unroutable)
+	s.wantSettled(broker.Deferred, 1)
+	s.wantLimit(1)
+	s.deliverTo(2)
+	s.answer(s.sent(1), confirm)
+	s.wantLimit(0)
+}
+
+func TestOutputsShareTheRoutesRateAfterAHold(t *testing.T) {
+	s := scriptWith(t, Options{}, func(r *config.Rules) { r.Rate, r.Outputs = 10, append(r.Outputs, config.OutputRule{Name: "other"}) })
+	for i := range 20 {
+		s.deliverTo(0)
+		s.events[len(s.events)-1].(Received).Results[0].Outputs[0].Index = i % 2
+	}
+	answerFor := func(d time.Duration, e broker.Evidence) (sent int) {
+		for end := s.now.Add(d); s.now.Before(end); s.now = s.now.Add(time.Millisecond) {
+			sends := s.take()
+			s.answer(sends, e)
+			sent += len(sends)
+		}
+		return sent
+	}
+	answerFor(10*time.Second, nack)
+	for range 10 {
+		if sent := answerFor(500*time.Millisecond, confirm); sent > 7 {
+			t.Errorf("at 10/s, it sent %d in half a second", sent)
+		}
+	}
+	s.wantSettled(broker.Delivered, 20)
+}
+
+func TestDeferredMessagesAreCountedUntilTheyAreDue(t *testing.T) {
+	s := scriptWith(t, Options{}, byAddress)
+	s.now = s.now.Add(900 * time.Millisecond)
+	s.deliverTo(1)
+	s.answer(s.sent(1), unroutable)
+	dueAt := s.now.Add(s.settlements[0].Delay)
+	for _, at := range []struct {
+		beforeDue time.Duration
+		want      int
+	}{{100 * time.Millisecond, 1}, {0, 0}} {
+		s.now = dueAt.Add(-at.beforeDue)
+		s.step()
+		if got := s.Status().Addresses.Messages; got != at.want {
+			t.Errorf("%s before it is due, the count is %d", at.beforeDue, got)
+		}
+	}
+}
+
+func TestLongWaitDoesNotUseUpALimitThatCannotBeSeen(t *testing.T) {
+	givenBack := SessionEnded{Err: &broker.OutageError{Cause: broker.TimedOut, Err: errors.New("held for too long")}}
+	for _, hold := range []config.HoldScope{config.HoldAddress, config.HoldOutput} {
+		for limitUnknown, wantLimit := range map[bool]int{true: 0, false: 1} {
+			s := scriptWith(t, Options{HasRetryQueues: true}, func(r *config.Rules) {
+				byAddress(r)
+				r.Ordered, r.Delays, r.Outputs[0].Hold = true, []time.Duration{time.Hour}, hold
+			})
+			for key := range 2 {
+				s.deliverTo(key)
+				d := s.events[len(s.events)-1].(Received).Results[0].Delivery
+				d.Limited, d.DeliveriesLeft, d.Redelivered, d.LimitUnknown = true, 19, true, limitUnknown
+			}
+			s.answer(s.sent(2), unroutable)
+			s.answer(s.take(), confirm) // for a retry, their attempts are saved
+			s.tell(givenBack, SessionOpened{})
+			got := s.step().Demand.Limit
+			if isHolding := s.Status().State == Holding; got != wantLimit || isHolding != limitUnknown {
+				t.Errorf("with hold = %q and an unknown limit %t, the route is %s with a limit of %d", hold, limitUnknown, s.Status().State, got)
+			}
+		}
+	}
 }

@@ -1,5 +1,6 @@
 // Package source reads a RabbitMQ queue. It has the session that consumes, the retry queues,
-// the listener for requests, and the maintenance that keeps the broker from deleting a queue for being unused.
+// the queue to which deferred messages return, the listener for requests, and the maintenance
+// that keeps the broker from deleting a queue for being unused.
 //
 // It may import connection, management, amqpwire, message, config and broker.
 package source
@@ -51,7 +52,7 @@ func (f *Factory) New(client *connection.Client, route *config.Route) broker.Sou
 func (f *Factory) newSource(client *connection.Client, route *config.Route) *Source {
 	s := &Source{
 		Factory: *f, client: client, conf: route.From, rules: &route.Rules,
-		shared: f.queues.get(route.From.Queue), outputHashes: outputHashes(route),
+		shared: f.queues.get(route.From.Queue), outputHashes: outputHashes(route), origin: route.From.Queue,
 		keepsDirectReply: slices.ContainsFunc(route.To, func(to config.Output) bool { return connection.SameCluster(route.From.Broker, to.Broker) }),
 	}
 	s.access = newAccess(s)
@@ -66,6 +67,8 @@ type Source struct {
 	rules  *config.Rules
 	shared *sharedQueue
 	access access
+	// origin is the queue that the messages are said to come from. It is conf.Queue, except in a deferredSource.
+	origin string
 	// outputHashes has the hash of each output by its name.
 	outputHashes map[string]string
 	// keepsDirectReply means that a direct reply-to address stays a property, because an output can use it.
