@@ -69,6 +69,7 @@ test-rust: rust
 chaos: rabbitmq
 	go run ./test/brokers/share go test -tags chaos -count=1 -p 1 -timeout 30m ./test/faults/...
 	go run ./test/brokers/share go test -tags chaos -count=1 -timeout 30m -v -run TestKillsLeaveEachPartOnce ./test/changes
+	go run ./test/brokers/share go test -tags chaos -count=1 -timeout 30m -v -run TestNoCallerGetsAnothersAnswer ./test/requests
 	go test -tags chaos -count=1 -timeout 30m -v ./test/sweep
 	RABBITMQ_VERSION=3.13 $(MAKE) test RACE=1 PACKAGES=./adapters/rabbit/...
 	RABBITMQ_VERSION=3.13 $(MAKE) test RACE=1 PACKAGES=./test/requests TESTFLAGS="-run 'Rabbit|DirectReplyTo'"

@@ -94,6 +94,9 @@ func (m *Machine) retryOrPark(v *delivery, wanted time.Duration) {
 		detail := "the source has no delivery to spare for a retry after " + v.failure.Error()
 		v.failure = message.NewFailure(message.DeliveryLimit, detail).ForOutput(v.failure.Output)
 		m.park(v)
+	case v.turn != nil && v.LimitUnknown && m.source.gaveBackWaiting:
+		// Those behind it use up a delivery each time that they have waited too long, so its key must move on.
+		m.parkBecause(v, "it was not retried, so as not to use up a delivery limit that the router cannot see: set management_url or from.delivery_limit", "")
 	case m.expiresTooSoon(v):
 		m.parkBecause(v, expiresFirst, "")
 	default:

@@ -58,6 +58,8 @@ type source struct {
 	// resumeAt is when a retry is due for which the whole route waits. resumeHold says why, unless it is that the window was full.
 	resumeAt   time.Time
 	resumeHold *Hold
+	// gaveBackWaiting means that a session has ended because deliveries waited in the window for too long.
+	gaveBackWaiting bool
 	// drainDeadline is set by a drain.
 	drainDeadline time.Time
 
@@ -114,6 +116,7 @@ func (m *Machine) onSessionEnded(err error) {
 	filledWindow := len(stuck) >= max(m.rates.window, s.unsettled)
 	// Each further session would end in the same way, until the broker drops them.
 	mayRunOut := timedOut && slices.ContainsFunc(stuck, func(v *delivery) bool { return v.LimitUnknown })
+	s.gaveBackWaiting = s.gaveBackWaiting || timedOut && len(stuck) > 0
 	s.endedSessions++
 	firstRetryAt := m.order.onSessionEnded(m.now)
 	if timedOut && (!firstRetryAt.IsZero() || m.rates.limitedUntil().After(m.now)) {
@@ -125,7 +128,6 @@ func (m *Machine) onSessionEnded(err error) {
 	case filledWindow:
 		s.resumeAt, s.resumeHold = firstRetryAt, nil
 	}
-
 	m.stats.Returned += uint64(s.unsettled)
 	s.unsettled = 0
 	clear(s.limited)

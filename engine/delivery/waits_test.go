@@ -302,3 +302,24 @@ func TestLongWaitDoesNotUseUpALimitThatCannotBeSeen(t *testing.T) {
 		}
 	}
 }
+
+func TestKeyThatKeepsFailingDoesNotUseUpALimitThatCannotBeSeen(t *testing.T) {
+	s := scriptWith(t, Options{HasRetryQueues: true}, ordered)
+	fail := func() *send {
+		for range 2 {
+			s.deliverTo(1)
+			d := s.events[len(s.events)-1].(Received).Results[0].Delivery
+			d.Limited, d.DeliveriesLeft, d.Redelivered, d.LimitUnknown = true, 19, true, true
+		}
+		s.answer(s.sent(1), unroutable)
+		return s.sent(1)[0]
+	}
+	first := fail()
+	s.answer([]*send{first}, confirm)
+	s.tell(SessionEnded{Err: &broker.OutageError{Cause: broker.TimedOut, Err: errors.New("held for too long")}}, SessionOpened{})
+	s.step()
+	s.now = s.now.Add(time.Minute)
+	if second := fail(); first.destination.kind != toRetry || second.destination.kind != toStore {
+		t.Errorf("it went to %s after a crash and to %s after a long wait, want retry and store", first.destination.name, second.destination.name)
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -202,6 +203,23 @@ func TestConsumerWithMaxDeliverLosesNoDeliveryToAHold(t *testing.T) {
 	f.add("late")
 	f.finish("a", "late")
 	rig.Equal(t, "deliveries", int(f.Consumer("IN", "theirs").Delivered.Consumer), window/2+many)
+}
+
+func TestConsumerThatWaitingMessagesFillShowsAHold(t *testing.T) {
+	limited := fromStream
+	limited.name, limited.from = "", `{ broker = "nats", stream = "IN", consumer = "theirs" }`
+	f := newFixture(t, limited, queues)
+	f.CreateStream("IN", "in.>")
+	f.PutConsumer("IN", jetstream.ConsumerConfig{Durable: "theirs", MaxAckPending: 3})
+	f.add("a")
+	f.start()
+	f.send("late", 3)
+	f.send("a", 1)
+	f.WaitForStatus("main", func(s rig.RouteStatus) bool {
+		return s.State == "holding" && strings.Contains(s.Hold.Detail, "max_ack_pending of 3")
+	})
+	f.add("late")
+	f.finish("a", "late")
 }
 
 func TestHoldOutputParksForAMissingTenantAndHoldsTheRouteForAFullOne(t *testing.T) {

@@ -59,6 +59,8 @@ type session struct {
 	retries waitingRetries
 	// latest is the latest snapshot of the session's consumer and its stream.
 	latest *snapshot
+	// deliveredAtPoll is the highest sequence that the consumer had delivered at the last poll.
+	deliveredAtPoll uint64
 	// copiesWaiting means that copies of removed retries wait for room in the window.
 	copiesWaiting bool
 	// order is nil unless the route is ordered.
@@ -308,16 +310,29 @@ func (s *session) onPoll(poll pollResult) error {
 		s.acksMayBeLost = false
 		s.resendAcks(s.conn)
 	}
+	stalled := s.isStalledByWaiting(poll.info)
+	s.deliveredAtPoll = poll.info.Delivered.Stream
 	switch {
 	case poll.info.Paused:
 		s.interrupt(&broker.OutageError{Cause: broker.Blocked, Err: fmt.Errorf("consumer %q is paused on the server", poll.info.Name)})
 	case s.order != nil && s.order.obstacle != nil:
 		s.interrupt(s.order.obstacle)
+	case stalled:
+		s.interrupt(&broker.OutageError{Cause: broker.Blocked, Err: fmt.Errorf(
+			"consumer %q delivers nothing new, because messages that wait for a retry or an address fill its max_ack_pending of %d: raise that limit",
+			poll.info.Name, poll.info.Config.MaxAckPending)})
 	case s.interrupted:
 		s.interrupted = false
 		s.Report(broker.Recovered{})
 	}
 	return nil
+}
+
+// isStalledByWaiting reports whether the messages that were nacked with a delay have kept all new ones back since the last poll.
+func (s *session) isStalledByWaiting(info *jetstream.ConsumerInfo) bool {
+	limit := info.Config.MaxAckPending
+	return s.order == nil && limit > 0 && info.NumAckPending >= limit && info.NumPending > 0 &&
+		info.Delivered.Stream == s.deliveredAtPoll && len(s.retries.bySequence) > 0 && s.demand.Limit > len(s.pending)
 }
 
 func (s *session) attach(c *natsconn.Conn) error {

@@ -123,6 +123,7 @@ func (r *deferredReader) read(ctx context.Context) error {
 // deferredSource returns the deferred queue as a source, whose messages look as if they came from s.
 func (s *Source) deferredSource() *Source {
 	d := &Source{Factory: s.Factory, client: s.client, conf: s.conf, rules: s.rules, shared: newSharedQueue(), outputHashes: s.outputHashes, origin: s.origin}
+	d.keepsDirectReply = s.keepsDirectReply
 	d.conf.Queue = s.retryQueueName(deferredQueueID)
 	d.access = sharedAccess{d}
 	d.typicalSize.Store(s.typicalSize.Load())
