@@ -69,7 +69,11 @@ func TestRabbitReplyAddressIsData(t *testing.T) {
 	caller.ask("pending")
 	pending := nextOf(t, requests)
 
-	refused := []string{"router.router.own", "rou\nter.router.own", "calls", "in", rabbitDirectReplyTo + ".not.base64", rabbitDirectReplyTo + ".YWJj.YWJj", ""}
+	const erlangProcess = ".g1h3AXgAAAAAAAAAAAAAAAA="
+	refused := []string{
+		"router.router.own", "rou\nter.router.own", "calls", "in", "",
+		rabbitDirectReplyTo + ".not.base64", rabbitDirectReplyTo + ".YWJj.YWJj", rabbitDirectReplyTo + erlangProcess + ".\xff",
+	}
 	for _, replyTo := range refused {
 		f.PublishAMQP("", "calls", amqp.Publishing{ReplyTo: replyTo})
 	}

@@ -50,3 +50,33 @@ func TestRouteTakesDirectReplyToAwayElsewhere(t *testing.T) {
 		rig.Equal(t, "in "+queue, []any{d.ReplyTo, d.Headers["Router-Original-reply_to"], d.Headers["Router-Original-Router-Original-reply_to"]}, []any{"", address, nil})
 	}
 }
+
+func TestRouteSendsNoDirectReplyToToNATS(t *testing.T) {
+	t.Parallel()
+	r := rig.On(t, brokers.PrivateNATS(t, ""), brokers.NewVhost(t))
+	r.CreateStream("COPIES", "copies")
+	r.Routes(rig.Unmanaged + rig.Route("main", `{ broker = "rabbit", queue = "calls", create = true }`, `{ broker = "nats", subject = "copies" }`,
+		`to.near = { broker = "rabbit", queue = "near", create = true }`))
+	r.Start("main")
+	ch := r.Channel()
+	rabbitConsume(t, ch, rabbitDirectReplyTo)
+	rig.Must(t, ch.Publish("", "calls", false, false, amqp.Publishing{ReplyTo: rabbitDirectReplyTo}))
+
+	address := nextOf(t, rabbitConsume(t, r.Channel(), "near")).ReplyTo
+	r.WaitForStream("COPIES", 1)
+	copied, err := r.Stream("COPIES").GetMsg(t.Context(), 1)
+	rig.Must(t, err)
+	rig.Equal(t, "in the stream", []string{copied.Header.Get("Router-Reply-To"), copied.Header.Get("Router-Original-reply_to")}, []string{"", address})
+}
+
+// A stream closes the connection that publishes a reply_to that is not UTF-8.
+func TestRouteKeepsNoDirectReplyToThatIsNotText(t *testing.T) {
+	t.Parallel()
+	r := rig.On(t, brokers.PrivateNATS(t, ""), brokers.NewVhost(t))
+	r.Routes(rig.Unmanaged + rig.Route("main", `{ broker = "rabbit", queue = "calls", create = true }`, `{ broker = "rabbit", queue = "near", create = true }`))
+	r.Start("main")
+	const address = rabbitDirectReplyTo + ".\xff"
+	r.PublishAMQP("", "calls", amqp.Publishing{ReplyTo: address})
+	d := nextOf(t, rabbitConsume(t, r.Channel(), "near"))
+	rig.Equal(t, "the address", []any{d.ReplyTo, d.Headers["Router-Original-reply_to"]}, []any{"", address})
+}

@@ -29,6 +29,8 @@ type Output struct {
 	client *natsconn.Client
 	conf   config.Output
 	window int
+	// readsRabbit means that the route's source is on RabbitMQ.
+	readsRabbit bool
 	// holdsAddresses means that the route goes on with other subjects while one is full or missing. See tenants.go.
 	holdsAddresses bool
 	// narrowed covers the subjects that the output makes of its source's `subjects`, if it has any. A redriven message may have another.
@@ -40,6 +42,7 @@ type Output struct {
 // New returns one of a route's outputs.
 func New(client *natsconn.Client, route *config.Route, conf config.Output) *Output {
 	o := &Output{client: client, conf: conf, window: route.Rules.InFlight}
+	o.readsRabbit = route.From.Queue != ""
 	o.holdsAddresses = route.HoldsAddressesAt(conf.Key)
 	for _, filter := range route.From.Subjects {
 		if pattern := conf.Address.PatternFor(filter); route.From.DeadLettersOf == "" && !natsconn.AnyCovers(o.narrowed, pattern) {

@@ -162,6 +162,9 @@ func (p *publisher) sendOne(job *broker.Job, now time.Time) (refusal broker.Evid
 		keyed.Scope += consumerID + p.keySuffix
 	}
 	m := job.Message
+	if p.readsRabbit {
+		m = withoutDirectReply(m)
+	}
 	if t.transform != nil {
 		m = m.MarkedFor(t.storedSubject(job.Address))
 	}
@@ -217,4 +220,19 @@ func (p *publisher) maybeSubjectFault(e broker.Evidence) broker.Evidence {
 		e.MaybeMessageFault = message.Unroutable
 	}
 	return e
+}
+
+// withoutDirectReply clears a direct reply-to address, which a RabbitMQ source leaves in place for the
+// route's outputs on its own cluster. Only such an address is in the header as well, and it stays there.
+func withoutDirectReply(m *message.Message) *message.Message {
+	if m.Properties.ReplyTo == "" {
+		return m
+	}
+	carried, _ := m.Headers.Get(message.OriginalPrefix + "reply_to")
+	if carried.String() != m.Properties.ReplyTo {
+		return m
+	}
+	cleared := *m
+	cleared.Properties.ReplyTo = ""
+	return &cleared
 }

@@ -3,6 +3,7 @@ package amqpwire
 import (
 	"encoding/base64"
 	"strings"
+	"unicode/utf8"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -13,8 +14,11 @@ import (
 // it with a direct reply-to address, which begins with this name and is good anywhere on that cluster.
 const DirectReplyTo = "amq.rabbitmq.reply-to"
 
-// IsDirectReply reports whether address is a direct reply-to address.
-func IsDirectReply(address string) bool { return strings.HasPrefix(address, DirectReplyTo+".") }
+// IsDirectReply reports whether address is a direct reply-to address. One that is not UTF-8 is none: RabbitMQ 3.13
+// closes the connection that publishes to it, and a stream closes the one that sends it as a reply_to.
+func IsDirectReply(address string) bool {
+	return strings.HasPrefix(address, DirectReplyTo+".") && utf8.ValidString(address)
+}
 
 // takeDirectReply moves a direct reply-to address out of p, to be carried as a header unless headers has it already.
 func takeDirectReply(p *message.Properties, headers message.Headers, carried []message.Header) []message.Header {
