@@ -176,7 +176,7 @@ func (l *askerLink) Answer(id uint64, answer *message.Message) {
 func (r *run) replyInBackground(c *call, answer *message.Message) {
 	size := sizeOf(answer) + answerGoroutineBytes
 	if !r.reserveAnswer(size) {
-		r.fail(c, failure{outcome: broker.Overloaded, summary: "the answers that wait for the steps of reply fill 16 MiB"})
+		r.fail(c, failure{outcome: broker.Overloaded, summary: "the answers that wait for the edits or the guest of `reply` fill 16 MiB"})
 		return
 	}
 	c.from.unfinished.Go(func() {

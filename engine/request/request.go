@@ -1,8 +1,8 @@
 // Package request runs one [requests.NAME] table: it takes a caller's request through the pipeline, asks one server,
 // and brings the answer back. It stands beside the state machine, because a request is never retried, held or parked.
 //
-// call.go follows one request, on the goroutines of the adapters. steps.go has what changes it and its answer, pending.go the
-// bounds and deadlines, and links.go the goroutines that keep the source and the outputs open.
+// call.go follows one request, on the goroutines of the adapters. steps.go and service_error.go have what changes it and its
+// answer, pending.go the bounds and deadlines, and links.go the goroutines that keep the source and the outputs open.
 //
 // It may import message, expr, config, broker, pipeline, delivery and route.
 package request

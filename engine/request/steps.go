@@ -87,15 +87,19 @@ func (s *steps) reply(ctx context.Context, request, answer *message.Message) (*m
 	if panicked != nil {
 		err = panicked
 	}
+	if err != nil && isServiceError(answer) && len(answer.Body) == 0 {
+		return bareServiceError(request, answer), nil
+	}
 	if err != nil {
 		f := stepFailure(ctx, err)
-		f.summary = "reply: " + f.summary
+		f.summary = "changing the server's answer: " + f.summary
 		return nil, f
 	}
 	if len(replies) != 1 {
 		return nil, notOneMessage("answer", len(replies))
 	}
 	addressTo(request, replies[0]) // again, in case an edit or a guest changed it
+	keepServiceError(answer, replies[0])
 	return replies[0], nil
 }
 
@@ -123,7 +127,7 @@ func notOneMessage(of string, n int) *failure {
 
 func stepFailure(ctx context.Context, err error) *failure {
 	if ctx.Err() != nil {
-		return &failure{outcome: broker.NoAnswerInTime, summary: "the deadline passed while the steps ran"}
+		return &failure{outcome: broker.NoAnswerInTime, summary: "the deadline passed while an edit or a guest ran"}
 	}
 	if f, ok := errors.AsType[*message.Failure](err); ok {
 		return &failure{outcome: broker.StepFailed, summary: route.Summary(f), reason: f.Reason, detail: f.Detail, output: f.Output}
