@@ -1,7 +1,6 @@
 package tenants
 
 import (
-	"errors"
 	"fmt"
 	"testing"
 
@@ -41,30 +40,40 @@ func (f *fixture) stopUntilAllAreDue() {
 
 func TestDeferredMessagesPushNothingOutOfASourceThatDropsItsHead(t *testing.T) {
 	f := deferBeyondSourceLimit(t)
-	f.Router.Stop()
+	f.stopUntilAllAreDue()
 	f.send("a", window)
-	rig.Eventually(t, func() error {
-		if f.Queue("router.router.retry.1000ms-deferred.in").Messages > 0 {
-			return errors.New("some messages have not come back")
-		}
-		return nil
-	})
 	f.add("late")
 	f.restart()
 	f.finish("a", "late")
 }
 
-func TestDeferredMessagesAreRetriedAndParkedAfterAChangeOfHold(t *testing.T) {
+// restartWithOutputHold gives each message one retry after the delay.
+func (f *fixture) restartWithOutputHold(delay string) {
+	f.stopUntilAllAreDue()
+	f.Routes(rig.Unmanaged + rig.HTTP + rig.Route("main", f.from.from, rig.With(queues.to, `hold = "output"`),
+		"retry.attempts = 2", fmt.Sprintf("retry.delays = [%q]", delay)))
+	f.restart()
+}
+
+func TestDeferredMessagesAreParkedAfterAChangeOfHold(t *testing.T) {
 	f := deferBeyondSourceLimit(t)
-	f.stopUntilAllAreDue()
-	f.Routes(rig.Unmanaged + rig.HTTP + rig.Route("main", f.from.from, rig.With(queues.to, `hold = "output"`), "retry.attempts = 2", `retry.delays = ["2s"]`))
-	f.restart()
-	f.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.Retrying != nil && *s.Retrying > sourceLimit })
-	f.stopUntilAllAreDue()
-	f.restart()
+	f.restartWithOutputHold("50ms")
 	f.WaitForParked(len(f.sent["late"]))
 	f.Router.Stop()
 	rig.Equal(t, "parked messages", len(f.Parked()), len(f.sent["late"]))
+}
+
+func TestRetriesOfDeferredMessagesAreCountedAndKeptApart(t *testing.T) {
+	f := deferBeyondSourceLimit(t)
+	f.restartWithOutputHold("1m")
+	f.Router.WaitForLog("message retried")
+	f.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.Retrying != nil && int(*s.Retrying) == len(f.sent["late"]) })
+	rig.Eventually(t, func() error {
+		if n := f.Queue("router.router.retry.60000ms-deferred.in").Messages; n <= sourceLimit {
+			return fmt.Errorf("%d retries will return to the deferred queue", n)
+		}
+		return nil
+	})
 }
 
 func TestRouteThatBecomesOrderedTakesItsDeferredMessages(t *testing.T) {

@@ -255,13 +255,18 @@ func (q *retryQueues) mayExist(alone bool) []retryQueueID {
 func (s *Source) addOwnDelays() {
 	s.shared.retries.add(s.rules.Delays...)
 	s.shared.retries.add(s.rules.RequeueDelay())
-	// An earlier file may have deferred messages, although this one does not.
-	if s.rules.MayDefer() || s.shared.retries.hasDeferredQueue() {
+	if s.rules.MayDefer() {
 		s.shared.retries.addDeferred(config.DeferralDelays()...)
 	}
 	if s.shared.retries.hasDeferredQueue() {
-		s.shared.retries.addDeferred(s.rules.Delays...)
+		s.addDelaysOfDeferred()
 	}
+}
+
+// addDelaysOfDeferred is for a source that has a deferred queue. An earlier file may have deferred messages, although this one does not.
+func (s *Source) addDelaysOfDeferred() {
+	s.shared.retries.addDeferred(config.DeferralDelays()...)
+	s.shared.retries.addDeferred(s.rules.Delays...)
 }
 
 // addListedDelays makes known the delays that have a queue in the management API, such as those of an earlier file.
@@ -328,6 +333,12 @@ func (s *Source) withoutRetryQueues() string {
 // Retrying counts the messages in the source's retry queues and its deferred queue.
 func (s *Source) Retrying(ctx context.Context) (uint64, error) {
 	s.addOwnDelays()
+	// A command has no maintenance that would have found the deferred queue.
+	if slices.Contains(s.shared.retries.mayExist(s.replicas.alone()), deferredQueueID) {
+		if _, err := s.client.QueueCounts(ctx, s.retryQueueName(deferredQueueID)); err == nil {
+			s.addDelaysOfDeferred()
+		}
+	}
 	var total uint64
 	for _, id := range s.shared.retries.mayExist(s.replicas.alone()) {
 		queue, err := s.client.QueueCounts(ctx, s.retryQueueName(id))
