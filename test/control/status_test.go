@@ -131,7 +131,9 @@ func checkNames(t *testing.T, metrics string) {
 	alerts, err := os.ReadFile("../../deploy/alerts.yml")
 	rig.Must(t, err)
 	for _, name := range regexp.MustCompile(`router_\w+`).FindAllString(string(alerts), -1) {
-		rig.Contains(t, metrics, "# TYPE "+name+" ")
+		if name != "router_requests_total" { // only a file with requests has it, and the test of those looks for it
+			rig.Contains(t, metrics, "# TYPE "+name+" ")
+		}
 	}
 }
 

@@ -64,10 +64,8 @@ func TestHeldMessageOutlastsADeliveryLimitThatTheRouterCannotSee(t *testing.T) {
 	r.Routes(rig.Unmanaged + queueToStream)
 	for round := range 8 {
 		router := r.Start()
-		router.WaitForLog("route holding", "on=out")
-		if redelivered := round%2 == 1; redelivered {
-			r.WaitForQueue("in", 1) // its copy is at the tail, with no delivery counted
-		}
+		// After a kill the route holds twice: for the redelivered message, and for its copy, which has no delivery counted.
+		router.WaitForLogCount(1+min(round, 1), "route holding", "on=out")
 		router.Kill()
 	}
 	out.MaxMsgs = -1

@@ -13,6 +13,8 @@ func (s *session) closeChannel(ctx context.Context) {
 	if s.cancelNow != nil {
 		s.cancelNow()
 	}
+	// Starting an idle consumer can outlast ctx, and a late stop is better than a deleted queue. Each step below has its own deadline.
+	ctx = context.WithoutCancel(ctx)
 	s.beforeConsumerEnds(ctx)
 	if s.lease.Shared {
 		// Other routes use the connection, so it is broken only if it is stuck, and not when ctx ends.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"wasmrouter/adapters/rabbit/internal/connection"
@@ -37,6 +38,8 @@ type deferredReader struct {
 	closing chan context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
+	// interrupted means that the route has been told that the queue cannot be read.
+	interrupted atomic.Bool
 
 	mu sync.Mutex
 	// inner is nil while the queue is not being read.
@@ -76,6 +79,7 @@ func (r *deferredReader) close(ctx context.Context) {
 func (r *deferredReader) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		if !r.outer.source.shared.retries.hasDeferredQueue() {
+			r.reportRecovered()
 			wait.Sleep(ctx, deferredPoll)
 			continue
 		}
@@ -84,7 +88,17 @@ func (r *deferredReader) run(ctx context.Context) {
 			r.failed <- fmt.Errorf("reading deferred messages: %w", err)
 			return
 		}
+		if err != nil && ctx.Err() == nil {
+			r.interrupted.Store(true)
+			r.outer.Report(broker.Interrupted{Err: fmt.Errorf("reading deferred messages: %w", err)})
+		}
 		wait.Sleep(ctx, deferredReopenWait)
+	}
+}
+
+func (r *deferredReader) reportRecovered() {
+	if r.interrupted.Swap(false) {
+		r.outer.Report(broker.Recovered{})
 	}
 }
 
@@ -139,9 +153,10 @@ func (r *deferredReader) setInner(inner *session) int {
 	return r.inRoute
 }
 
-// shareWindow sets sourceIsEmpty until ctx ends. It counts the source only while deferred messages arrive.
+// shareWindow sets sourceIsEmpty until ctx ends, and reports that the queue is being read. It counts the source only while deferred messages arrive.
 func (r *deferredReader) shareWindow(ctx context.Context, inner *session) {
 	for before := uint64(0); wait.Sleep(ctx, deferredPoll); {
+		r.reportRecovered()
 		arrivals := inner.arrivals.Load()
 		if arrivals == before {
 			continue

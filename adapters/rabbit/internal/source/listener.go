@@ -216,9 +216,10 @@ func (l *listener) Stop(ctx context.Context) {
 func (l *listener) Close(ctx context.Context) {
 	s := l.session
 	l.cancel()
+	ctx = context.WithoutCancel(ctx) // as in closeChannel
+	s.beforeConsumerEnds(ctx)
 	ctx, cancel := context.WithTimeout(ctx, connection.CloseTimeout)
 	defer cancel()
-	s.beforeConsumerEnds(ctx)
 	if s.settings.kind == quorumQueue && !s.ch.IsClosed() {
 		wait.Sleep(ctx, ackGrace-time.Since(time.Unix(0, l.settledAt.Load())))
 	}
