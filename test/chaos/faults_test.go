@@ -28,8 +28,10 @@ type ending uint8
 
 const (
 	endsNothing ending = iota
-	// endsProcess ends one replica, or makes the brokers and the other replica give up on it.
+	// endsProcess ends one replica.
 	endsProcess
+	// suspendsProcess makes the brokers and the other replica give up on a replica, which later goes on.
+	suspendsProcess
 	// endsConnections ends all the connections to one broker, each at its own moment.
 	endsConnections
 )
@@ -41,6 +43,8 @@ func (f fault) mostRepeats(route route) int {
 		return 0
 	case endsProcess:
 		return inFlight
+	case suspendsProcess:
+		return 2 * inFlight // those whose acks it had yet to send, and the window that it sends when it wakes
 	case endsConnections:
 	}
 	connections := replicas
@@ -64,7 +68,7 @@ var faults = []fault{
 		s.replicas[i].Stop()
 		return func() { s.start(i) }
 	}},
-	{name: freezeName, weight: 1, ends: endsProcess, begin: freeze},
+	{name: freezeName, weight: 1, ends: suspendsProcess, begin: freeze},
 	{name: "kill -9 of NATS", weight: 2, ends: endsConnections, begin: func(s *soak) func() {
 		s.check(s.NATS.Kill())
 		return func() { s.check(s.NATS.Start()) }

@@ -28,6 +28,8 @@ type orderedFlow struct {
 	stop     stopState
 	// arrivedAt is when the last delivery came.
 	arrivedAt time.Time
+	// shrinkUntil ends the one try to replace a consumer whose prefetch is above in_flight. It is zero before that try.
+	shrinkUntil time.Time
 }
 
 // stopState is how far a flow has come with Demand.Stop.
@@ -43,6 +45,9 @@ const (
 
 // idleTime is how long a consumer with credit must get nothing for its queue to count as empty.
 const idleTime = time.Second
+
+// shrinkWait is how long a session sends no ack, so that its window empties and a smaller prefetch can follow. A stuck key can outlast that.
+const shrinkWait = time.Second
 
 func newOrderedFlow(s *session) *orderedFlow {
 	f := &orderedFlow{session: s}
@@ -119,11 +124,22 @@ func (f *orderedFlow) adjust(atTick bool) error {
 	case f.inRoute() == 0 && f.allowed() < f.prefetch:
 		f.cancel()
 		return nil
+	case f.prefetch > f.source.rules.InFlight && f.mayWaitToShrink():
+		return nil
 	case f.needsLargerPrefetch(), atTick && f.isStalled():
 		f.changePrefetch(f.bestPrefetch())
 		return nil
 	}
 	return f.release(f.dueSettlements(atTick))
+}
+
+// mayWaitToShrink starts the try if it is the first call. Collecting returned messages can leave a prefetch
+// above in_flight. That many acks would then always be withheld, and a crash would repeat their messages.
+func (f *orderedFlow) mayWaitToShrink() bool {
+	if f.shrinkUntil.IsZero() {
+		f.shrinkUntil = time.Now().Add(shrinkWait)
+	}
+	return time.Now().Before(f.shrinkUntil)
 }
 
 // isStalled reports whether stuck deliveries have all the credit of a prefetch that leaves room in the window.
