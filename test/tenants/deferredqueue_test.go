@@ -67,7 +67,7 @@ func TestRetriesOfDeferredMessagesAreCountedAndKeptApart(t *testing.T) {
 	f := deferBeyondSourceLimit(t)
 	f.restartWithOutputHold("1m")
 	f.Router.WaitForLog("message retried")
-	f.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.Retrying != nil && int(*s.Retrying) == len(f.sent["late"]) })
+	f.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.Retrying != nil && *s.Retrying == len(f.sent["late"]) })
 	rig.Eventually(t, func() error {
 		if n := f.Queue("router.router.retry.60000ms-deferred.in").Messages; n <= sourceLimit {
 			return fmt.Errorf("%d retries will return to the deferred queue", n)
