@@ -120,6 +120,26 @@ func Conflict(a, b Edit) bool {
 	return a.Action == Set && len(a.Path) >= len(b.Path) || b.Action == Set && len(b.Path) >= len(a.Path)
 }
 
+// effect is the most that an edit can do to a part of a document.
+type effect uint8
+
+const (
+	removes effect = iota
+	replaces
+	creates
+)
+
+// effectBeneath looks at the path after depth steps. A Set creates what is missing only along names.
+func (e Edit) effectBeneath(depth int) effect {
+	switch {
+	case e.Action == Remove:
+		return removes
+	case slices.ContainsFunc(e.Path[depth:], func(s Step) bool { return s.Kind != ByName }):
+		return replaces
+	}
+	return creates
+}
+
 type treeBuilder struct {
 	edits  []Edit
 	places int
@@ -131,8 +151,10 @@ func (t *treeBuilder) build(indexes []int, depth int) *place {
 	t.places++
 	var steps []Step
 	through := map[Step][]int{}
-	// New members are added in the order of the edits that set them, whatever is removed.
-	slices.SortFunc(indexes, func(a, b int) int { return cmp.Or(cmp.Compare(t.edits[b].Action, t.edits[a].Action), a-b) })
+	// New members are added in the order of the edits that create them, so those edits go first.
+	slices.SortFunc(indexes, func(a, b int) int {
+		return cmp.Or(cmp.Compare(t.edits[b].effectBeneath(depth), t.edits[a].effectBeneath(depth)), a-b)
+	})
 	for _, i := range indexes {
 		edit := t.edits[i]
 		if len(edit.Path) == depth {

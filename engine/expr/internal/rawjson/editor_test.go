@@ -288,6 +288,11 @@ func TestEditorKeepsTheLayout(t *testing.T) {
 	}
 }
 
+func TestEditThatCreatesNothingDoesNotOrderNewMembers(t *testing.T) {
+	edits := []Edit{{stepsOf("ba*"), Set}, {stepsOf("a"), Set}, {stepsOf("bb"), Set}}
+	checkEditor(t, "{}", edits, []Value{"1", "2", "3"})
+}
+
 func TestEditorRefusesATreeThatGrowsExponentially(t *testing.T) {
 	var edits []Edit
 	for i := range 30 {
