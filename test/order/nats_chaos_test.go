@@ -13,15 +13,7 @@ import (
 )
 
 func TestNATSOrderOutlastsLostAcks(t *testing.T) {
-	natsEachPairing(t, func(_ *testing.T, f *natsFixture) {
-		link := f.LinkNATS("NATS_URL")
-		router := f.Start("main")
-		f.startFlow()
-		link.BlackHole(links.ToBroker)
-		router.WaitForLog("route holding")
-		link.Restore()
-		f.finish(router)
-	})
+	natsTestBlackHole(t, links.ToBroker)
 }
 
 func TestNATSOrderOutlastsChangesOfLeader(t *testing.T) {

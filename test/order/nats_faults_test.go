@@ -57,11 +57,16 @@ func TestNATSOrderOutlastsACutLink(t *testing.T) {
 }
 
 func TestNATSOrderOutlastsLostDeliveries(t *testing.T) {
+	natsTestBlackHole(t, links.FromBroker)
+}
+
+// natsTestBlackHole drops the traffic in one direction of the link to NATS until the route holds.
+func natsTestBlackHole(t *testing.T, direction links.Direction) {
 	natsEachPairing(t, func(_ *testing.T, f *natsFixture) {
 		link := f.LinkNATS("NATS_URL")
 		router := f.Start("main")
 		f.startFlow()
-		link.BlackHole(links.FromBroker)
+		link.BlackHole(direction)
 		router.WaitForLog("route holding")
 		link.Restore()
 		f.finish(router)
