@@ -46,8 +46,9 @@ type commands struct {
 	Check   checkCommand   `cmd:"" help:"Validate the routes file and its guests."`
 	Test    testCommand    `cmd:"" help:"Run the cases in routes.test.toml through the routes and guests, with no broker."`
 	Eval    evalCommand    `cmd:"" help:"Try an expression on a message, with no routes file."`
-	Parked  parkedCommand  `cmd:"" help:"Look at, export or purge messages that could not be delivered."`
+	Parked  parkedCommand  `cmd:"" help:"Look at, edit, export, import or purge messages that could not be delivered."`
 	Status  statusCommand  `cmd:"" help:"Show each route across all replicas."`
+	Tail    tailCommand    `cmd:"" help:"Watch a sample of a route's live messages, and where each went."`
 	Pause   pauseCommand   `cmd:"" help:"Stop a route on every replica, until resume."`
 	Resume  resumeCommand  `cmd:"" help:"Start a paused or halted route again."`
 	Reload  reloadCommand  `cmd:"" help:"Make every replica read its routes file and guests again."`
@@ -55,6 +56,7 @@ type commands struct {
 	Redrive redriveCommand `cmd:"" help:"Send parked messages through their route again."`
 	Replay  replayCommand  `cmd:"" help:"Send a range of a route's source stream through it again."`
 	Ops     opsCommand     `cmd:"" help:"Show the journal of redrives, replays and purges."`
+	Move    moveCommand    `cmd:"" help:"Move a backlog between queues, streams and files, with no routes file."`
 	Guest   guestCommand   `cmd:"" help:"Write a guest, or try one on a message."`
 
 	Schema     schemaCommand     `cmd:"" help:"Print the JSON Schema of the routes file, for editors."`

@@ -22,6 +22,8 @@ type parkedCommand struct {
 	List    parkedListCommand    `cmd:"" help:"List parked messages, oldest first."`
 	Show    parkedShowCommand    `cmd:"" help:"Show one parked message, whole."`
 	Export  parkedExportCommand  `cmd:"" help:"Write parked messages as JSON Lines, without loss."`
+	Import  parkedImportCommand  `cmd:"" help:"Park the messages of an export, edited or not."`
+	Edit    parkedEditCommand    `cmd:"" help:"Edit one parked message's body in $EDITOR, and redrive the result."`
 	Purge   parkedPurgeCommand   `cmd:"" help:"Delete parked messages for good."`
 }
 
@@ -83,18 +85,6 @@ func (c *parkedListCommand) Run(ctx context.Context, g *globals) error {
 			fmt.Println("No parked messages.")
 		}
 		return err
-	})
-}
-
-type parkedExportCommand struct {
-	selectorFlags
-	Limit uint64 `placeholder:"N" help:"At most this many."`
-	JSON  bool   `hidden:""` // the output is JSON in any case
-}
-
-func (c *parkedExportCommand) Run(ctx context.Context, g *globals) error {
-	return g.withAdmin(ctx, useData, func(a *admin.Admin) error {
-		return printRecords(ctx, a, c.selectors(), parking.Whole, c.Limit, admin.Export)
 	})
 }
 

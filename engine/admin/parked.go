@@ -9,15 +9,6 @@ import (
 	"wasmrouter/engine/store"
 )
 
-// ExportedRecord is a parked record in the form that JSON keeps without loss.
-type ExportedRecord struct {
-	*parking.Record
-	Body []byte `json:"body"`
-}
-
-// Export adds the body to a record that was read whole.
-func Export(r *parking.Record) ExportedRecord { return ExportedRecord{r, r.Message.Body} }
-
 func notParked(id uint64) error {
 	return fmt.Errorf("no message is parked with id %d: see router parked list", id)
 }
