@@ -1,6 +1,7 @@
 package message
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 )
@@ -16,6 +17,8 @@ type Death struct {
 	// Note is the reason that the application gave when it terminated the message.
 	Reason string `json:"reason"`
 	Note   string `json:"note,omitempty"`
+	// Error is what the application recorded of its failure. Its first line says what failed.
+	Error string `json:"error,omitempty"`
 	// Count is the deliveries on NATS, and how often that queue dead-lettered the message on RabbitMQ.
 	Count uint64 `json:"count"`
 	// Gone means that the stream no longer had the message.
@@ -43,7 +46,8 @@ func (d *Death) Field(name string) (Value, bool) {
 	case "count":
 		return Integer(int64(min(d.Count, math.MaxInt64))), true
 	case "error":
-		return Text(d.Note), d.Note != ""
+		text := cmp.Or(d.Error, d.Note)
+		return Text(text), text != ""
 	default:
 		return Value{}, false
 	}
