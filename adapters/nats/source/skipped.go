@@ -110,7 +110,9 @@ func (c *comparison) findSkipped(ctx context.Context) {
 			return // the next check tries again
 		}
 		if first != 0 && first <= period.Through {
-			c.reportSkipped(ctx, period, added, first)
+			if err := c.reportSkipped(ctx, period, added, first); err != nil {
+				return
+			}
 		} else if c.retention() == jetstream.InterestPolicy && tookAny(h.Earlier[:i], added) {
 			c.reportLostInterest(period, added)
 		}
@@ -134,7 +136,8 @@ func (c *comparison) reportLostInterest(period filterPeriod, added []string) {
 	})
 }
 
-func (c *comparison) reportSkipped(ctx context.Context, period filterPeriod, added []string, first uint64) {
+// reportSkipped fails only if ctx ends, as at a reload. It then leaves the report to the route's next check.
+func (c *comparison) reportSkipped(ctx context.Context, period filterPeriod, added []string, first uint64) error {
 	s := c.source
 	incident := broker.Incident{Kind: broker.SourceSkipped}
 	from, through, what := first, period.Through, "messages"
@@ -142,11 +145,13 @@ func (c *comparison) reportSkipped(ctx context.Context, period filterPeriod, add
 		// A work queue cannot be replayed, but a new consumer gets all that it still holds.
 		incident.Fix = fmt.Sprintf("nats consumer rm %s %s", broker.ShellWord(s.conf.Stream), broker.ShellWord(s.consumerName()))
 	} else {
-		// Without a count, the whole range is reported.
-		if found, err := c.countSkipped(ctx, period, added, first); err == nil {
-			if found.count == 0 {
-				return
-			}
+		switch found, err := c.countSkipped(ctx, period, added, first); {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err != nil: // without a count, the whole range is reported
+		case found.count == 0:
+			return nil
+		default:
 			from, through, what, incident.Messages = found.from, found.through, exactly(found.count).String(), found.count
 		}
 		incident.Fix = s.replayCommand(from, through, period.Subjects, c.snapshot.filters())
@@ -154,6 +159,7 @@ func (c *comparison) reportSkipped(ctx context.Context, period filterPeriod, add
 	incident.Detail = fmt.Sprintf("consumer %q passed over %s on %q in stream %q, from sequence %d through %d, and will not go back for them",
 		s.consumerName(), what, added, s.conf.Stream, from, through)
 	c.incidents = append(c.incidents, incident)
+	return nil
 }
 
 type skippedRange struct{ from, through, count uint64 }

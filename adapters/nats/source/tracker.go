@@ -157,6 +157,9 @@ func (s *Source) checkOnce(ctx context.Context, kind checkKind) error {
 	if kind == periodicCheck {
 		c.findSkipped(ctx)
 	}
+	if len(c.incidents) > 0 {
+		ctx = context.WithoutCancel(ctx) // if a stop cut the write short, the next start would report them again
+	}
 	if storeErr == nil {
 		storeErr = s.saveCheckpoint(ctx, c.next, kind)
 	}
