@@ -175,6 +175,9 @@ func (s *soak) round(i int, f fault) {
 	for _, route := range routes {
 		s.collect(f, route)
 	}
+	for _, route := range routes {
+		s.await(f, route, func() bool { return route.fromRabbit() || s.isAllAcked(route) })
+	}
 	s.awaitReady()
 	s.t.Logf("round %d: %s: suspended for %s, resumed after %s, complete after %s", i, f.name,
 		suspended.Round(time.Millisecond), s.history[i].resumed.Round(time.Millisecond), time.Since(ended).Round(time.Millisecond))
@@ -215,6 +218,13 @@ func (s *soak) stream(name string) *jetstream.StreamInfo {
 	stream, err := s.JetStream().Stream(s.t.Context(), name)
 	s.check(err)
 	return stream.CachedInfo()
+}
+
+// isAllAcked keeps one round's repeats out of the next. What a killed replica had published comes again only
+// after ack_wait, although the destination has it all, and the next fault could then repeat it a second time.
+func (s *soak) isAllAcked(route route) bool {
+	consumer, err := s.JetStream().Consumer(s.t.Context(), "in-"+string(route), "router-"+string(route))
+	return err == nil && consumer.CachedInfo().NumAckPending == 0 && consumer.CachedInfo().NumPending == 0
 }
 
 func (s *soak) depth(route route) int {
