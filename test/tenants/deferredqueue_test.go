@@ -130,3 +130,20 @@ func TestDeferredMessagesOutliveAPolicyThatExpiresThem(t *testing.T) {
 	f.restart()
 	f.finish("late")
 }
+
+func TestNothingIsDeferredIfAPolicyWouldMoveItToASourceThatDropsItsHead(t *testing.T) {
+	f := newFixture(t, existingQueue(), queues)
+	f.SetPolicy("short", `^in$`, fmt.Sprintf(`{"max-length": %d}`, sourceLimit))
+	f.SetPolicy("brief", `^router\.router\.deferred\.`, `{"message-ttl": 200}`)
+	f.declareSource(nil)
+	f.add("a")
+	f.startWith(rig.Brokers)
+	f.send("late", window/2)
+	f.send("a", window)
+	f.waitFor("a")
+	f.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.HeldAddresses.Messages >= window/2-1 })
+	f.add("late")
+	f.waitFor("late")
+	rig.Equal(t, "deferrals", f.deferred(), 0)
+	f.finish("a", "late")
+}

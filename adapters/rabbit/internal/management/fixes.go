@@ -78,7 +78,7 @@ func (q *Queue) withoutDiscarding(policy settings) settings {
 }
 
 func (q *Queue) hasDiscardingPolicy() bool {
-	return q.dropsHead() || len(q.withoutDiscarding(q.Policy)) < len(q.Policy)
+	return q.DropsHead() || len(q.withoutDiscarding(q.Policy)) < len(q.Policy)
 }
 
 // policyFix is the same for every setting, because a queue has one policy: it sets a policy for this queue alone, which
@@ -94,7 +94,7 @@ func (q *Queue) policyFix() string {
 	switch {
 	case q.Type == amqp.QueueTypeStream && len(own) == 0:
 		own["queue-leader-locator"] = json.RawMessage(`"client-local"`) // the default
-	case q.Type != amqp.QueueTypeStream && (q.dropsHead() || q.discards("overflow", q.Policy) || len(own) == 0):
+	case q.Type != amqp.QueueTypeStream && (q.DropsHead() || q.discards("overflow", q.Policy) || len(own) == 0):
 		own["overflow"] = rejectPublish
 	}
 	fix := q.setPolicy("set_policy", own)

@@ -90,7 +90,8 @@ func (q *Queue) rejectsWhenFull() bool {
 	return overflow == amqp.QueueOverflowRejectPublish
 }
 
-func (q *Queue) dropsHead() bool {
+// DropsHead reports whether the queue discards its oldest messages when it is full.
+func (q *Queue) DropsHead() bool {
 	if q.Type == amqp.QueueTypeStream {
 		return q.Has("max-length-bytes") // a stream has no overflow setting
 	}
@@ -106,7 +107,7 @@ func (q *Queue) DeadLettersAtLeastOnce() bool {
 // Level rates a confirm from the queue.
 func (q *Queue) Level() config.Level {
 	switch {
-	case q.IsTransient(), q.dropsHead():
+	case q.IsTransient(), q.DropsHead():
 		return config.Accepted
 	case len(q.Members) > 1:
 		return config.Replicated
@@ -158,12 +159,12 @@ func (q *Queue) Risks() []broker.Risk {
 	}
 	_, deadLetters := q.Text("dead-letter-exchange")
 	if q.Type == amqp.QueueTypeStream {
-		add(q.dropsHead(), q.FixCommand("max-length-bytes", ""), "drops its oldest messages when it is full")
+		add(q.DropsHead(), q.FixCommand("max-length-bytes", ""), "drops its oldest messages when it is full")
 		return risks
 	}
 	add(q.Exclusive, "have its owner declare it as a durable quorum queue", "is deleted when its owner's connection ends")
 	add(q.IsTransient() && !q.Exclusive, q.redeclare("as a durable quorum queue"), "is deleted at a restart or when its consumer leaves")
-	add(q.dropsHead(), q.FixCommand("overflow", `"reject-publish"`), "drops its oldest messages when it is full")
+	add(q.DropsHead(), q.FixCommand("overflow", `"reject-publish"`), "drops its oldest messages when it is full")
 	add(q.Has("message-ttl") && !deadLetters, q.FixCommand("message-ttl", ""), "drops messages that wait too long")
 	add(q.Has("expires"), q.FixCommand("expires", ""), "is deleted, with its messages, when nobody uses it")
 	return risks

@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"wasmrouter/adapters/rabbit/internal/connection"
+	"wasmrouter/adapters/rabbit/internal/management"
 	"wasmrouter/engine/broker"
 )
 
@@ -31,10 +32,15 @@ type policyCheck struct {
 func (r *retrier) checkPolicy(ctx context.Context, queue retryQueueID) (policyCheck, error) {
 	name := r.source.retryQueueName(queue)
 	if info, err := r.source.api.Queue(ctx, name); err == nil {
-		if info.DeadLettersAtLeastOnce() {
+		switch {
+		case !info.DeadLettersAtLeastOnce():
+			return failedCheck(dropsRetries(name)), nil
+		case queue == deferredQueueID && r.source.mayOverfillSource(ctx, info):
+			return failedCheck(fmt.Errorf("a policy's message-ttl or delivery-limit would move the messages of queue %q to queue %q, which drops its oldest when it is full: "+
+				"keep those keys off queues named router.*", name, r.source.conf.Queue)), nil
+		default:
 			return policyCheck{until: time.Now().Add(recheckInterval)}, nil
 		}
-		return failedCheck(dropsRetries(name)), nil
 	}
 	switch rejects, err := r.source.probeRejectsWhenFull(ctx, queue, r.probeID); {
 	case connection.ReplyCode(err) == amqp.PreconditionFailed: // as at a limit on queues
@@ -46,6 +52,15 @@ func (r *retrier) checkPolicy(ctx context.Context, queue retryQueueID) (policyCh
 	default:
 		return policyCheck{until: time.Now().Add(reprobeInterval)}, nil
 	}
+}
+
+// mayOverfillSource reports whether the deferred queue can give up messages to a source queue that may then drop its head.
+func (s *Source) mayOverfillSource(ctx context.Context, deferred *management.Queue) bool {
+	if _, limited := deferred.DeliveryLimit(0); !limited && !deferred.Has("message-ttl") { // it has the argument, so the version's default does not matter
+		return false
+	}
+	source, err := s.api.Queue(ctx, s.conf.Queue)
+	return err != nil || source.DropsHead()
 }
 
 func failedCheck(why error) policyCheck {
