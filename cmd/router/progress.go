@@ -12,8 +12,12 @@ import (
 	"wasmrouter/internal/display"
 )
 
-// maxPrintedSkips is how many unreadable records are named. The command's error counts them all.
-const maxPrintedSkips = 10
+const (
+	// maxPrintedSkips is how many unreadable records are named. The command's error counts them all.
+	maxPrintedSkips = 10
+	// scanBarDelay is how long a scan runs before it has a progress bar.
+	scanBarDelay = 500 * time.Millisecond
+)
 
 // progressPrinter implements admin.Progress on standard error.
 type progressPrinter struct {
@@ -21,6 +25,40 @@ type progressPrinter struct {
 	// bar and total are set when an operation starts.
 	bar   *progressbar.ProgressBar
 	total uint64
+	// scanBegan and scanBar are zero between scans.
+	scanBegan time.Time
+	scanBar   *progressbar.ProgressBar
+}
+
+func newBar(total uint64, unit string) *progressbar.ProgressBar {
+	return progressbar.NewOptions64(int64(total), progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(isTerminal(os.Stderr)),
+		progressbar.OptionShowCount(), progressbar.OptionShowIts(), progressbar.OptionSetItsString(unit),
+		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
+}
+
+func (p *progressPrinter) RecordsRead(read, total uint64) {
+	switch {
+	case read == total:
+		if p.scanBar != nil {
+			_ = p.scanBar.Finish()
+		}
+		p.scanBegan, p.scanBar = time.Time{}, nil
+	case p.scanBegan.IsZero():
+		p.scanBegan = time.Now()
+	case p.scanBar != nil:
+		_ = p.scanBar.Set64(min(int64(read), p.scanBar.GetMax64()))
+	case time.Since(p.scanBegan) > scanBarDelay && isTerminal(os.Stderr):
+		p.scanBar = newBar(total, "records")
+	}
+}
+
+// withoutScanBar is for a command that writes to the terminal while it scans.
+type withoutScanBar struct{ admin.Progress }
+
+func (withoutScanBar) RecordsRead(_, _ uint64) {}
+
+func (*progressPrinter) RecordsNotJudged(count uint64, first error) {
+	printLine(os.Stderr, "Warning: left out %s that could not be judged. The first: %v", display.Plural(count, "message"), first)
 }
 
 func printStoreFull(w io.Writer, limit string) {
@@ -45,9 +83,7 @@ func (*progressPrinter) WaitingForLease(op operation.Operation, most time.Durati
 func (p *progressPrinter) OperationStarted(op operation.Operation) {
 	printLine(os.Stderr, "%s of %s, as operation %s", op.Verb, display.Plural(admin.Remaining(&op), "message"), op.ID)
 	p.total = op.Total
-	p.bar = progressbar.NewOptions64(int64(op.Total), progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(isTerminal(os.Stderr)),
-		progressbar.OptionShowCount(), progressbar.OptionShowIts(), progressbar.OptionSetItsString("msg"),
-		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
+	p.bar = newBar(op.Total, "msg")
 	p.OperationAdvanced(op.Progress)
 }
 

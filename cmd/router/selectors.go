@@ -15,16 +15,22 @@ type periodFlags struct {
 
 // selectorFlags pick parked messages.
 type selectorFlags struct {
-	Route  string `placeholder:"NAME" group:"Selectors" help:"Those of this route."`
-	Reason string `placeholder:"REASON" group:"Selectors" help:"Those parked for this reason."`
+	Route     string `placeholder:"NAME" group:"Selectors" help:"Those of this route."`
+	Reason    string `placeholder:"REASON" group:"Selectors" help:"Those parked for this reason."`
+	Cause     string `placeholder:"ID" group:"Selectors" help:"Those with this cause, as router parked lists them."`
+	MessageID string `name:"message-id" placeholder:"ID" group:"Selectors" help:"Those whose message has this id."`
 	periodFlags
 	ID    []uint64 `name:"id" placeholder:"ID" group:"Selectors" help:"Those with these ids."`
+	After uint64   `placeholder:"ID" group:"Selectors" help:"Those with a higher id than this, as for the next page of a list."`
 	Where string   `placeholder:"EXPR" group:"Selectors" help:"Those for which a condition holds, such as 'body.amount > 100'."`
 	All   bool     `group:"Selectors" help:"All of them."`
 }
 
 func (f *selectorFlags) selectors() admin.Selectors {
-	return admin.Selectors{Route: f.Route, Reason: f.Reason, IDs: f.ID, Filter: admin.Filter{Since: f.Since, Until: f.Until, Where: f.Where, All: f.All}}
+	return admin.Selectors{
+		Route: f.Route, Reason: f.Reason, Cause: f.Cause, MessageID: f.MessageID, IDs: f.ID, After: f.After,
+		Filter: admin.Filter{Since: f.Since, Until: f.Until, Where: f.Where, All: f.All},
+	}
 }
 
 // positive is a number that narrows a selection. It refuses 0, which would be taken for no limit.

@@ -14,6 +14,7 @@ import (
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/deployment"
 	"wasmrouter/engine/operation"
+	"wasmrouter/engine/parking"
 	"wasmrouter/engine/store"
 	"wasmrouter/internal/display"
 )
@@ -26,6 +27,8 @@ type Admin struct {
 
 // Progress is told what happens while a method of Admin runs.
 type Progress interface {
+	// Observer is told how far a scan of parked records has come, and how many an expression could not judge.
+	parking.Observer
 	// StoreFull says that the store has reached a limit, so that no message can be parked. The method goes on.
 	StoreFull(limit string)
 	// RecordSkipped says that a parked record cannot be read. The method goes on, and fails at its end.

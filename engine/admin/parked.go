@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"wasmrouter/engine/expr"
 	"wasmrouter/engine/parking"
 	"wasmrouter/engine/store"
 )
@@ -22,14 +23,25 @@ func (a *Admin) ParkedRecord(ctx context.Context, id uint64) (*parking.Record, e
 	return record, err
 }
 
-// CountParked counts the selected messages by route and reason.
-func (a *Admin) CountParked(ctx context.Context, s Selectors) ([]store.Group, error) {
+// CountParked counts the selected messages by route and reason, with at most limit causes for each. See [parking.Store.Causes].
+func (a *Admin) CountParked(ctx context.Context, s Selectors, accuracy parking.Accuracy, limit int) ([]parking.CauseGroup, error) {
 	selection, err := a.selection(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	groups, _, err := a.Deployment.Parked.Groups(ctx, selection, 0)
-	return groups, err
+	return a.Deployment.Parked.Causes(ctx, selection, accuracy, limit)
+}
+
+// CountParkedBy counts the selected messages by the value of an expression, and returns at most limit values.
+func (a *Admin) CountParkedBy(ctx context.Context, s Selectors, by string, limit int) (parking.ValueCounts, error) {
+	if _, err := expr.CompileParked(by); err != nil {
+		return parking.ValueCounts{}, Usagef("--by: %w", err)
+	}
+	selection, err := a.selection(ctx, s)
+	if err != nil {
+		return parking.ValueCounts{}, err
+	}
+	return a.Deployment.Parked.CountBy(ctx, selection, by, limit)
 }
 
 // EachParked calls fn for the selected records, oldest first. It stops after limit of them, unless that is 0, and reports whether there are more.
@@ -40,7 +52,7 @@ func (a *Admin) EachParked(ctx context.Context, s Selectors, mode parking.ReadMo
 	}
 	skipped := skippedRecords{progress: a.Progress}
 	var count uint64
-	for record, err := range a.Deployment.Parked.Select(ctx, selection, mode) {
+	for record, err := range a.Deployment.Parked.List(ctx, selection, mode) {
 		switch {
 		case isUnreadable(err):
 			skipped.add(err)

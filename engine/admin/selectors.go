@@ -29,6 +29,10 @@ type Filter struct {
 type Selectors struct {
 	Route, Reason string
 	IDs           []uint64
+	// Cause is the id of a cause, and MessageID the message's own id.
+	Cause, MessageID string
+	// After leaves out the records up to that id. The last id of one page is the After of the next.
+	After uint64
 	Filter
 }
 
@@ -97,16 +101,22 @@ func (a arguments) String() string { return strings.Join(a, " ") }
 
 func (s Selectors) sortedIDs() []uint64 { return slices.Compact(slices.Sorted(slices.Values(s.IDs))) }
 
+// Flags writes the selectors as a command takes them, quoted for a shell.
+func (s Selectors) Flags() string { return s.arguments().String() }
+
 // arguments is empty if nothing is selected.
 func (s Selectors) arguments() arguments {
 	var a arguments
 	a.add("--route", s.Route)
 	a.add("--reason", s.Reason)
+	a.add("--cause", s.Cause)
+	a.add("--message-id", s.MessageID)
 	a.add("--since", s.Since)
 	a.add("--until", s.Until)
 	for _, id := range s.sortedIDs() {
 		a.add("--id", strconv.FormatUint(id, 10))
 	}
+	a.addNumber("--after", s.After)
 	a.add("--where", s.Where)
 	if s.All && len(a) == 0 {
 		a = arguments{"--all"}
@@ -117,9 +127,18 @@ func (s Selectors) arguments() arguments {
 // selection checks the selectors against the file and the store.
 func (a *Admin) selection(ctx context.Context, s Selectors) (parking.Selection, error) {
 	since, until, err := s.period()
-	sel := parking.Selection{Kind: store.Kind{Route: s.Route, Reason: message.Reason(s.Reason)}, Since: since, Until: until, IDs: s.sortedIDs(), Where: s.Where}
+	sel := parking.Selection{
+		Kind: store.Kind{Route: s.Route, Reason: message.Reason(s.Reason)}, Since: since, Until: until,
+		IDs: s.sortedIDs(), After: s.After, MessageID: s.MessageID, Cause: s.Cause, Where: s.Where, Observer: a.Progress,
+	}
 	if err != nil {
 		return sel, err
+	}
+	if s.Cause != "" && !parking.IsCauseID(s.Cause) {
+		return sel, Usagef("--cause %q is not the id of a cause: copy one from the CAUSE column of router parked", s.Cause)
+	}
+	if !parking.FitsSummary(s.MessageID) {
+		return sel, Usagef("--message-id takes UTF-8 of less than 1 KiB: for another id, use --where with a condition on id")
 	}
 	if s.Reason != "" && !slices.Contains(message.ReasonNames(), s.Reason) {
 		return sel, Usagef("there is no reason %q: use one of %s", s.Reason, strings.Join(message.ReasonNames(), ", "))

@@ -8,9 +8,11 @@ import (
 	"bytes"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/delivery"
@@ -18,23 +20,30 @@ import (
 	"wasmrouter/engine/store"
 )
 
-// maxSummaryText bounds the subject and id in a summary. The message has them whole.
+// maxSummaryText bounds the subject, the id and the error in a summary. The details have them whole.
 const maxSummaryText = 1024
+
+// FitsSummary reports whether a summary's subject or id can equal text only if the message's own does.
+func FitsSummary(text string) bool {
+	return len(text) < maxSummaryText && !strings.ContainsRune(text, utf8.RuneError)
+}
 
 // Summary is the part of a record that a listing needs.
 type Summary struct {
 	Version int `json:"version"`
 	// ID is the record's sequence in the store. It is not stored.
-	ID        uint64         `json:"id,omitempty"`
-	Route     string         `json:"route"`
-	Reason    message.Reason `json:"reason"`
-	Detail    string         `json:"detail"`
-	Output    string         `json:"output,omitempty"`
-	Subject   string         `json:"subject"`
-	MessageID string         `json:"message_id"`
-	Attempts  int            `json:"attempts"`
-	ParkedAt  time.Time      `json:"parked_at"`
-	BodySize  int            `json:"body_size"`
+	ID     uint64         `json:"id,omitempty"`
+	Route  string         `json:"route"`
+	Reason message.Reason `json:"reason"`
+	Detail string         `json:"detail"`
+	// Error is the first line of the Error of the record's Death, so that a cause needs only the summary.
+	Error     string    `json:"error,omitempty"`
+	Output    string    `json:"output,omitempty"`
+	Subject   string    `json:"subject"`
+	MessageID string    `json:"message_id"`
+	Attempts  int       `json:"attempts"`
+	ParkedAt  time.Time `json:"parked_at"`
+	BodySize  int       `json:"body_size"`
 }
 
 // Details are the rest of a record, without the body.
@@ -77,6 +86,10 @@ func newRecord(u *delivery.Undelivered, now time.Time) *Record {
 
 // encode returns a line of summary, a line of details and the body, and the length of the first line.
 func (r *Record) encode() (data []byte, head int, err error) {
+	r.Error = ""
+	if r.Death != nil {
+		r.Error = message.Clip(firstLine(r.Death.Error), maxSummaryText)
+	}
 	buf := bytes.NewBuffer(make([]byte, 0, 1024+len(r.Message.Body)))
 	lines := json.NewEncoder(buf)
 	lines.SetEscapeHTML(false)
@@ -91,22 +104,44 @@ func (r *Record) encode() (data []byte, head int, err error) {
 	return buf.Bytes(), head, nil
 }
 
-// decodeRecord leaves the Details empty with SummaryOnly.
-func decodeRecord(id uint64, data []byte, mode ReadMode) (*Record, error) {
+// decodeSummary returns a record without its Details, and the data after the summary.
+// Its error is an *UnreadableError, as are those of the functions below.
+func decodeSummary(entry store.Entry, data []byte) (r *Record, rest []byte, err error) {
 	line, rest, _ := bytes.Cut(data, []byte{'\n'})
-	summary, err := store.DecodeVersioned[Summary](fmt.Sprintf("parked record %d", id), line)
-	summary.ID = id
-	r := &Record{Summary: summary}
-	if err != nil || mode == SummaryOnly {
-		return r, err
+	summary, err := store.DecodeVersioned[Summary](fmt.Sprintf("parked record %d", entry.ID), line)
+	if err != nil {
+		return nil, nil, &store.UnreadableError{Err: err}
 	}
-	line, body, _ := bytes.Cut(rest, []byte{'\n'})
+	summary.ID, entry.Data = entry.ID, nil
+	return &Record{Summary: summary, Entry: entry}, rest, nil
+}
+
+// decodeDetails takes the data after the summary.
+func (r *Record) decodeDetails(rest []byte) error {
+	line, body, err := cutDetails(&r.Summary, rest)
+	if err != nil {
+		return err
+	}
 	if err := json.Unmarshal(line, &r.Details); err != nil {
-		return nil, fmt.Errorf("parked record %d is damaged: %w", id, err)
+		return damaged(r.ID, err)
 	}
-	if r.Message == nil || len(body) != r.BodySize {
-		return nil, fmt.Errorf("parked record %d is damaged: it has %d of its body's %d bytes", id, len(body), r.BodySize)
+	if r.Message == nil {
+		return damaged(r.ID, errNoMessage)
 	}
 	r.Message.Body = body
-	return r, nil
+	return nil
+}
+
+func cutDetails(s *Summary, rest []byte) (line, body []byte, err error) {
+	line, body, _ = bytes.Cut(rest, []byte{'\n'})
+	if len(body) != s.BodySize {
+		return nil, nil, damaged(s.ID, fmt.Errorf("it has %d of its body's %d bytes", len(body), s.BodySize))
+	}
+	return line, body, nil
+}
+
+var errNoMessage = errors.New("it has no message")
+
+func damaged(id uint64, err error) error {
+	return &store.UnreadableError{Err: fmt.Errorf("parked record %d is damaged: %w", id, err)}
 }

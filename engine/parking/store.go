@@ -50,11 +50,12 @@ func (s *Store) read(ctx context.Context, entry store.Entry, mode ReadMode) (r *
 			return nil, err
 		}
 	}
-	r, err = decodeRecord(entry.ID, data, mode)
-	if err != nil {
-		return nil, &store.UnreadableError{Err: err}
+	r, rest, err := decodeSummary(entry, data)
+	if err == nil && mode == Whole {
+		err = r.decodeDetails(rest)
 	}
-	r.Entry = entry
-	r.Entry.Data = nil
+	if err != nil {
+		return nil, err
+	}
 	return r, nil
 }

@@ -15,8 +15,8 @@ type RecordLog interface {
 	Append(ctx context.Context, record Encoded) broker.Evidence
 	// Get returns the entry with that id.
 	Get(ctx context.Context, id uint64) (Entry, error)
-	// Scan yields the entries of a kind, oldest first, and ends at its first error.
-	Scan(ctx context.Context, kind Kind) iter.Seq2[Entry, error]
+	// Scan yields the entries of a kind with ids above after, oldest first, and ends at its first error.
+	Scan(ctx context.Context, kind Kind, after uint64) iter.Seq2[Entry, error]
 	// Object returns the whole record of an entry that has an Object. Its error
 	// is an *UnreadableError if the object is gone or damaged, and not if the store is down.
 	Object(ctx context.Context, name string) ([]byte, error)
@@ -42,9 +42,11 @@ type Encoded struct {
 // Entry is a record as a RecordLog has it.
 type Entry struct {
 	ID uint64
-	// Scan also tells the entry's Kind, and in Follows the entry of that kind before it.
-	Kind    Kind
-	Follows uint64
+	// Scan also tells the entry's Kind, in Follows the entry of that kind that it yielded
+	// before, and in Remaining about how many more it has to yield.
+	Kind      Kind
+	Follows   uint64
+	Remaining uint64
 	// Data is the whole record, unless it was too large and Object names it.
 	// Data then has the summary, or nothing if even that was too large.
 	Data   []byte

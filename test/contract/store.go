@@ -177,7 +177,7 @@ func appendMixed(t *testing.T, log store.RecordLog) {
 
 func scan(t *testing.T, log store.RecordLog, filter store.Kind) (entries []store.Entry) {
 	t.Helper()
-	for entry, err := range log.Scan(t.Context(), filter) {
+	for entry, err := range log.Scan(t.Context(), filter, 0) {
 		Must(t, err)
 		entries = append(entries, entry)
 	}

@@ -80,9 +80,9 @@ func (s *Store) Get(ctx context.Context, id uint64) (store.Entry, error) {
 }
 
 // Scan implements store.RecordLog.
-func (s *Store) Scan(ctx context.Context, filter store.Kind) iter.Seq2[store.Entry, error] {
+func (s *Store) Scan(ctx context.Context, filter store.Kind, after uint64) iter.Seq2[store.Entry, error] {
 	return func(yield func(store.Entry, error) bool) {
-		var after uint64
+		after := after
 		latest := map[store.Kind]uint64{}
 		for {
 			r, err := s.find(ctx, func(r record) bool { return r.id > after && r.matches(filter) })
@@ -91,12 +91,24 @@ func (s *Store) Scan(ctx context.Context, filter store.Kind) iter.Seq2[store.Ent
 			}
 			entry := r.entry()
 			entry.Kind, entry.Follows = r.kind(), latest[r.kind()]
+			entry.Remaining = s.countAfter(filter, r.id)
 			after, latest[r.kind()] = r.id, r.id
 			if !yield(entry, err) || err != nil {
 				return
 			}
 		}
 	}
+}
+
+func (s *Store) countAfter(filter store.Kind, id uint64) (count uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i := len(s.records) - 1; i >= 0 && s.records[i].id > id; i-- {
+		if s.records[i].matches(filter) {
+			count++
+		}
+	}
+	return count
 }
 
 // Object implements store.RecordLog.

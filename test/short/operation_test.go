@@ -25,6 +25,8 @@ var everything = admin.Selectors{Filter: admin.Filter{All: true}}
 type noProgress struct{}
 
 func (noProgress) StoreFull(string)                                   {}
+func (noProgress) RecordsRead(_, _ uint64)                            {}
+func (noProgress) RecordsNotJudged(uint64, error)                     {}
 func (noProgress) RecordSkipped(error)                                {}
 func (noProgress) WaitingForLease(operation.Operation, time.Duration) {}
 func (noProgress) OperationStarted(operation.Operation)               {}

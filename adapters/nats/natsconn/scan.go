@@ -15,8 +15,10 @@ import (
 
 const (
 	// scanBatch and scanBytes bound what one pull of a scan brings.
-	scanBatch = 512
+	scanBatch = 2048
 	scanBytes = 2 << 20
+	// firstScanBatch is small, because many scans want only a page. Each further pull is twice the last.
+	firstScanBatch = 128
 	// RetryReadsFor is how long a failed read is tried again. It outlasts a reconnection or an election.
 	RetryReadsFor = 15 * time.Second
 	// deleteTimeout is short, because a user who may not delete consumers gets no answer.
@@ -48,6 +50,11 @@ func RetryScan(ctx context.Context, from uint64, read func() (reached uint64, er
 // visit may be slow: a consumer that expires meanwhile is replaced. The stream,
 // and not the consumer, is asked whether anything is left.
 func (s *Stream) Scan(ctx context.Context, filters []string, next uint64, visit func(*natsgo.Msg, Position) bool) error {
+	return s.ScanWithMetadata(ctx, filters, next, func(msg *natsgo.Msg, meta *natsgo.MsgMetadata) bool { return visit(msg, PositionOf(meta)) })
+}
+
+// ScanWithMetadata is Scan for a caller that needs more than each message's position.
+func (s *Stream) ScanWithMetadata(ctx context.Context, filters []string, next uint64, visit func(*natsgo.Msg, *natsgo.MsgMetadata) bool) error {
 	var readErr error
 	for emptyReads := 0; ; emptyReads++ {
 		if more, err := s.hasMore(ctx, filters, next); !more {
@@ -57,9 +64,9 @@ func (s *Stream) Scan(ctx context.Context, filters []string, next uint64, visit 
 			return cmp.Or(readErr, errGap)
 		}
 		wanted := true
-		readErr = s.readOnce(ctx, filters, next, func(msg *natsgo.Msg, at Position) bool {
-			next, emptyReads = at.Sequence+1, 0
-			wanted = visit(msg, at)
+		readErr = s.readOnce(ctx, filters, next, func(msg *natsgo.Msg, meta *natsgo.MsgMetadata) bool {
+			next, emptyReads = meta.Sequence.Stream+1, 0
+			wanted = visit(msg, meta)
 			return wanted
 		})
 		if readErr != nil && !errors.Is(readErr, errGap) || !wanted {
@@ -85,7 +92,7 @@ func (s *Stream) hasMore(ctx context.Context, filters []string, from uint64) (bo
 var errGap = errors.New("the stream stopped sending")
 
 // readOnce visits what one temporary consumer sends.
-func (s *Stream) readOnce(ctx context.Context, filters []string, from uint64, visit func(*natsgo.Msg, Position) bool) error {
+func (s *Stream) readOnce(ctx context.Context, filters []string, from uint64, visit func(*natsgo.Msg, *natsgo.MsgMetadata) bool) error {
 	threshold := 30 * time.Second
 	if limit := s.Conf.ConsumerLimits.InactiveThreshold; limit > 0 {
 		threshold = min(threshold, limit) // the server refuses more
@@ -99,12 +106,12 @@ func (s *Stream) readOnce(ctx context.Context, filters []string, from uint64, vi
 	}
 	name := consumer.CachedInfo().Name
 	defer func() {
-		ctx, cancel := context.WithTimeout(ctx, deleteTimeout)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), deleteTimeout)
 		defer cancel()
 		_ = s.DeleteConsumer(ctx, name) // else it expires
 	}()
-	for serial := uint64(0); ; {
-		batch, err := s.pull(ctx, consumer.CachedInfo())
+	for serial, size := uint64(0), firstScanBatch; ; size = min(2*size, scanBatch) {
+		batch, err := s.pull(ctx, consumer.CachedInfo(), size)
 		if err != nil || len(batch) == 0 {
 			return err
 		}
@@ -114,7 +121,7 @@ func (s *Stream) readOnce(ctx context.Context, filters []string, from uint64, vi
 			if err != nil || meta.Sequence.Consumer != serial {
 				return errors.Join(errGap, err)
 			}
-			if !visit(msg, PositionOf(meta)) {
+			if !visit(msg, meta) {
 				return nil
 			}
 		}
@@ -122,8 +129,7 @@ func (s *Stream) readOnce(ctx context.Context, filters []string, from uint64, vi
 }
 
 // pull returns no messages only if the consumer has none left.
-func (s *Stream) pull(ctx context.Context, consumer *jetstream.ConsumerInfo) ([]*natsgo.Msg, error) {
-	maxBatch := scanBatch
+func (s *Stream) pull(ctx context.Context, consumer *jetstream.ConsumerInfo, maxBatch int) ([]*natsgo.Msg, error) {
 	if limit := consumer.Config.MaxRequestBatch; limit > 0 {
 		maxBatch = min(maxBatch, limit) // the server gives each consumer its max_request_batch, and refuses a larger pull
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 	"strings"
 
 	natsgo "github.com/nats-io/nats.go"
@@ -109,11 +110,14 @@ func (s *Store) kindOf(subject string) store.Kind {
 }
 
 // Scan implements store.RecordLog.
-func (s *Store) Scan(ctx context.Context, kind store.Kind) iter.Seq2[store.Entry, error] {
+func (s *Store) Scan(ctx context.Context, kind store.Kind, after uint64) iter.Seq2[store.Entry, error] {
 	return func(yield func(store.Entry, error) bool) {
-		var span store.Span
+		if after == math.MaxUint64 {
+			return
+		}
+		span := store.Span{After: after}
 		latest := map[string]uint64{}
-		err := natsconn.RetryScan(ctx, 0, func() (uint64, error) {
+		err := natsconn.RetryScan(ctx, after, func() (uint64, error) {
 			var opened *natsconn.Stream
 			if err := s.withStream(ctx, &s.parked, false, func(_ context.Context, stream *natsconn.Stream) error {
 				opened = stream
@@ -121,16 +125,17 @@ func (s *Store) Scan(ctx context.Context, kind store.Kind) iter.Seq2[store.Entry
 			}); err != nil {
 				return span.After, err
 			}
-			if created := opened.CachedInfo().Created; span.After == 0 {
+			if created := opened.CachedInfo().Created; span.After == after {
 				span.Created = created
 			} else if !span.SameStream(store.Span{Created: created}) {
 				return span.After, fmt.Errorf("the store %w", natsconn.ErrRecreated)
 			}
-			err := opened.Scan(ctx, []string{s.subjectFilter(kind)}, span.After+1, func(msg *natsgo.Msg, at natsconn.Position) bool {
+			err := opened.ScanWithMetadata(ctx, []string{s.subjectFilter(kind)}, span.After+1, func(msg *natsgo.Msg, meta *natsgo.MsgMetadata) bool {
 				entry := store.Entry{
-					ID: at.Sequence, Kind: s.kindOf(msg.Subject), Follows: latest[msg.Subject], Data: msg.Data, Object: msg.Header.Get(objectHeader),
+					ID: meta.Sequence.Stream, Kind: s.kindOf(msg.Subject), Follows: latest[msg.Subject], Remaining: meta.NumPending,
+					Data: msg.Data, Object: msg.Header.Get(objectHeader),
 				}
-				span.After, latest[msg.Subject] = at.Sequence, at.Sequence
+				span.After, latest[msg.Subject] = entry.ID, entry.ID
 				return yield(entry, nil)
 			})
 			if err != nil {
@@ -138,7 +143,7 @@ func (s *Store) Scan(ctx context.Context, kind store.Kind) iter.Seq2[store.Entry
 			}
 			return span.After, err
 		})
-		if err != nil && (span.After > 0 || !errors.Is(err, store.ErrNotFound)) {
+		if err != nil && (span.After > after || !errors.Is(err, store.ErrNotFound)) {
 			yield(store.Entry{}, fmt.Errorf("reading the store: %w", err))
 		}
 	}

@@ -140,7 +140,7 @@ func TestRemoveTakesOnlyWhatItIsGiven(t *testing.T) {
 	}
 	var entries []store.Entry
 	seen := map[string]int{}
-	for entry, err := range f.store.Scan(t.Context(), store.Kind{}) {
+	for entry, err := range f.store.Scan(t.Context(), store.Kind{}, 0) {
 		contract.Must(t, err)
 		route := entry.Kind.Route
 		if seen[route] != spared[route] {

@@ -1,0 +1,93 @@
+package parking
+
+import (
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"wasmrouter/engine/expr"
+	"wasmrouter/engine/message"
+)
+
+// partialDecoder decodes only the parts of a record that some expressions read.
+// Decoding a record's details whole takes several times as long as all the rest of a scan.
+type partialDecoder struct {
+	// names are those of expressions, which a message's JSON also uses for its members.
+	names        []string
+	namedHeaders []string
+	death        bool
+}
+
+func newPartialDecoder(reads expr.Reads) partialDecoder {
+	return partialDecoder{
+		names: reads.Names, namedHeaders: reads.Headers,
+		death: slices.Contains(reads.Names, "death"),
+	}
+}
+
+// decode takes what follows the summary. The message always has its body and its content encoding.
+func (p *partialDecoder) decode(s *Summary, rest []byte) (m *message.Message, death *message.Death, err error) {
+	line, body, err := cutDetails(s, rest)
+	if err != nil {
+		return nil, nil, err
+	}
+	details := string(line)
+	if !gjson.Valid(details) {
+		return nil, nil, damaged(s.ID, errors.New("its details are not JSON"))
+	}
+	stored := gjson.Get(details, "message")
+	if !stored.IsObject() {
+		return nil, nil, damaged(s.ID, errNoMessage)
+	}
+	m = &message.Message{Body: body}
+	if wanted := keepMembers(stored, p.messageMember); wanted != "" {
+		err = m.UnmarshalJSON([]byte(wanted))
+	}
+	if err == nil && p.death {
+		if stored := gjson.Get(details, "death"); stored.Exists() {
+			err = json.Unmarshal([]byte(stored.Raw), &death)
+		}
+	}
+	if err != nil {
+		return nil, nil, damaged(s.ID, err)
+	}
+	return m, death, nil
+}
+
+// messageMember returns as much of a member of the message as is read.
+func (p *partialDecoder) messageMember(name string, member gjson.Result) string {
+	switch {
+	case slices.Contains(p.names, name), name == "properties" && member.Get("content_encoding").Exists():
+		return member.Raw
+	case name == "headers":
+		return keepMembers(member, p.header)
+	default:
+		return ""
+	}
+}
+
+func (p *partialDecoder) header(name string, header gjson.Result) string {
+	// A name that is stored in base64 is kept, since it is not known here.
+	if slices.Contains(p.namedHeaders, name) || message.ContentEncoding.IsHeader(name) || strings.HasPrefix(name, "base64:") {
+		return header.Raw
+	}
+	return ""
+}
+
+// keepMembers returns the object with the JSON that keep returns for each member, or "" if that is "" for all.
+func keepMembers(object gjson.Result, keep func(name string, member gjson.Result) string) string {
+	var kept []string
+	object.ForEach(func(name, member gjson.Result) bool {
+		if raw := keep(name.Str, member); raw != "" {
+			kept = append(kept, name.Raw+":"+raw)
+		}
+		return true
+	})
+	if kept == nil {
+		return ""
+	}
+	return "{" + strings.Join(kept, ",") + "}"
+}
