@@ -10,6 +10,7 @@ import (
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/message"
+	"wasmrouter/engine/operation"
 	"wasmrouter/engine/route"
 	"wasmrouter/internal/display"
 )
@@ -53,22 +54,30 @@ func (a *Admin) runCase(ctx context.Context, c *config.Case) ([]Difference, erro
 	if c.Request != nil {
 		return a.runRequestCase(ctx, c)
 	}
-	got, err := a.Deployment.Route(c.Route).Simulate(ctx, caseDelivery(c), c.Unroutable)
+	r := a.Deployment.Route(c.Route).Route
+	if c.Redrive {
+		r = operation.SingleAttempt(r)
+	}
+	got, err := r.Simulate(ctx, caseDelivery(c), c.Unroutable)
 	if err != nil {
 		return nil, err
 	}
 	return differences(c, &got), nil
 }
 
-// caseDelivery makes the message a dead letter if the route reads those. On RabbitMQ it died in the queue that its subject names.
+// caseDelivery makes the message a dead letter if the route reads those. On RabbitMQ, unless its
+// headers or from.origin are there to say otherwise, it died in the queue that its subject names.
 func caseDelivery(c *config.Case) broker.Delivery {
-	d := broker.Delivery{Message: &c.Message}
+	d := broker.Delivery{Message: &c.Message, Redriven: c.Redrive}
 	switch from := c.Route.From; {
 	case from.DeadLettersOf != "":
 		d.Death = &message.Death{Consumer: from.DeadLettersOf, Reason: "max_deliveries", Count: 1}
 	case from.DeadLetters:
-		d.Message.Origin = c.Message.Subject
-		d.Death = &message.Death{Queue: c.Message.Subject, Key: c.Message.Subject, Reason: "rejected", Count: 1}
+		d.Message, d.Death = message.ReadDeadLetter(&c.Message)
+		if !d.Death.HasOrigin() && c.Route.Rules.Origin == nil {
+			d.Message.Origin = c.Message.Subject
+			d.Death = &message.Death{Queue: c.Message.Subject, Key: c.Message.Subject, Reason: "rejected", Error: d.Death.Error, Count: 1}
+		}
 	}
 	return d
 }

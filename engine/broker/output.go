@@ -32,7 +32,10 @@ type Job struct {
 	Message *message.Message
 	Address string
 	// Exchange is set if the output's exchange is a template. Otherwise the output uses its fixed one.
+	// It is also set at a queue output for a dead letter that returns through its exchange. Address is then the routing key.
 	Exchange string
+	// Returning is set on a dead letter that goes back to where it failed on RabbitMQ.
+	Returning *message.Death
 	// Identity and Scope make the duplicate key.
 	Identity message.Identity
 	Scope    string

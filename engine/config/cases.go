@@ -23,6 +23,7 @@ var testFileKeys = []key{{name: "cases", typ: named, required: true, keys: []key
 	{name: "body", typ: anyText},
 	{name: "body_file", typ: filePath},
 	{name: "unroutable", typ: texts},
+	{name: "redrive", typ: flag},
 	{name: "answer", typ: section, keys: answerKeys},
 	{name: "expect", typ: section, required: true, keys: append([]key{
 		{name: "to", typ: texts, example: `["OUTPUT"]`},
@@ -46,6 +47,8 @@ type Case struct {
 	Message message.Message
 	// Unroutable names the outputs that return the message.
 	Unroutable []string
+	// Redrive means that the message is a parked dead letter that an operator sends again.
+	Redrive bool
 
 	// To names every output that should get the message.
 	To []string
@@ -90,7 +93,7 @@ func LoadCases(path string, plan *Plan) ([]Case, error) {
 func testCase(t *table, route *Route) Case {
 	expect := t.section("expect")
 	c := Case{
-		Name: t.name(), Line: t.doc.line(t.path), Route: route, Unroutable: t.texts("unroutable"),
+		Name: t.name(), Line: t.doc.line(t.path), Route: route, Unroutable: t.texts("unroutable"), Redrive: t.flag("redrive"),
 		Message: message.Message{
 			ID: cmp.Or(t.text("id"), t.name()), Subject: cmp.Or(t.text("subject"), route.From.Queue),
 			Origin: cmp.Or(route.From.Stream, route.From.Queue), Exchange: t.text("exchange"), Headers: scalars(t, "headers"),
@@ -104,6 +107,9 @@ func testCase(t *table, route *Route) Case {
 	c.Message.Body = caseBody(t, c.Message.Properties.ContentEncoding)
 	if route.From.Broker.Kind == NATS {
 		checkNATSCase(t, &c)
+	}
+	if c.Redrive && !route.From.DeadLetters && route.From.DeadLettersOf == "" {
+		t.fail("redrive", "is for a route that reads dead letters, which parks them at first: remove it")
 	}
 	checkOutputs(t, "unroutable", c.Unroutable, route)
 	checkOutputs(expect, "to", c.To, route)

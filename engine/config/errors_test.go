@@ -137,6 +137,8 @@ var routeErrors = []errorCase{
 	{withTo("broker = 'r', exchange = 'router.{subject}'"), "routes.a.to.o.exchange", "the router's own exchanges"},
 	{withTo("broker = 'r', exchange = '{headers.to}'"), "routes.a.to.o.exchange", "write {header.to}"},
 	{withTo("broker = 'r', exchange = 'x', key = '{death.key}'"), "routes.a.to.o.key", "only a dead letter has"},
+	{withTop("[routes.a]; from = { broker = 'r', queue = 'q', origin = 'headers.q' }; to.o = { broker = 'n' }"), "routes.a.from.origin", "add dead_letters = true"},
+	{withTop("[routes.a]; from = { broker = 'r', queue = 'q', dead_letters = true, error = 'a +' }; to.o = { broker = 'n' }"), "routes.a.from.error", ""},
 	{withTop("[routes.a]; from = { broker = 'n', stream = 'S' }; to.o = { broker = 'r', queue = '{exchange}' }"), "routes.a.to.o.queue", "from NATS does not have"},
 	{withTo("broker = 'r', exchange = 'x', key = '" + strings.Repeat("k", 256) + "'"), "routes.a.to.o.key", "allows 255"},
 	{withTo("broker = 'r', queue = 'q', require = 'stored'"), "routes.a.to.o.require", "management_url"},

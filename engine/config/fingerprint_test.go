@@ -65,6 +65,8 @@ var keyChanges = []struct{ change, given string }{
 	{"routes.b.from.delivery_limit = 3", ""},
 	{"routes.b.from.native_dead_letter = true", ""},
 	{"routes.b.from.dead_letters = true", ""},
+	{"routes.b.from.origin = 'headers.b'", "routes.b.from.dead_letters = true; routes.b.from.origin = 'headers.a'"},
+	{"routes.b.from.error = 'headers.b'", "routes.b.from.dead_letters = true"},
 
 	{"routes.b.to.o.broker = 'e'", ""},
 	{"routes.b.to.o.create = true", "routes.b.to.o.stream = 'T'"},

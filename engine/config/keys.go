@@ -126,6 +126,10 @@ func sourceKeys(s *Source) []key {
 		{name: "native_dead_letter", typ: flag, only: Rabbit, meaning: "Reject to the queue's dead-letter exchange instead of parking."},
 		{name: "dead_letters", typ: flag, only: Rabbit, into: &s.DeadLetters,
 			meaning: "The queue is a dead-letter queue: its messages arrive already failed."},
+		{name: "origin", typ: text, only: Rabbit,
+			meaning: "An expression that gives the queue in which a dead letter failed, such as headers.failed_queue. If it gives nil, the usual headers decide."},
+		{name: "error", typ: text, only: Rabbit,
+			meaning: "An expression that gives the error with which a dead letter failed, such as body.error. If it gives nil, the usual headers decide."},
 	}
 }
 

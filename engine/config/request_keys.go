@@ -50,6 +50,6 @@ var notForRequests = []struct{ keys, why string }{
 	{"drain_timeout", "a stop waits until each pending request is answered or reaches its timeout: remove it"},
 	{"stream consumer start ack_wait dedupe_by require", "a request is not stored, and uses plain NATS: remove it, or use [routes.NAME]"},
 	{"subjects", `a request has one subject, which may have wildcards: write subject = "…"`},
-	{"dead_letters dead_letters_of", "nobody waits for the answer to a dead letter: remove it, or use [routes.NAME]"},
+	{"dead_letters dead_letters_of origin error", "nobody waits for the answer to a dead letter: remove it, or use [routes.NAME]"},
 	{"native_dead_letter", "a failed request is always rejected to its queue's own dead-letter exchange: remove it"},
 }

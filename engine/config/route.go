@@ -17,6 +17,9 @@ func (l *loader) route(t *table) *Route {
 	l.tables[route] = t
 	t.load(routeKeys(&route.Rules))
 	route.From = l.source(t.section("from"))
+	route.Rules.OriginFromHeaders = route.From.DeadLetters
+	route.Rules.Origin = deathExpression(t.section("from"), "origin", &route.From)
+	route.Rules.Error = deathExpression(t.section("from"), "error", &route.From)
 	route.Rules.Split = expression(t, "split")
 	route.Transform = l.guests.find(t, "transform", t.text("transform"), "guest")
 	route.Classify = l.guests.find(t, "classify", t.text("classify"), "guest")
@@ -70,6 +73,17 @@ func expression(t *table, key string) *expr.Expression {
 		t.reject(key, "%v", err)
 	}
 	return compiled
+}
+
+// deathExpression reads from.origin or from.error.
+func deathExpression(t *table, key string, from *Source) *expr.Expression {
+	if from.Broker == nil || from.Broker.Kind != Rabbit || !t.has(key) {
+		return nil // the source has reported what is wrong
+	}
+	if !from.DeadLetters && !t.failed("dead_letters") {
+		t.fail(key, "describes a dead letter: add dead_letters = true, or remove %s", key)
+	}
+	return expression(t, key)
 }
 
 // dedupeBy refuses what would merge messages that are no repeats of each other.

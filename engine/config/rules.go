@@ -14,6 +14,10 @@ type Rules struct {
 	// Deployment is the store's name. It keeps deployments' duplicate keys apart.
 	Deployment string
 	Name       string
+	// OriginFromHeaders means that the route reads dead letters from RabbitMQ, whose origin and death an application may have written.
+	OriginFromHeaders bool
+	// Origin and Error are from.origin and from.error. Each is nil if the route does not set it.
+	Origin, Error *expr.Expression
 	// Split is nil for a route that does not split its messages.
 	Split *expr.Expression
 	// Outputs are in the order of the file.
@@ -62,7 +66,7 @@ func (r *Rules) Scope(purpose, output string) string {
 
 // MayReadBody reports whether the route has an expression, an edit or a placeholder whose cost can grow with the body.
 func (r *Rules) MayReadBody() bool {
-	return r.Split != nil || r.OrderBy != nil || slices.ContainsFunc(r.Outputs, func(o OutputRule) bool {
+	return r.Origin != nil || r.Error != nil || r.Split != nil || r.OrderBy != nil || slices.ContainsFunc(r.Outputs, func(o OutputRule) bool {
 		return o.When != nil || o.DedupeBy != nil || o.Edits != nil || o.Address.ReadsContent() || o.Exchange.ReadsContent()
 	})
 }

@@ -132,6 +132,17 @@ func (t Template) ReadsContent() bool {
 // ReadsDeath reports whether the template has a placeholder that only a dead letter can fill.
 func (t Template) ReadsDeath() bool { return t.has(deathPart) }
 
+// IsQueue reports whether the template makes the name of a RabbitMQ queue.
+func (t Template) IsQueue() bool { return t.syntax == QueueSyntax }
+
+// IsOrigin reports whether the template is {origin} and nothing else.
+func (t Template) IsOrigin() bool {
+	return len(t.parts) == 1 && t.parts[0].kind == originPart && t.parts[0].filter == noFilter
+}
+
+// ReadsOrigin reports whether the template has {origin}.
+func (t Template) ReadsOrigin() bool { return t.has(originPart) }
+
 // ReadsExchange reports whether the template has {exchange}.
 func (t Template) ReadsExchange() bool { return t.has(exchangePart) }
 

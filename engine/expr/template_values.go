@@ -16,6 +16,9 @@ func (p *templatePart) read(in *Input) (string, *message.Failure) {
 	case subjectPart, tokenPart, tailPart:
 		return p.readSubject(m)
 	case originPart:
+		if m.Origin == "" && in.Death() != nil {
+			return "", p.noValue("the dead letter has no origin, as its headers name no queue: " + message.NoOriginAdvice)
+		}
 		if m.Origin == "" {
 			return "", p.noValue("the message has no origin")
 		}

@@ -14,6 +14,9 @@ const attemptsHeader = "Dead-Letter-Attempts"
 // routeDeadLetter is the step for another application's dead letter. It arrives as a failure,
 // and goes to the outputs only when it comes back from a retry or is redriven.
 func (p *Pipeline) routeDeadLetter(ctx context.Context, r *Result) error {
+	if err := p.findOrigin(r); err != nil {
+		return err
+	}
 	d := r.Delivery
 	// retry.attempts bounds how often it goes round, and not maxHops.
 	m := *d.Message
@@ -47,10 +50,7 @@ func deathFailure(d *message.Death) *message.Failure {
 		reason = message.ConsumerExhausted
 	}
 	failure := message.NewFailure(reason, d.String())
-	// The note is the application's own text, and may quote the message. The other fields are the broker's.
-	withoutNote := *d
-	withoutNote.Note = ""
-	failure.Summary = withoutNote.String()
+	failure.Summary = d.Summary()
 	return failure
 }
 
@@ -59,7 +59,7 @@ func withDeathHeaders(m *message.Message, d *message.Death) *message.Message {
 	shown := *m
 	for _, h := range [][2]string{
 		{"Consumer", d.Consumer}, {"Queue", d.Queue}, {"Exchange", d.Exchange}, {"Key", d.Key},
-		{"Reason", d.Reason}, {"Note", d.Note}, {"Count", strconv.FormatUint(d.Count, 10)},
+		{"Reason", d.Reason}, {"Note", d.Note}, {"Error", d.Error}, {"Count", strconv.FormatUint(d.Count, 10)},
 	} {
 		if h[1] != "" {
 			shown.Headers = shown.Headers.With(message.Header{Name: "Router-Death-" + h[0], Value: message.Text(h[1])})

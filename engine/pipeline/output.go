@@ -72,6 +72,10 @@ func (b *outputBuilder) add(ctx context.Context, index int, which Part, in *expr
 func (b *outputBuilder) runSteps(ctx context.Context, index int, which Part, in *expr.Input) error {
 	rule := &b.pipeline.rules.Outputs[index]
 	m := new(*in.Message())
+	job, badAddress := b.address(index, in)
+	if job.Returning != nil {
+		m.Headers = m.Headers.WithoutFailure()
+	}
 	if rule.Edits != nil {
 		if err := rule.Edits.Apply(in, m); err != nil {
 			return err
@@ -81,7 +85,6 @@ func (b *outputBuilder) runSteps(ctx context.Context, index int, which Part, in 
 	if err != nil {
 		return err
 	}
-	job, badAddress := b.address(index, in)
 	if badAddress != nil {
 		b.append(index, Outgoing{Part: b.keyedFor(index, which), Failure: badAddress})
 		return nil
@@ -96,15 +99,21 @@ func (b *outputBuilder) runSteps(ctx context.Context, index int, which Part, in 
 
 // address returns a job that has only its address and scope.
 func (b *outputBuilder) address(index int, in *expr.Input) (broker.Job, *message.Failure) {
-	rule, job := &b.pipeline.rules.Outputs[index], broker.Job{Scope: b.pipeline.scopes[index]}
+	rule := &b.pipeline.rules.Outputs[index]
+	var job broker.Job
 	var err error
-	job.Address, err = rule.Address.Render(in)
+	if death := in.Death(); death != nil && death.Consumer == "" && rule.Address.IsQueue() {
+		job, err = deadLetterAddress(rule, in)
+	} else {
+		job.Address, err = rule.Address.Render(in)
+	}
 	if err == nil && !rule.Exchange.Fixed() {
 		job.Exchange, err = rule.Exchange.Render(in)
 	}
 	if err != nil {
 		return broker.Job{}, asFailure(err, message.BadAddress)
 	}
+	job.Scope = b.pipeline.scopes[index]
 	return job, nil
 }
 

@@ -89,8 +89,11 @@ func contentAddress(r *config.Rules, output string) (expr.Template, bool) {
 		return expr.Template{}, false
 	}
 	out := &r.Outputs[i]
-	if out.Exchange.ReadsContent() {
+	readsContent := func(t expr.Template) bool {
+		return t.ReadsContent() || r.OriginFromHeaders && (t.ReadsOrigin() || t.ReadsDeath())
+	}
+	if readsContent(out.Exchange) {
 		return out.Exchange, true
 	}
-	return out.Address, out.Address.ReadsContent()
+	return out.Address, readsContent(out.Address)
 }

@@ -26,6 +26,8 @@ const (
 	jetStreamRecipe = iota
 	privateSubjectRecipe
 	rabbitRecipe
+	springRecipe
+	expressionsRecipe
 	policyRecipe
 	recipeCount
 )

@@ -77,6 +77,7 @@ func (d *DeadLetters) replaceAdvisory(ctx context.Context, c *natsconn.Conn, str
 	into.Death = &message.Death{Consumer: d.of.DeadLettersOf, Reason: "max_deliveries", Count: a.Deliveries}
 	if strings.HasSuffix(a.Type, ".terminated") {
 		into.Death.Reason, into.Death.Note = "terminated", a.Reason
+		into.Death.SetError(a.Reason)
 	}
 	var stored *natsconn.StoredMessage
 	var err error

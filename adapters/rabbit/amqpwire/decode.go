@@ -72,11 +72,11 @@ func decode(d *amqp.Delivery, queue, retryOwner string) (*message.Message, Retry
 // publishedTo returns the exchange that the producer used, given the one that delivered m.
 // The two differ for a dead letter that the router has returned to its queue.
 func publishedTo(deliveredBy string, m *message.Message) string {
-	if deliveredBy != "" && !isReturnExchange(deliveredBy) {
+	if deliveredBy != "" && !message.IsReturnExchange(deliveredBy) {
 		return deliveredBy
 	}
-	if death, ok := ReadDeath(m.Headers); ok && death.Queue == m.Origin && m.Route != "" {
-		return death.ProducersExchange(m.Headers)
+	if death, ok := message.BrokerDeath(m.Headers); ok && death.Queue == m.Origin && m.Route != "" {
+		return death.Exchange
 	}
 	return ""
 }

@@ -9,6 +9,7 @@ import (
 )
 
 func TestExchangeIsTheOneThatTheProducerUsed(t *testing.T) {
+	const carriedDeaths, carriedRetryExchange = message.OriginalPrefix + "x-death", message.OriginalPrefix + exchangeHeader
 	home := ReturnExchange("d", "q")
 	diedFrom := func(exchange string) []any { return []any{amqp.Table{"queue": "q", "exchange": exchange}} }
 	for name, c := range map[string]struct {

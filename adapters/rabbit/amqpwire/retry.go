@@ -14,9 +14,9 @@ const (
 	attemptsHeader  = "Router-Retry-Attempts"
 	confirmedHeader = "Router-Retry-Confirmed"
 	partsHeader     = "Router-Retry-Parts"
-	subjectHeader   = "Router-Retry-Subject"
-	emptyKeyHeader  = "Router-Retry-Empty-Key"
-	exchangeHeader  = "Router-Retry-Exchange"
+	subjectHeader   = message.RetrySubjectHeader
+	emptyKeyHeader  = message.RetryEmptyKeyHeader
+	exchangeHeader  = message.RetryExchangeHeader
 	savedExpiration = message.OriginalPrefix + expirationName
 )
 

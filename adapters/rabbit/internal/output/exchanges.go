@@ -54,8 +54,10 @@ func newTemplatedExchanges(client *connection.Client) *templatedExchanges {
 	}
 }
 
-// keepUsable returns the jobs that can be published now. It refuses each of the others, or keeps it for takeAnswers.
-func (x *templatedExchanges) keepUsable(ctx context.Context, jobs []*broker.Job, refuse func(*broker.Job, broker.Evidence)) []*broker.Job {
+// keepUsable returns the jobs that can be published now, as all can that name no exchange. It refuses each of the others, or keeps it for takeAnswers.
+func (x *templatedExchanges) keepUsable(
+	ctx context.Context, jobs []*broker.Job, namesExchange func(*broker.Job) bool, refuse func(*broker.Job, broker.Evidence),
+) []*broker.Job {
 	if now := time.Now(); now.After(x.refusedUntil) {
 		clear(x.refused)
 		x.refusedUntil = now.Add(refusalLifetime)
@@ -63,7 +65,7 @@ func (x *templatedExchanges) keepUsable(ctx context.Context, jobs []*broker.Job,
 	jobs = slices.DeleteFunc(jobs, func(job *broker.Job) bool {
 		name := job.Exchange
 		switch e, refused := x.refused[name]; {
-		case x.usable[name]:
+		case x.usable[name], !namesExchange(job):
 			return false
 		case refused:
 			refuse(job, e)

@@ -110,8 +110,8 @@ func (p *publisher) send(ctx context.Context) {
 	err := p.ensureChannel(ctx)
 	p.streams.update(p.conf, p.lastSeen.Load())
 	clear(p.returns.failed)
-	if err == nil && !p.conf.ExchangeTemplate.Fixed() {
-		p.queued = p.exchanges.keepUsable(ctx, p.queued, p.record)
+	if err == nil && slices.ContainsFunc(p.queued, p.namesExchange) {
+		p.queued = p.exchanges.keepUsable(ctx, p.queued, p.namesExchange, p.record)
 	}
 	now := time.Now()
 	for _, job := range p.queued {
@@ -129,7 +129,7 @@ func (p *publisher) send(ctx context.Context) {
 func (p *publisher) publish(ctx context.Context, job *broker.Job, now time.Time) (notSent broker.Evidence, sent bool) {
 	exchange, key := p.exchange(job), job.Address
 	var cc []any
-	if keys, returning := p.returnKeys(job); returning {
+	if keys, returning := returnKeys(job); returning {
 		if notSent, bound := p.returns.bind(ctx, job.Address); !bound {
 			return notSent, false
 		}
@@ -152,21 +152,27 @@ func (p *publisher) publish(ctx context.Context, job *broker.Job, now time.Time)
 	return p.channel.Send(job, exchange, key, encode, now)
 }
 
+// exchange returns "" for the default exchange.
 func (o *Output) exchange(job *broker.Job) string {
-	if o.conf.ExchangeTemplate.Fixed() {
+	if o.conf.ExchangeTemplate.Fixed() && job.Exchange == "" {
 		return o.conf.Exchange
 	}
 	return job.Exchange
 }
 
+// namesExchange reports whether the message, and not the routes file, has chosen the exchange.
+func (o *Output) namesExchange(job *broker.Job) bool {
+	return job.Exchange != "" || !o.conf.ExchangeTemplate.Fixed()
+}
+
 // returnKeys returns the routing keys of a dead letter that goes through the return exchange of the queue that it died in.
-func (p *publisher) returnKeys(job *broker.Job) (keys []string, returning bool) {
-	if !p.route.From.DeadLetters || p.conf.Exchange != "" || job.Address != job.Message.Origin {
+func returnKeys(job *broker.Job) (keys []string, returning bool) {
+	if job.Returning == nil || job.Exchange != "" {
 		return nil, false
 	}
-	death, ok := amqpwire.ReadDeath(job.Message.Headers)
+	keys = job.Returning.Keys()
 	// The default exchange needs no binding, and is right for a message whose one key is the queue's name.
-	return death.Keys, ok && !slices.Equal(death.Keys, []string{job.Address})
+	return keys, keys != nil && !slices.Equal(keys, []string{job.Address})
 }
 
 // onAnswer records the broker's answer to a publish, or queues the job to be sent again.
@@ -178,14 +184,14 @@ func (p *publisher) onAnswer(job *broker.Job, e broker.Evidence) {
 	if p.ownLink != nil && p.channel.CloseCode == amqp.InternalError && e.Cause != broker.ChannelClosed {
 		p.streams.noteInternalError(job)
 	}
-	_, returning := p.returnKeys(job)
+	_, returning := returnKeys(job)
 	switch {
 	case returning && e.Cause == broker.NoRoute && p.returns.rebind(job):
 		p.queued = append(p.queued, job)
 		return
 	case returning && e.Cause == broker.Denied:
 		e.Cause, e.Detail = broker.NoRoute, p.returns.deniedDetail(job.Address, e.Detail)
-	case e.Cause == broker.NoRoute && p.conf.Exchange == "":
+	case e.Cause == broker.NoRoute && p.exchange(job) == "":
 		e.Detail = fmt.Sprintf("queue %q does not exist", job.Address)
 		if p.conf.Address.Fixed() {
 			e.Cause = broker.Missing
@@ -245,7 +251,7 @@ func (p *publisher) dropChannel() {
 // record adds a job's result, with the evidence that depends on the kind of destination.
 func (p *publisher) record(job *broker.Job, e broker.Evidence) {
 	delete(p.returns.resent, job)
-	toQueue := p.conf.Exchange == ""
+	toQueue := p.conf.Exchange == "" && job.Exchange == ""
 	switch {
 	case e.Outcome == broker.Confirmed:
 		e.Level = p.level
@@ -253,6 +259,9 @@ func (p *publisher) record(job *broker.Job, e broker.Evidence) {
 		e.MaybeMessageFault = message.Unroutable // permissions go by exchange, and topic permissions by routing key
 	case e.Cause == broker.Nacked:
 		e.Partial = !toQueue
+	}
+	if job.Returning != nil && e.Cause == broker.Denied && e.MaybeMessageFault != "" {
+		e.Cause, e.MaybeMessageFault = broker.NoRoute, "" // a header named the exchange, which must not hold the route
 	}
 	if e.Cause == broker.Missing {
 		p.checkedOn = nil

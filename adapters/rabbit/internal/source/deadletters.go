@@ -1,7 +1,6 @@
 package source
 
 import (
-	"cmp"
 	"context"
 
 	"wasmrouter/adapters/rabbit/amqpwire"
@@ -22,21 +21,8 @@ func (s deadLetterSource) Open(ctx context.Context) (broker.Session, error) {
 		for _, d := range deliveries {
 			m := *d.Message
 			m.Headers = amqpwire.TrimDeathHistory(m.Headers)
-			d.Message, d.Death = &m, deathOf(m.Headers)
-			// With no x-death there is no origin, and {origin} must not name the dead-letter queue.
-			m.Origin, m.Subject = d.Death.Queue, cmp.Or(d.Death.Key, m.Subject)
-			if d.Death.Queue != "" {
-				m.EmptyKey, m.Exchange = d.Death.Key == "", d.Death.Exchange
-			}
+			d.Message, d.Death = message.ReadDeadLetter(&m)
 		}
 		return len(deliveries), nil
 	}), nil
-}
-
-func deathOf(headers message.Headers) *message.Death {
-	death, ok := amqpwire.ReadDeath(headers)
-	if !ok {
-		return &message.Death{Reason: "it has no x-death header"}
-	}
-	return &message.Death{Queue: death.Queue, Exchange: death.ProducersExchange(headers), Key: death.Keys[0], Reason: death.Reason, Count: death.Count}
 }
