@@ -20,7 +20,7 @@ type Body struct {
 // Base64 is bytes that JSON has as a string. It is nil only if the field is missing.
 type Base64 []byte
 
-// UnmarshalJSON reads null as no bytes, which is how the first release wrote an empty body.
+// UnmarshalJSON reads null as no bytes.
 func (b *Base64) UnmarshalJSON(data []byte) error {
 	var text string
 	if err := json.Unmarshal(data, &text); err != nil {

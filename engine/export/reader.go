@@ -9,6 +9,7 @@ import (
 	"io"
 	"iter"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
@@ -37,13 +38,18 @@ type Object struct {
 }
 
 // Decode reads the object into a *Line, or into a struct with more fields. Its error is a *LineError.
-func (o Object) Decode(into any) error {
-	err := json.Unmarshal(o.JSON, into)
+func (o Object) Decode(into any) error { return o.explain(json.Unmarshal(o.JSON, into)) }
+
+// explain turns an error of encoding/json into a *LineError.
+func (o Object) explain(err error) error {
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		err = fmt.Errorf("it is not one whole JSON object: %w", syntax)
 	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		err = fmt.Errorf("%q cannot be this %s", fieldPath(wrong.Field), wrong.Value)
+	}
+	if badTime, ok := errors.AsType[*time.ParseError](err); ok {
+		err = fmt.Errorf("the time %.80q is not in RFC 3339, such as 2026-01-31T14:00:00Z", badTime.Value)
 	}
 	if err != nil {
 		return &LineError{o.Line, err}
