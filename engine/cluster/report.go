@@ -58,6 +58,8 @@ type Report struct {
 	// Incidents are those since the replica started, and Risks those of its latest inspections.
 	Incidents []IncidentSummary `json:"incidents,omitempty"`
 	Risks     []RiskReport      `json:"risks,omitempty"`
+	// TailDenied means that the store's broker does not let the replica serve `tail`.
+	TailDenied bool `json:"tail_denied,omitempty"`
 	// OmittedRisks counts the risks for which a stored report had no room.
 	OmittedRisks int `json:"omitted_risks,omitempty"`
 }

@@ -20,6 +20,8 @@ type Effects struct {
 	Forget []message.Identity
 	// Failures are the messages that were settled after a failure, for the log.
 	Failures []Failure
+	// Outcomes has every message that was settled, but only after WantOutcomes.
+	Outcomes []*Outcome
 
 	// WakeAt is when to call Step again if nothing else happens first. The zero time means never.
 	WakeAt time.Time
@@ -33,8 +35,10 @@ func (e *Effects) reset() {
 	clear(e.Publishes)
 	clear(e.Tasks)
 	clear(e.Failures)
+	clear(e.Outcomes)
 	*e = Effects{
 		Settlements: e.Settlements[:0], Publishes: e.Publishes[:0], Tasks: e.Tasks[:0], Forget: e.Forget[:0], Failures: e.Failures[:0],
+		Outcomes: e.Outcomes[:0],
 	}
 }
 

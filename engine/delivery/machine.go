@@ -53,6 +53,8 @@ type Machine struct {
 
 	stats   Stats
 	effects Effects
+	// wantsOutcomes is set while somebody watches the route.
+	wantsOutcomes bool
 }
 
 // New returns the machine of a route that has no session yet.

@@ -33,6 +33,9 @@ func (m *Machine) settle(v *delivery, how broker.Disposition) {
 
 func (m *Machine) count(v *delivery, how broker.Disposition) {
 	m.stats.Settled[how]++
+	if m.wantsOutcomes {
+		m.effects.Outcomes = append(m.effects.Outcomes, v.outcome(how, m.now))
+	}
 	if how == broker.Delivered || how == broker.Dropped {
 		m.stats.Parts += uint64(v.result.Parts)
 		m.stats.DroppedParts += uint64(v.result.DroppedParts)

@@ -1,11 +1,13 @@
 package request
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"time"
 
 	"wasmrouter/engine/broker"
+	"wasmrouter/engine/delivery"
 	"wasmrouter/engine/message"
 )
 
@@ -23,10 +25,10 @@ type call struct {
 	deadline time.Time
 
 	// These are set when a server is asked.
-	output    string
-	to        *askerLink
-	id        uint64
-	heapIndex int
+	output, exchange, address string
+	to                        *askerLink
+	id                        uint64
+	heapIndex                 int
 }
 
 // Request implements broker.RequestHandler.
@@ -110,7 +112,7 @@ func (r *run) ask(ctx context.Context, c *call) {
 		r.fail(c, *failed)
 		return
 	}
-	c.output = r.Config.Rules.Outputs[chosen.output].Name
+	c.output, c.exchange, c.address = r.Config.Rules.Outputs[chosen.output].Name, chosen.job.Exchange, chosen.job.Address
 	c.applyExpiration(chosen.job.Message)
 	question, to, failed := r.makePending(c, chosen)
 	if failed != nil {
@@ -211,7 +213,7 @@ func (r *run) reply(ctx context.Context, c *call, answer *message.Message) {
 		r.fail(c, adapterFailure(refused))
 		return
 	}
-	r.finish(c, broker.Answered)
+	r.finish(c, broker.Answered, nil)
 }
 
 func (r *run) fail(c *call, f failure) {
@@ -221,7 +223,7 @@ func (r *run) fail(c *call, f failure) {
 		f.output = c.output
 	}
 	r.log.failure(f)
-	r.finish(c, f.outcome)
+	r.finish(c, f.outcome, &f)
 }
 
 // leaveWindow comes before the caller hears anything, or its next request could find its last one still there.
@@ -237,7 +239,25 @@ func (r *run) leaveWindow(c *call) {
 	r.room.Broadcast()
 }
 
-func (r *run) finish(c *call, outcome broker.RequestOutcome) {
-	r.observer.RequestEnded(outcome, time.Since(c.began))
+// finish takes a nil failure for a request that was answered.
+func (r *run) finish(c *call, outcome broker.RequestOutcome, f *failure) {
+	took := time.Since(c.began)
+	r.observer.RequestEnded(outcome, took)
+	if r.observer.WantsOutcomes() {
+		r.observer.Finished(c.outcome(outcome, f, took))
+	}
 	c.from.unfinished.Done()
+}
+
+func (c *call) outcome(outcome broker.RequestOutcome, f *failure, took time.Duration) *delivery.Outcome {
+	o := &delivery.Outcome{At: c.began.Add(took), Message: c.request, Request: outcome, Took: took}
+	if c.output != "" {
+		o.Sends = []delivery.OutcomeSend{{Output: c.output, Exchange: c.exchange, Address: c.address}}
+	}
+	if f != nil {
+		o.Failure = &message.Failure{
+			Reason: cmp.Or(f.reason, message.Reason(outcome)), Detail: cmp.Or(f.detail, f.summary, descriptions[outcome].text), Output: f.output,
+		}
+	}
+	return o
 }

@@ -11,7 +11,7 @@ type failure struct {
 	outcome broker.RequestOutcome
 	// summary holds no value from a message. If it is empty, the log has the outcome's general sentence.
 	summary string
-	// reason and detail are those of a step. Only `router test` shows the detail, which may quote the message.
+	// reason and detail are those of a step. Only `router test` and `router tail` show the detail, which may quote the message.
 	reason message.Reason
 	detail string
 	output string

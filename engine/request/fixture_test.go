@@ -115,6 +115,8 @@ func (f *fixture) StatusChanged(s *delivery.Status)       { f.locked(func() { f.
 func (f *fixture) RequestBegan()                          { f.locked(func() { f.pending++ }) }
 func (f *fixture) AnswerDropped()                         { f.locked(func() { f.dropped++ }) }
 func (*fixture) GuestCalled(pipeline.Role, time.Duration) {}
+func (*fixture) WantsOutcomes() bool                      { return false }
+func (*fixture) Finished(*delivery.Outcome)               {}
 
 func (f *fixture) RequestEnded(outcome broker.RequestOutcome, _ time.Duration) {
 	f.locked(func() {

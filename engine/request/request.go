@@ -32,9 +32,10 @@ type Route struct {
 	Log            *slog.Logger
 }
 
-// Observer is told what a route does, for status and metrics. Its methods must be quick, and safe for concurrent use.
+// Observer is told what a route does, for status, metrics and tail. Its methods must be quick, and safe for concurrent use.
 type Observer interface {
 	route.GuestObserver
+	route.OutcomeObserver
 	// StatusChanged has only the state and the hold.
 	StatusChanged(s *delivery.Status)
 	// RequestEnded follows each RequestBegan once.

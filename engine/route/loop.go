@@ -115,7 +115,9 @@ func (l *loop) run(drain <-chan struct{}) {
 			return
 		}
 		now := time.Now()
-		effects := l.machine.Step(now, l.takeEvents()...)
+		events := l.takeEvents()
+		l.machine.WantOutcomes(l.tasks.observer.WantsOutcomes())
+		effects := l.machine.Step(now, events...)
 		l.applyEffects(effects)
 		l.status = l.machine.Status()
 		l.tasks.observer.StatusChanged(&l.status)
@@ -177,6 +179,9 @@ func (l *loop) applyEffects(e *delivery.Effects) {
 		l.workers.Go(func() { l.inbox.Put(input{event: l.tasks.run(l.ctx, task)}) })
 	}
 	l.forget.add(e.Forget)
+	for _, outcome := range e.Outcomes {
+		l.tasks.observer.Finished(outcome)
+	}
 	for i := range e.Failures {
 		f := &e.Failures[i]
 		l.logger.logFailure(f)

@@ -10,13 +10,22 @@ import (
 	"wasmrouter/engine/pipeline"
 )
 
-// Observer is told what a route does, for status and metrics. Its methods must be quick, and safe for concurrent use.
+// Observer is told what a route does, for status, metrics and tail. Its methods must be quick, and safe for concurrent use.
 type Observer interface {
 	// StatusChanged has the status after each step of the machine. Its Stats start from zero in each Run.
 	StatusChanged(s *delivery.Status)
 	Confirmed(output int, e *broker.Evidence)
 	Parked(reason message.Reason)
 	GuestObserver
+	OutcomeObserver
+}
+
+// OutcomeObserver is told what became of each message, while it wants to know. Otherwise no outcome is even made.
+type OutcomeObserver interface {
+	// WantsOutcomes is asked before each step of the machine, and at the end of each request.
+	WantsOutcomes() bool
+	// Finished must not wait. It may keep the outcome, which keeps its message in memory.
+	Finished(o *delivery.Outcome)
 }
 
 // GuestObserver is told how long each call of a guest takes.
@@ -30,6 +39,8 @@ func (noObserver) StatusChanged(*delivery.Status)           {}
 func (noObserver) Confirmed(int, *broker.Evidence)          {}
 func (noObserver) Parked(message.Reason)                    {}
 func (noObserver) GuestCalled(pipeline.Role, time.Duration) {}
+func (noObserver) WantsOutcomes() bool                      { return false }
+func (noObserver) Finished(*delivery.Outcome)               {}
 
 // TimedGuests returns guests that tell the observer how long each call takes.
 func TimedGuests(guests pipeline.Guests, observer GuestObserver) pipeline.Guests {

@@ -12,6 +12,7 @@ import (
 	"wasmrouter/engine/delivery"
 	"wasmrouter/engine/message"
 	"wasmrouter/engine/pipeline"
+	"wasmrouter/engine/tail"
 )
 
 const (
@@ -41,9 +42,11 @@ type RouteMetrics interface {
 	AnswerDropped()
 }
 
-// monitor keeps what one route is doing, for its report, and passes it on to the metrics. It implements route.Observer and request.Observer.
+// monitor keeps what one route is doing, for its report, and passes it on to the metrics and to tail.
+// It implements route.Observer and request.Observer.
 type monitor struct {
 	RouteMetrics
+	*tail.Tap
 	route  string
 	guests []cluster.GuestReport
 	share  rateShare
@@ -66,10 +69,10 @@ type monitor struct {
 	requests *requestCounts
 }
 
-func newMonitor(conf *config.Route, metrics RouteMetrics) *monitor {
+func newMonitor(conf *config.Route, metrics RouteMetrics, tap *tail.Tap) *monitor {
 	rules := &conf.Rules
 	m := &monitor{
-		RouteMetrics: metrics, route: rules.Name, status: delivery.Status{State: delivery.Starting},
+		RouteMetrics: metrics, Tap: tap, route: rules.Name, status: delivery.Status{State: delivery.Starting},
 		confirmedLevels: make([]config.Level, len(rules.Outputs)), sampledAt: time.Now(),
 	}
 	for _, out := range rules.Outputs {

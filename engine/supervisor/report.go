@@ -30,7 +30,7 @@ func (s *Supervisor) Report() cluster.Report {
 	defer s.mu.Unlock()
 	report := cluster.Report{
 		ID: s.self.ID, Replica: s.self.Replica, Routes: []cluster.RouteReport{}, ReloadAnswered: new(s.reloadAnswered),
-		Incidents: slices.SortedFunc(maps.Values(s.incidents), cluster.CompareIncidents),
+		Incidents: slices.SortedFunc(maps.Values(s.incidents), cluster.CompareIncidents), TailDenied: s.tail.Denied(),
 	}
 	if s.controls != nil {
 		report.ControlsRevision = s.controls.Revision

@@ -48,7 +48,7 @@ type runner struct {
 
 func (s *Supervisor) newRunner(d *deployment.Deployment, conf *config.Route) *runner {
 	r := &runner{
-		name: conf.Rules.Name, supervisor: s, deployment: d, monitor: newMonitor(conf, s.metrics.Route(conf)),
+		name: conf.Rules.Name, supervisor: s, deployment: d, monitor: newMonitor(conf, s.metrics.Route(conf), s.tail.Tap(conf.Rules.Name)),
 		inspectSoon: make(chan struct{}, 1), done: make(chan struct{}),
 	}
 	if conf.Request != nil {

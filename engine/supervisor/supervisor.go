@@ -2,7 +2,7 @@
 // reports to the cluster (sync.go), shares their rates with other replicas (rates.go), replaces them on a reload
 // (reload.go), and keeps the incidents and risks that it finds. It reaches metrics only through [Metrics].
 //
-// It may import message, config, broker, store, pipeline, delivery, route, parking, cluster and deployment.
+// It may import message, config, broker, store, pipeline, delivery, route, parking, cluster, tail and deployment.
 package supervisor
 
 import (
@@ -17,6 +17,8 @@ import (
 	"wasmrouter/engine/cluster"
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/deployment"
+	"wasmrouter/engine/store"
+	"wasmrouter/engine/tail"
 )
 
 // Supervisor runs the routes of a plan, through pauses and reloads.
@@ -25,6 +27,7 @@ type Supervisor struct {
 	cluster cluster.Cluster
 	self    cluster.Member
 	metrics Metrics
+	tail    *tail.Server
 	counts  countCache
 	// callSlots is a semaphore that bounds how many routes prepare or inspect at once.
 	callSlots      chan struct{}
@@ -60,6 +63,7 @@ func New(plan *config.Plan, options deployment.Options, metrics Metrics) *Superv
 		bootErrors:    map[*runner]error{},
 		warnedBrokers: map[string]bool{}, incidents: map[incidentKey]cluster.IncidentSummary{}, controlsChanged: make(chan struct{}),
 	}
+	s.tail = tail.NewServer(s.self.ID, s.self.Replica, s.log)
 	s.deployment = deployment.New(plan, options, s.recordIncident)
 	s.cluster = s.deployment.Cluster // a reload cannot change the store
 	if !plan.HasStore() {
@@ -97,11 +101,14 @@ func (s *Supervisor) Run(ctx context.Context) error {
 		return err
 	}
 
-	// The replica goes on reporting while it drains.
+	// The replica goes on reporting, and can be watched, while it drains.
 	syncCtx, stopSync := context.WithCancel(context.WithoutCancel(ctx))
 	var syncing sync.WaitGroup
 	if d.Plan.HasStore() {
 		syncing.Go(func() { s.syncWithCluster(syncCtx) })
+	}
+	if topics, ok := d.Store.(store.Topics); ok && d.Plan.HasStore() {
+		syncing.Go(func() { s.tail.Run(syncCtx, topics) })
 	}
 	defer syncing.Wait()
 	defer stopSync()

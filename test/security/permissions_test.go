@@ -54,6 +54,7 @@ func TestPermissionsForRetriesParkingAndCommands(t *testing.T) {
 			f.PutStream(jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.>"}, MaxBytes: 1 << 20})
 			f.PutStream(jetstream.StreamConfig{Name: "INVOICES", Subjects: []string{"invoices.>"}, MaxBytes: 1 << 20})
 			f.retryParkAndRedrive("INVOICES", "invoices.new")
+			f.tailOneMessage()
 			f.Router.Stop()
 			rig.Equal(t, "stored attempts", f.StreamLength("router_attempts"), 0)
 		})

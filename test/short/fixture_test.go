@@ -139,6 +139,8 @@ func (r *runningRoute) StatusChanged(s *delivery.Status)       { r.status.Store(
 func (*runningRoute) Confirmed(int, *broker.Evidence)          {}
 func (*runningRoute) Parked(message.Reason)                    {}
 func (*runningRoute) GuestCalled(pipeline.Role, time.Duration) {}
+func (*runningRoute) WantsOutcomes() bool                      { return false }
+func (*runningRoute) Finished(*delivery.Outcome)               {}
 
 // startRoute runs `main` with no supervisor.
 func (f *fixture) startRoute() *runningRoute {
