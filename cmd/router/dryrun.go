@@ -38,12 +38,43 @@ func (f operationFlags) dryRun(ctx context.Context, planned *admin.PlannedOperat
 	}
 	err = errors.Join(table.Flush(), err)
 	for _, group := range result.Groups {
+		if group.Edited > 0 {
+			printEdits(group)
+		}
 		if group.Changed > 0 {
 			printChanges(group)
 		}
 	}
+	if planned.Repair.Edits() && !slices.ContainsFunc(result.Groups, func(g *admin.PredictionGroup) bool { return g.Edited > 0 }) {
+		fmt.Println("The edits would change no message.")
+	}
 	fmt.Println("This was a dry run: nothing was sent, and no broker was asked whether it would take them.")
 	return err
+}
+
+// printEdits shows what the operation's own edits would do to the first message in a group that they change.
+func printEdits(group *admin.PredictionGroup) {
+	first := group.FirstEdited
+	printLine(os.Stdout, "%s, %s: the edits would change %d of %d. Here is message %d:", first.Route, group.Outcome, group.Edited, group.Count, first.ID)
+	for _, diff := range first.Edits[:min(len(first.Edits), shownParts)] {
+		if len(first.Edits) > 1 {
+			printLine(os.Stdout, "  as %s", diff.MessageID)
+		}
+		for _, change := range diff.Changes {
+			if change.Before != nil {
+				printLine(os.Stdout, "  - %s: %s", change.Path, message.Clip(*change.Before, shownBytes))
+			}
+			if change.After != nil {
+				printLine(os.Stdout, "  + %s: %s", change.Path, message.Clip(*change.After, shownBytes))
+			}
+		}
+		if diff.Omitted > 0 {
+			printLine(os.Stdout, "  and %s", display.Plural(diff.Omitted, "more change"))
+		}
+	}
+	if more := len(first.Edits) - shownParts; more > 0 {
+		printLine(os.Stdout, "  and %d more, which --json shows", more)
+	}
 }
 
 // printChanges shows what would become of the first message in a group that is split or changed.

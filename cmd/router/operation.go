@@ -18,10 +18,17 @@ type operationFlags struct {
 	Limit  positive `placeholder:"N" help:"Only the oldest so many."`
 	DryRun bool     `help:"Show where the messages would go and in what form, and change nothing."`
 	JSON   bool     `help:"Print the summary, or with --dry-run each message, as JSON."`
+	proofFlags
+}
+
+// proofFlags are common to all operations.
+type proofFlags struct {
+	Note   string `placeholder:"TEXT" help:"Say why, for the journal."`
+	Report string `placeholder:"FILE" help:"Append a line of JSON to this file for each message, with its outcome."`
 }
 
 func (f operationFlags) options() admin.OperationOptions {
-	return admin.OperationOptions{ID: f.Op, Limit: uint64(f.Limit), Rate: f.Rate}
+	return admin.OperationOptions{ID: f.Op, Limit: uint64(f.Limit), Rate: f.Rate, Note: f.Note, Report: f.Report}
 }
 
 // execute runs an operation or its dry run, and prints the result.
@@ -49,11 +56,16 @@ func (f operationFlags) execute(ctx context.Context, g *globals, planned *admin.
 	return err
 }
 
-func (f operationFlags) printNothingToDo(op operation.Operation) {
-	w := os.Stdout
+// proseWriter is where sentences go, so that they do not spoil JSON.
+func (f operationFlags) proseWriter() *os.File {
 	if f.JSON {
-		w = os.Stderr
+		return os.Stderr
 	}
+	return os.Stdout
+}
+
+func (f operationFlags) printNothingToDo(op operation.Operation) {
+	w := f.proseWriter()
 	if op.State == operation.Completed {
 		printLine(w, "%v", &operation.FinishedError{Operation: op})
 	} else {
@@ -66,5 +78,9 @@ func describeProgress(op *operation.Operation) string {
 	if op.Verb == operation.Purge {
 		return fmt.Sprintf("%d of %d deleted", p.Done, op.Total)
 	}
-	return fmt.Sprintf("%d of %d done: %d delivered, %d parked, %d dropped", p.Done, op.Total, p.Done-p.Parked-p.Dropped, p.Parked, p.Dropped)
+	text := fmt.Sprintf("%d of %d done: %d delivered, %d parked, %d dropped", p.Done, op.Total, p.Done-p.Parked-p.Dropped, p.Parked, p.Dropped)
+	if p.Partial > 0 {
+		text += fmt.Sprintf("; %d of the delivered stay parked for other outputs", p.Partial)
+	}
+	return text
 }

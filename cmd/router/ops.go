@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"wasmrouter/engine/admin"
@@ -14,6 +15,7 @@ import (
 
 type opsCommand struct {
 	List   opsListCommand   `cmd:"" default:"withargs" help:"List operations, oldest first (the default)."`
+	Show   opsShowCommand   `cmd:"" help:"Show one operation whole: who, when, why, and which records."`
 	Cancel opsCancelCommand `cmd:"" help:"Stop an operation for good."`
 }
 
@@ -38,19 +40,88 @@ func (c opsListCommand) Run(ctx context.Context, g *globals) error {
 
 func printOperations(all []operation.Operation) error {
 	table := newTable(os.Stdout)
-	fmt.Fprintln(table, "ID\tSTARTED\tBY\tCOMMAND\tSTATE\tPROGRESS")
+	fmt.Fprintln(table, "ID\tSTARTED\tBY\tCOMMAND\tSTATE\tPROGRESS\tNOTE")
 	for _, op := range all {
-		state := string(op.State)
-		switch op.State {
-		case operation.Started:
-			state += fmt.Sprintf(", %s heard from %s", op.Owner, age(op.UpdatedAt))
-		case operation.Cancelled:
-			state += " by " + op.CancelledBy
-		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", display.Escape(op.ID), op.StartedAt.Local().Format(time.DateTime), display.Escape(op.StartedBy),
-			cell(string(op.Verb)+" "+op.Arguments, 80), display.Escape(state), describeProgress(&op))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", display.Escape(op.ID), op.StartedAt.Local().Format(time.DateTime), display.Escape(op.StartedBy),
+			cell(string(op.Verb)+" "+op.Arguments, 80), display.Escape(describeState(&op)), describeProgress(&op), cell(op.Note, 60))
 	}
 	return table.Flush()
+}
+
+func describeState(op *operation.Operation) string {
+	switch op.State {
+	case operation.Started:
+		return fmt.Sprintf("%s, %s heard from %s", op.State, op.Owner, age(op.UpdatedAt))
+	case operation.Cancelled:
+		return fmt.Sprintf("%s by %s", op.State, op.CancelledBy)
+	default:
+		return string(op.State)
+	}
+}
+
+type opsShowCommand struct {
+	ID   string `arg:"" help:"The operation, from router ops."`
+	JSON bool   `help:"Print it as one JSON object."`
+}
+
+func (c opsShowCommand) Run(ctx context.Context, g *globals) error {
+	return g.withAdmin(ctx, useData, func(a *admin.Admin) error {
+		op, err := a.Operation(ctx, c.ID)
+		switch {
+		case err != nil:
+		case c.JSON:
+			err = printJSON(os.Stdout, op)
+		default:
+			printOperation(&op)
+		}
+		return err
+	})
+}
+
+func printOperation(op *operation.Operation) {
+	printField("id", op.ID)
+	printField("command", string(op.Verb)+" "+op.Arguments)
+	printLines("note", op.Note)
+	printField("started", op.StartedAt.Local().Format(time.RFC3339)+" by "+op.StartedBy)
+	printField("last change", op.UpdatedAt.Local().Format(time.RFC3339)+" by "+op.Owner)
+	printField("state", describeState(op))
+	printField("routes", strings.Join(op.Routes, ", "))
+	if since := op.Selection.Since; !since.IsZero() {
+		printField("since", since.Local().Format(time.RFC3339))
+	}
+	if until := op.Selection.Until; !until.IsZero() {
+		printField("until", until.Local().Format(time.RFC3339))
+	}
+	printRepair(op.Repair)
+	printField("progress", describeProgress(op))
+	printLines("report", strings.Join(op.Reports, "\n"))
+	label := "redriven ids"
+	if op.Verb == operation.Purge {
+		label = "purged ids"
+	} else if op.Repair.Edits() {
+		label = "edited ids"
+	}
+	printField(label, op.IDs.String())
+	if op.IDs.Incomplete {
+		where := "The report has them all."
+		if len(op.Reports) == 0 {
+			where = "Only a --report would have had them all."
+		}
+		printField("", fmt.Sprintf("These are the first %d, as the journal keeps at most %d ranges. %s", op.IDs.Count(), operation.MaxIDRanges, where))
+	}
+}
+
+func printRepair(r operation.Repair) {
+	printLines("set", strings.Join(r.Set, "\n"))
+	printLines("remove", strings.Join(r.Remove, "\n"))
+	if r.Transform != "" {
+		printField("transform", r.Transform+", sha256 "+r.GuestSHA256)
+	}
+	if r.BodySHA256 != "" {
+		printField("new body", "sha256 "+r.BodySHA256)
+	}
+	printField("through", r.Through)
+	printField("to", r.To)
 }
 
 type opsCancelCommand struct {

@@ -17,11 +17,12 @@ type parkedPurgeCommand struct {
 	Op    string   `placeholder:"ID" help:"Name the operation, or resume the one of that name."`
 	Limit positive `placeholder:"N" help:"Only the oldest so many."`
 	Yes   bool     `short:"y" help:"Do not ask."`
+	proofFlags
 }
 
 func (c *parkedPurgeCommand) Run(ctx context.Context, g *globals) error {
 	return g.withAdmin(ctx, useData, func(a *admin.Admin) error {
-		flags := operationFlags{Op: c.Op, Limit: c.Limit}
+		flags := operationFlags{Op: c.Op, Limit: c.Limit, proofFlags: c.proofFlags}
 		planned, err := a.PlanPurge(ctx, c.selectors(), flags.options())
 		if err == nil && planned.Runnable() && !c.Yes {
 			err = confirm(ctx, fmt.Sprintf("Delete %s for good?", display.Plural(admin.Remaining(&planned.Operation), "parked message")))

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/hex"
 	"encoding/json"
@@ -54,13 +55,23 @@ func printField(name, value string) {
 	}
 }
 
+// printLines prints a field whose value may have several lines, one below the other.
+func printLines(name, value string) {
+	for line := range strings.Lines(value) {
+		if text := strings.TrimRight(line, "\r\n"); text != "" {
+			printField(name, strings.ReplaceAll(text, "\t", "    "))
+			name = ""
+		}
+	}
+}
+
 func printRecord(r *parking.Record) {
 	m := r.Message
 	printField("id", fmt.Sprint(r.ID))
 	printField("parked", r.ParkedAt.Local().Format(time.RFC3339))
 	printField("route", r.Route)
 	printField("reason", string(r.Reason))
-	printField("detail", r.Detail)
+	printDetail(r)
 	printField("attempts", fmt.Sprint(r.Attempts))
 	if r.Sequence == 0 {
 		printField("source", m.Origin)
@@ -68,7 +79,7 @@ func printRecord(r *parking.Record) {
 		printField("source", fmt.Sprintf("%s, sequence %d", m.Origin, r.Sequence))
 	}
 	if r.Death != nil {
-		printField("death", r.Death.String())
+		printDeath(r.Death)
 	}
 	printField("subject", m.Subject)
 	printField("message id", m.ID)
@@ -99,6 +110,22 @@ func printRecord(r *parking.Record) {
 		fmt.Printf("  %s: %s\n", display.Escape(h.Name), display.Escape(h.Value.String()))
 	}
 	printBody(m.Body)
+}
+
+// printDetail leaves out a detail that only repeats what printDeath shows.
+func printDetail(r *parking.Record) {
+	if r.Death == nil || r.Detail != r.Death.String() {
+		printLines("detail", r.Detail)
+	}
+}
+
+// printDeath shows where a dead letter failed, and below that the application's error, which may be a stack trace.
+func printDeath(d *message.Death) {
+	place := *d
+	place.Error, place.Note = "", ""
+	printField("death", place.String())
+	printField("origin", d.Queue)
+	printLines("error", cmp.Or(d.Error, d.Note))
 }
 
 func describeEvidence(e broker.Evidence) string {

@@ -5,8 +5,11 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/message"
+	"wasmrouter/engine/operation"
 	"wasmrouter/engine/route"
 )
 
@@ -22,6 +25,11 @@ type Prediction struct {
 	Messages []PredictedMessage `json:"messages,omitempty"`
 	Reason   message.Reason     `json:"reason,omitempty"`
 	Detail   string             `json:"detail,omitempty"`
+	// Edits says what the operation's own edits would do, for each message that they make.
+	Edits []MessageDiff `json:"edits,omitempty"`
+	// AlreadyAt names the outputs that would be left out because they have the message, and Lacking those that it would stay parked for.
+	AlreadyAt []string `json:"already_at,omitempty"`
+	Lacking   []string `json:"lacking,omitempty"`
 }
 
 // PredictionGroup is the messages of one route that would go the same way.
@@ -35,6 +43,9 @@ type PredictionGroup struct {
 	// Changed counts those of Count that would be split or changed, and FirstChanged is the first of them.
 	Changed      int
 	FirstChanged Prediction
+	// Edited counts those of Count that the operation's own edits would change, and FirstEdited is the first of them.
+	Edited      int
+	FirstEdited Prediction
 }
 
 // DryRunResult has the groups in order of route and outcome.
@@ -59,15 +70,14 @@ func (p *PlannedOperation) DryRun(ctx context.Context, each func(Prediction) err
 			if err != nil {
 				return nil, err
 			}
-			simulation, err := routes[name].Simulate(ctx, *item.Delivery, nil)
+			prediction, outcome, err := predict(ctx, routes[name], name, item)
 			if err != nil {
 				return nil, err
 			}
-			prediction := newPrediction(item.Entry.ID, name, item.Delivery.Message, &simulation)
 			if err := each(prediction); err != nil {
 				return nil, err
 			}
-			key := groupKey{name, cmp.Or(simulatedOutcome(&simulation), "nowhere: its outputs have it already")}
+			key := groupKey{name, outcome}
 			if groups[key] == nil {
 				groups[key] = &PredictionGroup{Outcome: key.outcome, First: prediction}
 			}
@@ -79,8 +89,47 @@ func (p *PlannedOperation) DryRun(ctx context.Context, each func(Prediction) err
 	})}, skipped.err()
 }
 
+// predict also says in words where the message would go. name is the route that it belongs to, and r the one that sends it.
+func predict(ctx context.Context, r *route.Route, name string, item operation.Item) (p Prediction, outcome string, err error) {
+	d := item.Delivery
+	var edits []MessageDiff
+	// What the route changes is shown apart from the edits, unless they make several messages.
+	input := d.Message
+	if d.Repair != nil && d.Repair.Edit != nil {
+		edit := d.Repair.Edit
+		d.Repair.Edit = func(ctx context.Context, m *message.Message, death *message.Death) ([]*message.Message, error) {
+			edited, err := edit(ctx, m, death)
+			for _, one := range edited {
+				edits = append(edits, diffMessages(m, one))
+			}
+			if len(edited) == 1 {
+				input = edited[0]
+			}
+			return edited, err
+		}
+	}
+	simulation, err := r.Simulate(ctx, *d, nil)
+	if err != nil {
+		return p, "", err
+	}
+	p = newPrediction(item.Entry.ID, name, input, &simulation)
+	p.Edits, p.AlreadyAt = edits, d.Progress.Confirmed
+	outcome = cmp.Or(simulatedOutcome(&simulation), "nowhere: its outputs have it already")
+	if d.Repair != nil && simulation.Disposition == broker.Delivered && len(d.Repair.Lacking) > 0 {
+		p.Lacking = d.Repair.Lacking
+		outcome += ", and stay parked for " + strings.Join(p.Lacking, ", ")
+	}
+	return p, outcome, nil
+}
+
 func (g *PredictionGroup) add(p Prediction) {
 	g.Count++
+	if slices.ContainsFunc(p.Edits, func(d MessageDiff) bool { return len(d.Changes) > 0 }) {
+		if g.Edited == 0 {
+			g.FirstEdited = p
+		}
+		g.Edited++
+	}
 	g.Messages += len(p.Messages)
 	if slices.ContainsFunc(p.Messages, func(m PredictedMessage) bool { return m.Changed }) {
 		if g.Changed == 0 {

@@ -35,12 +35,22 @@ func (a *Admin) Operations(ctx context.Context) ([]operation.Operation, error) {
 	return a.journal().List(ctx)
 }
 
+// Operation returns one operation of the journal.
+func (a *Admin) Operation(ctx context.Context, id string) (operation.Operation, error) {
+	return withOperation(ctx, id, a.journal().Get)
+}
+
 // CancelOperation ends an operation for good. If a live process runs it, it waits for that process to stop.
 func (a *Admin) CancelOperation(ctx context.Context, id string) (operation.Operation, error) {
+	return withOperation(ctx, id, a.journal().Cancel)
+}
+
+// withOperation calls a method of the journal, and explains an id that names no operation.
+func withOperation(ctx context.Context, id string, method func(context.Context, string) (operation.Operation, error)) (operation.Operation, error) {
 	if err := checkOperationID(id); err != nil {
 		return operation.Operation{}, err
 	}
-	op, err := a.journal().Cancel(ctx, id)
+	op, err := method(ctx, id)
 	if errors.Is(err, store.ErrNotFound) {
 		err = Usagef("there is no operation %s: see router ops", id)
 	}

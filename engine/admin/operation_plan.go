@@ -24,6 +24,23 @@ type OperationOptions struct {
 	Limit uint64
 	// Rate is the most messages in a second.
 	Rate float64
+	// Note says why, for the journal.
+	Note string
+	// Report is a file that gets a line for each message.
+	Report string
+}
+
+// maxNote bounds a note in bytes, since an operation's entry is written whole at each step.
+const maxNote = 2048
+
+func (o OperationOptions) check() error {
+	switch {
+	case o.Rate < 0 || math.IsNaN(o.Rate):
+		return Usagef("--rate is messages a second, above zero")
+	case len(o.Note) > maxNote:
+		return Usagef("--note has %d bytes, and the journal keeps at most %d", len(o.Note), maxNote)
+	}
+	return nil
 }
 
 // ReplaySelectors pick messages of a route's source stream.
@@ -38,8 +55,10 @@ type ReplaySelectors struct {
 type PlannedOperation struct {
 	operation.Operation
 
-	admin *Admin
-	rate  float64
+	admin   *Admin
+	options OperationOptions
+	// edit is nil unless the messages are edited.
+	edit broker.EditFunc
 	// items takes the operation as the journal has it once it has begun, which may be further on.
 	items func(*operation.Operation) operation.Items
 }
@@ -49,18 +68,25 @@ type PlannedOperation struct {
 func (p *PlannedOperation) Runnable() bool { return p.State != operation.Completed && p.Total > 0 }
 
 // PlanRedrive selects parked messages to send through their routes again.
-func (a *Admin) PlanRedrive(ctx context.Context, s Selectors, options OperationOptions) (*PlannedOperation, error) {
-	return a.planParked(ctx, operation.Redrive, s, options, parking.Whole)
+func (a *Admin) PlanRedrive(ctx context.Context, s Selectors, changes Changes, options OperationOptions) (*PlannedOperation, error) {
+	if _, err := a.compileChanges(changes); err != nil {
+		return nil, err // before the selection, which can take long
+	}
+	p, err := a.planParked(ctx, operation.Redrive, s, changes.repair(), options)
+	if err != nil || !p.Runnable() {
+		return p, err
+	}
+	return p, p.loadEdits(ctx)
 }
 
 // PlanPurge selects parked messages to delete.
 func (a *Admin) PlanPurge(ctx context.Context, s Selectors, options OperationOptions) (*PlannedOperation, error) {
-	return a.planParked(ctx, operation.Purge, s, options, parking.SummaryOnly)
+	return a.planParked(ctx, operation.Purge, s, operation.Repair{}, options)
 }
 
-func (a *Admin) planParked(ctx context.Context, verb operation.Verb, s Selectors, options OperationOptions, mode parking.ReadMode) (*PlannedOperation, error) {
+func (a *Admin) planParked(ctx context.Context, verb operation.Verb, s Selectors, repair operation.Repair, options OperationOptions) (*PlannedOperation, error) {
 	const choices = "--route NAME, --reason REASON, --id ID, --since TIME, --until TIME, --where EXPR or --all"
-	p, err := a.plan(ctx, verb, options, s.arguments(), choices, func(op *operation.Operation) error {
+	p, err := a.plan(ctx, verb, options, s.arguments(), repair, choices, func(op *operation.Operation) error {
 		return a.selectParked(ctx, op, s, options.Limit)
 	})
 	if err != nil || !p.Runnable() {
@@ -70,8 +96,12 @@ func (a *Admin) planParked(ctx context.Context, verb operation.Verb, s Selectors
 	if err == nil && !current.SameStream(*p.Selection.Span) {
 		err = Usagef("the store has been recreated since operation %s began, and its ids mean other messages: start another", p.ID)
 	}
+	mode := parking.Whole
+	if verb == operation.Purge {
+		mode = parking.SummaryOnly
+	}
 	p.items = func(op *operation.Operation) operation.Items {
-		return operation.ParkedItems(a.Deployment.Parked, op.Selection, mode)
+		return op.Repair.Items(operation.ParkedItems(a.Deployment.Parked, op.Selection, mode), p.edit)
 	}
 	return p, err
 }
@@ -104,7 +134,7 @@ func (a *Admin) PlanReplay(ctx context.Context, s ReplaySelectors, options Opera
 		return nil, Usagef("route %q reads a queue or dead letters, which cannot be replayed: for parked messages use router redrive --route %s", s.Route, s.Route)
 	}
 	const choices = "--from-seq N, --to-seq N, --since TIME, --until TIME, --where EXPR or --all"
-	p, err := a.plan(ctx, operation.Replay, options, s.arguments(), choices, func(op *operation.Operation) error {
+	p, err := a.plan(ctx, operation.Replay, options, s.arguments(), operation.Repair{}, choices, func(op *operation.Operation) error {
 		return selectReplay(ctx, op, source, s, options.Limit)
 	})
 	if err != nil || !p.Runnable() {
@@ -152,15 +182,16 @@ func selectReplay(ctx context.Context, op *operation.Operation, source broker.So
 
 // plan takes the operation from the journal if options.ID names one. Otherwise it makes a new one,
 // and has selectMessages fill in its selection. choices lists the selectors, for when none was given.
-func (a *Admin) plan(ctx context.Context, verb operation.Verb, options OperationOptions, selectors arguments, choices string,
+func (a *Admin) plan(ctx context.Context, verb operation.Verb, options OperationOptions, selectors arguments, repair operation.Repair, choices string,
 	selectMessages func(*operation.Operation) error,
 ) (*PlannedOperation, error) {
-	if options.Rate < 0 || math.IsNaN(options.Rate) {
-		return nil, Usagef("--rate is messages a second, above zero")
+	if err := options.check(); err != nil {
+		return nil, err
 	}
 	args := slices.Clone(selectors)
 	args.addNumber("--limit", options.Limit)
-	p := &PlannedOperation{admin: a, rate: options.Rate}
+	args = append(args, repairArguments(repair)...)
+	p := &PlannedOperation{admin: a, options: options}
 	if options.ID != "" {
 		op, err := a.resumable(ctx, options.ID, verb, args)
 		if !errors.Is(err, store.ErrNotFound) {
@@ -174,7 +205,7 @@ func (a *Admin) plan(ctx context.Context, verb operation.Verb, options Operation
 	if len(selectors) == 0 {
 		return nil, Usagef("say which messages to %s: %s", verb, choices)
 	}
-	p.Operation = operation.Operation{ID: cmp.Or(options.ID, string(verb)+"-"+strings.ToLower(rand.Text()[:8])), Verb: verb, Arguments: args.String()}
+	p.Operation = operation.Operation{ID: cmp.Or(options.ID, string(verb)+"-"+strings.ToLower(rand.Text()[:8])), Verb: verb, Arguments: args.String(), Repair: repair}
 	return p, selectMessages(&p.Operation)
 }
 

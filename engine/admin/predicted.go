@@ -30,14 +30,19 @@ type PredictedMessage struct {
 
 func predictMessage(original *message.Message, sent route.SentMessage) PredictedMessage {
 	m := sent.Message
-	p := PredictedMessage{
-		Output: sent.Output, Address: sent.Address, Exchange: sent.Exchange, MessageID: m.ID,
-		Headers: map[string]message.Value{}, Properties: map[string]string{},
-	}
+	p := changedMetadata(original, m)
+	p.Output, p.Address, p.Exchange, p.MessageID = sent.Output, sent.Address, sent.Exchange, m.ID
 	bodyChanged := !bytes.Equal(m.Body, original.Body)
 	if bodyChanged {
 		p.setBody(m)
 	}
+	p.Changed = bodyChanged || m.ID != original.ID || len(p.Headers)+len(p.RemovedHeaders)+len(p.Properties) > 0
+	return p
+}
+
+// changedMetadata fills in only the headers and properties.
+func changedMetadata(original, m *message.Message) PredictedMessage {
+	p := PredictedMessage{Headers: map[string]message.Value{}, Properties: map[string]string{}}
 	for _, header := range m.Headers {
 		if before, ok := original.Headers.Get(header.Name); !ok || !reflect.DeepEqual(before, header.Value) {
 			p.Headers[header.Name] = header.Value
@@ -53,7 +58,6 @@ func predictMessage(original *message.Message, sent route.SentMessage) Predicted
 			p.Properties[name] = after
 		}
 	}
-	p.Changed = bodyChanged || m.ID != original.ID || len(p.Headers)+len(p.RemovedHeaders)+len(p.Properties) > 0
 	return p
 }
 

@@ -50,6 +50,8 @@ type Delivery struct {
 	Deferred bool
 	// Redriven means that an operator is sending a parked message again.
 	Redriven bool
+	// Repair is set if the operator also edits it, or sends it another way.
+	Repair *Repair
 }
 
 // RetriesAtSource reports whether the message stays at its source while it waits for a retry.

@@ -52,6 +52,24 @@ func (d *Deployment) loadGuest(ctx context.Context, conf *config.Guest) (*sandbo
 	return sandbox.Load(ctx, spec, d.Log)
 }
 
+// LoadTransform returns one of the plan's guests as a transform, whether or not a route uses it as one. It is closed with d.
+func (d *Deployment) LoadTransform(ctx context.Context, conf *config.Guest) (*sandbox.Guest, error) {
+	spec := GuestSpec(conf)
+	spec.Transform = true
+	if guest := d.guests[conf]; guest != nil && guest.Serves(spec) {
+		return guest, nil
+	}
+	guest, err := sandbox.Load(ctx, spec, d.Log)
+	switch {
+	case err != nil:
+	case d.guests[conf] == nil && !slices.ContainsFunc(d.Plan.All(), func(r *config.Route) bool { return slices.Contains(r.Guests(), conf) }):
+		d.guests[conf] = guest // so that LoadGuests does not compile it again
+	default:
+		d.keptGuests = append(d.keptGuests, guest)
+	}
+	return guest, err
+}
+
 func (d *Deployment) allGuests() map[*sandbox.Guest]bool {
 	all := map[*sandbox.Guest]bool{}
 	for _, guest := range slices.AppendSeq(slices.Clone(d.keptGuests), maps.Values(d.guests)) {

@@ -17,7 +17,9 @@ import (
 // Item is one message of an operation.
 type Item struct {
 	// Entry locates a parked record. For a replayed message it has only an ID, which is the sequence in its stream.
-	Entry    store.Entry
+	Entry store.Entry
+	// Record is nil for a replayed message.
+	Record   *parking.Record
 	Delivery *broker.Delivery
 }
 
@@ -39,7 +41,7 @@ func ParkedItems(parked *parking.Store, selection parking.Selection, mode parkin
 			for r, err := range parked.Select(ctx, ofRoute, mode) {
 				var item Item
 				if err == nil {
-					item.Entry = r.Entry
+					item.Entry, item.Record = r.Entry, r
 				}
 				if err == nil && mode == parking.Whole {
 					item.Delivery, err = redriveDelivery(r)

@@ -32,12 +32,14 @@ type Job struct {
 	Lease *Lease
 	Log   store.RecordLog
 	Items Items
-	// Route returns the route to send through, prepared. It is nil for a purge.
+	// Route returns the route that sends the messages of the named one, prepared. It is nil for a purge.
 	Route   func(name string) *route.Route
 	Limiter *rate.Limiter
 	// Progressed is called after each write to the journal, and Skipped for each record that cannot be read.
 	Progressed func(Progress)
 	Skipped    func(error)
+	// Report, if set, gets the result of each message before its record is removed. An error stops the job.
+	Report func([]Result) error
 }
 
 // Run works through the operation's routes in turn, and then gives up the lease.
@@ -83,8 +85,11 @@ func (j *Job) runRoute(ctx, leased context.Context, name string) error {
 	reading, stopReading := context.WithCancel(ctx)
 	defer stopReading()
 	s := &source{
-		job: j, session: broker.NewSessionQueue(), settlements: mailbox.New[broker.Settlement](),
+		job: j, name: name, session: broker.NewSessionQueue(), settlements: mailbox.New[broker.Settlement](),
 		readDone: make(chan struct{}), stopReading: stopReading, roomChanged: mailbox.New[struct{}](),
+	}
+	if j.Route != nil {
+		s.route = j.Route(name)
 	}
 	var readErr, recordErr error
 	var group sync.WaitGroup
@@ -96,14 +101,11 @@ func (j *Job) runRoute(ctx, leased context.Context, name string) error {
 			stop()
 		}
 	})
-	if j.Route == nil {
+	if s.route == nil {
 		s.setLimit(purgeWindow)
 	} else {
-		r := *j.Route(name)
-		r.Source, r.Permit = s, j.Lease.Valid
-		if j.Lease.Operation().Verb == Redrive {
-			r.Parker = redriveParker{r.Parker, s}
-		}
+		r := *s.route
+		r.Source, r.Parker, r.Permit = s, s, j.Lease.Valid
 		r.Run(ctx)
 		stopReading()
 	}
@@ -122,9 +124,30 @@ func (j *Job) runRoute(ctx, leased context.Context, name string) error {
 	}
 }
 
-// commit removes records whose messages are safe elsewhere, and then records the progress in the journal.
-func (j *Job) commit(ctx context.Context, remove []store.Entry, p Progress) error {
+// commit writes the proof of what was done, then removes the records whose messages are safe elsewhere, and then records the progress.
+// A kill in between can therefore repeat a line of the report, but no record goes without one.
+func (j *Job) commit(ctx context.Context, results []Result, remove []store.Entry, p Progress) error {
+	if !j.Lease.Valid() {
+		return ErrLeaseLost
+	}
+	if j.Report != nil && len(results) > 0 {
+		if err := j.Report(results); err != nil {
+			return err
+		}
+	}
+	var ids []uint64
+	if op := j.Lease.Operation(); op.keepsIDs() {
+		for i := range results {
+			if results[i].Outcome != Parked {
+				ids = append(ids, results[i].ID)
+			}
+		}
+	}
 	err := j.retryWrite(ctx, func() error {
+		if err := j.Lease.recordIDs(ctx, ids); err != nil {
+			return err
+		}
+		ids = nil
 		if len(remove) > 0 {
 			if err := j.Log.Remove(ctx, remove); err != nil {
 				return err

@@ -61,13 +61,13 @@ func (j *Journal) read(ctx context.Context, id string) (entry, error) {
 	if err == nil && (op.ID != id || !op.State.isKnown()) {
 		err = fmt.Errorf("operation %s is damaged: it has the id %q and the state %q", id, op.ID, op.State)
 	}
-	return entry{op, revision}, err
+	return entry{op.fromStored(), revision}, err
 }
 
 // swap writes e over its revision, and returns it with the new one.
 func (j *Journal) swap(ctx context.Context, e entry) (entry, error) {
 	e.UpdatedAt = j.Clock.Now().UTC()
-	data, err := json.Marshal(e.Operation)
+	data, err := json.Marshal(e.toStored())
 	if err == nil {
 		e.revision, err = j.Bucket.Swap(ctx, operationPrefix+e.ID, data, e.revision)
 	}
@@ -99,7 +99,7 @@ func (j *Journal) List(ctx context.Context) ([]Operation, error) {
 // Begin starts op, or resumes the operation that has its id, and returns the lease on it.
 func (j *Journal) Begin(ctx context.Context, op Operation) (*Lease, error) {
 	op.Version, op.StartedBy, op.StartedAt = store.FormatVersion, j.Who, j.Clock.Now().UTC()
-	op.State, op.Token, op.Progress = Interrupted, 0, Progress{}
+	op.State, op.Token, op.Progress, op.IDs = Interrupted, 0, Progress{}, IDSet{}
 	op.Routes = slices.Compact(slices.Sorted(slices.Values(op.Routes)))
 	for {
 		e, err := j.readUnleased(ctx, op)
@@ -115,6 +115,7 @@ func (j *Journal) Begin(ctx context.Context, op Operation) (*Lease, error) {
 		}
 		// If several processes begin at once, this compare-and-set lets only one through.
 		e.State, e.Token, e.Owner = Started, e.Token+1, j.Who
+		e.addProof(&op)
 		sentAt := j.Clock.Now()
 		e, err = j.swap(ctx, e)
 		if errors.Is(err, store.ErrConflict) {
@@ -140,7 +141,7 @@ func (j *Journal) readUnleased(ctx context.Context, op Operation) (entry, error)
 		return entry{op, e.revision}, nil
 	case err != nil:
 		return e, err
-	case e.Verb != op.Verb || e.Arguments != op.Arguments:
+	case e.Verb != op.Verb || e.Arguments != op.Arguments || e.Repair.digest() != op.Repair.digest():
 		return e, &MismatchError{e.Operation}
 	case e.State.isFinal():
 		return e, &FinishedError{e.Operation}
@@ -194,7 +195,8 @@ type routeEntry struct {
 // claimRoutes makes the lease's operation the only live one on each of its routes.
 // They are claimed in ascending order, so that of two competing operations one gets them all.
 func (j *Journal) claimRoutes(ctx context.Context, lease *Lease) error {
-	for _, route := range lease.Operation().Routes {
+	op := lease.Operation()
+	for _, route := range op.leasedRoutes() {
 		err := store.ErrConflict
 		for errors.Is(err, store.ErrConflict) {
 			err = j.claimRoute(ctx, lease, route)

@@ -56,15 +56,25 @@ func (l *Lease) Valid() bool {
 }
 
 // Record renews the lease and raises the progress. A lower count lowers nothing.
-func (l *Lease) Record(ctx context.Context, p Progress) error { return l.write(ctx, Started, p) }
+func (l *Lease) Record(ctx context.Context, p Progress) error {
+	return l.write(ctx, Started, func(op *Operation) { op.Progress.raise(p) })
+}
+
+// recordIDs adds to the operation's IDs. It writes nothing if they have no room for more.
+func (l *Lease) recordIDs(ctx context.Context, ids []uint64) error {
+	if len(ids) == 0 || l.Operation().IDs.Incomplete {
+		return nil
+	}
+	return l.write(ctx, Started, func(op *Operation) { op.IDs = op.IDs.with(ids) })
+}
 
 // End gives up the lease. An operation that was asked to stop ends as Cancelled, unless it is Completed.
 func (l *Lease) End(ctx context.Context, state State, p Progress) error {
-	return l.write(ctx, state, p)
+	return l.write(ctx, state, func(op *Operation) { op.Progress.raise(p) })
 }
 
-// write succeeds only over an entry that still has this owner's token.
-func (l *Lease) write(ctx context.Context, state State, p Progress) error {
+// write succeeds only over an entry that still has this owner's token. It may call change more than once.
+func (l *Lease) write(ctx context.Context, state State, change func(*Operation)) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	own := l.last.Load()
@@ -72,7 +82,7 @@ func (l *Lease) write(ctx context.Context, state State, p Progress) error {
 		if !e.sameLease(&own.Operation) || e.State != Started {
 			return l.lose(fmt.Errorf("operation %s is now %s, by %s", e.ID, e.State, e.endedBy()))
 		}
-		e.Progress.raise(p)
+		change(&e.Operation)
 		e.State = state
 		if state == Interrupted {
 			e.State = e.stoppedState()

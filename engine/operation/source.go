@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"wasmrouter/engine/broker"
-	"wasmrouter/engine/delivery"
+	"wasmrouter/engine/message"
 	"wasmrouter/engine/route"
 	"wasmrouter/engine/store"
 	"wasmrouter/internal/mailbox"
@@ -16,7 +16,10 @@ import (
 // source is the route.Source of an operation. A message stays in the window until its record is
 // removed and the journal has counted it, so after a kill no more than one window is sent again.
 type source struct {
-	job     *Job
+	job *Job
+	// name is the route whose messages these are, and route the one that sends them. That is nil in a purge.
+	name    string
+	route   *route.Route
 	session *broker.SessionQueue
 	// readDone closes when nothing more will be delivered.
 	readDone    chan struct{}
@@ -34,13 +37,16 @@ type source struct {
 }
 
 type windowSlot struct {
-	entry store.Entry
-	size  int
+	Item
+	size int
 	// disposition is zero until the route has settled the message.
 	disposition broker.Disposition
-	// keepRecord means that the message failed again and the store refused a new record.
-	keepRecord bool
+	// failure is set if the message failed, and parkedAs is the id of the record that has it afterwards, if one does.
+	failure  *message.Failure
+	parkedAs uint64
 }
+
+func (w *windowSlot) keepsRecord() bool { return w.Record != nil && w.parkedAs == w.Entry.ID }
 
 func (s *source) Prepare(context.Context) error { return nil }
 
@@ -84,9 +90,13 @@ func (s *source) setLimit(n int) {
 // readItems adds items to the window and delivers them, at the job's rate. It returns nil only if it reached their end.
 func (s *source) readItems(ctx context.Context, items iter.Seq2[Item, error]) error {
 	defer close(s.readDone)
+	lastKept := s.job.Lease.Operation().Progress.LastKept
 	for item, err := range items {
 		if _, unreadable := errors.AsType[*store.UnreadableError](err); unreadable {
 			s.job.Skipped(err)
+			continue
+		}
+		if err == nil && !(Position{s.name, item.Entry.ID}).isAfter(lastKept) {
 			continue
 		}
 		if err == nil {
@@ -98,7 +108,7 @@ func (s *source) readItems(ctx context.Context, items iter.Seq2[Item, error]) er
 		if err != nil {
 			return err
 		}
-		slot, d := &windowSlot{entry: item.Entry}, item.Delivery
+		slot, d := &windowSlot{Item: item}, item.Delivery
 		if d != nil {
 			slot.size = d.Message.Size()
 		}
@@ -147,37 +157,47 @@ func (s *source) recordSettlements(ctx context.Context, routeDone <-chan struct{
 	}
 }
 
-// record takes settled messages out of the window. A parked message counts as done when its record is
-// removed. A replayed one counts only once the cursor has passed it, because a resume repeats the rest.
+// record takes settled messages out of the window. A parked message counts as done when its record is removed. One that
+// is replayed, or keeps its record, counts only once all before it are done, because a resume repeats the rest.
 func (s *source) record(ctx context.Context, settlements []broker.Settlement) error {
 	if len(settlements) == 0 {
 		return nil
 	}
-	progress := s.job.Lease.Operation().Progress
-	replay := s.job.Lease.Operation().Verb == Replay
-	var remove []store.Entry
+	settled := make([]*windowSlot, len(settlements))
 	s.mu.Lock()
-	for _, settled := range settlements {
-		slot := s.window[settled.Tag-s.firstTag]
-		slot.disposition = settled.Disposition
-		if !replay {
-			if !slot.keepRecord {
-				remove = append(remove, slot.entry)
-			}
-			progress.add(slot.disposition)
-		}
+	for i, one := range settlements {
+		settled[i] = s.window[one.Tag-s.firstTag]
+		settled[i].disposition = one.Disposition
 	}
 	done, bytes := 0, 0
 	for ; done < len(s.window) && s.window[done].disposition != 0; done++ {
 		bytes += s.window[done].size
-		if replay {
-			progress.add(s.window[done].disposition)
-			progress.Cursor = s.window[done].entry.ID
-		}
 	}
+	leaving := s.window[:done]
 	s.mu.Unlock()
 
-	if err := s.job.commit(ctx, remove, progress); err != nil {
+	if err := s.parkForOtherOutputs(ctx, settled); err != nil {
+		return err
+	}
+	op := s.job.Lease.Operation()
+	progress, results, remove := op.Progress, make([]Result, 0, len(settled)), make([]store.Entry, 0, len(settled))
+	for _, slot := range settled {
+		if op.Verb != Replay && !slot.keepsRecord() {
+			results, remove = append(results, s.result(slot)), append(remove, slot.Entry)
+		}
+	}
+	for _, slot := range leaving {
+		switch {
+		case op.Verb == Replay:
+			results, progress.Cursor = append(results, s.result(slot)), slot.Entry.ID
+		case slot.keepsRecord():
+			results, progress.LastKept = append(results, s.result(slot)), Position{s.name, slot.Entry.ID}
+		}
+	}
+	for i := range results {
+		progress.add(&results[i])
+	}
+	if err := s.job.commit(ctx, results, remove, progress); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -186,24 +206,4 @@ func (s *source) record(ctx context.Context, settlements []broker.Settlement) er
 	s.mu.Unlock()
 	s.roomChanged.Put(struct{}{})
 	return nil
-}
-
-// redriveParker parks the messages that fail in a redrive. If the store refuses a new record, the message
-// keeps its old one. Waiting could be endless, since a full store may depend on this redrive for room.
-type redriveParker struct {
-	parker route.Parker
-	source *source
-}
-
-func (r redriveParker) Park(ctx context.Context, u *delivery.Undelivered) broker.Evidence {
-	e := r.parker.Park(ctx, u)
-	if e.Outcome != broker.Rejected || e.Cause != broker.Nacked {
-		return e
-	}
-	s := r.source
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	slot := s.window[u.Delivery.Tag-s.firstTag]
-	slot.keepRecord = true
-	return broker.Evidence{Outcome: broker.Confirmed, Sent: broker.NotSent, Sequence: slot.entry.ID}
 }

@@ -3,6 +3,7 @@
 //
 // The steps are `split` and the route's `transform` (parts.go), `classify` and each output's
 // `when` (choose.go), and then the output's address, edits and `transform` (output.go).
+// An operator's edits of a parked message come before them all (repair.go).
 // If one of them fails, no output gets anything.
 //
 // It may import message, expr, config and broker.
@@ -43,7 +44,7 @@ func New(rules *config.Rules, guests Guests) *Pipeline {
 
 // UsefulGoroutines returns how many goroutines these deliveries could keep busy. It is at least 1.
 func (p *Pipeline) UsefulGoroutines(deliveries []*broker.Delivery) int {
-	if p.guests.SeeEveryMessage() {
+	if p.guests.SeeEveryMessage() || len(deliveries) > 0 && isEdited(deliveries[0]) {
 		return max(len(deliveries), 1)
 	}
 	if !p.rules.MayReadBody() {
@@ -137,7 +138,13 @@ func (p *Pipeline) route(ctx context.Context, r *Result, m *message.Message) err
 		return message.NewFailure(message.Loop, fmt.Sprintf("it has passed %d routes, last %q", m.Hops, m.Route))
 	}
 	var whole [1]part // keeps a message that stays whole off the heap
-	parts, err := p.makeParts(ctx, whole[:0], m, r.Delivery.Death)
+	var parts []part
+	var err error
+	if isEdited(r.Delivery) {
+		parts, err = p.makeEditedParts(ctx, m, r.Delivery)
+	} else {
+		parts, err = p.makeParts(ctx, whole[:0], m, r.Delivery.Death)
+	}
 	if err == nil && p.rules.OrderBy != nil {
 		err = p.setOrderKeys(r, parts)
 	}
@@ -145,13 +152,23 @@ func (p *Pipeline) route(ctx context.Context, r *Result, m *message.Message) err
 		return err
 	}
 	outputs := outputBuilder{pipeline: p, result: r}
-	dropped, err := p.sendParts(ctx, &outputs, parts)
+	var dropped int
+	if repair := r.Delivery.Repair; repair != nil && repair.Output != "" {
+		err = p.sendToOneOutput(ctx, &outputs, parts, repair)
+	} else {
+		dropped, err = p.sendParts(ctx, &outputs, parts)
+	}
 	if p.guests.Policy != nil {
 		r.toDivert = append([]part{}, parts...)
 		r.Growth.Bytes = addedBytes(parts, m)
 	}
 	if err != nil {
 		return err
+	}
+	if isEdited(r.Delivery) {
+		if err := p.requireAPublish(outputs.outputs, r.Delivery.Progress); err != nil {
+			return err
+		}
 	}
 	r.Outputs, r.Growth = outputs.outputs, outputs.growth(r.Growth.Bytes)
 	if len(parts) > 0 && parts[0].Key != 0 {
