@@ -18,16 +18,15 @@ func ReadDeadLetter(m *Message) (*Message, *Death) {
 	return &restored, &d
 }
 
-// UpdateDeadLetter returns a parked message and its death as this release would have parked them. Earlier releases read
-// no framework's headers, and took the latest entry of x-death. Any other record, d being nil included, stays as it is.
+// IsOutdated reports whether a stored death may come from a release that read no framework's headers, and took
+// the latest entry of x-death. It is false for nil.
+func (d *Death) IsOutdated() bool { return d != nil && d.Consumer == "" && d.By == "" && d.Error == "" }
+
+// UpdateDeadLetter returns a parked message, with all its headers, and its death as this release would have parked them.
+// Unless the death is outdated, both stay as they are.
 func UpdateDeadLetter(m *Message, d *Death) (*Message, *Death) {
-	switch {
-	case d == nil, d.By != "", d.Error != "":
+	if !d.IsOutdated() {
 		return m, d
-	case d.Consumer != "":
-		updated := *d
-		updated.SetError(d.Note)
-		return m, &updated
 	}
 	restored, updated := ReadDeadLetter(m)
 	if d.HasOrigin() && !updated.HasOrigin() {

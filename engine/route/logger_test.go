@@ -80,7 +80,8 @@ func TestStuckKeyIsLoggedOnceUnlessTheRouteHolds(t *testing.T) {
 }
 
 func TestLogHasAdapterDetailsOnlyIfTheyCannotQuoteAHeader(t *testing.T) {
-	rules := &config.Rules{Outputs: []config.OutputRule{
+	rules := &config.Rules{OriginFromHeaders: true, Outputs: []config.OutputRule{
+		{Name: "byOrigin", Address: mustTemplate(t, "p.{origin}")}, {Name: "byDeath", Address: mustTemplate(t, "p.{death.key}")},
 		{Name: "bySubject", Address: mustTemplate(t, "p.{subject}")}, {Name: "byHeader", Address: mustTemplate(t, "p.{header.h}")},
 		{Name: "byBody", Address: mustTemplate(t, "p.{body.a|escape}")}, {Name: "byProperty", Address: mustTemplate(t, "{properties.reply_to}")},
 		{Name: "byExchange", Address: mustTemplate(t, "p"), Exchange: mustTemplate(t, "{body.a}")},
@@ -92,7 +93,7 @@ func TestLogHasAdapterDetailsOnlyIfTheyCannotQuoteAHeader(t *testing.T) {
 	}{
 		{"bySubject", broker.Denied, true}, {"bySubject", broker.NoRoute, true}, {"store", broker.Nacked, true}, {"byHeader", broker.Unreachable, true},
 		{"byBody", broker.NoRoute, false}, {"byProperty", broker.Denied, false}, {"byExchange", broker.Missing, false},
-		{"byHeader", broker.Denied, false}, {"byHeader", broker.NoRoute, false},
+		{"byHeader", broker.Denied, false}, {"byHeader", broker.NoRoute, false}, {"byOrigin", broker.NoRoute, false}, {"byDeath", broker.NoRoute, false},
 		{"bySubject", broker.ChannelClosed, false}, {"retry", broker.ChannelClosed, false}, {"bySubject", broker.Invalid, false}, {"bySubject", broker.Panicked, false},
 	} {
 		const detail = "the adapter's detail"
