@@ -104,8 +104,7 @@ func (f *framework) readOrigin(m *Message, d *Death) {
 }
 
 func (f *framework) readError(headers Headers, d *Death) {
-	retries, _ := headers.count(f.retries)
-	d.Count = retries + 1
+	d.Count = headers.count(f.retries) + 1
 	text, _ := headers.text(f.errorText)
 	if f.summarise != nil {
 		text, d.Count = f.summarise(text)
@@ -181,11 +180,11 @@ func (h Headers) text(name string) (string, bool) {
 	return v.text, true
 }
 
-func (h Headers) count(name string) (uint64, bool) {
-	v, ok := h.Get(name)
-	if !ok || name == "" {
-		return 0, false
+// count returns 0 for a header that is missing, or is no counter.
+func (h Headers) count(name string) uint64 {
+	v, _ := h.Get(name)
+	if n, ok := v.Count(); ok && name != "" {
+		return uint64(n)
 	}
-	n, ok := v.Count()
-	return uint64(n), ok
+	return 0
 }

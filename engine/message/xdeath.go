@@ -101,7 +101,7 @@ func chooseEntry(headers Headers, name string) (deathEntry, bool) {
 	}
 	i := max(slices.IndexFunc(entries, func(entry Header) bool { return isRejection(field(entry, "reason")) }), 0)
 	chosen := entries[i]
-	count, _ := Headers(chosen.Value.Members()).count("count")
+	count := Headers(chosen.Value.Members()).count("count")
 	keys, _ := Headers(chosen.Value.Members()).Get("routing-keys")
 	e := deathEntry{
 		queue: field(chosen, "queue"), exchange: field(chosen, "exchange"), reason: field(chosen, "reason"), count: count,

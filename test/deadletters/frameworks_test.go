@@ -119,7 +119,9 @@ func TestEachFrameworksFailureGoesHomeAsItWas(t *testing.T) {
 		d := take(t, ch, f.queue)
 		rig.Equal(t, "the body and key", string(d.Body)+" "+d.RoutingKey, id+" "+f.keyAtHome)
 		rig.Equal(t, "further messages in "+f.queue, d.MessageCount, 0)
-		maps.DeleteFunc(d.Headers, func(name string, _ any) bool { return strings.HasPrefix(name, "Router-") || name == "Dead-Letter-Attempts" })
+		maps.DeleteFunc(d.Headers, func(name string, _ any) bool {
+			return strings.HasPrefix(name, "Router-") || name == "Dead-Letter-Attempts"
+		})
 		rig.Equal(t, "the headers of "+id, fmt.Sprintf("%#v", d.Headers), fmt.Sprintf("%#v", f.own))
 	}
 	router.Stop()
