@@ -108,12 +108,15 @@ func (r *Record) encode() (data []byte, head int, err error) {
 // Its error is an *UnreadableError, as are those of the functions below.
 func decodeSummary(entry store.Entry, data []byte) (r *Record, rest []byte, err error) {
 	line, rest, _ := bytes.Cut(data, []byte{'\n'})
-	summary, err := store.DecodeVersioned[Summary](fmt.Sprintf("parked record %d", entry.ID), line)
+	r = &Record{Entry: entry}
+	if !r.parseOwnSummary(string(line)) {
+		r.Summary, err = store.DecodeVersioned[Summary](fmt.Sprintf("parked record %d", entry.ID), line)
+	}
 	if err != nil {
 		return nil, nil, &store.UnreadableError{Err: err}
 	}
-	summary.ID, entry.Data = entry.ID, nil
-	return &Record{Summary: summary, Entry: entry}, rest, nil
+	r.ID, r.Entry.Data = entry.ID, nil
+	return r, rest, nil
 }
 
 // decodeDetails takes the data after the summary.

@@ -3,6 +3,7 @@ package parking
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -161,11 +162,16 @@ func (s *sample) counts() (counts map[cause]uint64, estimatedFrom uint64) {
 	}
 	exact := read >= s.group.Count || s.sections[0].lastRead == s.sections[0].through && len(s.sections) == 1
 	for _, section := range s.sections {
-		for c, count := range section.causes {
+		// Rounding the running total keeps the sum of the estimates equal to the section's count.
+		var seen, given uint64
+		for _, c := range slices.SortedFunc(maps.Keys(section.causes), func(a, b cause) int { return cmp.Compare(a.maskedLine, b.maskedLine) }) {
+			seen += section.causes[c]
+			share := seen - given
 			if !exact {
-				count = (count*section.count + section.read/2) / section.read
+				share = seen*section.count/section.read - given
 			}
-			counts[c] += count
+			counts[c] += share
+			given += share
 		}
 	}
 	if exact {
