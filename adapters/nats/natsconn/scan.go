@@ -15,7 +15,7 @@ import (
 
 const (
 	// scanBatch and scanBytes bound what one pull of a scan brings.
-	scanBatch = 2048
+	scanBatch = 1024
 	scanBytes = 2 << 20
 	// firstScanBatch is small, because many scans want only a page. Each further pull is twice the last.
 	firstScanBatch = 128
@@ -110,10 +110,18 @@ func (s *Stream) readOnce(ctx context.Context, filters []string, from uint64, vi
 		defer cancel()
 		_ = s.DeleteConsumer(ctx, name) // else it expires
 	}()
-	for serial, size := uint64(0), firstScanBatch; ; size = min(2*size, scanBatch) {
-		batch, err := s.pull(ctx, consumer.CachedInfo(), size)
+	next := s.startPull(consumer.CachedInfo(), firstScanBatch)
+	defer func() { next.close() }()
+	for serial := uint64(0); ; {
+		batch, err := s.collect(ctx, next)
 		if err != nil || len(batch) == 0 {
 			return err
+		}
+		// The server works on the next pull while this batch is visited, except for the first batch, which is often all that is wanted.
+		size, isFirst := min(2*next.size, scanBatch), serial == 0
+		next.close()
+		if !isFirst {
+			next = s.startPull(consumer.CachedInfo(), size)
 		}
 		for _, msg := range batch {
 			meta, err := msg.Metadata()
@@ -125,26 +133,45 @@ func (s *Stream) readOnce(ctx context.Context, filters []string, from uint64, vi
 				return nil
 			}
 		}
+		if isFirst {
+			next = s.startPull(consumer.CachedInfo(), size)
+		}
 	}
 }
 
-// pull returns no messages only if the consumer has none left.
-func (s *Stream) pull(ctx context.Context, consumer *jetstream.ConsumerInfo, maxBatch int) ([]*natsgo.Msg, error) {
+// scanPull is a request for at most size messages, which gather in its inbox.
+type scanPull struct {
+	inbox *natsgo.Subscription
+	size  int
+	// err is why the request could not be sent.
+	err error
+}
+
+func (s *Stream) startPull(consumer *jetstream.ConsumerInfo, size int) *scanPull {
+	p := &scanPull{size: size}
 	if limit := consumer.Config.MaxRequestBatch; limit > 0 {
-		maxBatch = min(maxBatch, limit) // the server gives each consumer its max_request_batch, and refuses a larger pull
+		p.size = min(size, limit) // the server gives each consumer its max_request_batch, and refuses a larger pull
 	}
-	sub, err := s.Conn.SubscribeSync(s.Conn.NewInbox())
-	if err != nil {
-		return nil, err
+	p.inbox, p.err = s.Conn.SubscribeSync(s.Conn.NewInbox())
+	if p.err == nil {
+		p.err = s.Conn.Pull(s.Conf.Name, consumer.Name, p.inbox.Subject,
+			fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"no_wait":true}`, p.size, max(scanBytes, 2*s.Conn.MaxPayload())))
 	}
-	defer func() { _ = sub.Unsubscribe() }() // fails only on a closed connection
+	return p
+}
+
+func (p *scanPull) close() {
+	_ = p.inbox.Unsubscribe() // fails only if there is nothing left to close
+}
+
+// collect returns no messages only if the consumer has none left.
+func (s *Stream) collect(ctx context.Context, p *scanPull) ([]*natsgo.Msg, error) {
 	var batch []*natsgo.Msg
-	err = s.Conn.WithTimeout(ctx, APITimeout, func(ctx context.Context) error {
-		err := s.Conn.Pull(s.Conf.Name, consumer.Name, sub.Subject,
-			fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"no_wait":true}`, maxBatch, max(scanBytes, 2*s.Conn.MaxPayload())))
-		for err == nil && len(batch) < maxBatch {
+	err := s.Conn.WithTimeout(ctx, APITimeout, func(ctx context.Context) error {
+		err := p.err
+		for err == nil && len(batch) < p.size {
 			var msg *natsgo.Msg
-			switch msg, err = sub.NextMsgWithContext(ctx); {
+			switch msg, err = p.inbox.NextMsgWithContext(ctx); {
 			case err != nil:
 			case msg.Reply != "":
 				batch = append(batch, msg)

@@ -18,6 +18,8 @@ import (
 const (
 	// requestsAtOnce keeps well within the server's queue for its API.
 	requestsAtOnce = 64
+	// deletesAtOnce does too, and a cluster with slow disks answers them all in time.
+	deletesAtOnce = 128
 	// minPurgeEntries is the fewest entries for which a purge is tried.
 	minPurgeEntries = 32
 	// removalMetadata is a metadata key of an object. It is set to its record's id, before that record is removed.
@@ -53,12 +55,42 @@ func (s *Store) Remove(ctx context.Context, entries []store.Entry) error {
 	if err != nil {
 		return err
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(requestsAtOnce)
+	var large, small []store.Entry
 	for _, entries := range byKind {
 		for _, entry := range entries {
-			group.Go(func() error { return s.remove(ctx, entry) })
+			if entry.Object != "" {
+				large = append(large, entry)
+			} else {
+				small = append(small, entry)
+			}
 		}
+	}
+	for some := range slices.Chunk(small, deletesAtOnce) {
+		if err := s.removeTogether(ctx, some); err != nil {
+			return err
+		}
+	}
+	return s.removeEach(ctx, large)
+}
+
+// removeTogether removes entries that have no object.
+func (s *Store) removeTogether(ctx context.Context, entries []store.Entry) error {
+	ids := make([]uint64, len(entries))
+	for i, entry := range entries {
+		ids[i] = entry.ID
+	}
+	err := s.withStream(ctx, &s.parked, false, func(ctx context.Context, stream *natsconn.Stream) error { return stream.DeleteAll(ctx, ids) })
+	if errors.Is(err, natsconn.ErrNotAllDeleted) {
+		return s.removeEach(ctx, entries)
+	}
+	return err
+}
+
+func (s *Store) removeEach(ctx context.Context, entries []store.Entry) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(requestsAtOnce)
+	for _, entry := range entries {
+		group.Go(func() error { return s.remove(ctx, entry) })
 	}
 	return group.Wait()
 }
