@@ -26,13 +26,10 @@ type cause struct {
 	maskedLine string
 }
 
-// ErrorLine returns the first line of the application's error if the record has one, and else that of its detail.
-func (s *Summary) ErrorLine() string { return cmp.Or(s.Error, firstLine(s.Detail)) }
-
 func (s *Summary) kind() store.Kind { return store.Kind{Route: s.Route, Reason: s.Reason} }
 
 func (s *Summary) cause() cause {
-	return cause{s.kind(), message.Clip(maskLine(s.ErrorLine()), maxCauseText)}
+	return cause{s.kind(), message.Clip(maskLine(cmp.Or(s.Error, firstLine(s.Detail))), maxCauseText)}
 }
 
 // id is the same in every process and every store.

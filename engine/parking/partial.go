@@ -18,13 +18,17 @@ type partialDecoder struct {
 	// names are those of expressions, which a message's JSON also uses for its members.
 	names        []string
 	namedHeaders []string
-	death        bool
+	// readsDeath is set for death itself, and dependsOnDeath also for what Record.updateDeath can change with it.
+	readsDeath, dependsOnDeath bool
 }
 
 func newPartialDecoder(reads expr.Reads) partialDecoder {
+	readsAny := func(names ...string) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return slices.Contains(reads.Names, name) })
+	}
 	return partialDecoder{
 		names: reads.Names, namedHeaders: reads.Headers,
-		death: slices.Contains(reads.Names, "death"),
+		readsDeath: readsAny("death"), dependsOnDeath: readsAny("death", "subject", "origin", "exchange"),
 	}
 }
 
@@ -42,19 +46,31 @@ func (p *partialDecoder) decode(s *Summary, rest []byte) (m *message.Message, de
 	if !stored.IsObject() {
 		return nil, nil, damaged(s.ID, errNoMessage)
 	}
-	m = &message.Message{Body: body}
-	if wanted := keepMembers(stored, p.messageMember); wanted != "" {
-		err = m.UnmarshalJSON([]byte(wanted))
+	death, err = p.decodeDeath(details)
+	if death.IsOutdated() {
+		whole := Record{Summary: *s}
+		err = whole.decodeDetails(rest)
+		return whole.Message, whole.Death, err
 	}
-	if err == nil && p.death {
-		if stored := gjson.Get(details, "death"); stored.Exists() {
-			err = json.Unmarshal([]byte(stored.Raw), &death)
-		}
+	m = &message.Message{Body: body}
+	if wanted := keepMembers(stored, p.messageMember); err == nil && wanted != "" {
+		err = m.UnmarshalJSON([]byte(wanted))
 	}
 	if err != nil {
 		return nil, nil, damaged(s.ID, err)
 	}
 	return m, death, nil
+}
+
+// decodeDeath returns nil if the record has none, or if it makes no difference. One that names who recorded it is not outdated.
+func (p *partialDecoder) decodeDeath(details string) (death *message.Death, err error) {
+	if !p.dependsOnDeath {
+		return nil, nil
+	}
+	if stored := gjson.Get(details, "death"); stored.Exists() && (p.readsDeath || !stored.Get("by").Exists()) {
+		err = json.Unmarshal([]byte(stored.Raw), &death)
+	}
+	return death, err
 }
 
 // messageMember returns as much of a member of the message as is read.

@@ -177,6 +177,24 @@ func TestAnExpressionSeesWhatItWouldInTheWholeRecord(t *testing.T) {
 	}
 }
 
+func TestADeadLetterOfTheFirstReleaseGetsItsOriginAndError(t *testing.T) {
+	s, log := newStore()
+	log.last, log.byKind[store.Kind{}] = 1, []store.Entry{{ID: 1, Data: []byte(
+		`{"version":1,"route":"dead","reason":"dead_lettered","detail":"died","subject":"error","parked_at":"2026-01-31T14:00:00Z","body_size":0}` + "\n" +
+			`{"identity":"00","death":{"reason":"unknown","count":0},"message":{"subject":"error","headers":` +
+			`{"NServiceBus.ExceptionInfo.Message":"no stock","NServiceBus.FailedQ":"Sales.Billing"}}}` + "\n")}}
+	for _, where := range []string{`origin == "Sales.Billing"`, `death.error contains "no stock"`} {
+		if countSelected(t, s, where) != 1 {
+			t.Errorf("%s does not select it", where)
+		}
+	}
+	for r, err := range s.Select(t.Context(), Selection{}, Whole) {
+		if err != nil || r.Message.Origin != "Sales.Billing" {
+			t.Errorf("read whole, it is %+v, %v", r, err)
+		}
+	}
+}
+
 func TestGroupsAreBounded(t *testing.T) {
 	counted := newTally[int]()
 	for i := range MaxGroups + 5 {

@@ -70,7 +70,6 @@ type Record struct {
 
 func newRecord(u *delivery.Undelivered, now time.Time) *Record {
 	m := u.Delivery.Message
-	clip := func(s string) string { return strings.ToValidUTF8(s[:min(len(s), maxSummaryText)], "\ufffd") }
 	return &Record{
 		Summary: Summary{
 			Version: store.FormatVersion, Route: u.Route, Reason: u.Failure.Reason, Detail: u.Failure.Detail, Output: u.Failure.Output,
@@ -84,12 +83,23 @@ func newRecord(u *delivery.Undelivered, now time.Time) *Record {
 	}
 }
 
-// encode returns a line of summary, a line of details and the body, and the length of the first line.
-func (r *Record) encode() (data []byte, head int, err error) {
+func clip(s string) string { return strings.ToValidUTF8(s[:min(len(s), maxSummaryText)], "\ufffd") }
+
+// updateDeath reads again the death of a record from an earlier release, and makes the summary agree with it.
+func (r *Record) updateDeath() {
+	if r.Death.IsOutdated() {
+		r.Message, r.Death = message.UpdateDeadLetter(r.Message, r.Death)
+		r.Subject = clip(r.Message.Subject)
+	}
 	r.Error = ""
 	if r.Death != nil {
-		r.Error = message.Clip(firstLine(r.Death.Error), maxSummaryText)
+		r.Error = clip(firstLine(r.Death.Error))
 	}
+}
+
+// encode returns a line of summary, a line of details and the body, and the length of the first line.
+func (r *Record) encode() (data []byte, head int, err error) {
+	r.updateDeath()
 	buf := bytes.NewBuffer(make([]byte, 0, 1024+len(r.Message.Body)))
 	lines := json.NewEncoder(buf)
 	lines.SetEscapeHTML(false)
@@ -132,6 +142,7 @@ func (r *Record) decodeDetails(rest []byte) error {
 		return damaged(r.ID, errNoMessage)
 	}
 	r.Message.Body = body
+	r.updateDeath()
 	return nil
 }
 

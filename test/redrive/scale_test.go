@@ -2,6 +2,7 @@ package redrive
 
 import (
 	"flag"
+	"fmt"
 	"regexp"
 	"strings"
 	"testing"
@@ -12,11 +13,78 @@ import (
 
 var records = flag.Int("records", 1_000_000, "how many messages BenchmarkManyParked parks")
 
-// BenchmarkManyParked runs once, whatever b.N is. An older record stays parked.
-// If that has their route and reason, a redrive has to remove its records one by one.
+// BenchmarkManyParked runs once, whatever b.N is. In "other" and "same" an older record stays
+// parked. If that has their route and reason, a redrive has to remove its records one by one.
 func BenchmarkManyParked(b *testing.B) {
+	b.Run("queries", measureQueries)
 	b.Run("other", func(b *testing.B) { measureStore(b, "other") })
 	b.Run("same", func(b *testing.B) { measureStore(b, "main") })
+}
+
+func publishMany(r *rig.Rig, n int, message func(i int) rig.Message) {
+	for first := 0; first < n; first += 10_000 {
+		batch := make([]rig.Message, min(n-first, 10_000))
+		for i := range batch {
+			batch[i] = message(first + i)
+		}
+		r.PublishNATS("", batch)
+	}
+}
+
+// stopwatch times commands whose words have no spaces, and keeps the most memory that any of them took.
+type stopwatch struct {
+	b    *testing.B
+	r    *rig.Rig
+	peak int64
+}
+
+func (s *stopwatch) once(command string) time.Duration {
+	began := time.Now()
+	process := s.r.Background(strings.Fields(command)...)
+	s.peak = max(s.peak, process.WatchRSS())
+	rig.Equal(s.b, command, process.Wait(), 0)
+	return time.Since(began)
+}
+
+func (s *stopwatch) bestOfThree(command string) time.Duration {
+	return min(s.once(command), s.once(command), s.once(command))
+}
+
+// measureQueries parks dead letters of 1 KiB with three causes in turn, and one of another route after every hundred.
+func measureQueries(b *testing.B) {
+	r := rig.New(b)
+	r.NoRace = true
+	route(r, rig.FromStream, toNowhere)
+	r.Start("main").Stop()
+	errorOf := []string{"TimeoutException: no answer for order %d", "ValidationException: order %d has no lines", "customer c-%d is not known"}
+	parkedAt, padding := time.Now().UTC().Format(time.RFC3339Nano), strings.Repeat("x", 990)
+	publishMany(r, *records, func(i int) rig.Message {
+		name, failure, body := "main", fmt.Sprintf(errorOf[i%3], i), fmt.Sprintf(`{"shop":%d,"order":%d,"note":%q}`, i%7, i, padding)
+		if i%100 == 99 {
+			name = "rare"
+		}
+		return rig.Message{Subject: "$ROUTER.router.parked." + name + ".dead_lettered", Body: fmt.Appendf(nil,
+			`{"version":1,"route":%[1]q,"reason":"dead_lettered","detail":%[2]q,"error":%[2]q,"subject":"in.new","message_id":"m-%[3]d",`+
+				`"attempts":1,"parked_at":%[4]q,"body_size":%[5]d}`+"\n"+
+				`{"identity":"%032[3]x","death":{"by":"x-death","queue":"work","reason":"rejected","error":%[2]q,"count":1},`+
+				`"message":{"id":"m-%[3]d","subject":"in.new","origin":"work","headers":{"Tenant":"t1"}}}`+"\n%[6]s",
+			name, failure, i, parkedAt, len(body), body)}
+	})
+	// Each query is shown to find its records, so that none is quick for having failed on them.
+	run(b, r, "parked", 0, "order # has no lines", "customer # is not known")
+	run(b, r, "parked --by body.shop --where body.order<700", 0, "100    6")
+
+	commands := stopwatch{b: b, r: r}
+	for unit, command := range map[string]string{"summary-ms": "parked", "last-page-ms": fmt.Sprint("parked list --after ", max(*records-100, 0))} {
+		b.ReportMetric(commands.bestOfThree(command).Seconds()*1000, unit)
+	}
+	for unit, command := range map[string]string{
+		"exact": "parked --exact", "by-body": "parked --by body.shop", "by-error": "parked --by death.error", "where": "parked --where body.shop==3",
+	} {
+		b.ReportMetric(float64(*records)/commands.once(command).Seconds(), unit+"-records/s")
+	}
+	b.ReportMetric(float64(commands.peak)/(1<<20), "peak-MiB")
+	b.ReportMetric(0, "ns/op")
 }
 
 func measureStore(b *testing.B, olderRoute string) {
@@ -33,27 +101,14 @@ func measureStore(b *testing.B, olderRoute string) {
 	rig.Must(b, err)
 	rig.Must(b, store.Purge(b.Context()))
 	fill := func(subject string, body []byte, n int) {
-		for ; n > 0; n -= 10_000 {
-			batch := make([]rig.Message, min(n, 10_000))
-			for i := range batch {
-				batch[i].Body = body
-			}
-			r.PublishNATS(subject, batch)
-		}
+		publishMany(r, n, func(int) rig.Message { return rig.Message{Subject: subject, Body: body} })
 	}
 	older := regexp.MustCompile(`"parked_at":"\d+`).ReplaceAll(record.Data, []byte(`"parked_at":"2001`))
 	fill(strings.Replace(record.Subject, ".main.", "."+olderRoute+".", 1), older, 1)
-	var peak int64
-	timed := func(command string) time.Duration {
-		began := time.Now()
-		process := r.Background(strings.Fields(command)...)
-		peak = max(peak, process.WatchRSS())
-		rig.Equal(b, command, process.Wait(), 0)
-		return time.Since(began)
-	}
+	commands := stopwatch{b: b, r: r}
 	look := func(size string) {
 		for unit, command := range map[string]string{"summary": "parked", "page": "parked list"} {
-			b.ReportMetric(min(timed(command), timed(command), timed(command)).Seconds()*1000, unit+"-"+size+"-ms")
+			b.ReportMetric(commands.bestOfThree(command).Seconds()*1000, unit+"-"+size+"-ms")
 		}
 	}
 	fill(record.Subject, record.Data, 1000)
@@ -66,8 +121,8 @@ func measureStore(b *testing.B, olderRoute string) {
 	if olderRoute == "main" {
 		selector = " --since 1d"
 	}
-	b.ReportMetric(float64(*records)/timed("redrive --route main"+selector).Seconds(), "redrive-msg/s")
-	b.ReportMetric(float64(peak)/(1<<20), "peak-MiB")
+	b.ReportMetric(float64(*records)/commands.once("redrive --route main"+selector).Seconds(), "redrive-msg/s")
+	b.ReportMetric(float64(commands.peak)/(1<<20), "peak-MiB")
 	rig.Equal(b, "redriven", r.StreamLength("OUT"), *records)
 
 	rig.Must(b, r.JetStream().DeleteStream(b.Context(), "OUT"))
