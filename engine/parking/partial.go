@@ -1,6 +1,7 @@
 package parking
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -47,7 +48,7 @@ func (p *partialDecoder) decode(s *Summary, rest []byte) (m *message.Message, de
 		return nil, nil, damaged(s.ID, errNoMessage)
 	}
 	death, err = p.decodeDeath(details)
-	if death.IsOutdated() {
+	if err == nil && death.IsOutdated() {
 		whole := Record{Summary: *s}
 		err = whole.decodeDetails(rest)
 		return whole.Message, whole.Death, err
@@ -67,10 +68,20 @@ func (p *partialDecoder) decodeDeath(details string) (death *message.Death, err 
 	if !p.dependsOnDeath {
 		return nil, nil
 	}
-	if stored := gjson.Get(details, "death"); stored.Exists() && (p.readsDeath || !stored.Get("by").Exists()) {
-		err = json.Unmarshal([]byte(stored.Raw), &death)
+	stored := gjson.Get(details, "death")
+	if !stored.IsObject() || !p.readsDeath && stored.Get("by").Exists() {
+		return nil, nil
 	}
-	return death, err
+	// The error is most of a death, and encoding/json is slow on long texts.
+	death = &message.Death{}
+	others := keepMembers(stored, func(name string, member gjson.Result) string {
+		if name == "error" {
+			death.Error = member.Str
+			return ""
+		}
+		return member.Raw
+	})
+	return death, json.Unmarshal([]byte(cmp.Or(others, "{}")), death)
 }
 
 // messageMember returns as much of a member of the message as is read.
