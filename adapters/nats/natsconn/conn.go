@@ -68,11 +68,14 @@ func (c *Conn) onAsyncError(err error) {
 	subject, _ := strconv.Unquote(quoted)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for handler := range c.denialHandlers {
-		(*handler)(subject)
-	}
 	for sub := range c.subscriptions {
 		sub.endIfDenied(err)
+	}
+	if strings.Contains(text, `Subscription to "$ROUTER.`) {
+		return // only tail subscribes there, and a request that times out meanwhile has another cause
+	}
+	for handler := range c.denialHandlers {
+		(*handler)(subject)
 	}
 }
 
