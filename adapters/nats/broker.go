@@ -77,6 +77,11 @@ func (b *Broker) Source(route *config.Route) broker.Source {
 	return source.New(b.client, route, b.plan, b.store)
 }
 
+// Backlog implements broker.BacklogBroker.
+func (b *Broker) Backlog(route *config.Route) broker.Backlog {
+	return source.NewBacklog(b.client, route)
+}
+
 // Output implements broker.Broker.
 func (b *Broker) Output(route *config.Route, to config.Output) broker.Output {
 	return output.New(b.client, route, to)

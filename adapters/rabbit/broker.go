@@ -43,6 +43,11 @@ func (b *Broker) UsePlan(plan *config.Plan) { b.read = b.read.Next(plan, b.clien
 // Source implements broker.Broker.
 func (b *Broker) Source(route *config.Route) broker.Source { return b.sources.New(b.client, route) }
 
+// Backlog implements broker.BacklogBroker.
+func (b *Broker) Backlog(route *config.Route) broker.Backlog {
+	return b.sources.NewBacklog(b.client, route)
+}
+
 // Output implements broker.Broker.
 func (b *Broker) Output(route *config.Route, to config.Output) broker.Output {
 	return output.New(b.client, b.api, route, to)

@@ -100,6 +100,8 @@ func explainStrayWord(command *kong.Node, word string) string {
 		return fmt.Sprintf("there is no command %q (did you mean router %s?)", word, otherName(word))
 	case strings.HasPrefix(word, "-"):
 		return fmt.Sprintf("unknown flag %s (did you mean -%s?)", word, word)
+	case strings.Contains(word, "://"): // it may hold a password
+		return "unexpected URL: write it after its flag, such as --from or --to in router move"
 	case strings.HasSuffix(word, ".toml"):
 		return fmt.Sprintf("%s: to name the routes file, write -c %s", unexpected, word)
 	case command.Path() == "parked" && notNumber == nil:

@@ -20,7 +20,10 @@ import (
 // docs/architecture.md lists the other changes.
 
 // The engine finds these by type assertion.
-var _, _ broker.RequestBroker = (*nats.Broker)(nil), (*rabbit.Broker)(nil)
+var (
+	_, _ broker.RequestBroker = (*nats.Broker)(nil), (*rabbit.Broker)(nil)
+	_, _ broker.BacklogBroker = (*nats.Broker)(nil), (*rabbit.Broker)(nil)
+)
 
 // connect is the deployment.Connect for real brokers.
 func connect(plan *config.Plan, previous deployment.Brokers, report broker.IncidentReporter, log *slog.Logger) (deployment.Brokers, store.Store) {

@@ -18,6 +18,8 @@ func (env *trialEnv) start() error {
 	switch env.trial.who {
 	case floor:
 		return env.startFloor()
+	case mover:
+		return env.startMove()
 	case bento:
 		return env.startBento()
 	case shovel:

@@ -95,6 +95,9 @@ type mark struct {
 
 func (env *trialEnv) noteUsage(m *mark) (err error) {
 	m.own, err = usageOf(env.children...)
+	if err != nil && env.trial.who == mover {
+		m.own, err = finalUsage(env.children[0])
+	}
 	if err == nil {
 		m.brokers, err = usageOf(env.nats.Process(), env.rabbit.Process())
 	}
@@ -150,7 +153,7 @@ func between(first, last mark, messages int) (r result) {
 // poll updates the counts of the unfinished routes, and returns the sum of all.
 func (env *trialEnv) poll(ctx context.Context, counts []int) (sum int, err error) {
 	for _, child := range env.children {
-		if state := child.State(); state != nil {
+		if state := child.State(); state != nil && (env.trial.who != mover || !state.Success()) {
 			return 0, fmt.Errorf("the contender ended: %s", state)
 		}
 	}

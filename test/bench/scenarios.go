@@ -31,6 +31,7 @@ type contender string
 const (
 	floor  contender = "floor"
 	router contender = "router"
+	mover  contender = "router move"
 	bento  contender = "Bento"
 	shovel contender = "Shovel"
 )
@@ -131,6 +132,7 @@ var scenarios = []scenario{
 	{name: "order", title: "Order by key", groups: orders},
 	{name: "rate", title: "A rate that two replicas share", once: true, groups: rates},
 	{name: "tenants", title: "99 tenants, and the messages that wait for another", once: true, groups: tenants},
+	{name: "move", title: "`router move`, beside a live route", groups: moves},
 	{name: "requests", title: "Request/reply, beside a plain relay", groups: requests},
 }
 

@@ -224,9 +224,13 @@ func (s *session) decode(d *amqp.Delivery) *broker.Delivery {
 	if d.Redelivered {
 		s.settings.tighten(s.source.lastSeen.Load(), s.conn.Major) // a policy may have been set since the session began
 	}
-	queue := s.source.origin
-	m, retry, failure := amqpwire.Decode(d, queue, s.source.retryOwner())
-	out := &broker.Delivery{Message: m, Tag: d.DeliveryTag, Redelivered: d.Redelivered, Progress: s.source.fromRetry(retry), Failure: failure}
+	return s.source.decode(d, &s.settings)
+}
+
+func (s *Source) decode(d *amqp.Delivery, settings *queueSettings) *broker.Delivery {
+	queue := s.origin
+	m, retry, failure := amqpwire.Decode(d, queue, s.retryOwner())
+	out := &broker.Delivery{Message: m, Tag: d.DeliveryTag, Redelivered: d.Redelivered, Progress: s.fromRetry(retry), Failure: failure}
 	if m.ID == "" {
 		m.ID = rand.Text() // a retry carries it; identical messages with no id stay distinct
 		out.IdentityWithoutID = func() message.Identity {
@@ -236,13 +240,13 @@ func (s *session) decode(d *amqp.Delivery) *broker.Delivery {
 		}
 	}
 	out.Identity, out.IdentityIsContent = message.ContentIdentity(queue, m), true
-	if s.source.keepsDirectReply && amqpwire.IsDirectReply(d.ReplyTo) {
+	if s.keepsDirectReply && amqpwire.IsDirectReply(d.ReplyTo) {
 		m.Properties.ReplyTo = d.ReplyTo
 	}
-	s.source.noteSize(m.Size())
-	if s.settings.limited {
-		out.Limited, out.DeliveriesLeft = true, s.settings.limit-deliveryCount(d)
-		out.LimitUnknown = s.settings.limitOrigin == limitAssumed && deliveryCount(d) > 0
+	s.noteSize(m.Size())
+	if settings.limited {
+		out.Limited, out.DeliveriesLeft = true, settings.limit-deliveryCount(d)
+		out.LimitUnknown = settings.limitOrigin == limitAssumed && deliveryCount(d) > 0
 	}
 	return out
 }
