@@ -103,7 +103,7 @@ func printOperation(op *operation.Operation) {
 	}
 	printField(label, op.IDs.String())
 	if op.IDs.Incomplete {
-		where := "The report has them all."
+		where := "For the rest, see the report."
 		if len(op.Reports) == 0 {
 			where = "Only a --report would have had them all."
 		}

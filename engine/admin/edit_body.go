@@ -55,6 +55,9 @@ func (a *Admin) editableBody(ctx context.Context, id uint64, way Way) (*Editable
 	if record.Death != nil && record.Death.Gone {
 		return nil, fmt.Errorf("parked record %d has no body to edit: its stream no longer had the message", id)
 	}
+	if _, err := a.findMessageRoute(record.Route); err != nil && way.Through == "" {
+		return nil, Usagef("%w, but record %d is of that route: if it was renamed, add --through NEW_NAME", err, id)
+	}
 	if _, err := a.sendingRoute(record.Route, Changes{Way: way}.repair()); err != nil {
 		return nil, err
 	}

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"wasmrouter/engine/broker"
+	"wasmrouter/engine/expr"
+	"wasmrouter/engine/message"
 	"wasmrouter/engine/operation"
 	"wasmrouter/engine/parking"
 	"wasmrouter/engine/store"
@@ -85,7 +87,7 @@ func (a *Admin) PlanPurge(ctx context.Context, s Selectors, options OperationOpt
 }
 
 func (a *Admin) planParked(ctx context.Context, verb operation.Verb, s Selectors, repair operation.Repair, options OperationOptions) (*PlannedOperation, error) {
-	const choices = "--route NAME, --reason REASON, --id ID, --since TIME, --until TIME, --where EXPR or --all"
+	const choices = "--route NAME, --reason REASON, --cause ID, --id ID, --message-id ID, --after ID, --since TIME, --until TIME, --where EXPR or --all"
 	p, err := a.plan(ctx, verb, options, s.arguments(), repair, choices, func(op *operation.Operation) error {
 		return a.selectParked(ctx, op, s, options.Limit)
 	})
@@ -135,7 +137,7 @@ func (a *Admin) PlanReplay(ctx context.Context, s ReplaySelectors, options Opera
 	}
 	const choices = "--from-seq N, --to-seq N, --since TIME, --until TIME, --where EXPR or --all"
 	p, err := a.plan(ctx, operation.Replay, options, s.arguments(), operation.Repair{}, choices, func(op *operation.Operation) error {
-		return selectReplay(ctx, op, source, s, options.Limit)
+		return a.selectReplay(ctx, op, source, s, options.Limit)
 	})
 	if err != nil || !p.Runnable() {
 		return p, err
@@ -162,7 +164,7 @@ func (s ReplaySelectors) arguments() arguments {
 	return append(arguments{s.Route}, a...)
 }
 
-func selectReplay(ctx context.Context, op *operation.Operation, source broker.Source, s ReplaySelectors, limit uint64) error {
+func (a *Admin) selectReplay(ctx context.Context, op *operation.Operation, source broker.Source, s ReplaySelectors, limit uint64) error {
 	since, until, err := s.period()
 	if err != nil {
 		return err
@@ -171,13 +173,39 @@ func selectReplay(ctx context.Context, op *operation.Operation, source broker.So
 	if span.After >= span.Through {
 		return Usagef("--from-seq is after --to-seq, so nothing could be selected")
 	}
-	where, err := compileWhere(s.Where)
-	if err != nil {
-		return err
+	var where func(*message.Message) bool
+	var judge replayJudge
+	if s.Where != "" {
+		judge.condition, err = expr.CompileCondition(s.Where)
+		if err != nil {
+			return Usagef("--where: %w", err)
+		}
+		where = judge.selects
 	}
 	span, op.Total, err = store.ArchiveOf(source, where).Locate(ctx, span, since, until, limit)
 	op.Selection.Span, op.Selection.Where, op.Routes = &span, s.Where, []string{s.Route}
+	if err == nil && judge.failed > 0 {
+		a.Progress.RecordsNotJudged(judge.failed, judge.first)
+	}
 	return err
+}
+
+// replayJudge counts the messages on which a replay's condition fails, which are not selected.
+type replayJudge struct {
+	condition *expr.Condition
+	failed    uint64
+	first     error
+}
+
+func (j *replayJudge) selects(m *message.Message) bool {
+	holds, err := j.condition.Matches(expr.NewInput(m, nil))
+	if err != nil {
+		if j.failed == 0 {
+			j.first = fmt.Errorf("--where fails on message %q: %w", m.ID, err)
+		}
+		j.failed++
+	}
+	return holds && err == nil
 }
 
 // plan takes the operation from the journal if options.ID names one. Otherwise it makes a new one,

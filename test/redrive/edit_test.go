@@ -13,15 +13,19 @@ import (
 
 func TestEditingOneBody(t *testing.T) {
 	t.Parallel()
-	const from, original = `{ broker = "rabbit", queue = "in", create = true }`, "{\"city\": \"東京\",\n\"ok\": false}"
+	const from, original = `{ broker = "rabbit", queue = "in", dead_letters = true }`, "{\"city\": \"東京\",\n\"ok\": false}"
 	r := rig.New(t)
+	r.CreateQueue("in")
 	route(r, from, rig.With(rig.ToQueue, `when = "body.ok"`))
 	router := r.Start("main")
 	zipped, err := expr.Compress("gzip", []byte(original))
 	rig.Must(t, err)
-	r.PublishAMQP("", "in", amqp.Publishing{MessageId: "a", ContentEncoding: "gzip", Body: zipped})
+	r.PublishAMQP("", "in", amqp.Publishing{MessageId: "a", ContentEncoding: "gzip", Body: zipped, Headers: amqp.Table{
+		"NServiceBus.FailedQ": "Sales.Billing", "NServiceBus.ExceptionInfo.Message": "not ok\r\nat \x1b[31mPay",
+	}})
 	r.WaitForStream(storeName, 1)
 	router.Stop()
+	run(t, r, "parked show 1", 0, "origin             Sales.Billing\n", "error              not ok\n                   at \\x1b[31mPay\n")
 
 	temp := t.TempDir()
 	r.Write("an editor", []byte(`cp "$2" seen; ls -l "$2" > mode; cp "$1" "$2"`))

@@ -59,6 +59,9 @@ func TestEditsAreShownSentAndProved(t *testing.T) {
 	} {
 		run(t, r, "redrive --all "+flags, 2, want)
 	}
+	for _, verb := range []string{"redrive", "replay main"} {
+		run(t, r, verb+" --where body.qty==nil", 0, "1 message that could not be judged", "No message matches")
+	}
 	run(t, r, fix+" --dry-run", 0, `- body.qty: "2"`, "+ body.qty: 2", "- body.card: 1", "+ headers.a=b: 1")
 	predicted := rig.JSONLines[admin.Prediction](t, run(t, r, fix+" --dry-run --json", 0))
 	rig.Equal(t, "the third's first change", predicted[2].Edits[0].Changes[0], admin.Change{Path: "body.qty", Before: new(`"3"`), After: new("3")})
