@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,6 +22,7 @@ import (
 type fixture struct {
 	tap     *Tap
 	handle  func([]byte)
+	mu      sync.Mutex
 	updates map[string][]Update
 }
 
@@ -32,6 +34,8 @@ func (f *fixture) Subscribe(_ context.Context, _ string, handle func([]byte)) (s
 func (f *fixture) Publish(_ context.Context, topic string, data []byte) error {
 	var update Update
 	err := json.Unmarshal(data, &update)
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	f.updates[topic] = append(f.updates[topic], update)
 	return err
 }
@@ -60,6 +64,8 @@ func pass(d time.Duration) {
 }
 
 func (f *fixture) result(watch string) (samples []*Sample, last Update) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	for _, last = range f.updates[UpdateTopic(watch)] {
 		if last.Sample != nil {
 			samples = append(samples, last.Sample)
