@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// Up to exactRecords are all read, unless they are larger than exactBytes together.
+	// Up to exactRecords are all read, unless those of one route and reason are larger than exactBytes.
 	exactRecords = MaxGroups
 	exactBytes   = 128 << 20
 	// smallGroup is the most records of one route and reason that are all read when there are more than exactRecords in all.
@@ -45,7 +45,7 @@ func (s *Store) sampleCauses(ctx context.Context, counted []store.Group, through
 			firstRun := runIsFull
 			switch {
 			case total <= exactRecords:
-				firstRun = func(r *section) bool { return runIsFull(r) && r.bytes > exactBytes/total*g.Count }
+				firstRun = func(r *section) bool { return runIsFull(r) && r.bytes > exactBytes }
 			case g.Count <= smallGroup:
 				firstRun = func(r *section) bool { return runIsFull(r) && smp.isLate() }
 			}

@@ -30,7 +30,7 @@ func testTutorial(r *recipe) {
 	r.expectAsShown([]string{"status"}, "flowing", "large: accepted (unverified), rest: accepted (unverified)")
 
 	router.WaitForLog("message parked")
-	r.expectAsShown([]string{"parked"}, "orders  condition_failed  1")
+	r.expectAsShown([]string{"parked"}, "orders  condition_failed  1", "5d7c050a62  orders")
 	r.expectAsShown([]string{"parked", "show"}, `">" cannot compare text with a number, at column 13`, "ORDERS, sequence 3", `"amount": "4000"`)
 
 	r.applyTutorialEdit()
