@@ -31,6 +31,8 @@ type Conn struct {
 	mu             sync.Mutex
 	denialHandlers map[*func(subject string)]struct{}
 	subscriptions  map[*Subscription]struct{}
+	// handledDenial is the latest that onAsyncError has passed on.
+	handledDenial error
 	// deniedAt has the subjects that UnlessDenied has seen denied.
 	deniedAt map[string]time.Time
 	// created has, by name, when each stream that this connection logged as created was created.
@@ -68,6 +70,7 @@ func (c *Conn) onAsyncError(err error) {
 	subject, _ := strconv.Unquote(quoted)
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.handledDenial = err
 	for sub := range c.subscriptions {
 		sub.endIfDenied(err)
 	}
