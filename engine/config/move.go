@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
@@ -205,6 +206,9 @@ func MoveError(key, text string) FileError {
 	return FileError{Path: "router", Key: "--" + strings.NewReplacer(".", "-", "_", "-").Replace(key), Text: InMoveFlags(side, text)}
 }
 
+// otherKeys matches the list of keys that checkKind offers, most of which are no flags.
+var otherKeys = regexp.MustCompile(` \((NATS|RabbitMQ) has [a-z_, ]+\)$`)
+
 // InMoveFlags rewrites advice about keys of the routes file for one side of a move, which is "from" or "to".
 func InMoveFlags(side, text string) string {
 	flag := "--" + side
@@ -215,6 +219,7 @@ func InMoveFlags(side, text string) string {
 		"add management_url to broker "+`"`+side+`"`, "add "+flag+"-management-url",
 		"add password or password_file", "add "+flag+"-password-file", "add user", "add "+flag+"-user",
 		"set dead_letters or dead_letters_of in the route's from", "add --from-dead-letters",
+		`"queue" is missing: `, "needs a queue: ", `"stream" is missing: `, "needs a stream: ",
 		"move that to `password`", "use "+flag+"-password-file", `broker "`+side+`"`, "the broker",
-	).Replace(text)
+	).Replace(otherKeys.ReplaceAllString(text, ""))
 }

@@ -52,10 +52,10 @@ func ids(messages []rig.Message) (all []string) {
 	return all
 }
 
-// drain waits for so many messages, which a closed channel may still be returning, and takes all that the queue has.
-func drain(r *rig.Rig, queue string, count int) []rig.Message {
-	r.WaitForQueue(queue, count)
-	return r.DrainQueue(queue)
+// drainSource waits for so many messages, which a closed channel may still be returning, and takes all that the queue "in" has.
+func drainSource(r *rig.Rig, count int) []rig.Message {
+	r.WaitForQueue("in", count)
+	return r.DrainQueue("in")
 }
 
 func readFile(t *testing.T, r *rig.Rig, name string) string {

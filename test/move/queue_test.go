@@ -30,7 +30,7 @@ func TestWhatStaysSurvivesAnUnseenDeliveryLimit(t *testing.T) {
 	move(t, r, fromQueue+"--to ${AMQP_URL} --to-exchange {exchange} --to-key again.{subject} --where body.n<10", 0, "10 of 300 moved, 290 passed over")
 	rig.ExactlyOnce(t, sent[:10], r.DrainQueue("out"))
 
-	stayed := slices.DeleteFunc(drain(r, "in", 300), func(m rig.Message) bool { return m.Subject == "again.orders.new" })
+	stayed := slices.DeleteFunc(drainSource(r, 300), func(m rig.Message) bool { return m.Subject == "again.orders.new" })
 	rig.Equal(t, "the order of what stayed", ids(stayed), ids(sent[10:]))
 	rig.Equal(t, "the routing key", stayed[0].Subject, "orders.new")
 	checkNothingLeft(t, r)
@@ -45,7 +45,7 @@ func TestAKnownLimitIsNeverUsedUp(t *testing.T) {
 		r.WaitForQueue("in", len(sent))
 		move(t, r, fromQueue+"--from-management-url ${MANAGEMENT_URL} --to x.jsonl --dry-run", 0, "20 of 20 would move")
 	}
-	rig.ExactlyOnce(t, sent, drain(r, "in", len(sent)))
+	rig.ExactlyOnce(t, sent, drainSource(r, len(sent)))
 	if _, err := os.Stat(filepath.Join(r.Dir, "x.jsonl")); err == nil {
 		t.Error("a dry run made its destination")
 	}
@@ -71,7 +71,7 @@ func TestFailuresAndWhatIsPassedOverKeepTheirPlace(t *testing.T) {
 			}
 			rig.Equal(t, "the report", results, map[string]string{"m-2149": "failed", "m-2150": "moved", "m-2151": "failed"})
 			rig.ExactlyOnce(t, sent[2150:2151], r.DrainQueue("to-2150"))
-			rig.Equal(t, "what stayed", ids(drain(r, "in", 2199)), ids(slices.Delete(sent, 2150, 2151)))
+			rig.Equal(t, "what stayed", ids(drainSource(r, 2199)), ids(slices.Delete(sent, 2150, 2151)))
 		})
 	}
 }
@@ -104,7 +104,7 @@ func TestAFullDestinationEndsTheMoveAtItsDeadline(t *testing.T) {
 	r.PublishQueue("in", sent)
 	move(t, r, fromQueue+toQueue+"--wait 2s", 1, "waiting for up to 2s", "gave up after 2s: queue out takes no messages")
 	moved := r.DrainQueue("out")
-	if diff := rig.Account(sent, append(moved, drain(r, "in", len(sent)-len(moved))...)); !diff.Within(len(moved)) {
+	if diff := rig.Account(sent, append(moved, drainSource(r, len(sent)-len(moved))...)); !diff.Within(len(moved)) {
 		t.Error(diff)
 	}
 }
@@ -132,6 +132,24 @@ func TestAUserWhoMayOnlyRead(t *testing.T) {
 	move(t, r, "--from "+filepath.Base(saved[0])+" "+toQueue, 0)
 	move(t, r, from+toQueue, 0)
 	rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
+}
+
+// The user may not declare the exchange that keeps a copy's routing key.
+func TestACopyThroughTheDefaultExchangeRemembersItsKey(t *testing.T) {
+	t.Parallel()
+	r, sent := rig.New(t), numbered(5)
+	r.CreateQueue("in")
+	r.Bind("in", "amq.topic", "#")
+	r.CreateStream("OUT", "out.>")
+	r.PublishExchange("amq.topic", "orders.new", sent)
+	user, err := r.Vhost.AddUser(brokers.Permissions{Configure: "^in$", Read: "^in$", Write: "^amq.default$"})
+	rig.Must(t, err)
+	from := "--from " + r.Vhost.URLFor(user, r.Vhost.Rabbit.Addr()) + " --from-queue in "
+	move(t, r, from+toStream+"--dry-run", 0, "5 of 5 would move")
+	move(t, r, from+toStream, 0, "5 of 5 moved")
+	arrived := r.ReadStream("OUT")
+	rig.ExactlyOnce(t, sent, arrived)
+	rig.Equal(t, "the subject", arrived[0].Subject, "out.orders.new")
 }
 
 func TestAKillLosesNothing(t *testing.T) {

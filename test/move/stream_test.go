@@ -66,6 +66,8 @@ func TestMistakesAreRefused(t *testing.T) {
 		"--from ${AMQP_URL} " + toQueue:                 {2, "add --from-queue"},
 		"--from ${UNSET} " + toQueue:                    {2, "needs the environment variable UNSET"},
 		r.Vhost.URL():                                   {2, "unexpected URL"},
+		fromQueue + toQueue + "--to-subject a":          {2, "--to-subject: is for NATS, but the broker is RabbitMQ: remove it\n"},
+		fromStream + toQueue:                            {1, `stream "IN" does not exist`},
 		fromQueue + "--to out.txt":                      {2, "neither a .jsonl file nor a URL"},
 		fromQueue + "--to ${AMQP_URL}":                  {2, "add --to-queue or --to-exchange"},
 		fromQueue + toQueue + "--rate -1":               {2, "--rate: must be"},

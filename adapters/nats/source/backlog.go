@@ -33,13 +33,17 @@ func NewBacklog(client *natsconn.Client, route *config.Route) *Backlog {
 // Open implements broker.Backlog.
 func (b *Backlog) Open(ctx context.Context, _ bool) (broker.BacklogInfo, error) {
 	var info *jetstream.StreamInfo
-	if err := b.source.client.Call(ctx, func(ctx context.Context, c *natsconn.Conn) error {
+	err := b.source.client.Call(ctx, func(ctx context.Context, c *natsconn.Conn) error {
 		stream, err := c.JS.Stream(ctx, b.source.conf.Stream)
 		if err == nil {
 			info = stream.CachedInfo()
 		}
 		return err
-	}); err != nil {
+	})
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return broker.BacklogInfo{}, fmt.Errorf("stream %q does not exist", b.source.conf.Stream)
+	}
+	if err != nil {
 		return broker.BacklogInfo{}, fmt.Errorf("stream %q: %w", b.source.conf.Stream, err)
 	}
 	// Close ends the reading, which then still has to delete its consumer. Each of its calls has a deadline.
