@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -191,7 +192,7 @@ func (p *movePrinter) list(o move.Outcome) error {
 	what := strings.TrimSuffix(fmt.Sprintf("failed: %s: %s", o.Reason, o.Detail), ": ")
 	switch o.Result {
 	case move.WouldMove:
-		what = strings.TrimSuffix(strings.Join(strings.Fields("would go to "+o.Exchange+" "+o.Address), " "), " to")
+		what = "would go to " + cmp.Or(p.plan.ToFile, strings.TrimSpace(o.Exchange+" "+o.Address))
 	case move.Left:
 		what = "not confirmed"
 	}

@@ -43,7 +43,7 @@ func TestAKnownLimitIsNeverUsedUp(t *testing.T) {
 	r.PublishQueue("in", sent)
 	for range 4 {
 		r.WaitForQueue("in", len(sent))
-		move(t, r, fromQueue+"--from-management-url ${MANAGEMENT_URL} --to x.jsonl --dry-run", 0, "20 of 20 would move")
+		move(t, r, fromQueue+"--from-management-url ${MANAGEMENT_URL} --to x.jsonl --dry-run", 0, "would go to x.jsonl", "20 of 20 would move")
 	}
 	rig.ExactlyOnce(t, sent, drainSource(r, len(sent)))
 	if _, err := os.Stat(filepath.Join(r.Dir, "x.jsonl")); err == nil {
