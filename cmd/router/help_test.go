@@ -80,7 +80,7 @@ func TestEveryCommandHasExamples(t *testing.T) {
 func TestComplete(t *testing.T) {
 	for line, want := range map[string]string{
 		"pa":                                   "parked pause",
-		"parked ":                              "summary list show export purge",
+		"parked ":                              "summary list show export import edit purge",
 		"parked --ro":                          "--route",
 		"-c x.toml guest n":                    "new",
 		"guest new dir --lang ":                "go rust",

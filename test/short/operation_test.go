@@ -59,7 +59,7 @@ type outcome struct {
 // startRedrive begins or resumes the redrive `op` of all parked messages, at most rate in a second. stop interrupts it if it has not ended.
 func (f *fixture) startRedrive(identity string, rate float64) (stop func() outcome) {
 	f.Helper()
-	planned, err := f.admin(identity).PlanRedrive(f.Context(), everything, admin.OperationOptions{ID: "op", Rate: rate})
+	planned, err := f.admin(identity).PlanRedrive(f.Context(), everything, admin.Changes{}, admin.OperationOptions{ID: "op", Rate: rate})
 	must(f.T, err)
 	return background(f, func(ctx context.Context) outcome {
 		result, err := planned.Run(ctx)
