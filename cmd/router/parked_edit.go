@@ -10,6 +10,8 @@ import (
 	"os/exec"
 	"path/filepath"
 
+	"github.com/alecthomas/kong"
+
 	"wasmrouter/engine/admin"
 	"wasmrouter/engine/broker"
 )
@@ -28,6 +30,9 @@ func (parkedEditCommand) Help() string {
 	return "The body opens in $VISUAL or $EDITOR, decompressed. An unchanged or empty file sends nothing. " +
 		"The original stays parked until the edited copy is confirmed."
 }
+
+// Validate is called by the parser.
+func (parkedEditCommand) Validate(line *kong.Context) error { return refuseEmptyFlags(line) }
 
 func (c *parkedEditCommand) flags() operationFlags {
 	return operationFlags{Op: c.Op, DryRun: c.DryRun, JSON: c.JSON, proofFlags: c.proofFlags}

@@ -2,7 +2,10 @@ package main
 
 import (
 	"fmt"
+	"reflect"
 	"strconv"
+
+	"github.com/alecthomas/kong"
 
 	"wasmrouter/engine/admin"
 )
@@ -11,6 +14,25 @@ import (
 type periodFlags struct {
 	Since string `placeholder:"TIME" group:"Selectors" help:"From this time on: 2h, 3d, 2026-01-31, '2026-01-31 14:00' or RFC 3339."`
 	Until string `placeholder:"TIME" group:"Selectors" help:"Before this time."`
+}
+
+// Validate is called by the parser for every command that has selectors, since each embeds periodFlags.
+func (periodFlags) Validate(line *kong.Context) error { return refuseEmptyFlags(line) }
+
+// refuseEmptyFlags refuses a selector or a change whose value is empty, as it is if a script's variable is not set.
+// It would count as not given, and a purge would then take more than was meant.
+func refuseEmptyFlags(line *kong.Context) error {
+	for _, given := range line.Path {
+		flag := given.Flag
+		if flag == nil || flag.Group == nil || flag.Group.Key != "Selectors" && flag.Group.Key != "Changes" {
+			continue
+		}
+		value := line.Value(given)
+		if (value.Kind() == reflect.String || value.Kind() == reflect.Slice) && value.Len() == 0 {
+			return fmt.Errorf("--%s is empty: give it a value, or leave it out", flag.Name)
+		}
+	}
+	return nil
 }
 
 // selectorFlags pick parked messages.
