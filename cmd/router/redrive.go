@@ -26,7 +26,7 @@ func (f wayFlags) way() admin.Way { return admin.Way{To: f.To, Through: f.Throug
 func (redriveCommand) Help() string {
 	return "Each message is tried once, through its route as the file has it now. " +
 		"It is removed when it is confirmed, and stays parked, with a new id and reason, if it fails again. " +
-		"Edits apply to a copy, before the route. If that copy fails, the original stays parked."
+		"Edits apply to a copy, before the route. With edits, --to or --through, a message that fails or would be dropped keeps its record."
 }
 
 func (c *redriveCommand) Run(ctx context.Context, g *globals) error {

@@ -165,8 +165,8 @@ func (p *Pipeline) route(ctx context.Context, r *Result, m *message.Message) err
 	if err != nil {
 		return err
 	}
-	if isEdited(r.Delivery) {
-		if err := p.requireAPublish(outputs.outputs, r.Delivery.Progress); err != nil {
+	if r.Delivery.Repair != nil {
+		if err := p.requireAPublish(outputs.outputs, r.Delivery); err != nil {
 			return err
 		}
 	}

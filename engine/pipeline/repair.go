@@ -67,10 +67,6 @@ func (p *Pipeline) sendToOneOutput(ctx context.Context, outputs *outputBuilder, 
 			repair.Lacking = append(repair.Lacking, rule.Name)
 		}
 	}
-	if len(outputs.outputs) == 0 && len(repair.Lacking) > 0 {
-		// Otherwise it would count as dropped, and the other outputs would never get it.
-		return stepFailure("the output's transform leaves nothing of the message").ForOutput(repair.Output)
-	}
 	return nil
 }
 
@@ -99,12 +95,13 @@ func progressAfter(before broker.Progress, name string, sent []Output) broker.Pr
 	return after
 }
 
-// requireAPublish fails an edited copy that no output would get. Its original would otherwise be removed, perhaps for a mistake in the edits.
-func (p *Pipeline) requireAPublish(outputs []Output, before broker.Progress) error {
+// requireAPublish fails a message of a repair that no output would get. Its record would
+// otherwise be removed, perhaps for a mistake in the edits or in the choice of a route.
+func (p *Pipeline) requireAPublish(outputs []Output, d *broker.Delivery) error {
 	switch {
 	case len(outputs) == 0:
-		return stepFailure("the edited copy would be dropped: to discard the message, purge it")
-	case !slices.ContainsFunc(outputs, func(out Output) bool { return p.isOwed(&out, before) }):
+		return stepFailure("the message would be dropped: to discard it, purge it")
+	case isEdited(d) && !slices.ContainsFunc(outputs, func(out Output) bool { return p.isOwed(&out, d.Progress) }):
 		return stepFailure("every output that would get the edited copy has confirmed the message before")
 	}
 	return nil
