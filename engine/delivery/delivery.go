@@ -30,8 +30,10 @@ type delivery struct {
 	// session is source.endedSessions as it was when the delivery arrived.
 	session int
 	// turn is nil unless the delivery has a place in an ordered route's order.
-	turn     *turn
-	recordID uint64
+	turn *turn
+	// recordID is set once it is parked, and keptRecord if that is the record from which it was redriven.
+	recordID   uint64
+	keptRecord bool
 }
 
 // attempt is one try at a delivery. Only an ordered route makes several at one delivery.

@@ -121,4 +121,6 @@ type Failure struct {
 	// RetryDelay goes with Retried, and RecordID with Parked.
 	RetryDelay time.Duration
 	RecordID   uint64
+	// KeptRecord means that a redriven message still has its old record, which does not have this failure.
+	KeptRecord bool
 }

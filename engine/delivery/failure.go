@@ -160,8 +160,9 @@ func (m *Machine) park(v *delivery) {
 	m.enqueue(s)
 }
 
-func (m *Machine) onParked(v *delivery, recordID uint64) {
-	v.recordID = recordID
+// onParked takes the store's confirm. One for which nothing was sent names the record that a redriven message already had.
+func (m *Machine) onParked(v *delivery, confirm *broker.Evidence) {
+	v.recordID, v.keptRecord = confirm.Sequence, confirm.Sent == broker.NotSent
 	switch {
 	case !m.isStale(v):
 		m.settle(v, broker.Parked)

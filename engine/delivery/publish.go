@@ -184,7 +184,7 @@ func (m *Machine) onConfirmed(s *send) {
 	}
 	switch kind := s.destination.kind; {
 	case kind == toStore:
-		m.onParked(v, s.evidence.Sequence)
+		m.onParked(v, &s.evidence)
 	case kind == toQueueTail && v.deferred:
 		m.settle(v, broker.Deferred)
 	case kind == toQueueTail:

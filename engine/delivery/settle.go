@@ -45,7 +45,7 @@ func (m *Machine) count(v *delivery, how broker.Disposition) {
 	}
 	m.effects.Failures = append(m.effects.Failures, Failure{
 		Failure: *v.failure, Disposition: how, MessageID: v.Message.ID, Progress: v.progress(),
-		Evidence: v.evidence()[v.failure.Output], RetryDelay: v.retryDelay, RecordID: v.recordID,
+		Evidence: v.evidence()[v.failure.Output], RetryDelay: v.retryDelay, RecordID: v.recordID, KeptRecord: v.keptRecord,
 	})
 }
 

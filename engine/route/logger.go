@@ -103,11 +103,13 @@ func (l *routeLogger) logFailure(f *delivery.Failure) {
 	if skipped := l.skipped[f.Disposition]; skipped > 0 {
 		attrs, l.skipped[f.Disposition] = append(attrs, "not_logged", skipped), 0
 	}
-	switch f.Disposition {
-	case broker.Parked:
+	switch {
+	case f.KeptRecord:
+		l.log.Warn("message failed again, and keeps its record as it was", append([]any{"id", f.RecordID}, attrs...)...)
+	case f.Disposition == broker.Parked:
 		attrs = append(attrs, "see", fmt.Sprintf("router parked show %d", f.RecordID))
 		l.log.Warn("message parked", append([]any{"id", f.RecordID}, attrs...)...)
-	case broker.Retried:
+	case f.Disposition == broker.Retried:
 		l.log.Info("message retried", append(attrs, "in", f.RetryDelay.String())...)
 	default:
 		l.log.Warn("message "+f.Disposition.String(), attrs...)

@@ -194,3 +194,22 @@ func TestAFailedCopyLeavesTheOriginalAndARenamedRouteTakesIt(t *testing.T) {
 	rig.Equal(t, "the edited copy", bodies(r.ReadStream("OUT")), []string{`{"list":[3]}`})
 	rig.Equal(t, "parked", r.StreamLength(storeName), 0)
 }
+
+func TestAMistakenCommandRemovesNoRecord(t *testing.T) {
+	t.Parallel()
+	r, _ := parkedBodies(t, `{"n":1}`)
+	before := r.Parked()
+	r.Routes(rig.Brokers + rig.Route("main", rig.FromStream, rig.ToStream) +
+		rig.Route("filter", rig.FromQueue, rig.With(rig.ToStream, `when = "body.n > 1"`), `unmatched = "drop"`))
+
+	// A script's variable that is not set must not widen the selection.
+	for _, flag := range []string{"--cause", "--message-id", "--id", "--where", "--reason", "--until"} {
+		run(t, r, "parked purge --yes --route main "+flag+"=", 2, flag+" is empty")
+	}
+	run(t, r, "redrive --all --to=", 2, "--to is empty")
+	run(t, r, "replay main --all --where=", 2, "--where is empty")
+	run(t, r, "parked edit 1 --through=", 2, "--through is empty")
+
+	run(t, r, "redrive --all --through filter", 1, "would be dropped", "message failed again, and keeps its record")
+	rig.Equal(t, "the records", r.Parked(), before)
+}

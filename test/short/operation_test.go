@@ -106,7 +106,11 @@ func TestAMessageThatFailsInARedriveStaysParked(t *testing.T) {
 				f.out.Bind("late")
 				f.store.SetFault(c.fault)
 				o := f.redrive("ann")
-				f.expectEnded(o, operation.Completed, operation.Progress{Done: 4, Parked: 1})
+				want := operation.Progress{Done: 4, Parked: 1}
+				if c.keepsRecord {
+					want.LastKept = operation.Position{Route: "main", ID: 1}
+				}
+				f.expectEnded(o, operation.Completed, want)
 				contract.Equal(f.T, "the redrive returned an error", o.err != nil, true)
 				f.expectIn("the output", f.out, good)
 				contract.Equal(f.T, "the record has its old id", f.expectParked(bad)[0].ID == 1, c.keepsRecord)
