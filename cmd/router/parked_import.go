@@ -73,8 +73,8 @@ func (t *importTotals) add(line admin.ImportedLine) {
 		return
 	}
 	t.copies++
-	if t.copies <= maxPrintedOriginals {
-		t.originals = append(t.originals, fmt.Sprint(line.Original))
+	if id := fmt.Sprint(line.Original); t.copies <= maxPrintedOriginals && !slices.Contains(t.originals, id) {
+		t.originals = append(t.originals, id)
 	}
 }
 

@@ -30,7 +30,7 @@ type ImportedLine struct {
 	Outcome ImportOutcome `json:"outcome"`
 	Route   string        `json:"route"`
 	ID      uint64        `json:"id"`
-	// Original is the id of the oldest other version of the record that is still parked, such as the one that was exported and edited.
+	// Original is the id of the oldest version of the record that is still parked and is not in the file, such as the one that was exported and edited.
 	Original uint64 `json:"original,omitempty"`
 	// UnknownRoute means that the routes file has no route of this name that could redrive the record.
 	UnknownRoute bool `json:"unknown_route,omitempty"`
@@ -102,8 +102,8 @@ func (r *importRun) importNext(ctx context.Context, key parking.ImportKey, index
 			line.Outcome = Imported
 		}
 	}
-	if first := index.First[key.Parking]; first < line.ID {
-		line.Original = first
+	if original := index.Original[key.Parking]; original < line.ID {
+		line.Original = original
 	}
 	r.done, r.lastLine = r.done+1, next.Line
 	return r.report(line)

@@ -1,6 +1,7 @@
 package parking
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -53,17 +54,19 @@ func (r *Record) Importable() (Importable, error) {
 
 // ImportIndex says what the store has of some records that are to be imported.
 type ImportIndex struct {
-	// Same has the id of a record with that content, and First the lowest id of any record from that parking. Both are 0 if there is none.
-	Same  map[[16]byte]uint64
-	First map[Parking]uint64
+	// Same has the id of a record with that content, or 0.
+	Same map[[16]byte]uint64
+	// Original has the lowest id of a record from that parking whose content is not being imported, or 0.
+	// So of two lines that were made from one record, neither is taken for the other's original.
+	Original map[Parking]uint64
 }
 
 // IndexForImport reads the whole store once, and keeps only what concerns keys. It passes over a record that cannot be read.
 func (s *Store) IndexForImport(ctx context.Context, keys []ImportKey) (ImportIndex, error) {
-	index := ImportIndex{Same: make(map[[16]byte]uint64, len(keys)), First: make(map[Parking]uint64, len(keys))}
+	index := ImportIndex{Same: make(map[[16]byte]uint64, len(keys)), Original: make(map[Parking]uint64, len(keys))}
 	times := make(map[int64]bool, len(keys))
 	for _, key := range keys {
-		index.Same[key.Content], index.First[key.Parking], times[key.Parking.At] = 0, 0, true
+		index.Same[key.Content], index.Original[key.Parking], times[key.Parking.At] = 0, 0, true
 	}
 	for entry, err := range s.Log.Scan(ctx, store.Kind{}, 0) {
 		var r *Record
@@ -88,11 +91,10 @@ func (s *Store) IndexForImport(ctx context.Context, keys []ImportKey) (ImportInd
 
 func (index ImportIndex) add(r *Record) error {
 	stored, err := r.Importable()
-	if id, isWanted := index.Same[stored.Key.Content]; isWanted && id == 0 {
-		index.Same[stored.Key.Content] = r.ID
-	}
-	if id, isWanted := index.First[stored.Key.Parking]; isWanted && id == 0 {
-		index.First[stored.Key.Parking] = r.ID
+	if id, isImported := index.Same[stored.Key.Content]; isImported {
+		index.Same[stored.Key.Content] = cmp.Or(id, r.ID)
+	} else if id, hasCopy := index.Original[stored.Key.Parking]; hasCopy {
+		index.Original[stored.Key.Parking] = cmp.Or(id, r.ID)
 	}
 	return err
 }

@@ -60,6 +60,12 @@ func TestExportEditImportRedrive(t *testing.T) {
 	rig.ExactlyOnce(t, []rig.Message{{ID: "m", Body: []byte(`{"amount":5}`)}}, r.DrainQueue("out"))
 	rig.Equal(t, "the originals are untouched", r.Output("parked", "export") == export, true)
 
+	// Two lines that were made from one record are not each other's original, or the advice would purge one of them.
+	twoLines := edited + "\n" + strings.Replace(edited, `"amount":5`, `"amount":6`, 1)
+	rig.Contains(t, importText(r, twoLines).Stderr, "router parked purge --id 1\n")
+	r.Output("parked", "purge", "--id", "1", "--yes")
+	rig.Equal(t, "the advice once the original is gone", importText(r, twoLines).Stderr, "")
+
 	// A store that fills up says how far the import came, and the same file completes it.
 	r.Output("parked", "purge", "--all", "--yes")
 	conf := r.Stream("router_parked").CachedInfo().Config
