@@ -63,12 +63,20 @@ func (s *Store) count(ctx context.Context, q query, add func(match) bool) error 
 	return nil
 }
 
-// kindTally counts records, which it is given oldest first, by route and reason.
+// kindTally counts records by route and reason. Their times may be in any order, since an imported record keeps its own.
 type kindTally map[store.Kind]store.Group
 
 func (t kindTally) add(r *Summary) {
 	g := t[r.kind()]
-	t[r.kind()] = store.Group{Kind: r.kind(), Count: g.Count + 1, Oldest: cmp.Or(g.Oldest, r.ParkedAt), Newest: r.ParkedAt}
+	if g.Count == 0 || r.ParkedAt.Before(g.Oldest) {
+		g.Oldest = r.ParkedAt
+	}
+	if r.ParkedAt.After(g.Newest) {
+		g.Newest = r.ParkedAt
+	}
+	g.Kind = r.kind()
+	g.Count++
+	t[g.Kind] = g
 }
 
 func (t kindTally) groups() []store.Group { return slices.Collect(maps.Values(t)) }
