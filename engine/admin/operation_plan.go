@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"wasmrouter/engine/broker"
-	"wasmrouter/engine/expr"
 	"wasmrouter/engine/message"
 	"wasmrouter/engine/operation"
 	"wasmrouter/engine/parking"
@@ -145,7 +144,7 @@ func (a *Admin) PlanReplay(ctx context.Context, s ReplaySelectors, options Opera
 	if p.Routes[0] != s.Route {
 		return nil, UsageError{&operation.MismatchError{Operation: p.Operation}}
 	}
-	where, err := compileWhere(p.Selection.Where)
+	where, err := compileWhere(p.Selection.Where, func(*message.Message, error) {}) // selectReplay has told of the failures
 	p.items = func(op *operation.Operation) operation.Items {
 		return operation.ReplayItems(store.ArchiveOf(source, where), op)
 	}
@@ -173,39 +172,23 @@ func (a *Admin) selectReplay(ctx context.Context, op *operation.Operation, sourc
 	if span.After >= span.Through {
 		return Usagef("--from-seq is after --to-seq, so nothing could be selected")
 	}
-	var where func(*message.Message) bool
-	var judge replayJudge
-	if s.Where != "" {
-		judge.condition, err = expr.CompileCondition(s.Where)
-		if err != nil {
-			return Usagef("--where: %w", err)
+	var notJudged uint64
+	var firstNotJudged error
+	where, err := compileWhere(s.Where, func(m *message.Message, err error) {
+		if notJudged == 0 {
+			firstNotJudged = fmt.Errorf("--where fails on message %q: %w", m.ID, err)
 		}
-		where = judge.selects
+		notJudged++
+	})
+	if err != nil {
+		return err
 	}
 	span, op.Total, err = store.ArchiveOf(source, where).Locate(ctx, span, since, until, limit)
 	op.Selection.Span, op.Selection.Where, op.Routes = &span, s.Where, []string{s.Route}
-	if err == nil && judge.failed > 0 {
-		a.Progress.RecordsNotJudged(judge.failed, judge.first)
+	if err == nil && notJudged > 0 {
+		a.Progress.RecordsNotJudged(notJudged, firstNotJudged)
 	}
 	return err
-}
-
-// replayJudge counts the messages on which a replay's condition fails, which are not selected.
-type replayJudge struct {
-	condition *expr.Condition
-	failed    uint64
-	first     error
-}
-
-func (j *replayJudge) selects(m *message.Message) bool {
-	holds, err := j.condition.Matches(expr.NewInput(m, nil))
-	if err != nil {
-		if j.failed == 0 {
-			j.first = fmt.Errorf("--where fails on message %q: %w", m.ID, err)
-		}
-		j.failed++
-	}
-	return holds && err == nil
 }
 
 // plan takes the operation from the journal if options.ID names one. Otherwise it makes a new one,

@@ -67,8 +67,8 @@ func parseTime(flag, text string, now time.Time) (time.Time, error) {
 	return time.Time{}, Usagef("%s %q is not a time: write 2h, 3d, 2026-01-31, '2026-01-31 14:00' or 2026-01-31T14:00:00Z", flag, text)
 }
 
-// compileWhere returns nil for no condition. A message for which the condition fails is not selected.
-func compileWhere(where string) (func(*message.Message) bool, error) {
+// compileWhere returns nil for no condition. A message for which the condition fails is passed to onFailure, and is not selected.
+func compileWhere(where string, onFailure func(*message.Message, error)) (func(*message.Message) bool, error) {
 	if where == "" {
 		return nil, nil
 	}
@@ -78,6 +78,9 @@ func compileWhere(where string) (func(*message.Message) bool, error) {
 	}
 	return func(m *message.Message) bool {
 		holds, err := condition.Matches(expr.NewInput(m, nil))
+		if err != nil {
+			onFailure(m, err)
+		}
 		return holds && err == nil
 	}, nil
 }
