@@ -22,7 +22,7 @@ var otherNames = map[string]string{
 	"help": "--help", "version": "--version", "start": "run", "serve": "run", "validate": "check", "lint": "check",
 	"stop": "pause ROUTE", "unpause": "resume ROUTE", "restart": "reload", "routes": "status", "retry": "redrive", "dlq": "parked",
 	"list": "parked list", "show": "parked show ID", "export": "parked export", "purge": "parked purge",
-	"tail": "status --watch", "watch": "status --watch", "-v": "--version", "-V": "--version",
+	"tail": "tail ROUTE", "watch": "status --watch", "-v": "--version", "-V": "--version",
 }
 
 // otherName looks a word up in otherNames, with its letters in any order.

@@ -7,7 +7,7 @@ import (
 
 func TestAMistypedCommandLineSaysWhatToType(t *testing.T) {
 	for line, want := range map[string]string{
-		"tial":                              "did you mean router status --watch?",
+		"tial":                              "did you mean router tail ROUTE?",
 		"launch":                            "(known: run, check,",
 		"-v":                                "did you mean router --version?",
 		"parked list --limit -1":            `"-1" is not a whole number`,
