@@ -32,13 +32,11 @@ type source struct {
 	move    *Move
 	backlog broker.Backlog
 	info    broker.BacklogInfo
-	session *broker.SessionQueue
-	// stop ends the move for a reason, and readDone closes when nothing more will be delivered.
-	stop     context.CancelCauseFunc
-	readDone chan struct{}
-	// finished has the items that have their outcome, and roomChanged wakes awaitRoom.
-	finished    *mailbox.Box[*item]
-	roomChanged *mailbox.Box[struct{}]
+	session *broker.ReaderSession
+	// stop ends the move for a reason.
+	stop context.CancelCauseFunc
+	// finished has the items that have their outcome.
+	finished *mailbox.Box[*item]
 
 	// Only the reader uses these. passedOver counts in the last batch, and unreadable those for which the condition has failed.
 	selected, unreadable uint64
@@ -64,8 +62,8 @@ type item struct {
 
 func newSource(m *Move, backlog broker.Backlog, info broker.BacklogInfo) *source {
 	return &source{
-		move: m, backlog: backlog, info: info, session: broker.NewSessionQueue(), readDone: make(chan struct{}),
-		finished: mailbox.New[*item](), roomChanged: mailbox.New[struct{}](), routed: map[uint64]*item{}, counts: Counts{Total: info.Messages},
+		move: m, backlog: backlog, info: info, session: broker.NewReaderSession(),
+		finished: mailbox.New[*item](), routed: map[uint64]*item{}, counts: Counts{Total: info.Messages},
 	}
 }
 
@@ -85,7 +83,7 @@ func (s *source) run(ctx context.Context, r *route.Route) error {
 	if !s.move.DryRun {
 		stats = s.runRoute(ctx, r)
 	}
-	<-s.readDone
+	s.session.AwaitEndOfReading()
 	for _, tag := range slices.Sorted(maps.Keys(s.routed)) {
 		s.routed[tag].outcome.Result = Left
 		s.finished.Put(s.routed[tag])
@@ -125,7 +123,7 @@ func (s *source) runRoute(ctx context.Context, r *route.Route) delivery.Stats {
 
 // read returns io.EOF at the end of the backlog, and nil at the limit.
 func (s *source) read(ctx context.Context) error {
-	defer close(s.readDone)
+	defer s.session.EndReading()
 	dryRun := pipeline.New(&s.move.Plan.Route().Rules, pipeline.Guests{})
 	// A dry run must leave the order as it was.
 	readsAll := s.move.DryRun && s.info.Rotates
@@ -153,22 +151,14 @@ func (s *source) read(ctx context.Context) error {
 func (s *source) isAtLimit() bool { return s.move.Limit > 0 && s.selected == s.move.Limit }
 
 // awaitRoom waits until half of what the route allows is free, and returns how much is.
-func (s *source) awaitRoom(ctx context.Context) (int, error) {
-	for ctx.Err() == nil {
+func (s *source) awaitRoom(ctx context.Context) (room int, err error) {
+	err = s.session.AwaitRoom(ctx, func() bool {
 		s.mu.Lock()
-		room := min(s.demand-len(s.routed), s.move.Plan.Route().Rules.InFlight-s.unsettled)
-		fits := room > 0 && room >= s.demand/2 && s.bytes < broker.WindowBytes
-		s.mu.Unlock()
-		if fits {
-			return room, nil
-		}
-		select {
-		case <-s.roomChanged.Ready():
-			s.roomChanged.Take()
-		case <-ctx.Done():
-		}
-	}
-	return 0, ctx.Err()
+		defer s.mu.Unlock()
+		room = min(s.demand-len(s.routed), s.move.Plan.Route().Rules.InFlight-s.unsettled)
+		return room > 0 && room >= s.demand/2 && s.bytes < broker.WindowBytes
+	})
+	return room, err
 }
 
 // dispatch gives the route the selected messages of a batch. The others, and all in a dry run, are finished at once.
@@ -246,7 +236,7 @@ func (s *source) settleAll(ctx context.Context, routeDone <-chan struct{}) (firs
 			first = cmp.Or(first, err)
 			s.stop(err)
 		}
-		s.roomChanged.Put(struct{}{})
+		s.session.RoomChanged()
 	}
 	return first
 }
@@ -284,25 +274,11 @@ func (s *source) Prepare(context.Context) error { return nil }
 
 // Open implements route.Source. It is called once, since the session ends only when it is closed.
 func (s *source) Open(context.Context) (broker.Session, error) {
-	s.session.Serve(func() error {
-		for readDone := s.readDone; ; {
-			select {
-			case <-s.session.Commands():
-				s.applyCommands()
-			case <-readDone:
-				readDone = nil
-				s.session.Report(broker.Exhausted{})
-			case <-s.session.Closing():
-				s.applyCommands()
-				return nil
-			}
-		}
-	})
+	s.session.Start(s.applyCommands)
 	return s.session, nil
 }
 
-func (s *source) applyCommands() {
-	demand, settlements := s.session.TakeCommands()
+func (s *source) applyCommands(demand broker.Demand, settlements []broker.Settlement) {
 	items := make([]*item, len(settlements))
 	s.mu.Lock()
 	s.demand = demand.Limit
@@ -316,7 +292,7 @@ func (s *source) applyCommands() {
 	}
 	s.mu.Unlock()
 	s.finished.Put(items...)
-	s.roomChanged.Put(struct{}{})
+	s.session.RoomChanged()
 }
 
 // Park implements route.Parker.

@@ -85,8 +85,8 @@ func (j *Job) runRoute(ctx, leased context.Context, name string) error {
 	reading, stopReading := context.WithCancel(ctx)
 	defer stopReading()
 	s := &source{
-		job: j, name: name, session: broker.NewSessionQueue(), settlements: mailbox.New[broker.Settlement](),
-		readDone: make(chan struct{}), stopReading: stopReading, roomChanged: mailbox.New[struct{}](),
+		job: j, name: name, session: broker.NewReaderSession(), settlements: mailbox.New[broker.Settlement](),
+		stopReading: stopReading,
 	}
 	if j.Route != nil {
 		s.route = j.Route(name)
@@ -109,7 +109,7 @@ func (j *Job) runRoute(ctx, leased context.Context, name string) error {
 		r.Run(ctx)
 		stopReading()
 	}
-	<-s.readDone
+	s.session.AwaitEndOfReading()
 	close(routeDone)
 	group.Wait()
 	switch {

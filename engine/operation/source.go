@@ -18,11 +18,9 @@ import (
 type source struct {
 	job *Job
 	// name is the route whose messages these are, and route the one that sends them. That is nil in a purge.
-	name    string
-	route   *route.Route
-	session *broker.SessionQueue
-	// readDone closes when nothing more will be delivered.
-	readDone    chan struct{}
+	name        string
+	route       *route.Route
+	session     *broker.ReaderSession
 	stopReading context.CancelFunc
 	settlements *mailbox.Box[broker.Settlement]
 
@@ -32,8 +30,6 @@ type source struct {
 	firstTag uint64
 	bytes    int
 	limit    int
-	// roomChanged wakes awaitRoom.
-	roomChanged *mailbox.Box[struct{}]
 }
 
 type windowSlot struct {
@@ -54,25 +50,11 @@ func (s *source) RetryQueues() broker.RetryQueues { return nil }
 
 // Open is called once, since the session ends only when it is closed.
 func (s *source) Open(context.Context) (broker.Session, error) {
-	s.session.Serve(func() error {
-		for readDone := s.readDone; ; {
-			select {
-			case <-s.session.Commands():
-				s.applyCommands()
-			case <-readDone:
-				readDone = nil
-				s.session.Report(broker.Exhausted{})
-			case <-s.session.Closing():
-				s.applyCommands()
-				return nil
-			}
-		}
-	})
+	s.session.Start(s.applyCommands)
 	return s.session, nil
 }
 
-func (s *source) applyCommands() {
-	demand, settlements := s.session.TakeCommands()
+func (s *source) applyCommands(demand broker.Demand, settlements []broker.Settlement) {
 	if demand.Stop {
 		s.stopReading()
 	}
@@ -84,12 +66,12 @@ func (s *source) setLimit(n int) {
 	s.mu.Lock()
 	s.limit = n
 	s.mu.Unlock()
-	s.roomChanged.Put(struct{}{})
+	s.session.RoomChanged()
 }
 
 // readItems adds items to the window and delivers them, at the job's rate. It returns nil only if it reached their end.
 func (s *source) readItems(ctx context.Context, items iter.Seq2[Item, error]) error {
-	defer close(s.readDone)
+	defer s.session.EndReading()
 	lastKept := s.job.Lease.Operation().Progress.LastKept
 	for item, err := range items {
 		if _, unreadable := errors.AsType[*store.UnreadableError](err); unreadable {
@@ -100,7 +82,7 @@ func (s *source) readItems(ctx context.Context, items iter.Seq2[Item, error]) er
 			continue
 		}
 		if err == nil {
-			err = s.awaitRoom(ctx)
+			err = s.session.AwaitRoom(ctx, s.hasRoom)
 		}
 		if err == nil {
 			err = s.job.Limiter.Wait(ctx)
@@ -126,21 +108,10 @@ func (s *source) readItems(ctx context.Context, items iter.Seq2[Item, error]) er
 	return nil
 }
 
-func (s *source) awaitRoom(ctx context.Context) error {
-	for ctx.Err() == nil {
-		s.mu.Lock()
-		fits := len(s.window) < s.limit && s.bytes < broker.WindowBytes
-		s.mu.Unlock()
-		if fits {
-			return nil
-		}
-		select {
-		case <-s.roomChanged.Ready():
-			s.roomChanged.Take()
-		case <-ctx.Done():
-		}
-	}
-	return ctx.Err()
+func (s *source) hasRoom() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.window) < s.limit && s.bytes < broker.WindowBytes
 }
 
 // recordSettlements records settlements as they come, and the last of them once routeDone is closed.
@@ -204,6 +175,6 @@ func (s *source) record(ctx context.Context, settlements []broker.Settlement) er
 	clear(s.window[:done])
 	s.window, s.firstTag, s.bytes = s.window[done:], s.firstTag+uint64(done), s.bytes-bytes
 	s.mu.Unlock()
-	s.roomChanged.Put(struct{}{})
+	s.session.RoomChanged()
 	return nil
 }
