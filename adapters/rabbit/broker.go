@@ -5,6 +5,7 @@
 package rabbit
 
 import (
+	"context"
 	"log/slog"
 
 	"wasmrouter/adapters/rabbit/internal/connection"
@@ -51,6 +52,11 @@ func (b *Broker) Backlog(route *config.Route) broker.Backlog {
 // Output implements broker.Broker.
 func (b *Broker) Output(route *config.Route, to config.Output) broker.Output {
 	return output.New(b.client, b.api, route, to)
+}
+
+// LengthOf implements broker.QueueBroker.
+func (b *Broker) LengthOf(ctx context.Context, queue string) broker.MeasureQueue {
+	return source.LengthOf(ctx, b.client, queue)
 }
 
 // RequestSource implements broker.RequestBroker. UsePlan must have been called.

@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
@@ -41,9 +43,12 @@ type moveCommand struct {
 	Limit  positive      `placeholder:"N" help:"Only the first so many."`
 	Rate   float64       `placeholder:"N" help:"At most this many messages a second."`
 	Wait   time.Duration `default:"1m" placeholder:"DURATION" help:"Give up when the destination has taken nothing for this long (default: 1m)."`
-	DryRun bool          `help:"Show where the messages would go, and move none."`
+	DryRun bool          `help:"Check the destination, count the messages, show where they would go, and move none."`
 	Report string        `placeholder:"FILE" help:"Write a line of JSON for each selected message to this new file."`
 	JSON   bool          `help:"Print the listed messages and the summary as JSON."`
+
+	AllowCopies  bool `help:"Let --dry-run and --where read a quorum queue, even if the messages that stay must be replaced by copies at its tail."`
+	AllowDiscard bool `help:"Take messages from a queue even if the destination may discard them, as under a length limit or a time to live."`
 }
 
 // loginFlags has the fields of config.MoveLogin.
@@ -66,7 +71,7 @@ func (moveCommand) Help() string {
 }
 
 func (c *moveCommand) Run(ctx context.Context) (err error) {
-	m := &move.Move{Connect: connect, Limit: uint64(c.Limit), DryRun: c.DryRun, Patience: c.Wait}
+	m := &move.Move{Connect: connect, Limit: uint64(c.Limit), DryRun: c.DryRun, MaxWait: c.Wait, AllowCopies: c.AllowCopies, AllowDiscard: c.AllowDiscard}
 	m.Plan, err = config.LoadMove(
 		config.MoveEnd{
 			URL: c.From, Queue: c.FromQueue, Stream: c.FromStream, DeliveryLimit: c.FromDeliveryLimit, DeadLetters: c.FromDeadLetters,
@@ -93,6 +98,13 @@ func (c *moveCommand) Run(ctx context.Context) (err error) {
 		return err
 	}
 	m.Watcher = printer
+	// A closed pipe or terminal would otherwise kill the move, which costs each message in flight a delivery.
+	signal.Ignore(syscall.SIGPIPE)
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		var stop context.CancelFunc
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stop()
+	}
 	counts, err := m.Run(ctx)
 	return errors.Join(err, printer.finish(counts))
 }
@@ -194,7 +206,7 @@ func (p *movePrinter) list(o move.Outcome) error {
 	case move.WouldMove:
 		what = "would go to " + cmp.Or(p.plan.ToFile, strings.TrimSpace(o.Exchange+" "+o.Address))
 	case move.Left:
-		what = "not confirmed"
+		what = "left at the source, and may be at the destination too"
 	}
 	_ = p.bar.Clear()
 	printLine(os.Stdout, "%s: %s", strings.Join(name, ", "), what)
@@ -222,11 +234,15 @@ func (p *movePrinter) finish(counts *move.Counts) (err error) {
 		verb = "would move"
 	}
 	summary := fmt.Sprintf("%d of %d %s", counts.Moved, counts.Total, verb)
+	if p.command.DryRun && counts.Read == 0 {
+		printLine(os.Stdout, "%s at the source, none read", display.Plural(counts.Total, "message"))
+		return err
+	}
 	for _, part := range []struct {
 		count uint64
 		what  string
 	}{
-		{counts.Deduplicated, "of them already in the stream"}, {counts.Failed, "failed"}, {counts.Left, "not confirmed"},
+		{counts.Deduplicated, "of them already in the stream"}, {counts.Failed, "failed"}, {counts.Left, "left at the source"},
 		{counts.PassedOver, "passed over"}, {counts.Total - min(counts.Total, counts.Read), "not read"},
 	} {
 		if part.count > 0 {

@@ -9,6 +9,7 @@ import (
 	"io"
 	"iter"
 	"os"
+	"path/filepath"
 
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/export"
@@ -22,6 +23,9 @@ type fileInput struct {
 	file *os.File
 	next func() (export.Object, error, bool)
 	stop func()
+	// absolutePath and contentSum tell this file from others.
+	absolutePath string
+	contentSum   []byte
 }
 
 // Open reads the file once to count it, and so also finds a file that is of another kind.
@@ -30,14 +34,16 @@ func (f *fileInput) Open(ctx context.Context, _ bool) (info broker.BacklogInfo, 
 	if err != nil {
 		return info, err
 	}
+	f.absolutePath, err = filepath.Abs(f.path)
+	if err != nil {
+		return info, err
+	}
 	f.file, err = os.Open(f.path)
 	if err != nil {
 		return info, err
 	}
-	objects := func() iter.Seq2[export.Object, error] {
-		return export.Objects(io.NewSectionReader(f.file, 0, stat.Size()))
-	}
-	for _, err := range objects() {
+	content := sha256.New()
+	for _, err := range export.Objects(io.TeeReader(io.NewSectionReader(f.file, 0, stat.Size()), content)) {
 		if isLineError(err) || err == nil {
 			err = ctx.Err()
 		}
@@ -46,7 +52,8 @@ func (f *fileInput) Open(ctx context.Context, _ bool) (info broker.BacklogInfo, 
 		}
 		info.Messages++
 	}
-	f.next, f.stop = iter.Pull2(objects())
+	f.contentSum = content.Sum(nil)
+	f.next, f.stop = iter.Pull2(export.Objects(io.NewSectionReader(f.file, 0, stat.Size())))
 	return info, nil
 }
 
@@ -75,7 +82,7 @@ func (f *fileInput) Fetch(_ context.Context, most int) (batch []*broker.Delivery
 		}
 		d := &broker.Delivery{Tag: uint64(object.Line), Sequence: uint64(object.Line), Redriven: true}
 		if err == nil {
-			err = readObject(object, d)
+			err = f.readObject(object, d)
 		}
 		if bad, ok := errors.AsType[*export.LineError](err); ok {
 			err = bad.Err // the outcome has the line's number
@@ -88,8 +95,9 @@ func (f *fileInput) Fetch(_ context.Context, most int) (batch []*broker.Delivery
 	return batch, nil
 }
 
-// readObject takes the identity from the line's number and text. So a stream stores a line once if its file is moved again, and equal lines twice.
-func readObject(object export.Object, into *broker.Delivery) (err error) {
+// readObject takes the identity from the file's path and the line's number and text, so that a stream stores a line once if
+// its file is moved again. A line without an id may be a new message in a rewritten file, so the whole file is part of its identity.
+func (f *fileInput) readObject(object export.Object, into *broker.Delivery) (err error) {
 	var line export.Line
 	if err := object.Decode(&line); err != nil {
 		return err
@@ -101,7 +109,11 @@ func readObject(object export.Object, into *broker.Delivery) (err error) {
 	if err != nil {
 		return err
 	}
-	sum := sha256.Sum256(fmt.Appendf(object.JSON, " %d", object.Line))
+	text := fmt.Appendf(object.JSON, " %d %q", object.Line, f.absolutePath)
+	if into.Message.ID == "" {
+		text = append(text, f.contentSum...)
+	}
+	sum := sha256.Sum256(text)
 	into.Identity, into.Death = message.Identity(sum[:]), line.Death
 	if into.Message.ID == "" {
 		into.Message.ID = hex.EncodeToString(into.Identity[:])

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/gofrs/flock"
 
@@ -32,6 +33,40 @@ type fileOutput struct {
 	file *os.File
 	lock *flock.Flock
 	size int64
+
+	mu sync.Mutex
+	// deaths has where and why each dead letter failed, until its line is synced. A job does not carry that.
+	deaths map[message.Identity]*message.Death
+}
+
+// noteDeath makes a dead letter's death part of its line. It does nothing if the destination is no file.
+func (f *fileOutput) noteDeath(d *broker.Delivery) {
+	if f.path == "" || d.Death == nil {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.deaths[d.Identity] = d.Death
+}
+
+func (f *fileOutput) lineForJob(job *broker.Job) export.Line {
+	line := lineFor(job.Message)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	line.Death = f.deaths[job.Identity]
+	return line
+}
+
+func (f *fileOutput) forgetDeaths(synced []broker.Result) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, result := range synced {
+		delete(f.deaths, result.Job.Identity)
+	}
+}
+
+func newFileOutput(path string, warn func(string)) *fileOutput {
+	return &fileOutput{path: path, warn: warn, deaths: map[message.Identity]*message.Death{}}
 }
 
 func (f *fileOutput) Inspect(context.Context) (broker.Capabilities, error) {
@@ -78,6 +113,7 @@ func (f *fileOutput) endLastLine() error {
 	if err != nil || len(tail) == 0 {
 		return err
 	}
+	// A lone brace ends an object that jq has spread over lines.
 	if len(bytes.TrimSpace(tail)) == 0 || json.Valid(tail) || string(tail) == "}" {
 		_, err := f.file.WriteString("\n")
 		return err
@@ -132,7 +168,7 @@ func (f *fileOutput) Publish(ctx context.Context, jobs *mailbox.Box[*broker.Job]
 		lines.Reset()
 		var written, refused []broker.Result
 		for _, job := range jobs.Take() {
-			if err := encoder.Encode(lineFor(job.Message)); err != nil {
+			if err := encoder.Encode(f.lineForJob(job)); err != nil {
 				refused = append(refused, broker.Result{Job: job, Evidence: broker.Unsent(broker.Invalid, err.Error())})
 			} else {
 				written = append(written, broker.Result{Job: job})
@@ -141,6 +177,8 @@ func (f *fileOutput) Publish(ctx context.Context, jobs *mailbox.Box[*broker.Job]
 		e := broker.Evidence{Outcome: broker.Confirmed, Sent: broker.WasSent, Level: config.Stored}
 		if err := f.appendSynced(lines.Bytes()); err != nil {
 			e = broker.Declined(broker.Nacked, err.Error())
+		} else {
+			f.forgetDeaths(written)
 		}
 		for i := range written {
 			written[i].Evidence = e
@@ -149,7 +187,7 @@ func (f *fileOutput) Publish(ctx context.Context, jobs *mailbox.Box[*broker.Job]
 	}
 }
 
-// lineFor leaves out the route and the hops, which count only with a mark, and a file has none.
+// lineFor leaves out the route and the hops. They count only beside a Router-Mark header, which a line does not hold.
 func lineFor(m *message.Message) export.Line {
 	unmarked := *m
 	unmarked.Route, unmarked.Hops = "", 0

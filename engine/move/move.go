@@ -1,6 +1,6 @@
 // Package move carries out `router move`: it sends what a queue, a stream or a file holds through a route
-// that has one output and no store. source.go stands between the backlog and the route, and
-// fileinput.go and fileoutput.go are the ends that are files.
+// that has one output and no store. source.go stands between the backlog and the route, discard.go guards
+// against a destination that discards, and fileinput.go and fileoutput.go are the ends that are files.
 //
 // It may import message, expr, config, broker, pipeline, delivery, route, export and deployment.
 package move
@@ -29,9 +29,11 @@ type Move struct {
 	Where  *expr.Condition
 	Limit  uint64
 	DryRun bool
-	// Patience is how long the destination may take no message before the move gives up.
-	Patience time.Duration
-	Watcher  Watcher
+	// AllowCopies and AllowDiscard are the flags of those names.
+	AllowCopies, AllowDiscard bool
+	// MaxWait is how long the destination may take no message before the move gives up.
+	MaxWait time.Duration
+	Watcher Watcher
 }
 
 // Watcher is told how a move goes. Warn may be called at any time, and the others by one goroutine at a time.
@@ -49,7 +51,7 @@ type Result string
 const (
 	Moved     Result = "moved"
 	WouldMove Result = "would_move"
-	// Failed and Left both stay at the source. A message is Left if the move stopped before its confirm came.
+	// Failed and Left both stay at the source. A message is Left if the move stopped without knowing that the destination has it.
 	Failed Result = "failed"
 	Left   Result = "left"
 )
@@ -115,25 +117,36 @@ func (m *Move) Run(ctx context.Context) (*Counts, error) {
 	if conf.From.Broker != nil {
 		backlog = brokers[conf.From.Broker].(broker.BacklogBroker).Backlog(conf)
 	}
-	file := &fileOutput{path: m.Plan.ToFile, warn: m.Watcher.Warn}
+	file := newFileOutput(m.Plan.ToFile, m.Watcher.Warn)
 	defer file.close()
 	var output broker.Output = file
 	if to := conf.To[0]; to.Broker != nil {
 		output = brokers[to.Broker].Output(conf, to)
 	}
 
-	info, err := backlog.Open(ctx, m.DryRun || m.Where != nil)
+	readsToKeep := m.DryRun || m.Where != nil
+	info, err := backlog.Open(ctx, readsToKeep && m.AllowCopies)
 	if err != nil {
 		return nil, inFlags("from", err)
 	}
-	if err := m.prepare(ctx, output); err != nil {
+	if m.Where != nil && !m.DryRun && !m.AllowCopies && info.Keeping == broker.ByCopy {
+		err := fmt.Errorf("--where: %s, so it might drop the messages that are passed over. %s", info.DeliveryLimit, whereAdvice)
+		return nil, errors.Join(err, backlog.Close(context.WithoutCancel(ctx)))
+	}
+	found, err := m.prepare(ctx, output)
+	if err != nil {
 		return nil, errors.Join(inFlags("to", err), backlog.Close(context.WithoutCancel(ctx)))
 	}
 	for _, warning := range info.Warnings {
 		m.Watcher.Warn(warning)
 	}
 	m.Watcher.Started(info.Messages)
+	if m.DryRun && !m.AllowCopies && info.Keeping != broker.InPlace {
+		m.Watcher.Warn(fmt.Sprintf("the destination is checked, but no message was read, because that would change it: %s. %s", info.DeliveryLimit, dryRunAdvice(info.Keeping)))
+		return &Counts{Total: info.Messages}, backlog.Close(context.WithoutCancel(ctx))
+	}
 	s := newSource(m, backlog, info)
+	s.file, s.destinationLength = file, m.newLengthCheck(ctx, brokers[conf.To[0].Broker], found)
 	err = s.run(ctx, &route.Route{Rules: &conf.Rules, Outputs: []broker.Output{output}, Log: log})
 	err = errors.Join(err, m.saveAtRisk(backlog.Close(context.WithoutCancel(ctx))))
 	if s.counts.Failed > 0 {
@@ -142,19 +155,28 @@ func (m *Move) Run(ctx context.Context) (*Counts, error) {
 	return &s.counts, err
 }
 
+const whereAdvice = "Show a higher limit with --from-management-url or --from-delivery-limit, or add --allow-copies to replace each with a copy at the queue's tail"
+
+func dryRunAdvice(keeping broker.Keeping) string {
+	if keeping == broker.ByCopy {
+		return "Add --allow-copies to read the messages, and replace each with a copy at the queue's tail"
+	}
+	return "Add --allow-copies to read the messages, which uses up a delivery of each, and replaces those near the limit with copies at the queue's tail"
+}
+
 // prepare makes sure of the destination before any message is taken. A dry run creates nothing.
-func (m *Move) prepare(ctx context.Context, output broker.Output) error {
+func (m *Move) prepare(ctx context.Context, output broker.Output) (broker.Capabilities, error) {
 	found, err := output.Inspect(ctx)
 	if err != nil {
-		return err
+		return found, err
 	}
-	for _, risk := range found.Risks {
-		m.Watcher.Warn(risk.What)
+	if err := m.checkRisks(found); err != nil {
+		return found, err
 	}
 	if err := output.CheckAccess(ctx); err != nil || m.DryRun {
-		return err
+		return found, err
 	}
-	return output.Prepare(ctx)
+	return found, output.Prepare(ctx)
 }
 
 // inFlags words an error of one side, "from" or "to", in terms of the command's flags.
@@ -171,7 +193,7 @@ func (m *Move) saveAtRisk(err error) error {
 	if !ok {
 		return err
 	}
-	file := &fileOutput{path: fmt.Sprintf("router-move-%s-%d.jsonl", time.Now().Format("20060102-150405"), os.Getpid()), warn: m.Watcher.Warn}
+	file := newFileOutput(fmt.Sprintf("router-move-%s-%d.jsonl", time.Now().Format("20060102-150405"), os.Getpid()), m.Watcher.Warn)
 	defer file.close()
 	if saveErr := file.save(atRisk.Deliveries); saveErr != nil {
 		return errors.Join(err, fmt.Errorf("they could not be saved: %w", saveErr))

@@ -33,17 +33,20 @@ type source struct {
 	backlog broker.Backlog
 	info    broker.BacklogInfo
 	session *broker.ReaderSession
+	// file is the destination, unless its path is empty.
+	file *fileOutput
 	// stop ends the move for a reason.
 	stop context.CancelCauseFunc
 	// finished has the items that have their outcome.
 	finished *mailbox.Box[*item]
 
-	// Only the reader uses these. passedOver counts in the last batch, and unreadable those for which the condition has failed.
-	selected, unreadable uint64
-	firstUnreadable      error
-	passedOver           int
-	// Only the settler uses counts.
-	counts Counts
+	// Only the reader uses these. whereFailures counts the messages for which the condition has failed.
+	selected, whereFailures uint64
+	firstWhereFailure       error
+	passedOverInLastBatch   int
+	// Only the settler uses these.
+	counts            Counts
+	destinationLength *lengthCheck
 
 	mu sync.Mutex
 	// routed has the items that the route has not settled, by tag, and demand is how many it allows.
@@ -92,9 +95,9 @@ func (s *source) run(ctx context.Context, r *route.Route) error {
 	group.Wait()
 	s.counts.Deduplicated = stats.Deduplicated
 
-	if s.unreadable > 0 {
+	if s.whereFailures > 0 {
 		s.move.Watcher.Warn(fmt.Sprintf("--where failed for %s, which it therefore passed over. The first: %v",
-			display.Plural(s.unreadable, "message"), s.firstUnreadable))
+			display.Plural(s.whereFailures, "message"), s.firstWhereFailure))
 	}
 	if errors.Is(readErr, io.EOF) && s.counts.Read < s.counts.Total {
 		s.move.Watcher.Warn(fmt.Sprintf("%d of the source's messages were gone before the move came to them", s.counts.Total-s.counts.Read))
@@ -115,7 +118,7 @@ func (s *source) run(ctx context.Context, r *route.Route) error {
 }
 
 func (s *source) runRoute(ctx context.Context, r *route.Route) delivery.Stats {
-	watch := &stallWatch{patience: s.move.Patience, warn: s.move.Watcher.Warn, giveUp: s.stop}
+	watch := &stallWatch{maxWait: s.move.MaxWait, warn: s.move.Watcher.Warn, giveUp: s.stop}
 	defer watch.end()
 	r.Source, r.Parker, r.Observer = s, s, watch
 	return r.Run(ctx)
@@ -126,7 +129,7 @@ func (s *source) read(ctx context.Context) error {
 	defer s.session.EndReading()
 	dryRun := pipeline.New(&s.move.Plan.Route().Rules, pipeline.Guests{})
 	// A dry run must leave the order as it was.
-	readsAll := s.move.DryRun && s.info.Rotates
+	readsAll := s.move.DryRun && s.info.Keeping == broker.ByCopy
 	for readsAll || !s.isAtLimit() {
 		most, err := s.awaitRoom(ctx)
 		if err != nil {
@@ -136,7 +139,7 @@ func (s *source) read(ctx context.Context) error {
 			most = int(min(uint64(most), s.move.Limit-s.selected))
 		}
 		// A long run of messages that the condition passes over is read in ever larger batches.
-		most = min(most+2*s.passedOver, s.move.Plan.Route().Rules.InFlight/2)
+		most = min(most+2*s.passedOverInLastBatch, s.move.Plan.Route().Rules.InFlight/2)
 		fetching, cancel := context.WithTimeout(ctx, fetchTimeout)
 		batch, err := s.backlog.Fetch(fetching, most)
 		cancel()
@@ -166,12 +169,12 @@ func (s *source) dispatch(ctx context.Context, batch []*broker.Delivery, dryRun 
 	var deliveries []*broker.Delivery
 	var routed, finished []*item
 	bytes := 0
-	s.passedOver = 0
+	s.passedOverInLastBatch = 0
 	for _, d := range batch {
 		it := &item{tag: d.Tag, size: d.Message.Size(), outcome: Outcome{MessageID: d.Message.ID, Subject: d.Message.Subject, Position: d.Sequence}}
 		bytes += it.size
 		if !s.selects(d) {
-			s.passedOver++
+			s.passedOverInLastBatch++
 			finished = append(finished, it)
 			continue
 		}
@@ -181,6 +184,7 @@ func (s *source) dispatch(ctx context.Context, batch []*broker.Delivery, dryRun 
 			predict(ctx, dryRun, d, &it.outcome)
 			finished = append(finished, it)
 		} else {
+			s.file.noteDeath(d)
 			deliveries, routed = append(deliveries, d), append(routed, it)
 		}
 	}
@@ -204,8 +208,8 @@ func (s *source) selects(d *broker.Delivery) bool {
 	}
 	matches, err := s.move.Where.Matches(expr.NewInput(d.Message, d.Death))
 	if err != nil {
-		s.unreadable++
-		s.firstUnreadable = cmp.Or(s.firstUnreadable, err)
+		s.whereFailures++
+		s.firstWhereFailure = cmp.Or(s.firstWhereFailure, err)
 	}
 	return matches && err == nil
 }
@@ -245,10 +249,20 @@ func (s *source) settle(ctx context.Context, items []*item) error {
 	if len(items) == 0 {
 		return nil
 	}
+	confirmed := 0
+	for _, it := range items {
+		if it.outcome.Result == Moved {
+			confirmed++
+		}
+	}
+	shortfall := s.destinationLength.afterConfirms(ctx, confirmed)
 	var moved, kept []uint64
 	outcomes := make([]Outcome, 0, len(items))
 	bytes := 0
 	for _, it := range items {
+		if it.outcome.Result == Moved && shortfall != nil {
+			it.outcome.Result = Left
+		}
 		if it.outcome.Result == Moved {
 			moved = append(moved, it.tag)
 		} else {
@@ -260,7 +274,7 @@ func (s *source) settle(ctx context.Context, items []*item) error {
 		s.counts.add(it.outcome.Result)
 		bytes += it.size
 	}
-	err := errors.Join(s.backlog.Settle(ctx, moved, kept), s.move.Watcher.Settled(outcomes, s.counts))
+	err := errors.Join(shortfall, s.backlog.Settle(ctx, moved, kept), s.move.Watcher.Settled(outcomes, s.counts))
 	if err == nil { // otherwise nothing more may be fetched
 		s.mu.Lock()
 		s.unsettled, s.bytes = s.unsettled-len(items), s.bytes-bytes

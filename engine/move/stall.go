@@ -17,23 +17,23 @@ const stallWarningInterval = 15 * time.Second
 
 // stalledError ends a move whose destination has taken nothing for too long.
 type stalledError struct {
-	hold     *delivery.Hold
-	patience time.Duration
+	hold    *delivery.Hold
+	maxWait time.Duration
 }
 
 func (e *stalledError) Error() string {
-	return fmt.Sprintf("gave up after %s: %s; the rest stays at the source", e.patience, describeHold(e.hold))
+	return fmt.Sprintf("gave up after %s: %s; the rest stays at the source", e.maxWait, describeHold(e.hold))
 }
 
 func describeHold(hold *delivery.Hold) string {
 	return fmt.Sprintf("%s takes no messages (%s: %s)", hold.On, hold.Cause, config.InMoveFlags("to", hold.Detail))
 }
 
-// stallWatch is the route's Observer. It gives up once the route has been on hold for patience with nothing delivered.
+// stallWatch is the route's Observer. It gives up once the route has been on hold for maxWait with nothing delivered.
 type stallWatch struct {
-	patience time.Duration
-	warn     func(string)
-	giveUp   func(error)
+	maxWait time.Duration
+	warn    func(string)
+	giveUp  func(error)
 
 	mu        sync.Mutex
 	hold      *delivery.Hold
@@ -54,16 +54,16 @@ func (w *stallWatch) StatusChanged(s *delivery.Status) {
 	if w.hold == nil || w.deadline != nil {
 		return
 	}
-	w.deadline = time.AfterFunc(w.patience, func() {
+	w.deadline = time.AfterFunc(w.maxWait, func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		if w.hold != nil {
-			w.giveUp(&stalledError{w.hold, w.patience})
+			w.giveUp(&stalledError{w.hold, w.maxWait})
 		}
 	})
 	if time.Since(w.warnedAt) > stallWarningInterval {
 		w.warnedAt = time.Now()
-		w.warn(fmt.Sprintf("%s: waiting for up to %s", describeHold(w.hold), w.patience))
+		w.warn(fmt.Sprintf("%s: waiting for up to %s", describeHold(w.hold), w.maxWait))
 	}
 }
 

@@ -21,6 +21,8 @@ const (
 	fromStream = "--from ${NATS_URL} --from-stream IN "
 	toQueue    = "--to ${AMQP_URL} --to-queue out "
 	toStream   = "--to ${NATS_URL} --to-subject out.{subject} "
+
+	allowCopies = "--allow-copies "
 )
 
 func words(flags string) []string { return strings.Fields("move " + flags) }

@@ -25,9 +25,9 @@ func TestWhatStaysSurvivesAnUnseenDeliveryLimit(t *testing.T) {
 	r.Bind("out", "amq.topic", "again.#")
 	r.PublishExchange("amq.topic", "orders.new", sent)
 
-	move(t, r, fromQueue+toQueue+"--dry-run --limit 5", 0, "cannot see", "id m-4, subject orders.new: would go to out", "5 of 300 would move")
+	move(t, r, fromQueue+allowCopies+toQueue+"--dry-run --limit 5", 0, "cannot see", "id m-4, subject orders.new: would go to out", "5 of 300 would move")
 	// The copies still have their exchange. This one also feeds the source, and the move ends all the same.
-	move(t, r, fromQueue+"--to ${AMQP_URL} --to-exchange {exchange} --to-key again.{subject} --where body.n<10", 0, "10 of 300 moved, 290 passed over")
+	move(t, r, fromQueue+allowCopies+"--to ${AMQP_URL} --to-exchange {exchange} --to-key again.{subject} --where body.n<10", 0, "10 of 300 moved, 290 passed over")
 	rig.ExactlyOnce(t, sent[:10], r.DrainQueue("out"))
 
 	stayed := slices.DeleteFunc(drainSource(r, 300), func(m rig.Message) bool { return m.Subject == "again.orders.new" })
@@ -43,7 +43,7 @@ func TestAKnownLimitIsNeverUsedUp(t *testing.T) {
 	r.PublishQueue("in", sent)
 	for range 4 {
 		r.WaitForQueue("in", len(sent))
-		move(t, r, fromQueue+"--from-management-url ${MANAGEMENT_URL} --to x.jsonl --dry-run", 0, "would go to x.jsonl", "20 of 20 would move")
+		move(t, r, fromQueue+allowCopies+"--from-management-url ${MANAGEMENT_URL} --to x.jsonl --dry-run", 0, "would go to x.jsonl", "20 of 20 would move")
 	}
 	rig.ExactlyOnce(t, sent, drainSource(r, len(sent)))
 	if _, err := os.Stat(filepath.Join(r.Dir, "x.jsonl")); err == nil {
@@ -89,9 +89,12 @@ func TestDeadLettersGoToTheirOrigin(t *testing.T) {
 		rig.Must(t, d.Reject(false))
 	}
 	r.WaitForQueue("in", len(sent))
-	flags := fromQueue + `--from-dead-letters --to ${AMQP_URL} --to-queue {origin} --where death.reason=="rejected"`
+	flags := fromQueue + allowCopies + `--from-dead-letters --to ${AMQP_URL} --to-queue {origin} --where death.reason=="rejected"`
 	move(t, r, flags+" --dry-run", 0, "4 of 4 would move") // so the move below reads copies
-	move(t, r, flags, 0, "4 of 4 moved")
+	move(t, r, flags+" --limit 2", 0, "2 of 4 moved")
+	// A file keeps where and why the others failed.
+	move(t, r, fromQueue+"--from-dead-letters --to dead.jsonl", 0, "2 of 2 moved")
+	move(t, r, `--from dead.jsonl --to ${AMQP_URL} --to-queue {origin} --where death.reason=="rejected"`, 0, "2 of 2 moved")
 	rig.ExactlyOnce(t, sent, r.DrainQueue("work"))
 }
 
@@ -120,7 +123,7 @@ func TestAUserWhoMayOnlyRead(t *testing.T) {
 	r.Env = append(r.Env, "PASSWORD="+user.Password)
 	from := "--from amqp://" + user.Name + ":${PASSWORD}@" + r.Vhost.Rabbit.Addr() + "/" + r.Vhost.Name + " --from-queue in "
 
-	printed := move(t, r, from+"--to all.jsonl --dry-run", 1, "it takes no copies", "--from-delivery-limit")
+	printed := move(t, r, from+allowCopies+"--to all.jsonl --dry-run", 1, "it takes no copies", "--from-delivery-limit")
 	// The queue drops the message that fails, so only the file has it.
 	printed += move(t, r, from+"--to ${AMQP_URL} --to-queue {header.missing} --limit 1", 1, "they are saved in router-move-")
 	printed += move(t, r, strings.Replace(from, "}@", "}x@", 1)+"--to all.jsonl", 1, "--from: ")
@@ -145,7 +148,7 @@ func TestACopyThroughTheDefaultExchangeRemembersItsKey(t *testing.T) {
 	user, err := r.Vhost.AddUser(brokers.Permissions{Configure: "^in$", Read: "^in$", Write: "^amq.default$"})
 	rig.Must(t, err)
 	from := "--from " + r.Vhost.URLFor(user, r.Vhost.Rabbit.Addr()) + " --from-queue in "
-	move(t, r, from+toStream+"--dry-run", 0, "5 of 5 would move")
+	move(t, r, from+allowCopies+toStream+"--dry-run", 0, "5 of 5 would move")
 	move(t, r, from+toStream, 0, "5 of 5 moved")
 	arrived := r.ReadStream("OUT")
 	rig.ExactlyOnce(t, sent, arrived)

@@ -14,15 +14,21 @@ const (
 	copiedKeyHeader      = "Router-Move-Key"
 )
 
+// copiedByHeader names the move that made a copy. Only a copy with a priority has it, since only that can come before older messages.
+const copiedByHeader = "Router-Move-Id"
+
 // EncodeCopy returns a delivery as a message for its own queue, changed as little as the broker allows.
 // RestoreAddress has been called on d. exchange and key are what the copy is published with.
-func EncodeCopy(d *amqp.Delivery, exchange, key, publishID string, frameMax int) (amqp.Publishing, *message.Failure) {
+func EncodeCopy(d *amqp.Delivery, exchange, key, publishID, moveID string, frameMax int) (amqp.Publishing, *message.Failure) {
 	if _, moved := d.Headers[movedHeader]; moved {
 		return amqp.Publishing{}, message.NewFailure(message.Malformed, "the AMQP client cannot decode its headers")
 	}
 	headers := amqp.Table{}
 	maps.Copy(headers, d.Headers)
 	headers[PublishID] = publishID
+	if d.Priority > 0 {
+		headers[copiedByHeader] = moveID
+	}
 	if d.Redelivered {
 		delete(headers, "x-delivery-count")
 		delete(headers, "x-acquired-count")
@@ -57,4 +63,11 @@ func RestoreAddress(d *amqp.Delivery) {
 		d.RoutingKey = key
 		delete(d.Headers, copiedKeyHeader)
 	}
+}
+
+// TakeMoveID removes from a delivery, and returns, the moveID that EncodeCopy gave it. That is "" if it has none.
+func TakeMoveID(d *amqp.Delivery) string {
+	id, _ := d.Headers[copiedByHeader].(string)
+	delete(d.Headers, copiedByHeader)
+	return id
 }

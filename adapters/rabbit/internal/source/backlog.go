@@ -3,6 +3,7 @@ package source
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -22,8 +23,13 @@ import (
 	"wasmrouter/internal/wait"
 )
 
-// idleWait is how long a batch waits for its next delivery before it asks whether the queue has any.
-const idleWait = time.Second
+const (
+	// idleWait is how long a batch waits for its next delivery before it asks whether the queue has any.
+	idleWait = time.Second
+	// maxRereads bounds how many of its own copies a move reads for each message of the backlog. A quorum
+	// queue with two priorities sends two messages of the high one for each of the normal one.
+	maxRereads = 4
+)
 
 // backlog reads as many messages as a queue had ready when it was opened. It implements broker.Backlog.
 //
@@ -41,8 +47,11 @@ type backlog struct {
 	closes   chan *amqp.Error
 	copier   *tailCopier
 
-	// Only Fetch uses these. lastBatch is the size of the last batch.
-	remaining, lastBatch int
+	// Only Fetch uses these. remaining counts the messages still to be read, and rereadsLeft the copies that may yet come in their place.
+	remaining, rereadsLeft int
+	// lastBatch is the size of the last batch, and rereads has the tags of the move's own copies that came with it.
+	lastBatch int
+	rereads   []uint64
 
 	mu   sync.Mutex
 	acks *pendingAcks
@@ -58,27 +67,33 @@ func (f *Factory) NewBacklog(client *connection.Client, route *config.Route) bro
 		route = &config.Route{Rules: route.Rules, From: route.From}
 	}
 	source := f.newSource(client, route)
-	return &backlog{source: source, copier: &tailCopier{source: source}, acks: newPendingAcks(), atRisk: map[uint64]*amqp.Delivery{}}
+	copier := &tailCopier{source: source, moveID: rand.Text()}
+	return &backlog{source: source, copier: copier, acks: newPendingAcks(), atRisk: map[uint64]*amqp.Delivery{}}
 }
 
-func (b *backlog) Open(ctx context.Context, keepsMany bool) (info broker.BacklogInfo, err error) {
+func (b *backlog) Open(ctx context.Context, checkCopies bool) (info broker.BacklogInfo, err error) {
 	s := b.source
 	b.settings, err = s.prepareQueue(ctx)
 	if err != nil {
 		return info, err
 	}
-	info.Rotates = b.mayBeDropped(0)
-	if info.Rotates && keepsMany {
+	switch {
+	case b.mayBeDropped(0):
+		info.Keeping, info.DeliveryLimit = broker.ByCopy, b.describeLimit()
+	case b.settings.limited && b.settings.kind == quorumQueue:
+		info.Keeping, info.DeliveryLimit = broker.AtCostOfDelivery, b.describeLimit()
+	}
+	if info.Keeping == broker.ByCopy && checkCopies {
 		if err := s.client.CheckPublish(ctx, "", &s.conf.Queue); err != nil {
 			return info, fmt.Errorf("%s, and it takes no copies: %w; %s", b.describeLimit(), err, limitAdvice)
 		}
-		info.Warnings = append(info.Warnings, fmt.Sprintf("%s, so each message that stays is replaced by a copy at its tail; %s", b.describeLimit(), limitAdvice))
 	}
 	queue, err := s.client.QueueCounts(ctx, s.conf.Queue)
 	if err != nil {
 		return info, err
 	}
 	b.remaining, info.Messages = queue.Messages, uint64(queue.Messages)
+	b.rereadsLeft = maxRereads * queue.Messages
 	if queue.Consumers > 0 {
 		info.Warnings = append(info.Warnings, fmt.Sprintf("queue %q has %s: what they hold or take is not moved, and newer messages may be moved in its place",
 			s.conf.Queue, display.Plural(queue.Consumers, "other consumer")))
@@ -110,7 +125,7 @@ func (b *backlog) describeLimit() string {
 // A limit that cannot be seen may be 0. Under one that is known, the next reader must have a delivery to spare.
 func (b *backlog) mayBeDropped(count int) bool {
 	switch q := &b.settings; {
-	case !q.limited, q.kind != quorumQueue && count == 0:
+	case !q.limited, q.kind == classicQueue, q.kind == maybeAutoDelete && count == 0:
 		return false
 	default:
 		return q.limitOrigin == limitAssumed || q.limit-count < 2
@@ -133,12 +148,28 @@ func (b *backlog) Fetch(ctx context.Context, most int) ([]*broker.Delivery, erro
 	if err != nil && !errors.Is(err, io.EOF) {
 		err = b.explain(err)
 	}
+	if keepErr := b.keepRereads(ctx); keepErr != nil {
+		return batch, keepErr
+	}
 	return batch, err
+}
+
+// keepRereads gives the queue back the move's own copies. Their priority has put them before messages that are still to be read.
+func (b *backlog) keepRereads(ctx context.Context) error {
+	tags := b.rereads
+	if len(tags) == 0 {
+		return nil
+	}
+	b.rereads, b.rereadsLeft = nil, b.rereadsLeft-len(tags)
+	if err := b.Settle(context.WithoutCancel(ctx), nil, tags); err != nil || b.rereadsLeft >= 0 {
+		return err
+	}
+	return fmt.Errorf("queue %q keeps sending the copies of messages that stay, so the rest cannot be reached: move those of high priority first", b.source.conf.Queue)
 }
 
 // get is for a queue that may be deleted when its last consumer ends. It is slower, and is no consumer.
 func (b *backlog) get(ctx context.Context, most int) (batch []*broker.Delivery, _ error) {
-	for bytes := 0; len(batch) < most && bytes < broker.WindowBytes/2 && ctx.Err() == nil; {
+	for bytes := 0; len(batch)+len(b.rereads) < most && bytes < broker.WindowBytes/2 && ctx.Err() == nil; {
 		var d amqp.Delivery
 		var found bool
 		if err := <-b.conn.Start(func() (err error) {
@@ -150,14 +181,14 @@ func (b *backlog) get(ctx context.Context, most int) (batch []*broker.Delivery, 
 		if !found {
 			return batch, io.EOF
 		}
-		batch, bytes = append(batch, b.accept(&d)), bytes+len(d.Body)
+		batch, bytes = b.accept(batch, &d), bytes+len(d.Body)
 	}
 	return batch, nil
 }
 
 // consume heeds ctx only while nothing arrives, because a quorum queue counts a delivery for what is on its way at a cancel.
 func (b *backlog) consume(ctx context.Context, most int) (batch []*broker.Delivery, err error) {
-	tag := fmt.Sprintf("router.%s.%d", b.source.rules.Name, b.remaining)
+	tag := fmt.Sprintf("router.%s.%d", b.source.rules.Name, b.remaining+b.rereadsLeft)
 	var deliveries <-chan amqp.Delivery
 	if err := <-b.conn.Start(func() (err error) {
 		if err := b.ch.Qos(most, 0, false); err != nil {
@@ -170,27 +201,28 @@ func (b *backlog) consume(ctx context.Context, most int) (batch []*broker.Delive
 	}
 	idle := time.NewTicker(idleWait)
 	defer idle.Stop()
-	for atLastTick := 0; len(batch) < most && err == nil; {
+	received := func() int { return len(batch) + len(b.rereads) }
+	for atLastTick := 0; received() < most && err == nil; {
 		select {
 		case d, open := <-deliveries:
 			if !open {
 				return batch, errors.New("RabbitMQ ended the consumer, as it does when a queue is deleted")
 			}
-			batch = append(batch, b.accept(&d))
+			batch = b.accept(batch, &d)
 		case <-idle.C:
-			if len(batch) == atLastTick {
+			if received() == atLastTick {
 				err = b.whyIdle(ctx)
 			}
-			atLastTick = len(batch)
+			atLastTick = received()
 		}
 	}
 	if cancelErr := <-b.conn.Start(func() error { return b.ch.Cancel(tag, false) }); cancelErr != nil {
 		return batch, cancelErr
 	}
 	for d := range deliveries {
-		batch = append(batch, b.accept(&d))
+		batch = b.accept(batch, &d)
 	}
-	if errors.Is(err, io.EOF) && len(batch) > 0 {
+	if errors.Is(err, io.EOF) && received() > 0 {
 		err = nil // more may have been on their way, so only an empty batch shows the end
 	}
 	return batch, err
@@ -211,9 +243,14 @@ func (b *backlog) whyIdle(ctx context.Context) error {
 	}
 }
 
-func (b *backlog) accept(d *amqp.Delivery) *broker.Delivery {
+// accept appends a delivery to the batch, or to rereads if it is one of the move's own copies.
+func (b *backlog) accept(batch []*broker.Delivery, d *amqp.Delivery) []*broker.Delivery {
 	amqpwire.RestoreAddress(d)
+	isOwnCopy := amqpwire.TakeMoveID(d) == b.copier.moveID
 	out := b.source.decode(d, &b.settings)
+	// Under a duplicate key from its content, a stream would take it for an equal message that an earlier move has sent.
+	_, _ = rand.Read(out.Identity[:])
+	out.IdentityIsContent, out.IdentityWithoutID = false, nil
 	if b.source.conf.DeadLetters {
 		out.Message.Headers = amqpwire.TrimDeathHistory(out.Message.Headers)
 		out.Message, out.Death = message.ReadDeadLetter(out.Message)
@@ -231,7 +268,11 @@ func (b *backlog) accept(d *amqp.Delivery) *broker.Delivery {
 	if atRisk {
 		b.atRisk[d.DeliveryTag] = d
 	}
-	return out
+	if isOwnCopy {
+		b.rereads = append(b.rereads, d.DeliveryTag)
+		return batch
+	}
+	return append(batch, out)
 }
 
 // hold leaves a delivery unacked. The caller holds mu.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -36,7 +37,12 @@ const (
 // The default exchange would replace a routing key with the queue's name. So a message with a key of its own goes
 // through a fanout exchange, which lasts until close, unless the broker refuses that.
 type tailCopier struct {
-	source   *Source
+	source *Source
+	// moveID tells this move's copies from those of earlier moves.
+	moveID string
+
+	// mu lets one copyAll run at a time, and guards the rest.
+	mu       sync.Mutex
 	channel  *connection.ConfirmChannel[*amqp.Delivery]
 	exchange exchangeState
 	// declared means that the exchange may exist.
@@ -49,6 +55,11 @@ func (c *tailCopier) exchangeName() string { return c.source.ownName("keep") }
 
 // copyAll returns the tags of the deliveries whose copies the queue has confirmed, and an error unless that is all of them.
 func (c *tailCopier) copyAll(ctx context.Context, deliveries []*amqp.Delivery) (copied []uint64, _ error) {
+	if len(deliveries) == 0 {
+		return nil, nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	for batch := range slices.Chunk(deliveries, maxRetryBatch) {
 		for try := 1; len(batch) > 0; try++ {
 			if c.failure != nil {
@@ -86,7 +97,7 @@ func (c *tailCopier) publish(ctx context.Context, batch []*amqp.Delivery, report
 			exchange, key = c.exchangeName(), d.RoutingKey
 		}
 		encode := func(id string, frameMax int) (amqp.Publishing, *message.Failure) {
-			return amqpwire.EncodeCopy(d, exchange, key, id, frameMax)
+			return amqpwire.EncodeCopy(d, exchange, key, id, c.moveID, frameMax)
 		}
 		if e, sent := c.channel.Send(d, exchange, key, encode, time.Now()); !sent {
 			report(d, e)
