@@ -71,6 +71,7 @@ func (moveCommand) Help() string {
 }
 
 func (c *moveCommand) Run(ctx context.Context) (err error) {
+	defer keepBallast()()
 	m := &move.Move{Connect: connect, Limit: uint64(c.Limit), DryRun: c.DryRun, MaxWait: c.Wait, AllowCopies: c.AllowCopies, AllowDiscard: c.AllowDiscard}
 	m.Plan, err = config.LoadMove(
 		config.MoveEnd{

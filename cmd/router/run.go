@@ -4,16 +4,10 @@ import (
 	"context"
 	"os"
 	"os/signal"
-	"runtime"
 	"syscall"
 
 	"wasmrouter/engine/config"
 )
-
-// ballastSize is how much more garbage may gather between two collections. A route's live heap is a few
-// MiB, so by default the collector would run hundreds of times a second. Raising GOGC would multiply
-// large heaps as well. The ballast is never touched, so it is not resident.
-const ballastSize = 12 << 20
 
 type runCommand struct{}
 
@@ -22,7 +16,7 @@ func (runCommand) Help() string {
 }
 
 func (runCommand) Run(ctx context.Context, g *globals) error {
-	defer runtime.KeepAlive(make([]byte, ballastSize))
+	defer keepBallast()()
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer close(hangups)
