@@ -1,6 +1,7 @@
-// Package telemetry keeps the router's Prometheus metrics. Every label is a name from the routes file or one of a fixed set of words.
+// Package telemetry keeps the router's Prometheus metrics, and exports its OpenTelemetry traces.
+// Every label and attribute is a number, a name from the routes file or one of a fixed set of words.
 //
-// It may import the supervisor and the packages of engine/ whose types that uses. No other package imports Prometheus.
+// It may import the supervisor and the packages of engine/ whose types that uses. No other package imports Prometheus or OpenTelemetry.
 package telemetry
 
 import (

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"os/user"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -21,6 +22,7 @@ import (
 	"wasmrouter/engine/admin"
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/deployment"
+	"wasmrouter/engine/route"
 )
 
 // The exit statuses.
@@ -36,6 +38,8 @@ type globals struct {
 	LogLevel  string `enum:"debug,info,warn,error" default:"info" env:"ROUTER_LOG_LEVEL" help:"Log from debug, info, warn or error up."`
 
 	progress progressPrinter
+	// tracing is nil unless the process exports traces.
+	tracing route.Tracing
 }
 
 type commands struct {
@@ -85,12 +89,30 @@ func execute(args []string) int {
 	if err != nil {
 		err = explainUsage(parser.Model.Node, args, err)
 	} else {
-		err = command.Run()
+		err = runTraced(ctx, command)
 	}
 	if err != nil {
 		return printError(err)
 	}
 	return 0
+}
+
+// tracedCommands send messages, or check the setup of those that do. No other is stopped by a mistake in an OTEL_* variable.
+var tracedCommands = []string{"run", "check", "redrive", "replay", "parked edit", "move", "console"}
+
+// runTraced runs the command, and exports its last spans before it returns.
+func runTraced(ctx context.Context, command *kong.Context) error {
+	name := command.Selected().Path()
+	if !slices.Contains(tracedCommands, name) {
+		return command.Run()
+	}
+	g := &command.Model.Target.Addr().Interface().(*commands).globals
+	flush, err := g.startTracing(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer flush()
+	return command.Run()
 }
 
 func newParser(ctx context.Context) *kong.Kong {
@@ -102,7 +124,7 @@ func newParser(ctx context.Context) *kong.Kong {
 }
 
 func (g *globals) deploymentOptions() deployment.Options {
-	return deployment.Options{Connect: connect, Log: g.logger(), Identity: processIdentity()}
+	return deployment.Options{Connect: connect, Log: g.logger(), Identity: processIdentity(), Tracing: g.tracing}
 }
 
 // brokerUse says what a command does with the brokers.

@@ -70,9 +70,12 @@ func (moveCommand) Help() string {
 	return "It stops at what the source had when it began. A message leaves a queue only once the destination has it. A stream or a file is not changed."
 }
 
-func (c *moveCommand) Run(ctx context.Context) (err error) {
+func (c *moveCommand) Run(ctx context.Context, g *globals) (err error) {
 	defer keepBallast()()
-	m := &move.Move{Connect: connect, Limit: uint64(c.Limit), DryRun: c.DryRun, MaxWait: c.Wait, AllowCopies: c.AllowCopies, AllowDiscard: c.AllowDiscard}
+	m := &move.Move{
+		Connect: connect, Tracing: g.tracing,
+		Limit: uint64(c.Limit), DryRun: c.DryRun, MaxWait: c.Wait, AllowCopies: c.AllowCopies, AllowDiscard: c.AllowDiscard,
+	}
 	m.Plan, err = config.LoadMove(
 		config.MoveEnd{
 			URL: c.From, Queue: c.FromQueue, Stream: c.FromStream, DeliveryLimit: c.FromDeliveryLimit, DeadLetters: c.FromDeadLetters,

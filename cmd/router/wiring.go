@@ -9,6 +9,7 @@ import (
 	"wasmrouter/adapters/nats"
 	"wasmrouter/adapters/rabbit"
 	"wasmrouter/adapters/telemetry"
+	"wasmrouter/engine/admin"
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/deployment"
@@ -100,6 +101,23 @@ func openEmbedded(ctx context.Context, plan *config.Plan, use brokerUse, log *sl
 		stops = append(stops, stop)
 	}
 	return closeAll, nil
+}
+
+// startTracing sets g.tracing if the OTEL_* variables ask for traces.
+func (g *globals) startTracing(ctx context.Context, command string) (flush func(), err error) {
+	wanted, err := telemetry.TracesWanted()
+	if err != nil {
+		return nil, admin.Usagef("%w", err)
+	}
+	if !wanted {
+		return func() {}, nil
+	}
+	traces, err := telemetry.StartTraces(ctx, command, release(), g.logger())
+	if err != nil {
+		return nil, err
+	}
+	g.tracing = traces
+	return traces.Close, nil
 }
 
 // replica is the supervisor of `router run`, with the servers that run in its process.

@@ -70,6 +70,8 @@ type Evidence struct {
 	Partial bool `json:"partial,omitempty"`
 	// WholeOutput means that what is full or missing serves every address of the output.
 	WholeOutput bool `json:"-"`
+	// BodyAlone goes with Oversized, and means that the limit does not count the headers.
+	BodyAlone bool `json:"-"`
 	// MaybeMessageFault is set if the destination's fault may concern this message alone. It
 	// becomes the message's Reason if the destination takes others meanwhile.
 	MaybeMessageFault message.Reason `json:"-"`

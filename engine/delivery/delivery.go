@@ -83,6 +83,8 @@ type send struct {
 	// isolated means that nothing else may be in flight beside it. failuresAlone counts its failures while it was isolated.
 	isolated      bool
 	failuresAlone int
+	// traced is nil unless the send is a publish of a traced attempt.
+	traced *TracedSend
 }
 
 func (v *delivery) newSend(to *destination, job broker.Job) *send {

@@ -20,7 +20,7 @@ type Effects struct {
 	Forget []message.Identity
 	// Failures are the messages that were settled after a failure, for the log.
 	Failures []Failure
-	// Outcomes has every message that was settled, but only after WantOutcomes.
+	// Outcomes has every message that was settled, after WantOutcomes. Otherwise it has only those that are traced.
 	Outcomes []*Outcome
 
 	// WakeAt is when to call Step again if nothing else happens first. The zero time means never.

@@ -202,6 +202,9 @@ func (m *Machine) start(s *send) {
 	var task Task
 	switch kind := s.destination.kind; {
 	case kind == toOutput:
+		if s.traced != nil {
+			s.traced.onTry(m.now)
+		}
 		m.effects.Publishes = append(m.effects.Publishes, Publish{Output: s.destination.index, Job: &s.job})
 		return
 	case kind == toPolicy:

@@ -30,6 +30,9 @@ type Outcome struct {
 	Delay    time.Duration
 	RecordID uint64
 	Took     time.Duration
+	// Trace is nil unless the attempt is traced. TracedSends then has all its publishes.
+	Trace       broker.Trace
+	TracedSends []TracedSend
 }
 
 // OutcomeSend is one publish. Exchange is set if the output's exchange is a template.
@@ -39,13 +42,16 @@ type OutcomeSend struct {
 	Evidence broker.Evidence
 }
 
-// WantOutcomes says whether the following steps fill in Effects.Outcomes. It changes nothing else that they do.
+// WantOutcomes says whether the following steps put every message in Effects.Outcomes. It changes nothing else that they do.
 func (m *Machine) WantOutcomes(wanted bool) { m.wantsOutcomes = wanted }
 
 func (v *delivery) outcome(how broker.Disposition, now time.Time) *Outcome {
 	o := &Outcome{
 		At: now, Message: v.Message, Death: v.Death, Sequence: v.Sequence, Disposition: how,
 		Failure: v.failure, Attempts: v.attempts, RecordID: v.recordID, MoreSends: max(len(v.publishes)-maxOutcomeSends, 0),
+	}
+	if v.result.Trace != nil {
+		o.Trace, o.TracedSends = v.result.Trace, v.tracedSends()
 	}
 	if how == broker.Retried || how == broker.Deferred {
 		o.Delay = v.retryDelay

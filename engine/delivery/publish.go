@@ -85,6 +85,7 @@ func (m *Machine) queueFirst(v *delivery, to *destination, messages []pipeline.O
 		m.finishPublish(s, failure)
 		return
 	}
+	s.propagateTrace()
 	m.enqueue(s)
 }
 
@@ -111,6 +112,8 @@ const (
 	confirmed verdict = iota
 	// messageFault means that sending the same message again now will not help.
 	messageFault
+	// traceFault means that the message may be too large only because of the traceparent that the router gave it.
+	traceFault
 	// unclearFault is the destination's fault, or concerns this message alone. Other messages will show which.
 	unclearFault
 	// addressFault means that one address of the output is full or missing.
@@ -123,6 +126,8 @@ func (m *Machine) judge(s *send) verdict {
 	switch kind, e := s.destination.kind, &s.evidence; {
 	case e.Outcome == broker.Confirmed:
 		return confirmed
+	case s.mayFitWithoutTrace():
+		return traceFault
 	case m.isAddressFault(s) && s.holdsOutput:
 		return outage
 	case m.isAddressFault(s):
@@ -143,6 +148,9 @@ func (m *Machine) judge(s *send) verdict {
 // onResult takes in the answer to a publish, a retry or a parking.
 func (m *Machine) onResult(s *send, e broker.Evidence) {
 	s.evidence = e
+	if s.traced != nil {
+		s.traced.onAnswer(&e, m.now)
+	}
 	if e.Outcome == broker.Ambiguous || e.Partial || e.Resent {
 		s.markMaybeSent()
 	}
@@ -161,6 +169,9 @@ func (m *Machine) onResult(s *send, e broker.Evidence) {
 	case messageFault:
 		s.destination.onAnswer(s, e.Sent == broker.WasSent)
 		m.onRejected(s)
+	case traceFault:
+		s.destination.onAnswer(s, e.Sent == broker.WasSent)
+		m.sendWithoutTrace(s)
 	case unclearFault:
 		s.destination.onAnswer(s, true)
 		m.onUnclearFault(s)

@@ -33,7 +33,7 @@ func (m *Machine) settle(v *delivery, how broker.Disposition) {
 
 func (m *Machine) count(v *delivery, how broker.Disposition) {
 	m.stats.Settled[how]++
-	if m.wantsOutcomes {
+	if m.wantsOutcomes || v.result.Trace != nil {
 		m.effects.Outcomes = append(m.effects.Outcomes, v.outcome(how, m.now))
 	}
 	if how == broker.Delivered || how == broker.Dropped {

@@ -13,6 +13,7 @@ import (
 	"wasmrouter/engine/cluster"
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/parking"
+	"wasmrouter/engine/route"
 	"wasmrouter/engine/sandbox"
 	"wasmrouter/engine/store"
 )
@@ -45,6 +46,8 @@ type Options struct {
 	Log     *slog.Logger
 	// Identity names this process to operators: in status, in a pause and in the journal.
 	Identity string
+	// Tracing is nil unless the process exports traces.
+	Tracing route.Tracing
 }
 
 // Deployment is one version of the routes file, with the adapters and guests that it names.

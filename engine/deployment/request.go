@@ -4,13 +4,14 @@ import (
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/request"
+	"wasmrouter/engine/route"
 )
 
 // Request assembles one of the plan's requests. LoadGuests must have succeeded.
 func (d *Deployment) Request(conf *config.Route) (*request.Route, *Assembly) {
 	r := &request.Route{
 		Config: conf, Source: d.requestSource(conf), Outputs: d.requestOutputs(conf),
-		Guests: d.guestsByRole(conf), ReplyTransform: d.transformer(conf.Request.ReplyTransform),
+		Guests: d.guestsByRole(conf), ReplyTransform: d.transformer(conf.Request.ReplyTransform), Tracer: route.TracerFor(d.Tracing, conf),
 	}
 	assembly := d.assemble(conf, r.Source, asEndpoints(r.Outputs))
 	r.Log = assembly.Log

@@ -61,7 +61,7 @@ func (d *Deployment) Route(conf *config.Route) *Route {
 	r.Route = &route.Route{
 		Rules: &conf.Rules, Source: source, Outputs: outputs, Parker: d.Parked, Guests: d.guestsByRole(conf),
 		Attempts: attempts.Store{Bucket: d.Store.Attempts(), Route: conf.Rules.Name},
-		Log:      r.Assembly.Log,
+		Log:      r.Assembly.Log, Tracer: route.TracerFor(d.Tracing, conf),
 	}
 	return r
 }

@@ -25,6 +25,8 @@ import (
 type Move struct {
 	Plan    *config.MovePlan
 	Connect deployment.Connect
+	// Tracing is nil unless the process exports traces.
+	Tracing route.Tracing
 	// Where is nil to select every message, and Limit is 0 for no limit.
 	Where  *expr.Condition
 	Limit  uint64
@@ -147,7 +149,7 @@ func (m *Move) Run(ctx context.Context) (*Counts, error) {
 	}
 	s := newSource(m, backlog, info)
 	s.file, s.destinationLength = file, m.newLengthCheck(ctx, brokers[conf.To[0].Broker], found)
-	err = s.run(ctx, &route.Route{Rules: &conf.Rules, Outputs: []broker.Output{output}, Log: log})
+	err = s.run(ctx, &route.Route{Rules: &conf.Rules, Outputs: []broker.Output{output}, Log: log, Tracer: route.TracerFor(m.Tracing, conf)})
 	err = errors.Join(err, m.saveAtRisk(backlog.Close(context.WithoutCancel(ctx))))
 	if s.counts.Failed > 0 {
 		err = errors.Join(err, fmt.Errorf("%s could not be delivered, and stayed at the source", display.Plural(s.counts.Failed, "message")))

@@ -31,6 +31,8 @@ type Pipeline struct {
 	guests Guests
 	// scopes has the scope of each output's duplicate keys.
 	scopes []string
+	// Tracer is nil unless traces are exported. It is set before the first call of Process.
+	Tracer broker.Tracer
 }
 
 // New returns the pipeline of a route.
@@ -85,6 +87,8 @@ type Result struct {
 	MaybeSent bool
 	// Classified means that the classifier saw the message.
 	Classified bool
+	// Trace is nil unless this attempt is traced.
+	Trace broker.Trace
 
 	// hops and ownHeaders go on every message that is sent. mark is the original's, without an address.
 	hops       int
@@ -97,6 +101,9 @@ type Result struct {
 // Process runs the steps on one delivery. It fails if ctx ends, or with a *broker.OutageError if a guest cannot be started.
 func (p *Pipeline) Process(ctx context.Context, d *broker.Delivery) (*Result, error) {
 	r := &Result{Delivery: d, Attempts: d.Progress.Attempts}
+	if p.Tracer != nil {
+		r.Trace = p.Tracer.Begin(d)
+	}
 	ignore := p.readMark(r)
 	r.hops = r.Delivery.Message.Hops + 1
 

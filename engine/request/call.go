@@ -29,12 +29,19 @@ type call struct {
 	to                        *askerLink
 	id                        uint64
 	heapIndex                 int
+
+	// trace is nil unless the request is traced, and tracedSend until such a request is sent.
+	trace      broker.Trace
+	tracedSend *delivery.TracedSend
 }
 
 // Request implements broker.RequestHandler.
 func (l *listenerLink) Request(request broker.Request) {
 	r := l.run
 	c := &call{request: request.Message, caller: request.Caller, from: l, began: time.Now()}
+	if r.Tracer != nil {
+		c.trace = r.Tracer.Begin(&broker.Delivery{Message: c.request})
+	}
 	admission := r.admit(c, request.Failure == nil)
 	if admission == tooLate {
 		if !r.readsQueue() { // a queue takes its request back when the listener closes
@@ -114,13 +121,34 @@ func (r *run) ask(ctx context.Context, c *call) {
 	}
 	c.output, c.exchange, c.address = r.Config.Rules.Outputs[chosen.output].Name, chosen.job.Exchange, chosen.job.Address
 	c.applyExpiration(chosen.job.Message)
+	if c.trace == nil {
+		r.send(c, chosen, nil)
+		return
+	}
+	traced := *chosen.job
+	traced.Message = c.trace.Propagate(chosen.output, 0, traced.Message)
+	c.tracedSend = &delivery.TracedSend{Output: chosen.output, Began: time.Now(), Propagated: traced.Message != chosen.job.Message, MayHaveArrived: true}
+	r.send(c, chosenOutput{chosen.output, &traced}, chosen.job)
+}
+
+// send asks a server. For a traced request, untraced is the job to send if the headers of its span make it too large.
+func (r *run) send(c *call, chosen chosenOutput, untraced *broker.Job) {
 	question, to, failed := r.makePending(c, chosen)
 	if failed != nil {
 		r.fail(c, *failed)
 		return
 	}
-	if refused := to.asker.Ask(question); refused != nil {
+	refused := to.asker.Ask(question)
+	if refused == nil {
+		return
+	}
+	if refused.Outcome != broker.RequestTooLarge || untraced == nil {
 		to.Failed(question.ID, refused)
+		return
+	}
+	if to.take(question.ID) != nil {
+		c.tracedSend.Propagated = false
+		r.send(c, chosenOutput{chosen.output, untraced}, nil)
 	}
 }
 
@@ -137,6 +165,9 @@ func (r *run) makePending(c *call, chosen chosenOutput) (broker.Question, *asker
 		return broker.Question{}, nil, &failure{outcome: broker.ConnectionLost}
 	}
 	c.to = to
+	if c.tracedSend != nil {
+		c.tracedSend.Tries++
+	}
 	r.pending.add(c)
 	return broker.Question{ID: c.id, Job: chosen.job, Deadline: c.deadline}, to, nil
 }
@@ -243,14 +274,22 @@ func (r *run) leaveWindow(c *call) {
 func (r *run) finish(c *call, outcome broker.RequestOutcome, f *failure) {
 	took := time.Since(c.began)
 	r.observer.RequestEnded(outcome, took)
-	if r.observer.WantsOutcomes() {
-		r.observer.Finished(c.outcome(outcome, f, took))
+	if r.observer.WantsOutcomes() || c.trace != nil {
+		o := c.outcome(outcome, f, took)
+		r.observer.Finished(o)
+		if c.trace != nil {
+			r.Tracer.Finished(o)
+		}
 	}
 	c.from.unfinished.Done()
 }
 
 func (c *call) outcome(outcome broker.RequestOutcome, f *failure, took time.Duration) *delivery.Outcome {
-	o := &delivery.Outcome{At: c.began.Add(took), Message: c.request, Request: outcome, Took: took}
+	o := &delivery.Outcome{At: c.began.Add(took), Message: c.request, Request: outcome, Took: took, Trace: c.trace}
+	if c.tracedSend != nil && c.tracedSend.Tries > 0 {
+		c.tracedSend.Ended = o.At
+		o.TracedSends = []delivery.TracedSend{*c.tracedSend}
+	}
 	if c.output != "" {
 		o.Sends = []delivery.OutcomeSend{{Output: c.output, Exchange: c.exchange, Address: c.address}}
 	}

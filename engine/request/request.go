@@ -30,6 +30,8 @@ type Route struct {
 	// ReplyTransform is nil if `reply` has no guest.
 	ReplyTransform pipeline.Transformer
 	Log            *slog.Logger
+	// Tracer may be nil.
+	Tracer route.Tracer
 }
 
 // Observer is told what a route does, for status, metrics and tail. Its methods must be quick, and safe for concurrent use.

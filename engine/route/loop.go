@@ -181,6 +181,9 @@ func (l *loop) applyEffects(e *delivery.Effects) {
 	l.forget.add(e.Forget)
 	for _, outcome := range e.Outcomes {
 		l.tasks.observer.Finished(outcome)
+		if outcome.Trace != nil {
+			l.route.Tracer.Finished(outcome)
+		}
 	}
 	for i := range e.Failures {
 		f := &e.Failures[i]

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
 	"wasmrouter/engine/delivery"
 	"wasmrouter/engine/message"
 	"wasmrouter/engine/pipeline"
@@ -20,12 +21,32 @@ type Observer interface {
 	OutcomeObserver
 }
 
-// OutcomeObserver is told what became of each message, while it wants to know. Otherwise no outcome is even made.
+// OutcomeObserver is told what became of each message, while it wants to know. Otherwise an outcome is made only for a Tracer.
 type OutcomeObserver interface {
 	// WantsOutcomes is asked before each step of the machine, and at the end of each request.
 	WantsOutcomes() bool
 	// Finished must not wait. It may keep the outcome, which keeps its message in memory.
 	Finished(o *delivery.Outcome)
+}
+
+// Tracer makes the spans of one route. It gets the same outcomes as an OutcomeObserver, for the attempts that it has sampled.
+type Tracer interface {
+	broker.Tracer
+	// Finished ends the outcome's Trace, if it has one. It must not wait.
+	Finished(o *delivery.Outcome)
+}
+
+// Tracing gives each route of a process its Tracer.
+type Tracing interface {
+	Route(conf *config.Route) Tracer
+}
+
+// TracerFor returns nil if tracing is nil.
+func TracerFor(tracing Tracing, conf *config.Route) Tracer {
+	if tracing == nil {
+		return nil
+	}
+	return tracing.Route(conf)
 }
 
 // GuestObserver is told how long each call of a guest takes.

@@ -28,8 +28,9 @@ type Route struct {
 	Attempts AttemptStore
 	Parker   Parker
 	Log      *slog.Logger
-	// Observer may be nil.
+	// Observer and Tracer may be nil.
 	Observer Observer
+	Tracer   Tracer
 	// Replicas, if set, is asked before each step how many replicas share the route's rates, this one included. It must be quick.
 	Replicas func() int
 	// Permit, if set, is asked before each step. Once it says no, Run returns without draining.

@@ -42,7 +42,7 @@ type SentMessage struct {
 // do not wait. It fails if ctx ends, or a guest cannot be started.
 func (r *Route) Simulate(ctx context.Context, d broker.Delivery, unroutable []string) (Simulation, error) {
 	offline := *r
-	offline.Parker, offline.Rules = confirmsAll{}, withoutWaits(r.Rules)
+	offline.Parker, offline.Rules, offline.Tracer = confirmsAll{}, withoutWaits(r.Rules), nil
 	s := simulator{route: &offline, tasks: newTaskRunner(&offline, confirmsAll{}), unroutable: unroutable}
 	d.ProgressKey = message.Identity{} // so that no retry goes to the store
 	for range maxSimulatedAttempts {

@@ -26,6 +26,7 @@ func newTaskRunner(r *Route, retryQueues broker.RetryQueues) *taskRunner {
 		t.observer = noObserver{}
 	}
 	t.pipeline = pipeline.New(r.Rules, TimedGuests(r.Guests, t.observer))
+	t.pipeline.Tracer = r.Tracer
 	return t
 }
 

@@ -48,7 +48,7 @@ var layers = map[string]string{
 // libraries has the only tree that may import each of these.
 var libraries = map[string]string{
 	"github.com/nats-io": "adapters/nats", "github.com/rabbitmq": "adapters/rabbit", "github.com/Azure/go-amqp": "adapters/rabbit",
-	"github.com/tetratelabs/wazero": "engine/sandbox", "github.com/prometheus": "adapters/telemetry",
+	"github.com/tetratelabs/wazero": "engine/sandbox", "github.com/prometheus": "adapters/telemetry", "go.opentelemetry.io": "adapters/telemetry",
 }
 
 func under(pkg, tree string) bool { return pkg == tree || strings.HasPrefix(pkg, tree+"/") }

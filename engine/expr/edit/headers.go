@@ -13,7 +13,7 @@ func (a *application) editHeaders(m *message.Message) error {
 		return err
 	}
 	// A header that is set is removed too, so that no old value stays under a name in another case.
-	removeHeaders(m, a.editsHeader)
+	removeHeaders(m, a.EditsHeader)
 	if err := change.Apply(m); err != nil {
 		return failure(err.Error(), nil) // These errors quote no value.
 	}
@@ -50,7 +50,8 @@ func (a *application) change() (message.Change, error) {
 	return change, nil
 }
 
-func (e *Edits) editsHeader(name string) bool {
+// EditsHeader reports whether the edits set or remove the header of that name, in any case.
+func (e *Edits) EditsHeader(name string) bool {
 	return slices.ContainsFunc(e.headers, func(r *rule) bool { return r.path.matchesHeader(name) })
 }
 

@@ -231,7 +231,9 @@ func closeEvidence(why *amqp.Error, alone bool) broker.Evidence {
 		return broker.Unknown(broker.ChannelClosed, why.Reason)
 	case why.Code == amqp.PreconditionFailed:
 		// Encoding removes every other cause. The size limit is not announced.
-		return broker.Declined(broker.Oversized, why.Reason)
+		e := broker.Declined(broker.Oversized, why.Reason)
+		e.BodyAlone = true
+		return e
 	default:
 		return broker.Declined(broker.Denied, why.Reason)
 	}
