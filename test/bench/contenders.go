@@ -85,7 +85,7 @@ func (env *trialEnv) startRouter() error {
 	if env.trial.who != router {
 		binary = string(env.trial.who)
 	}
-	return env.spawn(exec.Command(binary, "run", "-c", path))
+	return env.spawn(exec.Command(binary, "run", "-c", path), env.traceVariables()...)
 }
 
 func (t trial) from(i int) string {

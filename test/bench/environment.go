@@ -66,8 +66,10 @@ func (s *environment) close() error {
 // A trialEnv is one trial's vhost, streams and children. The next trial inherits none of them.
 type trialEnv struct {
 	*environment
-	trial    trial
-	vhost    *brokers.Vhost
+	trial trial
+	vhost *brokers.Vhost
+	// receiver is nil unless the trial is traced.
+	receiver *spanCounter
 	conn     *amqp.Connection
 	ch       *amqp.Channel
 	js       jetstream.JetStream

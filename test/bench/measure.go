@@ -55,6 +55,10 @@ func (s *environment) measure(t trial) (_ result, err error) {
 	}
 	// AMQP calls take no deadline, so closing the connection gives them one.
 	defer context.AfterFunc(ctx, func() { _ = env.conn.CloseDeadline(time.Now()) })()
+	if t.sampling != untraced {
+		env.receiver = startSpanCounter()
+		defer env.receiver.Close()
+	}
 	if t.paced {
 		return env.latency(ctx)
 	}
@@ -75,6 +79,11 @@ func (s *environment) measure(t trial) (_ result, err error) {
 	r, err := env.drain(ctx)
 	if err != nil {
 		return r, err
+	}
+	if t.sampling != untraced {
+		if err := env.awaitSpans(); err != nil {
+			return r, err
+		}
 	}
 	if t.limited {
 		most, err := env.busiestSecond(ctx)

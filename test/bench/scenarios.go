@@ -50,6 +50,7 @@ type trial struct {
 	paced             bool // sent one a millisecond to a running contender, not preloaded
 	order             keyMix
 	limited, tenants  bool
+	sampling          sampling
 	callers           int // set if the messages are requests
 }
 
@@ -97,6 +98,8 @@ func (t trial) label() string {
 		return "router, one tenant full"
 	case t.tenants:
 		return "router, no tenant full"
+	case t.sampling != untraced:
+		return "router, " + t.sampling.String()
 	case t.guest:
 		return "router, with the guest"
 	case t.unroutable:
@@ -123,6 +126,7 @@ var scenarios = []scenario{
 	{name: "guest", title: "A Go classifier", groups: against(func(t *trial) { t.guest = true })},
 	{name: "changes", title: "Reading and changing JSON", groups: changes},
 	{name: "unroutable", title: "Unroutable messages", groups: against(func(t *trial) { t.unroutable = true })},
+	{name: "traces", title: "Traces", groups: against(func(t *trial) { t.sampling = 100 }, func(t *trial) { t.sampling = 1 })},
 	{name: "latency", title: "Latency at 1,000 a second", groups: latencies},
 	{name: "backlog", title: "Ten times the backlog", once: true, groups: against(func(t *trial) { t.n *= 10 })},
 	{name: "sizes", title: "Body sizes", once: true, groups: sizes},
