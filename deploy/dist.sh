@@ -33,7 +33,7 @@ owner=(--uid 0 --gid 0)
 common=$stage/common
 mkdir "$common"
 tar -cf - --exclude node_modules --exclude target --exclude Cargo.lock --exclude '*.wasm' \
-	README.md CHANGELOG.md docs routes.toml routes.test.toml deploy/{router.service,routes.schema.json,alerts.yml} \
+	README.md CHANGELOG.md docs routes.toml routes.test.toml deploy/{router.service,routes.schema.json,alerts.yml,dashboard.json} \
 	guests/{examples,sdk} engine/{attempts,cluster,operation,parking}/testdata/v1 | tar -xf - -C "$common"
 # The examples in other languages need their own toolchains, and go as source only.
 for main in guests/examples/*/main.go; do

@@ -1,12 +1,13 @@
 //go:build sdk
 
-// Package alerts checks deploy/alerts.yml with promtool.
+// Package alerts checks deploy/alerts.yml and deploy/dashboard.json with promtool.
 package alerts
 
 import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	"wasmrouter/test/brokers"
@@ -17,9 +18,13 @@ import (
 const unpack = `{ apt-get download prometheus || { apt-get update && apt-get download prometheus; }; } &&
 	dpkg-deb --extract prometheus_*.deb . && mv usr/bin/promtool "$1"`
 
+var fetching sync.Mutex
+
 // promtool comes from PATH or .tools, and is put there if it is in neither.
 func promtool(t *testing.T, root string) string {
 	t.Helper()
+	fetching.Lock()
+	defer fetching.Unlock()
 	kept := filepath.Join(root, ".tools", "promtool")
 	for _, name := range []string{"promtool", kept} {
 		if path, err := exec.LookPath(name); err == nil {
