@@ -52,7 +52,7 @@ func (f operationFlags) execute(ctx context.Context, g *globals, planned *admin.
 	if state == operation.Started {
 		state = "stopped"
 	}
-	fmt.Printf("%s %s after %s: %s\n", result.ID, state, result.Took.Round(10*time.Millisecond), describeProgress(&result.Operation))
+	fmt.Printf("%s %s after %s: %s\n", result.ID, state, result.Took.Round(10*time.Millisecond), admin.DescribeProgress(&result.Operation))
 	return err
 }
 
@@ -71,16 +71,4 @@ func (f operationFlags) printNothingToDo(op operation.Operation) {
 	} else {
 		printLine(w, "No message matches, so there is nothing to %s.", op.Verb)
 	}
-}
-
-func describeProgress(op *operation.Operation) string {
-	p := op.Progress
-	if op.Verb == operation.Purge {
-		return fmt.Sprintf("%d of %d deleted", p.Done, op.Total)
-	}
-	text := fmt.Sprintf("%d of %d done: %d delivered, %d parked, %d dropped", p.Done, op.Total, p.Done-p.Parked-p.Dropped, p.Parked, p.Dropped)
-	if p.Partial > 0 {
-		text += fmt.Sprintf("; %d of the delivered stay parked for other outputs", p.Partial)
-	}
-	return text
 }

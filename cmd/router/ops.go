@@ -43,7 +43,7 @@ func printOperations(all []operation.Operation) error {
 	fmt.Fprintln(table, "ID\tSTARTED\tBY\tCOMMAND\tSTATE\tPROGRESS\tNOTE")
 	for _, op := range all {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", display.Escape(op.ID), op.StartedAt.Local().Format(time.DateTime), display.Escape(op.StartedBy),
-			cell(string(op.Verb)+" "+op.Arguments, 80), display.Escape(describeState(&op)), describeProgress(&op), cell(op.Note, 60))
+			cell(string(op.Verb)+" "+op.Arguments, 80), display.Escape(describeState(&op)), admin.DescribeProgress(&op), cell(op.Note, 60))
 	}
 	return table.Flush()
 }
@@ -51,7 +51,7 @@ func printOperations(all []operation.Operation) error {
 func describeState(op *operation.Operation) string {
 	switch op.State {
 	case operation.Started:
-		return fmt.Sprintf("%s, %s heard from %s", op.State, op.Owner, age(op.UpdatedAt))
+		return fmt.Sprintf("%s, %s heard from %s", op.State, op.Owner, display.Age(op.UpdatedAt))
 	case operation.Cancelled:
 		return fmt.Sprintf("%s by %s", op.State, op.CancelledBy)
 	default:
@@ -93,7 +93,7 @@ func printOperation(op *operation.Operation) {
 		printField("until", until.Local().Format(time.RFC3339))
 	}
 	printRepair(op.Repair)
-	printField("progress", describeProgress(op))
+	printField("progress", admin.DescribeProgress(op))
 	printLines("report", strings.Join(op.Reports, "\n"))
 	label := "redriven ids"
 	if op.Verb == operation.Purge {
@@ -132,7 +132,7 @@ func (c opsCancelCommand) Run(ctx context.Context, g *globals) error {
 	return g.withAdmin(ctx, useData, func(a *admin.Admin) error {
 		op, err := a.CancelOperation(ctx, c.ID)
 		if err == nil {
-			fmt.Printf("%s cancelled: %s\n", c.ID, describeProgress(&op))
+			fmt.Printf("%s cancelled: %s\n", c.ID, admin.DescribeProgress(&op))
 		}
 		return err
 	})

@@ -61,16 +61,3 @@ func printJSON[T any](w io.Writer, all ...T) error {
 	}
 	return nil
 }
-
-func age(t time.Time) string {
-	switch d := max(time.Since(t), 0); {
-	case d < time.Minute:
-		return fmt.Sprintf("%ds ago", d/time.Second)
-	case d < 2*time.Hour:
-		return fmt.Sprintf("%dm ago", d/time.Minute)
-	case d < 48*time.Hour:
-		return fmt.Sprintf("%dh ago", d/time.Hour)
-	default:
-		return fmt.Sprintf("%dd ago", d/(24*time.Hour))
-	}
-}

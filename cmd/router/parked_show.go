@@ -1,10 +1,8 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -12,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"wasmrouter/engine/admin"
 	"wasmrouter/engine/broker"
@@ -109,7 +106,7 @@ func printRecord(r *parking.Record) {
 	for _, h := range m.Headers {
 		fmt.Printf("  %s: %s\n", display.Escape(h.Name), display.Escape(h.Value.String()))
 	}
-	printBody(m.Body)
+	printBody(m)
 }
 
 // printDetail leaves out a detail that only repeats what printDeath shows.
@@ -145,21 +142,17 @@ func describeEvidence(e broker.Evidence) string {
 	return text
 }
 
-func printBody(body []byte) {
-	shown := body[:min(len(body), maxShownBody)]
-	form, text := "text", string(shown)
-	var indented bytes.Buffer
-	switch {
-	case !utf8.Valid(body) || bytes.IndexByte(shown, 0) >= 0:
-		form, text = "hex", hex.Dump(shown)
-	case len(body) == len(shown) && json.Indent(&indented, body, "", "  ") == nil && indented.Len() < 8*maxShownBody:
-		form, text = "JSON", indented.String()
+func printBody(m *message.Message) {
+	view := admin.ViewBody(m, maxShownBody)
+	form := string(view.Form)
+	if view.Decompressed != "" {
+		form += ", after " + display.Escape(view.Decompressed)
 	}
-	fmt.Printf("\nbody (%s, as %s)\n", display.Plural(len(body), "byte"), form)
-	for line := range strings.Lines(text) {
+	fmt.Printf("\nbody (%s, as %s)\n", display.Plural(len(m.Body), "byte"), form)
+	for line := range strings.Lines(view.Text) {
 		fmt.Println("  " + display.Escape(strings.TrimSuffix(line, "\n")))
 	}
-	if len(shown) < len(body) {
+	if view.Clipped {
 		fmt.Println("  … --body writes all of it")
 	}
 }

@@ -55,7 +55,7 @@ func printGroups(groups []parking.CauseGroup) error {
 	table := newTable(os.Stdout)
 	fmt.Fprintln(table, "ROUTE\tREASON\tCOUNT\tOLDEST\tNEWEST")
 	for _, g := range groups {
-		fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%s\n", display.Escape(g.Route), display.Escape(string(g.Reason)), g.Count, age(g.Oldest), age(g.Newest))
+		fmt.Fprintf(table, "%s\t%s\t%d\t%s\t%s\n", display.Escape(g.Route), display.Escape(string(g.Reason)), g.Count, display.Age(g.Oldest), display.Age(g.Newest))
 	}
 	return table.Flush()
 }

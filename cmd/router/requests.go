@@ -21,15 +21,6 @@ func describeContents(plan *config.Plan) string {
 	return strings.Join(append(parts, display.Plural(len(plan.Guests), "guest")), ", ")
 }
 
-// describeRequest is the end of a request's label in a graph.
-func describeRequest(r *config.Request) string {
-	label := "request/reply within " + r.Timeout.String()
-	if changes := describeChanges(&config.OutputRule{Edits: r.ReplyEdits}, r.ReplyTransform); changes != "" {
-		label += ", the reply:" + strings.TrimPrefix(changes, ",")
-	}
-	return label
-}
-
 // printRequestCounts prints the outcomes of a route's requests, if it has had any.
 func printRequestCounts(w io.Writer, r *admin.RouteStatus) {
 	if r.Requests == nil || len(r.Requests.Outcomes) == 0 {

@@ -44,13 +44,14 @@ type selectorFlags struct {
 	periodFlags
 	ID    []uint64 `name:"id" placeholder:"ID" group:"Selectors" help:"Those with these ids."`
 	After uint64   `placeholder:"ID" group:"Selectors" help:"Those with a higher id than this, as for the next page of a list."`
+	UpTo  positive `placeholder:"ID" group:"Selectors" help:"Those with this id or a lower one."`
 	Where string   `placeholder:"EXPR" group:"Selectors" help:"Those for which a condition holds, such as 'body.amount > 100'."`
 	All   bool     `group:"Selectors" help:"All of them."`
 }
 
 func (f *selectorFlags) selectors() admin.Selectors {
 	return admin.Selectors{
-		Route: f.Route, Reason: f.Reason, Cause: f.Cause, MessageID: f.MessageID, IDs: f.ID, After: f.After,
+		Route: f.Route, Reason: f.Reason, Cause: f.Cause, MessageID: f.MessageID, IDs: f.ID, After: f.After, UpTo: uint64(f.UpTo),
 		Filter: admin.Filter{Since: f.Since, Until: f.Until, Where: f.Where, All: f.All},
 	}
 }

@@ -9,9 +9,7 @@ import (
 	"strings"
 
 	"wasmrouter/engine/admin"
-	"wasmrouter/engine/broker"
 	"wasmrouter/engine/cluster"
-	"wasmrouter/engine/delivery"
 	"wasmrouter/internal/display"
 )
 
@@ -91,12 +89,12 @@ func printRemarks(w io.Writer, status *admin.Status) {
 	fmt.Fprintln(w)
 	for _, r := range status.Routes {
 		if r.Hold != nil && r.Refused {
-			printLine(w, "%s was refused %s, and starts by itself once this is fixed: %s", r.Route, age(r.Hold.Since), r.Hold.Detail)
+			printLine(w, "%s was refused %s, and starts by itself once this is fixed: %s", r.Route, display.Age(r.Hold.Since), r.Hold.Detail)
 		} else if r.Hold != nil {
-			printLine(w, "%s is %s on %s since %s: %s: %s", r.Route, r.State, r.Hold.On, age(r.Hold.Since), r.Hold.Cause, r.Hold.Detail)
+			printLine(w, "%s is %s on %s since %s: %s: %s", r.Route, r.State, r.Hold.On, display.Age(r.Hold.Since), r.Hold.Cause, r.Hold.Detail)
 		}
-		if r.State == delivery.Halted {
-			printLine(w, "  once the cause is gone: router resume %s", r.Route)
+		if r.Hold != nil && !r.Refused {
+			printLine(w, "  fix: %s", r.Fix())
 		}
 		printRequestCounts(w, r)
 		printLongestWait(w, r)
@@ -128,7 +126,7 @@ func printLongestWait(w io.Writer, r *admin.RouteStatus) {
 		position = fmt.Sprintf("sequence %d", wait.Sequence)
 	}
 	printLine(w, "%s has a key that is held back by %s, since %s: %s, %s behind it",
-		r.Route, position, age(wait.Since), display.Plural(wait.Attempts, "failed attempt"), display.Plural(wait.Behind, "message"))
+		r.Route, position, display.Age(wait.Since), display.Plural(wait.Attempts, "failed attempt"), display.Plural(wait.Behind, "message"))
 }
 
 func printHeldAddresses(w io.Writer, r *admin.RouteStatus) {
@@ -152,7 +150,7 @@ func printHeldAddresses(w io.Writer, r *admin.RouteStatus) {
 	if held.Exchange != "" {
 		address += fmt.Sprintf(" at exchange %q", held.Exchange)
 	}
-	printLine(w, "  longest for %s on %s, since %s: %s: %s", address, held.Oldest.On, age(held.Oldest.Since), held.Oldest.Cause, held.Oldest.Detail)
+	printLine(w, "  longest for %s on %s, since %s: %s: %s", address, held.Oldest.On, display.Age(held.Oldest.Since), held.Oldest.Cause, held.Oldest.Detail)
 	printLine(w, "  fix: %s", held.Fix)
 }
 
@@ -184,11 +182,11 @@ func printIncidents(w io.Writer, all []cluster.IncidentSummary) {
 		fmt.Fprintln(w, "\nIncidents:")
 	}
 	for _, s := range all {
-		when := age(s.Last)
+		when := display.Age(s.Last)
 		if s.Count > 1 {
 			when = fmt.Sprintf("%d times, last %s", s.Count, when)
 		}
-		printLine(w, "  %s (%s)", describeIncident(s), when)
+		printLine(w, "  %s (%s)", admin.DescribeIncident(s), when)
 		for i, d := range s.Details {
 			printLine(w, "    %s", d.Detail)
 			if d.Fix != "" && (i+1 == len(s.Details) || s.Details[i+1].Fix != d.Fix) {
@@ -199,29 +197,6 @@ func printIncidents(w io.Writer, all []cluster.IncidentSummary) {
 			printLine(w, "    The log has %d more, under the message \"incident\".", s.Omitted)
 		}
 	}
-}
-
-func describeIncident(s cluster.IncidentSummary) string {
-	where, messages := "route "+s.Route, "messages"
-	if s.Route == "" {
-		where = "the store"
-	}
-	if s.Messages > 0 {
-		messages = display.Plural(s.Messages, "message")
-	}
-	what := string(s.Kind) // a newer replica may report other kinds
-	switch s.Kind {
-	case broker.SourceDiscarded:
-		return fmt.Sprintf("%s: the source discarded %s", where, messages)
-	case broker.SourceSkipped:
-		return fmt.Sprintf("%s: the consumer skipped %s", where, messages)
-	case broker.ResourceDeleted:
-		what = "something that it uses was deleted"
-	}
-	if s.Messages > 0 {
-		what += ", affecting " + messages
-	}
-	return where + ": " + what
 }
 
 func printRisks(w io.Writer, routes []*admin.RouteStatus, risks []cluster.RiskReport) {

@@ -40,12 +40,6 @@ type Progress interface {
 	OperationAdvanced(p operation.Progress)
 }
 
-// UsageError is a mistake in what the operator asked for.
-type UsageError struct{ error }
-
-// Usagef returns a UsageError.
-func Usagef(format string, args ...any) error { return UsageError{fmt.Errorf(format, args...)} }
-
 func (a *Admin) findRoute(name string) (*config.Route, error) {
 	var names []string
 	for _, route := range a.Deployment.Plan.All() {
@@ -54,7 +48,7 @@ func (a *Admin) findRoute(name string) (*config.Route, error) {
 		}
 		names = append(names, route.Rules.Name)
 	}
-	return nil, Usagef("%s has no route %q%s", a.Deployment.Plan.Path, name, config.Suggest(name, names))
+	return nil, UsageError{NotFoundError{fmt.Errorf("%s has no route %q%s", a.Deployment.Plan.Path, name, config.Suggest(name, names))}}
 }
 
 // findMessageRoute is findRoute for an operation, which a request cannot have.
@@ -106,5 +100,12 @@ func (s *skippedRecords) err() error {
 	if s.count == 0 {
 		return nil
 	}
-	return fmt.Errorf("%s could not be read, and stayed as before", display.Plural(s.count, "record"))
+	return SkippedError{s.count}
+}
+
+// SkippedError ends a method that has done all its work but for some records that cannot be read.
+type SkippedError struct{ Count int }
+
+func (e SkippedError) Error() string {
+	return display.Plural(e.Count, "record") + " could not be read, and stayed as before"
 }

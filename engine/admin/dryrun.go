@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -35,17 +36,17 @@ type Prediction struct {
 // PredictionGroup is the messages of one route that would go the same way.
 type PredictionGroup struct {
 	// Outcome says in words where they would go.
-	Outcome string
-	Count   int
-	First   Prediction
+	Outcome string     `json:"outcome"`
+	Count   int        `json:"count"`
+	First   Prediction `json:"first"`
 	// Messages is how many messages the outputs would get in all.
-	Messages int
+	Messages int `json:"messages"`
 	// Changed counts those of Count that would be split or changed, and FirstChanged is the first of them.
-	Changed      int
-	FirstChanged Prediction
+	Changed      int        `json:"changed"`
+	FirstChanged Prediction `json:"first_changed,omitzero"`
 	// Edited counts those of Count that the operation's own edits would change, and FirstEdited is the first of them.
-	Edited      int
-	FirstEdited Prediction
+	Edited      int        `json:"edited"`
+	FirstEdited Prediction `json:"first_edited,omitzero"`
 }
 
 // DryRunResult has the groups in order of route and outcome.
@@ -54,6 +55,11 @@ type DryRunResult struct{ Groups []*PredictionGroup }
 // DryRun takes the messages of a Runnable redrive or replay through the real routes and guests, and sends nothing. It
 // calls each for every message. The result is nil unless it reached the end; an error then counts the unreadable records.
 func (p *PlannedOperation) DryRun(ctx context.Context, each func(Prediction) error) (*DryRunResult, error) {
+	return p.dryRun(ctx, math.MaxInt, each)
+}
+
+// dryRun takes at most so many messages.
+func (p *PlannedOperation) dryRun(ctx context.Context, most int, each func(Prediction) error) (*DryRunResult, error) {
 	routes, err := p.assembleRoutes(ctx, nil)
 	if err != nil {
 		return nil, err
@@ -61,6 +67,7 @@ func (p *PlannedOperation) DryRun(ctx context.Context, each func(Prediction) err
 	type groupKey struct{ route, outcome string }
 	groups := map[groupKey]*PredictionGroup{}
 	items, skipped := p.items(&p.Operation), skippedRecords{progress: p.admin.Progress}
+routes:
 	for _, name := range p.Routes {
 		for item, err := range items(ctx, name) {
 			if isUnreadable(err) {
@@ -82,6 +89,10 @@ func (p *PlannedOperation) DryRun(ctx context.Context, each func(Prediction) err
 				groups[key] = &PredictionGroup{Outcome: key.outcome, First: prediction}
 			}
 			groups[key].add(prediction)
+			most--
+			if most == 0 {
+				break routes
+			}
 		}
 	}
 	return &DryRunResult{Groups: slices.SortedFunc(maps.Values(groups), func(a, b *PredictionGroup) int {

@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"regexp"
 	"sync"
 	"time"
@@ -52,7 +53,7 @@ func withOperation(ctx context.Context, id string, method func(context.Context, 
 	}
 	op, err := method(ctx, id)
 	if errors.Is(err, store.ErrNotFound) {
-		err = Usagef("there is no operation %s: see router ops", id)
+		err = UsageError{NotFoundError{fmt.Errorf("there is no operation %s: see router ops", id)}}
 	}
 	return op, err
 }

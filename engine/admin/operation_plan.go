@@ -3,12 +3,10 @@ package admin
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/message"
@@ -37,9 +35,9 @@ const maxNote = 2048
 func (o OperationOptions) check() error {
 	switch {
 	case o.Rate < 0 || math.IsNaN(o.Rate):
-		return Usagef("--rate is messages a second, above zero")
+		return InvalidInput("rate", " is messages a second, above zero")
 	case len(o.Note) > maxNote:
-		return Usagef("--note has %d bytes, and the journal keeps at most %d", len(o.Note), maxNote)
+		return InvalidInput("note", " has %d bytes, and the journal keeps at most %d", len(o.Note), maxNote)
 	}
 	return nil
 }
@@ -86,7 +84,7 @@ func (a *Admin) PlanPurge(ctx context.Context, s Selectors, options OperationOpt
 }
 
 func (a *Admin) planParked(ctx context.Context, verb operation.Verb, s Selectors, repair operation.Repair, options OperationOptions) (*PlannedOperation, error) {
-	const choices = "--route NAME, --reason REASON, --cause ID, --id ID, --message-id ID, --after ID, --since TIME, --until TIME, --where EXPR or --all"
+	const choices = "--route NAME, --reason REASON, --cause ID, --id ID, --message-id ID, --after ID, --up-to ID, --since TIME, --until TIME, --where EXPR or --all"
 	p, err := a.plan(ctx, verb, options, s.arguments(), repair, choices, func(op *operation.Operation) error {
 		return a.selectParked(ctx, op, s, options.Limit)
 	})
@@ -216,7 +214,7 @@ func (a *Admin) plan(ctx context.Context, verb operation.Verb, options Operation
 	if len(selectors) == 0 {
 		return nil, Usagef("say which messages to %s: %s", verb, choices)
 	}
-	p.Operation = operation.Operation{ID: cmp.Or(options.ID, string(verb)+"-"+strings.ToLower(rand.Text()[:8])), Verb: verb, Arguments: args.String(), Repair: repair}
+	p.Operation = operation.Operation{ID: cmp.Or(options.ID, NewOperationID(verb)), Verb: verb, Arguments: args.String(), Repair: repair}
 	return p, selectMessages(&p.Operation)
 }
 

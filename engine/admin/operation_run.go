@@ -180,3 +180,16 @@ func (p *PlannedOperation) resumeCommand() string {
 	}
 	return command.String()
 }
+
+// DescribeProgress says in a phrase what an operation has done.
+func DescribeProgress(op *operation.Operation) string {
+	p := op.Progress
+	if op.Verb == operation.Purge {
+		return fmt.Sprintf("%d of %d deleted", p.Done, op.Total)
+	}
+	text := fmt.Sprintf("%d of %d done: %d delivered, %d parked, %d dropped", p.Done, op.Total, p.Done-p.Parked-p.Dropped, p.Parked, p.Dropped)
+	if p.Partial > 0 {
+		text += fmt.Sprintf("; %d of the delivered stay parked for other outputs", p.Partial)
+	}
+	return text
+}

@@ -11,7 +11,7 @@ import (
 )
 
 func notParked(id uint64) error {
-	return fmt.Errorf("no message is parked with id %d: see router parked list", id)
+	return NotFoundError{fmt.Errorf("no message is parked with id %d: see router parked list", id)}
 }
 
 // ParkedRecord returns one parked message, whole.

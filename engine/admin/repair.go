@@ -83,7 +83,7 @@ func compileEdits(set, remove []string) (*edit.Edits, error) {
 			err = b.Set(path, source)
 		}
 		if err != nil {
-			return nil, Usagef("--set %s: %w", broker.ShellWord(assignment), err)
+			return nil, InvalidInput("set", " %s: %w", broker.ShellWord(assignment), err)
 		}
 	}
 	for _, text := range remove {
@@ -92,7 +92,7 @@ func compileEdits(set, remove []string) (*edit.Edits, error) {
 			err = b.Remove(path)
 		}
 		if err != nil {
-			return nil, Usagef("--remove %s: %w", broker.ShellWord(text), err)
+			return nil, InvalidInput("remove", " %s: %w", broker.ShellWord(text), err)
 		}
 	}
 	edits, err := b.Build()
@@ -129,7 +129,7 @@ func (a *Admin) findGuest(name string) (*config.Guest, error) {
 		}
 		names = append(names, guest.Name)
 	}
-	return nil, Usagef("--transform: %s has no guest %q%s: it takes the NAME of a [guests.NAME] table", a.Deployment.Plan.Path, name, config.Suggest(name, names))
+	return nil, InvalidInput("transform", ": %s has no guest %q%s: it takes the NAME of a [guests.NAME] table", a.Deployment.Plan.Path, name, config.Suggest(name, names))
 }
 
 // loadEdits compiles the edits that the operation has, which in a resume are those of the journal.
@@ -164,7 +164,7 @@ func (p *PlannedOperation) loadEdits(ctx context.Context) error {
 func (p *PlannedOperation) loadTransform(ctx context.Context, conf *config.Guest) (pipeline.Transformer, error) {
 	guest, err := p.admin.Deployment.LoadTransform(ctx, conf)
 	if err != nil {
-		return nil, Usagef("--transform: %w", err)
+		return nil, InvalidInput("transform", ": %w", err)
 	}
 	r, module, settings := &p.Repair, guest.Digest(), sha256Hex(conf.Config)
 	var changed string

@@ -33,14 +33,16 @@ type Selectors struct {
 	Cause, MessageID string
 	// After leaves out the records up to that id. The last id of one page is the After of the next.
 	After uint64
+	// UpTo leaves out the records with a higher id, and so all that are parked later.
+	UpTo uint64
 	Filter
 }
 
 func (f Filter) period() (since, until time.Time, err error) {
 	now := time.Now()
-	since, err = parseTime("--since", f.Since, now)
+	since, err = parseTime("since", f.Since, now)
 	if err == nil {
-		until, err = parseTime("--until", f.Until, now)
+		until, err = parseTime("until", f.Until, now)
 	}
 	if err == nil && !until.IsZero() && !since.Before(until) {
 		err = Usagef("--since is not before --until, so nothing could be selected")
@@ -49,7 +51,7 @@ func (f Filter) period() (since, until time.Time, err error) {
 }
 
 // parseTime reads a time, local unless it has a zone, or a duration before now.
-func parseTime(flag, text string, now time.Time) (time.Time, error) {
+func parseTime(name, text string, now time.Time) (time.Time, error) {
 	if text == "" {
 		return time.Time{}, nil
 	}
@@ -64,7 +66,7 @@ func parseTime(flag, text string, now time.Time) (time.Time, error) {
 			return t.UTC(), nil
 		}
 	}
-	return time.Time{}, Usagef("%s %q is not a time: write 2h, 3d, 2026-01-31, '2026-01-31 14:00' or 2026-01-31T14:00:00Z", flag, text)
+	return time.Time{}, InvalidInput(name, " %q is not a time: write 2h, 3d, 2026-01-31, '2026-01-31 14:00' or 2026-01-31T14:00:00Z", text)
 }
 
 // compileWhere returns nil for no condition. A message for which the condition fails is passed to onFailure, and is not selected.
@@ -74,7 +76,7 @@ func compileWhere(where string, onFailure func(*message.Message, error)) (func(*
 	}
 	condition, err := expr.CompileCondition(where)
 	if err != nil {
-		return nil, Usagef("--where: %w", err)
+		return nil, InvalidInput("where", ": %w", err)
 	}
 	return func(m *message.Message) bool {
 		holds, err := condition.Matches(expr.NewInput(m, nil))
@@ -104,6 +106,20 @@ func (a arguments) String() string { return strings.Join(a, " ") }
 
 func (s Selectors) sortedIDs() []uint64 { return slices.Compact(slices.Sorted(slices.Values(s.IDs))) }
 
+// fixedAt returns selectors that keep to what s meant for a selection that has been counted.
+func (s Selectors) fixedAt(counted *parking.Selection) Selectors {
+	if len(s.IDs) == 0 {
+		s.UpTo = counted.Span.Through
+	}
+	if s.Since != "" {
+		s.Since = counted.Since.Format(time.RFC3339Nano)
+	}
+	if s.Until != "" {
+		s.Until = counted.Until.Format(time.RFC3339Nano)
+	}
+	return s
+}
+
 // Flags writes the selectors as a command takes them, quoted for a shell.
 func (s Selectors) Flags() string { return s.arguments().String() }
 
@@ -120,6 +136,7 @@ func (s Selectors) arguments() arguments {
 		a.add("--id", strconv.FormatUint(id, 10))
 	}
 	a.addNumber("--after", s.After)
+	a.addNumber("--up-to", s.UpTo)
 	a.add("--where", s.Where)
 	if s.All && len(a) == 0 {
 		a = arguments{"--all"}
@@ -132,23 +149,23 @@ func (a *Admin) selection(ctx context.Context, s Selectors) (parking.Selection, 
 	since, until, err := s.period()
 	sel := parking.Selection{
 		Kind: store.Kind{Route: s.Route, Reason: message.Reason(s.Reason)}, Since: since, Until: until,
-		IDs: s.sortedIDs(), After: s.After, MessageID: s.MessageID, Cause: s.Cause, Where: s.Where, Observer: a.Progress,
+		IDs: s.sortedIDs(), After: s.After, UpTo: s.UpTo, MessageID: s.MessageID, Cause: s.Cause, Where: s.Where, Observer: a.Progress,
 	}
 	if err != nil {
 		return sel, err
 	}
 	if s.Cause != "" && !parking.IsCauseID(s.Cause) {
-		return sel, Usagef("--cause %q is not the id of a cause: copy one from the CAUSE column of router parked", s.Cause)
+		return sel, InvalidInput("cause", " %q is not the id of a cause: copy one from the CAUSE column of router parked", s.Cause)
 	}
 	if !parking.FitsSummary(s.MessageID) {
-		return sel, Usagef("--message-id takes UTF-8 of less than 1 KiB: for another id, use --where with a condition on id")
+		return sel, InvalidInput("message-id", " takes UTF-8 of less than 1 KiB: for another id, use --where with a condition on id")
 	}
 	if s.Reason != "" && !slices.Contains(message.ReasonNames(), s.Reason) {
 		return sel, Usagef("there is no reason %q: use one of %s", s.Reason, strings.Join(message.ReasonNames(), ", "))
 	}
 	if s.Where != "" {
 		if _, err := expr.CompileParkedCondition(s.Where); err != nil {
-			return sel, Usagef("--where: %w", err)
+			return sel, InvalidInput("where", ": %w", err)
 		}
 	}
 	for _, id := range sel.IDs {

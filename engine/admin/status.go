@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"slices"
+	"time"
 
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/cluster"
@@ -38,6 +39,8 @@ type RouteStatus struct {
 	Replicas int     `json:"replicas"`
 	Rate     float64 `json:"rate"`
 	InFlight int     `json:"in_flight"`
+	// ConfirmLatency is the mean time for a confirm in the last second or so, on the slowest replica. It is 0 if there was none.
+	ConfirmLatency time.Duration `json:"confirm_latency_ns,omitempty"`
 	// RateShares is how many replicas share the route's rates.
 	RateShares int `json:"rate_shares,omitempty"`
 	// LongestWait is the oldest message in flight of an ordered route, once it is a second old.
@@ -74,17 +77,25 @@ type RouteRisk struct {
 
 // Status reads the reports of the live replicas, and the brokers' counts.
 func (a *Admin) Status(ctx context.Context) (*Status, error) {
-	d := a.Deployment
-	controls, err := d.Cluster.Controls(ctx)
+	reports, err := readReports(ctx, a.Deployment)
 	if err != nil {
 		return nil, err
 	}
-	reports, err := d.Cluster.Reports(ctx)
-	if err != nil {
-		return nil, err
+	return NewStatus(a.Deployment.Plan, reports.live, reports.controls, a.Deployment.Count(ctx)), nil
+}
+
+type replicaReports struct {
+	live     []cluster.Report
+	controls cluster.Controls
+}
+
+func readReports(ctx context.Context, d *deployment.Deployment) (r replicaReports, err error) {
+	r.controls, err = d.Cluster.Controls(ctx)
+	if err == nil {
+		r.live, err = d.Cluster.Reports(ctx)
 	}
-	reports = slices.DeleteFunc(reports, func(r cluster.Report) bool { return r.Stopped })
-	return NewStatus(d.Plan, reports, controls, d.Count(ctx)), nil
+	r.live = slices.DeleteFunc(r.live, func(report cluster.Report) bool { return report.Stopped })
+	return r, err
 }
 
 // NewStatus merges the reports of replicas. It does no I/O.
@@ -171,6 +182,7 @@ func (r *RouteStatus) addReplica(replica *cluster.Report, report *cluster.RouteR
 	r.Replicas++
 	r.Rate += report.Rate
 	r.InFlight += report.InFlight
+	r.ConfirmLatency = max(r.ConfirmLatency, report.ConfirmLatency)
 	r.RateShares = max(r.RateShares, report.RateShares)
 	r.addWaits(report)
 	if report.Requests != nil {

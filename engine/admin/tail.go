@@ -65,10 +65,10 @@ func (a *Admin) Tail(ctx context.Context, options TailOptions, fn func(TailEvent
 		return TailCounts{}, err
 	}
 	if len(options.Where) > tail.MaxWhere {
-		return TailCounts{}, Usagef("--where has %d bytes, over the limit of %d", len(options.Where), tail.MaxWhere)
+		return TailCounts{}, InvalidInput("where", " has %d bytes, over the limit of %d", len(options.Where), tail.MaxWhere)
 	}
 	if _, err := tail.CompileWhere(options.Where); err != nil {
-		return TailCounts{}, Usagef("--where: %w", err)
+		return TailCounts{}, InvalidInput("where", ": %w", err)
 	}
 	topics, ok := a.Deployment.Store.(store.Topics)
 	if !ok {

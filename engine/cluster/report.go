@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"time"
 
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/delivery"
@@ -78,6 +79,8 @@ type RouteReport struct {
 	InFlight int            `json:"in_flight"`
 	Outputs  []OutputReport `json:"outputs"`
 	Guests   []GuestReport  `json:"guests,omitempty"`
+	// ConfirmLatency is the mean time for a confirm, over the same period as Rate. It is 0 if there was none.
+	ConfirmLatency time.Duration `json:"confirm_ns,omitempty"`
 	// RateShares is what the replica divides the route's rates by. It is 0 if the replica claims no share of them.
 	RateShares int `json:"rate_shares,omitempty"`
 	// LongestWait is nil unless the route is ordered and has had a message for a second.

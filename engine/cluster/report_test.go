@@ -106,7 +106,7 @@ func TestTheReportOf500FailingRoutesFitsAMessage(t *testing.T) {
 		report.Routes = append(report.Routes, RouteReport{
 			LongestWait:   &delivery.KeyWait{Sequence: 1e9, MessageID: text, Since: time.Now(), Attempts: 10, Behind: 1000},
 			HeldAddresses: &delivery.AddressWait{Messages: 1e6, Addresses: 1000, Oldest: hold, Address: text, Exchange: text},
-			Route:         name, State: delivery.Holding, Hold: hold, RateShares: 10, Outputs: []OutputReport{{Output: "out", Level: config.Stored}},
+			Route:         name, State: delivery.Holding, Hold: hold, RateShares: 10, ConfirmLatency: time.Minute, Outputs: []OutputReport{{Output: "out", Level: config.Stored}},
 		})
 		for _, kind := range []broker.IncidentKind{broker.ResourceDeleted, broker.SourceDiscarded, broker.SourceSkipped} {
 			s := IncidentSummary{Route: name, Kind: kind}

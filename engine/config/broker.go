@@ -54,7 +54,7 @@ func loadRemote(t *table, name string, b *Broker) {
 			t.fail(name, "the URLs differ in scheme or credentials: the members of a cluster share both")
 			return
 		}
-		if !isLoopback(u.Hostname()) {
+		if !IsLoopback(u.Hostname()) {
 			remoteHost = u.Hostname()
 		}
 		u.User = nil
@@ -122,7 +122,8 @@ func portNumber(text string) int {
 	return int(port)
 }
 
-func isLoopback(host string) bool {
+// IsLoopback reports whether a host, without a port, is this machine.
+func IsLoopback(host string) bool {
 	address, err := netip.ParseAddr(host)
 	return strings.EqualFold(host, "localhost") || err == nil && address.IsLoopback()
 }
@@ -196,7 +197,7 @@ func loadManagement(t *table, b *Broker) {
 	b.ManagementUser, b.ManagementPassword = u.User.Username(), newSecret(password)
 	u.User = nil
 	b.ManagementURL = strings.TrimRight(u.String(), "/")
-	if u.Scheme == "http" && !isLoopback(u.Hostname()) && !t.flag("allow_insecure") {
+	if u.Scheme == "http" && !IsLoopback(u.Hostname()) && !t.flag("allow_insecure") {
 		t.fail(name, "is plaintext to %q, which is not loopback: use https://, or set allow_insecure = true", u.Hostname())
 	}
 	if t.section("tls").has("cert") && b.ManagementUser == "" && b.User == "" && !t.has("token_file") {
@@ -230,7 +231,7 @@ func (l *loader) embedded(t *table, b *Broker) {
 	if server.failed("listen") {
 		return
 	}
-	if !isLoopback(host) && !t.flag("allow_insecure") {
+	if !IsLoopback(host) && !t.flag("allow_insecure") {
 		server.fail("listen", "serves plaintext on %q, which is not loopback: listen on 127.0.0.1, or give the broker a user, a password and allow_insecure = true", b.Embedded.Host)
 	}
 	if address, err := netip.ParseAddr(b.Embedded.Host); err == nil && address.IsUnspecified() {

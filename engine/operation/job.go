@@ -162,12 +162,12 @@ func (j *Job) commit(ctx context.Context, results []Result, remove []store.Entry
 	return err
 }
 
-// retryWrite repeats a failed write while the lease is valid, for at most leaseTime.
+// retryWrite repeats a failed write while the lease is valid, for at most LeaseTime.
 func (j *Job) retryWrite(ctx context.Context, write func() error) error {
 	clock := j.Lease.journal.Clock
 	for began := clock.Now(); j.Lease.Valid(); {
 		err := write()
-		if err == nil || errors.Is(err, ErrLeaseLost) || clock.Now().Sub(began) > leaseTime || clock.sleep(ctx, storeRetryWait) != nil {
+		if err == nil || errors.Is(err, ErrLeaseLost) || clock.Now().Sub(began) > LeaseTime || clock.sleep(ctx, storeRetryWait) != nil {
 			return err
 		}
 	}

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// leaseTime is how long a lease lasts unless it is renewed.
-	leaseTime = 15 * time.Second
+	// LeaseTime is how long a lease lasts unless it is renewed.
+	LeaseTime = 15 * time.Second
 	// watchInterval is how often watchLease reads another owner's entry.
 	watchInterval = 200 * time.Millisecond
 )
@@ -164,14 +164,14 @@ func (j *Journal) fence(ctx context.Context, e entry) error {
 	return err
 }
 
-// watchLease waits until a started entry changes or leaseTime has passed, and returns the entry
+// watchLease waits until a started entry changes or LeaseTime has passed, and returns the entry
 // as it then is. If the revision is the same, its lease has expired. own, if set, is renewed meanwhile.
 func (j *Journal) watchLease(ctx context.Context, e entry, own *Lease) (entry, error) {
 	if e.State != Started {
 		return e, nil
 	}
-	j.Waiting(e.Operation, leaseTime)
-	for began := j.Clock.Now(); j.Clock.Now().Sub(began) < leaseTime; {
+	j.Waiting(e.Operation, LeaseTime)
+	for began := j.Clock.Now(); j.Clock.Now().Sub(began) < LeaseTime; {
 		err := j.Clock.sleep(ctx, watchInterval)
 		if err == nil && own != nil {
 			err = own.Record(ctx, Progress{})

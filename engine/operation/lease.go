@@ -34,7 +34,7 @@ type Lease struct {
 func (l *Lease) noteWrite(e entry, sentAt time.Time) {
 	l.last.Store(&e)
 	if e.State == Started {
-		l.expiry.Store(new(sentAt.Add(leaseTime - leaseMargin)))
+		l.expiry.Store(new(sentAt.Add(LeaseTime - leaseMargin)))
 	} else {
 		l.expiry.Store(new(time.Time))
 	}

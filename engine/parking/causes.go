@@ -27,6 +27,8 @@ type CauseCount struct {
 	// Error is the first line of their errors, masked.
 	Error string `json:"error"`
 	Count uint64 `json:"count"`
+	// Period is, in an estimate, that of the records that were read.
+	Period
 }
 
 // Accuracy says whether a count may be an estimate.
@@ -46,24 +48,27 @@ func (s *Store) Causes(ctx context.Context, sel Selection, accuracy Accuracy, li
 		return nil, err
 	}
 	sel.Span = &span
-	if sel.isByKindAlone() && accuracy == MayEstimate {
+	if sel.isByKindAlone(span.Through) && accuracy == MayEstimate {
 		return s.sampleCauses(ctx, sortGroups(counted), span.Through, limit)
 	}
-	kinds, causes := kindTally{}, newTally[cause]()
+	kinds, causes, periods := kindTally{}, newTally[cause](), map[cause]Period{}
 	err = s.count(ctx, query{Selection: sel, wantsCause: true}, func(m match) bool {
 		kinds.add(&m.record.Summary)
 		causes.add(m.cause)
+		if causes.counts[m.cause] > 0 {
+			periods[m.cause] = periods[m.cause].with(m.record.ParkedAt)
+		}
 		return true
 	})
 	if err != nil {
 		return nil, err
 	}
-	if !sel.isByKindAlone() {
+	if !sel.isByKindAlone(span.Through) {
 		counted = kinds.groups()
 	}
 	var groups []CauseGroup
 	for _, g := range sortGroups(counted) {
-		group := newCauseGroup(g, causes.counts, limit)
+		group := newCauseGroup(g, causes.counts, periods, limit)
 		group.Overflowed = causes.overflowed && group.Others > 0
 		groups = append(groups, group)
 	}
@@ -71,11 +76,11 @@ func (s *Store) Causes(ctx context.Context, sel Selection, accuracy Accuracy, li
 }
 
 // newCauseGroup takes the commonest of those counts that are of g's kind.
-func newCauseGroup(g store.Group, counts map[cause]uint64, limit int) CauseGroup {
+func newCauseGroup(g store.Group, counts map[cause]uint64, periods map[cause]Period, limit int) CauseGroup {
 	causes := []CauseCount{}
 	for c, count := range counts {
 		if c.Kind == g.Kind {
-			causes = append(causes, CauseCount{ID: c.id(), Error: c.maskedLine, Count: count})
+			causes = append(causes, CauseCount{ID: c.id(), Error: c.maskedLine, Count: count, Period: periods[c]})
 		}
 	}
 	slices.SortFunc(causes, func(a, b CauseCount) int { return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Error, b.Error)) })

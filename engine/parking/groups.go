@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"wasmrouter/engine/store"
 )
@@ -13,7 +14,8 @@ import (
 // oldest, and the Span ends at the last of those. A selection by kind alone, with no limit, does not scan the records.
 func (s *Store) Groups(ctx context.Context, sel Selection, limit uint64) ([]store.Group, store.Span, error) {
 	groups, span, err := s.Log.Count(ctx, sel.Kind)
-	if err == nil && (!sel.isByKindAlone() || limit > 0) {
+	if err == nil && (!sel.isByKindAlone(span.Through) || limit > 0) {
+		span.Through = min(span.Through, cmp.Or(sel.UpTo, span.Through))
 		sel.Span = new(span)
 		kinds := kindTally{}
 		var read uint64
@@ -63,20 +65,29 @@ func (s *Store) count(ctx context.Context, q query, add func(match) bool) error 
 	return nil
 }
 
+// Period is from when the oldest of some records was parked to when the newest was.
+type Period struct {
+	Oldest time.Time `json:"oldest"`
+	Newest time.Time `json:"newest"`
+}
+
+func (p Period) with(at time.Time) Period {
+	if p.Oldest.IsZero() || at.Before(p.Oldest) {
+		p.Oldest = at
+	}
+	if at.After(p.Newest) {
+		p.Newest = at
+	}
+	return p
+}
+
 // kindTally counts records by route and reason. Their times may be in any order, since an imported record keeps its own.
 type kindTally map[store.Kind]store.Group
 
 func (t kindTally) add(r *Summary) {
 	g := t[r.kind()]
-	if g.Count == 0 || r.ParkedAt.Before(g.Oldest) {
-		g.Oldest = r.ParkedAt
-	}
-	if r.ParkedAt.After(g.Newest) {
-		g.Newest = r.ParkedAt
-	}
-	g.Kind = r.kind()
-	g.Count++
-	t[g.Kind] = g
+	times := Period{g.Oldest, g.Newest}.with(r.ParkedAt)
+	t[r.kind()] = store.Group{Kind: r.kind(), Count: g.Count + 1, Oldest: times.Oldest, Newest: times.Newest}
 }
 
 func (t kindTally) groups() []store.Group { return slices.Collect(maps.Values(t)) }

@@ -41,7 +41,7 @@ func (s *Store) sampleCauses(ctx context.Context, counted []store.Group, through
 	readers.SetLimit(groupsAtOnce)
 	for i, g := range counted {
 		readers.Go(func() error {
-			smp := sample{store: s, group: g, deadline: deadline}
+			smp := sample{store: s, group: g, deadline: deadline, periods: map[cause]Period{}}
 			firstRun := runIsFull
 			switch {
 			case total <= exactRecords:
@@ -50,11 +50,11 @@ func (s *Store) sampleCauses(ctx context.Context, counted []store.Group, through
 				firstRun = func(r *section) bool { return runIsFull(r) && smp.isLate() }
 			}
 			if err := smp.take(ctx, through, firstRun); err != nil {
-				groups[i] = newCauseGroup(g, nil, limit)
+				groups[i] = newCauseGroup(g, nil, nil, limit)
 				return err
 			}
 			counts, estimatedFrom := smp.counts()
-			groups[i] = newCauseGroup(g, counts, limit)
+			groups[i] = newCauseGroup(g, counts, smp.periods, limit)
 			groups[i].EstimatedFrom = estimatedFrom
 			return nil
 		})
@@ -70,6 +70,7 @@ type sample struct {
 	group    store.Group
 	deadline time.Time
 	sections []*section
+	periods  map[cause]Period
 }
 
 // section is the group's records in a range of ids, of which a run at the start has been read.
@@ -139,7 +140,9 @@ func (s *sample) readRun(ctx context.Context, after, through uint64, isFull func
 		r, err := s.store.read(ctx, entry, SummaryOnly)
 		switch {
 		case err == nil:
-			run.causes[r.cause()]++
+			c := r.cause()
+			run.causes[c]++
+			s.periods[c] = s.periods[c].with(r.ParkedAt)
 		case !isUnreadable(err):
 			return nil, err
 		}

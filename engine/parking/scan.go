@@ -126,7 +126,7 @@ func (s *Store) batches(ctx context.Context, sel *Selection) iter.Seq[*batch] {
 		b := newBatch()
 		for entry, err := range s.entries(ctx, sel) {
 			b.err = err
-			if err != nil || sel.Span != nil && entry.ID > sel.Span.Through {
+			if err != nil || sel.endsBefore(entry.ID) {
 				break
 			}
 			b.entries, b.bytes = append(b.entries, entry), b.bytes+len(entry.Data)

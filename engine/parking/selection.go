@@ -19,6 +19,8 @@ type Selection struct {
 	IDs []uint64 `json:"ids,omitempty"`
 	// After leaves out the records up to that id, without reading them.
 	After uint64 `json:"after,omitempty"`
+	// UpTo leaves out the records with a higher id. It is not stored, since an operation's Span ends there.
+	UpTo uint64 `json:"-"`
 	// MessageID is compared with the message's id as the Summary has it.
 	MessageID string `json:"message_id,omitempty"`
 	// Cause is the ID of a CauseCount.
@@ -40,8 +42,14 @@ type Observer interface {
 	RecordsNotJudged(count uint64, first error)
 }
 
-func (sel *Selection) isByKindAlone() bool {
-	return sel.Since.IsZero() && sel.Until.IsZero() && len(sel.IDs) == 0 && sel.After == 0 && sel.MessageID == "" && sel.Cause == "" && sel.Where == ""
+// endsBefore reports whether that id and all later ones are left out.
+func (sel *Selection) endsBefore(id uint64) bool {
+	return sel.UpTo > 0 && id > sel.UpTo || sel.Span != nil && id > sel.Span.Through
+}
+
+// isByKindAlone is true if the store's own counts, up to its last id, are those of the selection.
+func (sel *Selection) isByKindAlone(last uint64) bool {
+	return !sel.endsBefore(last) && sel.Since.IsZero() && sel.Until.IsZero() && len(sel.IDs) == 0 && sel.After == 0 && sel.MessageID == "" && sel.Cause == "" && sel.Where == ""
 }
 
 func (sel *Selection) matchesSummary(r *Summary) bool {

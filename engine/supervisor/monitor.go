@@ -65,6 +65,9 @@ type monitor struct {
 	rate      float64
 	finished  uint64
 	sampledAt time.Time
+	// confirmLatency is the mean over the same period as rate. confirms and confirmTime are since sampledAt.
+	confirms                    int64
+	confirmTime, confirmLatency time.Duration
 	// requests is nil unless the route carries requests.
 	requests *requestCounts
 }
@@ -108,6 +111,8 @@ func (m *monitor) Confirmed(output int, e *broker.Evidence) {
 	m.RouteMetrics.Confirmed(output, e)
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.confirms++
+	m.confirmTime += e.Took
 	// A confirm's level is from when its publisher last checked the broker, which may be before the last
 	// inspection. So it counts only when it changes, and cannot raise a level that an inspection verified.
 	if m.confirmedLevels[output] == e.Level {
@@ -190,14 +195,15 @@ func (m *monitor) report(now time.Time, detailBytes int) cluster.RouteReport {
 	defer m.mu.Unlock()
 	if elapsed := now.Sub(m.sampledAt); elapsed >= time.Second {
 		m.rate = math.Round(10*float64(m.finished)/elapsed.Seconds()) / 10
-		m.finished, m.sampledAt = 0, now
+		m.confirmLatency = m.confirmTime / time.Duration(max(m.confirms, 1))
+		m.finished, m.confirms, m.confirmTime, m.sampledAt = 0, 0, 0, now
 		if m.requests != nil {
 			m.requests.sample()
 		}
 	}
 	report := cluster.RouteReport{
 		Route: m.route, State: m.status.State, Resumes: m.resumes, Rate: m.rate, InFlight: m.status.InFlight, Outputs: slices.Clone(m.outputs),
-		Refused: m.refused, Guests: m.guests,
+		Refused: m.refused, Guests: m.guests, ConfirmLatency: m.confirmLatency,
 	}
 	if m.status.State != delivery.Halted {
 		report.RateShares = m.share.count()

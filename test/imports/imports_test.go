@@ -42,7 +42,7 @@ var layers = map[string]string{
 	"adapters/nats":      "message config broker store",
 	"adapters/rabbit":    "message config broker store",
 	"adapters/telemetry": "message config broker store pipeline delivery route cluster deployment admin supervisor",
-	"adapters/httpapi":   "message config broker delivery cluster deployment admin supervisor",
+	"adapters/httpapi":   "message config broker delivery parking operation cluster deployment tail admin supervisor",
 }
 
 // libraries has the only tree that may import each of these.
