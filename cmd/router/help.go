@@ -21,6 +21,7 @@ var examples = map[string][]string{
 	"eval":           {`router eval 'body.qty * body.price' --body '{"qty": 2, "price": 9.5}'`, "router eval 'map(body.events, .id)' --body-file batch.json"},
 	"status":         {"router status --watch", "router status --json"},
 	"tail":           {"router tail orders", "router tail orders --where 'body.amount > 100' --limit 1 --json"},
+	"console":        {"router console", "router console --read-only --listen :8480 --tls-cert cert.pem --tls-key key.pem --token-file token"},
 	"pause":          {"router pause orders"},
 	"resume":         {"router resume orders"},
 	"reload":         {"router check --live && router reload"},

@@ -53,6 +53,7 @@ type commands struct {
 	Parked  parkedCommand  `cmd:"" help:"Look at, edit, export, import or purge messages that could not be delivered."`
 	Status  statusCommand  `cmd:"" help:"Show each route across all replicas."`
 	Tail    tailCommand    `cmd:"" help:"Watch a sample of a route's live messages, and where each went."`
+	Console consoleCommand `cmd:"" help:"Serve the web console and its API."`
 	Pause   pauseCommand   `cmd:"" help:"Stop a route on every replica, until resume."`
 	Resume  resumeCommand  `cmd:"" help:"Start a paused or halted route again."`
 	Reload  reloadCommand  `cmd:"" help:"Make every replica read its routes file and guests again."`
@@ -97,7 +98,8 @@ func execute(args []string) int {
 	return 0
 }
 
-// tracedCommands send messages, or check the setup of those that do. No other is stopped by a mistake in an OTEL_* variable.
+// tracedCommands send messages, or check the setup of those that do. A mistake in an OTEL_* variable
+// stops only check, because a platform may set those variables for every process.
 var tracedCommands = []string{"run", "check", "redrive", "replay", "parked edit", "move", "console"}
 
 // runTraced runs the command, and exports its last spans before it returns.
@@ -108,10 +110,14 @@ func runTraced(ctx context.Context, command *kong.Context) error {
 	}
 	g := &command.Model.Target.Addr().Interface().(*commands).globals
 	flush, err := g.startTracing(ctx, name)
-	if err != nil {
+	switch {
+	case err == nil:
+		defer flush()
+	case name == "check":
 		return err
+	default:
+		g.logger().Error("traces are off", "detail", err.Error())
 	}
-	defer flush()
 	return command.Run()
 }
 
@@ -140,6 +146,15 @@ const (
 
 // withAdmin loads the routes file, calls fn, and closes what that connected to.
 func (g *globals) withAdmin(ctx context.Context, use brokerUse, fn func(*admin.Admin) error) error {
+	return g.withPlan(ctx, use, func(plan *config.Plan, options deployment.Options) error {
+		d := deployment.New(plan, options, nil)
+		defer d.Close()
+		return fn(&admin.Admin{Deployment: d, Progress: &g.progress})
+	})
+}
+
+// withPlan loads the routes file, and keeps its embedded brokers reachable while fn runs.
+func (g *globals) withPlan(ctx context.Context, use brokerUse, fn func(*config.Plan, deployment.Options) error) error {
 	plan, err := config.Load(g.Config)
 	if err != nil {
 		return err
@@ -153,9 +168,7 @@ func (g *globals) withAdmin(ctx context.Context, use brokerUse, fn func(*admin.A
 		return err
 	}
 	defer closeEmbedded()
-	d := deployment.New(plan, options, nil)
-	defer d.Close()
-	return fn(&admin.Admin{Deployment: d, Progress: &g.progress})
+	return fn(plan, options)
 }
 
 // processIdentity names this process to other operators.

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 
 	"wasmrouter/adapters/httpapi"
+	"wasmrouter/adapters/httpapi/console"
 	"wasmrouter/adapters/nats"
 	"wasmrouter/adapters/rabbit"
 	"wasmrouter/adapters/telemetry"
@@ -118,6 +119,12 @@ func (g *globals) startTracing(ctx context.Context, command string) (flush func(
 	}
 	g.tracing = traces
 	return traces.Close, nil
+}
+
+func listenConsole(c *consoleCommand) (*console.Server, error) {
+	return console.Listen(console.Options{
+		Listen: c.Listen, TokenFile: c.TokenFile, TLSCert: c.TLSCert, TLSKey: c.TLSKey, AllowInsecure: c.AllowInsecure, Hosts: c.Host, ReadOnly: c.ReadOnly,
+	})
 }
 
 // replica is the supervisor of `router run`, with the servers that run in its process.

@@ -289,6 +289,7 @@ func TestSettings(t *testing.T) {
 		rig.Equal(t, "the status with "+setting, result.Status, 2)
 		rig.Contains(t, result.Stderr, want)
 		r.Output("graph")
+		rig.Contains(t, r.Command("redrive", "--all").String(), "traces are off", "nothing to redrive")
 	}
 	for i, setting := range []string{"OTEL_SDK_DISABLED=TRUE", "OTEL_EXPORTER_OTLP_ENDPOINT=", "OTEL_TRACES_SAMPLER=always_off"} {
 		r.Env = slices.Concat(exporting, []string{setting})
