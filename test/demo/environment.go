@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"wasmrouter/test/brokers"
@@ -24,6 +23,8 @@ type environment struct {
 	rabbit   *brokers.Rabbit
 	vhost    *brokers.Vhost
 	router   *brokers.Process
+	// console is nil unless the demo stays up.
+	console *brokers.Process
 }
 
 func (e *environment) open() (err error) {
@@ -33,6 +34,9 @@ func (e *environment) open() (err error) {
 	}
 	e.dir, err = os.MkdirTemp("", "router-demo-")
 	if err != nil {
+		return err
+	}
+	if err := errors.Join(e.writeRoutes(""), os.Symlink(filepath.Join(e.root, "guests"), filepath.Join(e.dir, "guests"))); err != nil {
 		return err
 	}
 	port, err := brokers.FreePort()
@@ -56,8 +60,21 @@ func (e *environment) open() (err error) {
 	if err != nil {
 		return err
 	}
+	return e.awaitFlowing("orders", "payments", "shipments", "price")
+}
+
+// writeRoutes gives the demo its own copy of routes.toml, with more routes at its end.
+func (e *environment) writeRoutes(more string) error {
+	shipped, err := os.ReadFile(filepath.Join(e.root, "routes.toml"))
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(e.dir, "routes.toml"), append(shipped, more...), 0o600)
+}
+
+func (e *environment) awaitFlowing(routes ...string) error {
 	return e.router.Await(patience, func() error {
-		for _, route := range []string{"orders", "payments", "shipments", "price"} {
+		for _, route := range routes {
 			if rig.CountLog(e.router.Log(), "route flowing", "route="+route) == 0 {
 				return fmt.Errorf("route %s is not flowing", route)
 			}
@@ -83,49 +100,17 @@ func (e *environment) settings() []string {
 
 func (e *environment) command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, filepath.Join(e.root, "bin", "router"), args...)
-	cmd.Dir, cmd.Env = e.root, append(os.Environ(), e.settings()...)
+	cmd.Dir, cmd.Env = e.dir, append(os.Environ(), e.settings()...)
 	return cmd
-}
-
-func (e *environment) printCommands() error {
-	var exports strings.Builder
-	for _, setting := range e.settings() {
-		name, value, _ := strings.Cut(setting, "=")
-		fmt.Fprintf(&exports, "export %s=%q\n", name, value)
-	}
-	envPath := filepath.Join(e.dir, "env")
-	if err := os.WriteFile(envPath, []byte(exports.String()), 0o600); err != nil {
-		return err
-	}
-	fmt.Printf(`
-Everything stays up until Ctrl-C.
-
-  NATS        nats://%s (its token is in %s)
-  RabbitMQ    %s
-  Management  %s (guest, guest)
-
-In another terminal, from this directory:
-
-  . %s
-  bin/router parked list
-  bin/router parked show 1
-  tail -f %s
-
-With the NATS command-line client and amqp-tools:
-
-  export NATS_URL="nats://$(cat "$ROUTER_DATA/router.token")@$ROUTER_NATS_LISTEN"
-  nats pub orders.new '{"amount": 5000}'
-  amqp-get -u "$ROUTER_AMQP_URL" -q orders.review
-  amqp-publish -u "$ROUTER_AMQP_URL" -r payments -b '{"amount": 20000}'
-  nats stream view AUDIT
-`, e.natsAddr, e.tokenPath(), e.vhost.URL(), e.vhost.ManagementURL(), envPath, e.logPath())
-	return nil
 }
 
 // close stops the router before the broker that it drains into.
 func (e *environment) close() (err error) {
+	if e.console != nil {
+		err = e.console.Stop()
+	}
 	if e.router != nil {
-		err = e.router.Stop()
+		err = errors.Join(err, e.router.Stop())
 		if state := e.router.State(); state != nil && !state.Success() {
 			err = errors.Join(err, fmt.Errorf("the router ended with %s:\n%s", state, e.router.Tail()))
 		}

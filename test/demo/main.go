@@ -36,14 +36,5 @@ func run(stay bool) (err error) {
 	if !stay {
 		return nil
 	}
-	if err := e.printCommands(); err != nil {
-		return err
-	}
-	select {
-	case <-ctx.Done():
-		fmt.Println("\nStopping.")
-		return nil
-	case <-e.router.Done():
-		return errors.New("the router ended")
-	}
+	return stayUp(ctx, &e)
 }
