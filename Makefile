@@ -24,7 +24,7 @@ SDK_PACKAGES = $(shell go list -e -tags sdk -f '{{.ImportPath}} {{.TestGoFiles}}
 
 # Go knows better than make what is stale, so its outputs are phony too.
 .PHONY: build bin/router $(GUESTS) demo demo-up test test-short test-sdk chaos bench lint vet golangci-lint imports deadcode rabbitmq clean
-.PHONY: dist schema toolchains rust assemblyscript test-rust
+.PHONY: dist schema toolchains rust assemblyscript chromium test-rust
 
 build: bin/router $(GUESTS)
 
@@ -55,7 +55,7 @@ test-short:
 test: rabbitmq
 	go run ./test/brokers/share $(GO_TEST) -parallel 6 -timeout 20m $(TESTFLAGS) $(PACKAGES)
 
-# The tests that need more than Go: Rust, AssemblyScript, promtool, git, and Python with pika.
+# The tests that need more than Go: Rust, AssemblyScript, Chromium, promtool, git, and Python with pika.
 test-sdk: rabbitmq toolchains test-rust
 	$(GO_TEST) -tags sdk -timeout 20m $(TESTFLAGS) $(SDK_PACKAGES)
 
@@ -100,7 +100,10 @@ deadcode:
 rabbitmq:
 	@test/rabbitmq.sh --install >/dev/null
 
-toolchains: rust assemblyscript
+toolchains: rust assemblyscript chromium
+
+chromium:
+	@test/toolchains/chromium.sh --install >/dev/null
 
 rust:
 	@test/toolchains/rust.sh --install >/dev/null

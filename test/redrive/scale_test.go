@@ -56,19 +56,11 @@ func measureQueries(b *testing.B) {
 	r.NoRace = true
 	route(r, rig.FromStream, toNowhere)
 	r.Start("main").Stop()
-	errorOf := []string{"TimeoutException: no answer for order %d", "ValidationException: order %d has no lines", "customer c-%d is not known"}
-	parkedAt, padding := time.Now().UTC().Format(time.RFC3339Nano), strings.Repeat("x", 990)
 	publishMany(r, *records, func(i int) rig.Message {
-		name, failure, body := "main", fmt.Sprintf(errorOf[i%3], i), fmt.Sprintf(`{"shop":%d,"order":%d,"note":%q}`, i%7, i, padding)
 		if i%100 == 99 {
-			name = "rare"
+			return rig.ParkedDeadLetter("rare", i)
 		}
-		return rig.Message{Subject: "$ROUTER.router.parked." + name + ".dead_lettered", Body: fmt.Appendf(nil,
-			`{"version":1,"route":%[1]q,"reason":"dead_lettered","detail":%[2]q,"error":%[2]q,"subject":"in.new","message_id":"m-%[3]d",`+
-				`"attempts":1,"parked_at":%[4]q,"body_size":%[5]d}`+"\n"+
-				`{"identity":"%032[3]x","death":{"by":"x-death","queue":"work","reason":"rejected","error":%[2]q,"count":1},`+
-				`"message":{"id":"m-%[3]d","subject":"in.new","origin":"work","headers":{"Tenant":"t1"}}}`+"\n%[6]s",
-			name, failure, i, parkedAt, len(body), body)}
+		return rig.ParkedDeadLetter("main", i)
 	})
 	// Each query is shown to find its records, so that none is quick for having failed on them.
 	run(b, r, "parked", 0, "order # has no lines", "customer # is not known")

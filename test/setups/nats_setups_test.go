@@ -1,17 +1,11 @@
 package setups
 
 import (
-	"crypto/ed25519"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"wasmrouter/test/brokers"
 	"wasmrouter/test/rig"
@@ -71,21 +65,6 @@ func importedJetStream(t *testing.T, leftOut string) natsSetup {
 	return s.needing("api_prefix = 'shared.API'", "set api_prefix")
 }
 
-// loopbackCertificate returns the files of a self-signed certificate for 127.0.0.1.
-func loopbackCertificate(t *testing.T) (certFile, keyFile string) {
-	public, private, err := ed25519.GenerateKey(rand.Reader)
-	rig.Must(t, err)
-	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
-	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	rig.Must(t, err)
-	key, err := x509.MarshalPKCS8PrivateKey(private)
-	rig.Must(t, err)
-	certFile, keyFile = filepath.Join(t.TempDir(), "cert.pem"), filepath.Join(t.TempDir(), "key.pem")
-	rig.Must(t, os.WriteFile(certFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), 0o600))
-	rig.Must(t, os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
-	return certFile, keyFile
-}
-
 var natsSetups = map[string]func(t *testing.T) natsSetup{
 	"leaf with its own JetStream": func(t *testing.T) natsSetup {
 		_, leaf := brokers.PrivateNATSLeaf(t, "hub", "edge", "")
@@ -106,7 +85,7 @@ var natsSetups = map[string]func(t *testing.T) natsSetup{
 	},
 	"TLS first": func(t *testing.T) natsSetup {
 		// The rig's client has no TLS, so it uses the hub of a leaf node that has.
-		cert, key := loopbackCertificate(t)
+		cert, key := rig.LoopbackCertificate(t)
 		hub, leaf := brokers.PrivateNATSLeaf(t, "hub", "", fmt.Sprintf("tls { cert_file: %q, key_file: %q, handshake_first: true }", cert, key))
 		s := newNATSSetup(t, hub, "tls://"+leaf.Addr())
 		s.broker += fmt.Sprintf("domain = 'hub'\ntls.ca = %q\n", cert)
@@ -118,7 +97,7 @@ var natsSetups = map[string]func(t *testing.T) natsSetup{
 	},
 	"WebSocket with TLS": func(t *testing.T) natsSetup {
 		addr := rig.FreeAddr(t)
-		cert, key := loopbackCertificate(t)
+		cert, key := rig.LoopbackCertificate(t)
 		s := newNATSSetup(t, brokers.PrivateNATS(t, fmt.Sprintf("websocket { listen: %q, tls { cert_file: %q, key_file: %q } }", addr, cert, key)), "wss://"+addr)
 		s.broker += fmt.Sprintf("tls.ca = %q\n", cert)
 		return s
