@@ -4,10 +4,13 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"regexp"
 	"strings"
+	"time"
 
 	"wasmrouter/engine/operation"
 	"wasmrouter/engine/parking"
+	"wasmrouter/engine/store"
 )
 
 const (
@@ -25,6 +28,8 @@ type Request struct {
 	// Body is the new body in an edit, whose Selectors are one id. Indented means that it was made from EditableBody.Indented.
 	Body     []byte
 	Indented bool
+	// StoreCreated is that of a Preview, or zero. The request is refused if the store has been recreated since, or the routes file names another.
+	StoreCreated time.Time
 }
 
 // NewOperationID returns a name that no other operation has.
@@ -32,26 +37,52 @@ func NewOperationID(verb operation.Verb) string {
 	return string(verb) + "-" + strings.ToLower(rand.Text()[:8])
 }
 
-func (a *Admin) planRequest(ctx context.Context, r Request) (*PlannedOperation, error) {
+// callOfNow also matches inside a string, which only refuses a purge that would have been safe.
+var callOfNow = regexp.MustCompile(`\bnow\s*\(`)
+
+// check finds the mistakes that can be found without the routes file and the store.
+func (r Request) check() error {
 	edits := r.Changes.repair()
+	isOneID := len(r.Selectors.IDs) == 1 && r.Selectors.Flags() == (Selectors{IDs: r.Selectors.IDs}).Flags()
 	switch {
 	case r.Verb != operation.Edit && r.Body != nil:
-		return nil, Usagef("only an edit takes a body")
+		return Usagef("only an edit takes a body")
 	case r.Verb == "":
-		return a.planResume(ctx, r.Options)
+		return nil
+	case r.Verb != operation.Redrive && r.Verb != operation.Purge && r.Verb != operation.Edit:
+		return Usagef("there is no operation %q on parked messages: use redrive, purge or edit", r.Verb)
 	case r.Selectors.Flags() == "":
-		return nil, Usagef("say which messages to %s: give a selector, or all", r.Verb)
-	case r.Verb == operation.Redrive:
-		return a.PlanRedrive(ctx, r.Selectors, r.Changes, r.Options)
-	case r.Verb == operation.Purge && edits.IsZero():
-		return a.PlanPurge(ctx, r.Selectors, r.Options)
-	case r.Verb == operation.Purge:
-		return nil, Usagef("a purge sends nothing, so it takes no edits, output or other route")
-	case r.Verb != operation.Edit:
-		return nil, Usagef("there is no operation %q on parked messages: use redrive, purge or edit", r.Verb)
-	case len(r.Selectors.IDs) != 1 || r.Selectors.Flags() != (Selectors{IDs: r.Selectors.IDs}).Flags() || edits.Edits():
-		return nil, Usagef("an edit takes one id and a body, and no other selector or edit")
+		return Usagef("say which messages to %s: give a selector, or all", r.Verb)
+	case r.Verb == operation.Purge && !edits.IsZero():
+		return Usagef("a purge sends nothing, so it takes no edits, output or other route")
+	case r.Verb == operation.Purge && callOfNow.MatchString(r.Selectors.Where):
+		return Usagef(`with now() in its expression, a discard would take more messages than it counted as time passes: ` +
+			`write the time, as in date("2026-01-31T14:00:00Z"), or use since and until`)
+	case r.Verb == operation.Edit && (!isOneID || edits.Edits()):
+		return Usagef("an edit takes one id and a body, and no other selector or edit")
 	}
+	return nil
+}
+
+// planRequest takes a request that has passed its check.
+func (a *Admin) planRequest(ctx context.Context, r Request) (p *PlannedOperation, err error) {
+	switch r.Verb {
+	case operation.Redrive:
+		p, err = a.PlanRedrive(ctx, r.Selectors, r.Changes, r.Options)
+	case operation.Purge:
+		p, err = a.PlanPurge(ctx, r.Selectors, r.Options)
+	case operation.Edit:
+		p, err = a.planEditRequest(ctx, r)
+	default:
+		return a.planResume(ctx, r.Options)
+	}
+	if err == nil && !r.StoreCreated.IsZero() && !p.Selection.Span.SameStream(store.Span{Created: r.StoreCreated}) {
+		return nil, Usagef("the store is not the one in which these messages were counted, and its ids mean other messages: select them again")
+	}
+	return p, err
+}
+
+func (a *Admin) planEditRequest(ctx context.Context, r Request) (*PlannedOperation, error) {
 	id, body := r.Selectors.IDs[0], r.Body
 	if r.Indented {
 		original, err := a.editableBody(ctx, id, r.Changes.Way)
@@ -85,25 +116,30 @@ func (a *Admin) planResume(ctx context.Context, options OperationOptions) (*Plan
 // Preview is what a Request would do.
 type Preview struct {
 	Total  uint64   `json:"total"`
-	Routes []string `json:"routes"`
+	Routes []string `json:"routes,omitempty"`
 	// Selectors pick no message that was not counted in Total, however much later they are used.
 	Selectors Selectors `json:"-"`
+	// StoreCreated tells the store in which they were counted from any other. It is zero if that has yet to be created.
+	StoreCreated time.Time `json:"store_created,omitzero"`
 	// Examples are the oldest few.
-	Examples []parking.Summary `json:"examples"`
+	Examples []parking.Summary `json:"examples,omitempty"`
 	// Groups say where the first Tried messages would go. A purge has none.
 	Tried  int                `json:"tried"`
-	Groups []*PredictionGroup `json:"groups"`
+	Groups []*PredictionGroup `json:"groups,omitempty"`
 }
 
 // Preview changes nothing.
 func (s *Service) Preview(ctx context.Context, r Request, progress Progress) (preview *Preview, err error) {
+	if err := r.check(); err != nil {
+		return nil, err
+	}
 	r.Options.ID = ""
 	err = s.withOwnAdmin(progress, func(a *Admin) error {
 		p, err := a.planRequest(ctx, r)
 		if err != nil {
 			return err
 		}
-		preview = &Preview{Total: p.Total, Routes: p.Routes, Selectors: r.Selectors.fixedAt(&p.Selection)}
+		preview = &Preview{Total: p.Total, Routes: p.Routes, Selectors: r.Selectors.fixedAt(&p.Selection), StoreCreated: p.Selection.Span.Created.UTC()}
 		if !p.Runnable() {
 			return nil
 		}

@@ -141,6 +141,9 @@ func (rs *runs) add(next *run) (*run, error) {
 // Start runs an operation in the background, and returns its id. The same request with the same Options.ID starts only one, however often
 // it comes. Start fails if the operation soon turns out to be unable to begin. Operation tells of any later failure.
 func (s *Service) Start(ctx context.Context, request Request) (id string, err error) {
+	if err := request.check(); err != nil {
+		return "", err
+	}
 	if request.Options.ID == "" {
 		request.Options.ID = NewOperationID(request.Verb)
 	}

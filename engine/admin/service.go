@@ -95,7 +95,8 @@ func (s *Service) followFile() {
 	for wait.Sleep(s.ctx, time.Second) {
 		old := s.current.Load()
 		info, err := os.Stat(old.Plan.Path)
-		if err == nil && info.ModTime().Equal(loaded) {
+		// A file that failed is tried again, since moving it back or correcting its permissions does not change its time.
+		if err == nil && info.ModTime().Equal(loaded) && s.fileErr.Load() == nil {
 			continue
 		}
 		if err == nil {

@@ -23,9 +23,9 @@ func TestOnlyTheTokenFromItsOwnSiteGetsIn(t *testing.T) {
 	c := startConsole(t, i.Rig, "--host", "console.example")
 	const purge = `{"verb":"purge","all":true}`
 
-	for _, path := range []string{"/", "/parked/1", "/routes/dead/tail", "/api/parked", "/api/parked/1/body", "/assets/../api/parked", "/nowhere", "/login?token=wrong"} {
+	for _, path := range []string{"/", "/parked/1", "/routes/dead/tail", "/api/parked", "/api/parked/1/body", "/assets/../api/parked", "/assets/a/b", "/nowhere", "/login?token=wrong"} {
 		for _, authorization := range []string{"", "Bearer ", "Bearer " + c.token + "x"} {
-			if r := c.send("GET", path, "", "Authorization", authorization); r.status == http.StatusOK || strings.Contains(r.body, "secret-0") || r.header.Get("Set-Cookie") != "" {
+			if r := c.send("GET", path, "", "Authorization", authorization); r.status == http.StatusOK || strings.Contains(r.body, "secret-0") || strings.Contains(r.body, `class="store"`) || r.header.Get("Set-Cookie") != "" {
 				t.Errorf("%s with %q: %+v", path, authorization, r)
 			}
 		}

@@ -42,7 +42,7 @@ func TestIncidentFromTheOverviewToTheHistory(t *testing.T) {
 
 	// One message is found by a search, read, edited and sent.
 	b.typeAndEnter("[name=where]", "body.price >")
-	b.sees(".field-where .mistake", "column")
+	b.sees(".field-where .mistake, .of-field", "column") // a slow page has sent its form before it knows of the mistake
 	b.typeAndEnter("[name=where]", "body.price == 1.5")
 	b.follow("#records a", "#77")
 	b.sees("#envelope", markup)
@@ -161,6 +161,18 @@ func TestRoutePageOnAPhone(t *testing.T) {
 		r.DrainQueue("out")
 		return hasAll(b.evaluate(on("#state", "", "return e.innerText"), anything), []string{"flowing"})
 	})
+
+	// Resume does not take the place of Pause beneath the pointer. The page's clock is stopped, so that the pointer never counts as resting.
+	const pointAtIt = `e.dispatchEvent(new Event("pointermove", { bubbles: true }))`
+	b.act("button", "Pause", `Date.now = () => 1; `+pointAtIt)
+	r.Output("pause", "main")
+	c.await("/routes/main", `id="resume"`)
+	b.evaluate(`const send = fetch; window.refreshes = 0; window.fetch = (...args) => (refreshes++, send(...args)); return ""`, anything)
+	b.evaluate(`if (refreshes < 2) throw Error("no whole refresh yet"); return ""`, anything)
+	b.sees("#pause", "Pause")
+	b.act("h1", "", pointAtIt)
+	b.follow("button", "Resume")
+	b.sees("#state", "flowing")
 	b.follow("button", "Pause")
 	b.sees("#state", "paused")
 	b.follow("button", "Resume")
@@ -200,8 +212,9 @@ func TestPagesWhileTheStoreIsDownOrSlow(t *testing.T) {
 
 	link.Delay(links.FromBroker, slowLink)
 	b.visit(c.base + "/parked?message_id=nothing")
-	b.sees(".loading", "of 20,000 read")
-	b.evaluate(on(".loading a", "Stop", `window.leaving = true; setTimeout(() => e.click()); return ""`), anything)
+	// If the search ends before the test has seen its progress, it is started again.
+	b.evaluate(`if (document.querySelector("#content")) { window.leaving = true; setTimeout(() => location.reload()); throw Error("it has ended") }`+
+		on(".loading", "of 20,000 read", `window.leaving = true; setTimeout(() => e.querySelector("a").click()); return ""`), anything)
 	b.sees("main", "You stopped the search")
 	b.checkNoTrouble()
 }

@@ -5,6 +5,7 @@ import (
 	"html/template"
 	"net/http"
 	"net/url"
+	"time"
 
 	"wasmrouter/engine/admin"
 	"wasmrouter/engine/operation"
@@ -31,6 +32,7 @@ func (s *Server) confirm(ctx context.Context, request admin.Request, activity *a
 	}
 	fixed, changes := selectorValues(preview.Selectors), request.Changes
 	fixed["verb"], fixed["op"] = []string{string(request.Verb)}, []string{admin.NewOperationID(request.Verb)}
+	fixed.Set("store_created", preview.StoreCreated.Format(time.RFC3339Nano))
 	fixed["set"], fixed["remove"] = changes.Set, changes.Remove
 	fixed["transform"], fixed["to"], fixed["through"] = []string{changes.Transform}, []string{changes.To}, []string{changes.Through}
 	if request.Verb == operation.Edit {

@@ -51,7 +51,7 @@ func (s *Server) Serve(ctx context.Context, service *admin.Service, log *slog.Lo
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	server := &http.Server{
-		Handler: s.guard(s.routes()), BaseContext: func(net.Listener) context.Context { return ctx },
+		Handler: s.guard(s.publicRoutes(), s.routes()), BaseContext: func(net.Listener) context.Context { return ctx },
 		ReadTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 	}
@@ -69,6 +69,17 @@ func (s *Server) Serve(ctx context.Context, service *admin.Service, log *slog.Lo
 	return errors.Join(err, <-stopped)
 }
 
+// publicRoutes are all that a client without the token can reach.
+func (s *Server) publicRoutes() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /assets/{name}", func(w http.ResponseWriter, r *http.Request) {
+		http.ServeFileFS(w, r, files, "assets/"+r.PathValue("name"))
+	})
+	mux.HandleFunc("GET /login", s.login)
+	mux.HandleFunc("POST /login", s.login)
+	return mux
+}
+
 func (s *Server) routes() http.Handler {
 	mux := http.NewServeMux()
 	// An action changes something, or leads to a change.
@@ -78,11 +89,6 @@ func (s *Server) routes() http.Handler {
 		}
 		mux.HandleFunc(pattern, handler)
 	}
-	mux.HandleFunc("GET /assets/{name}", func(w http.ResponseWriter, r *http.Request) {
-		http.ServeFileFS(w, r, files, "assets/"+r.PathValue("name"))
-	})
-	mux.HandleFunc("GET /login", s.login)
-	mux.HandleFunc("POST /login", s.login)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { s.fail(w, r, errNoSuchPath) })
 
 	mux.HandleFunc("GET /{$}", s.overviewPage)

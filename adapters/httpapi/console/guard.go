@@ -33,8 +33,8 @@ var securityHeaders = map[string]string{
 	"Cache-Control":                "no-store",
 }
 
-// guard passes on only the requests that are for this host, from the console's own pages or no page, and with the token.
-func (s *Server) guard(next http.Handler) http.Handler {
+// guard refuses a request that is for another host or from another site. Only one that has the token reaches private.
+func (s *Server) guard(public, private http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		for name, value := range securityHeaders {
 			w.Header().Set(name, value)
@@ -46,9 +46,9 @@ func (s *Server) guard(next http.Handler) http.Handler {
 		case isCrossSite(r):
 			http.Error(w, "The console refuses requests from other sites.", http.StatusForbidden)
 		case r.URL.Path == "/login" || strings.HasPrefix(r.URL.Path, "/assets/"):
-			http.MaxBytesHandler(next, maxLoginBytes).ServeHTTP(w, r)
+			http.MaxBytesHandler(public, maxLoginBytes).ServeHTTP(w, r)
 		case s.hasToken(r):
-			http.MaxBytesHandler(next, maxRequestBytes).ServeHTTP(w, r)
+			http.MaxBytesHandler(private, maxRequestBytes).ServeHTTP(w, r)
 		case isAPI(r):
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			s.fail(w, r, errNoToken)
@@ -67,7 +67,7 @@ func (s *Server) isOwnHost(r *http.Request) bool {
 		host != "" && slices.ContainsFunc(own, func(name string) bool { return strings.EqualFold(withoutPort(name), host) })
 }
 
-// isCrossSite lets another site link to a page, and do nothing else. The library lets every GET through, so it is asked as for a POST.
+// isCrossSite lets another site link to a page, and do nothing else. CrossOriginProtection allows every GET, so the request is checked as if it were a POST.
 func isCrossSite(r *http.Request) bool {
 	if r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Dest") == "document" && !isAPI(r) {
 		return false

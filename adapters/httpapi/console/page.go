@@ -40,6 +40,8 @@ type frame struct {
 	Form url.Values
 	// Refresh is the milliseconds after which the script loads the content again, or 0 for never.
 	Refresh int
+	// CanReload is false for the answer to a POST, which loading its URL would not repeat.
+	CanReload bool
 	// Stoppable means that loading can take long, so that the page offers to stop it.
 	Stoppable bool
 }
@@ -54,7 +56,7 @@ type page[T any] struct {
 
 func (s *Server) frame(r *http.Request, in section, title string) frame {
 	plan := s.service.Admin(nil).Deployment.Plan
-	return frame{Title: title, Section: in, ReadOnly: s.options.ReadOnly, Plan: plan, URL: r.URL, Form: formParams(r).Values}
+	return frame{Title: title, Section: in, ReadOnly: s.options.ReadOnly, Plan: plan, URL: r.URL, Form: filledIn(r.URL.Query()), CanReload: r.Method == http.MethodGet}
 }
 
 // With returns the page's own link with one parameter changed. An empty value removes it.

@@ -3,12 +3,14 @@ package console
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"wasmrouter/engine/admin"
 	"wasmrouter/engine/operation"
@@ -19,7 +21,7 @@ var (
 	selectorNames = []string{"route", "reason", "cause", "message_id", "since", "until", "id", "after", "up_to", "where", "all"}
 	changeNames   = []string{"set", "remove", "transform", "to", "through"}
 	resumeNames   = []string{"rate", "note"}
-	requestNames  = slices.Concat(selectorNames, changeNames, resumeNames, []string{"verb", "op", "limit", "body"})
+	requestNames  = slices.Concat(selectorNames, changeNames, resumeNames, []string{"verb", "op", "limit", "body", "store_created"})
 	// listNames may be given several times.
 	listNames = []string{"id", "set", "remove"}
 )
@@ -30,13 +32,19 @@ type params struct {
 	err error
 }
 
-// formParams reads a query or a form as a browser sends it: an empty field is not given, and a list has an item on each line.
+// formParams reads a query or a form. Call it once for a request: net/http reports a parameter that it has had to drop only the first time.
 func formParams(r *http.Request) *params {
-	p := &params{Values: url.Values{}}
-	if err := r.ParseForm(); err != nil {
-		p.err = admin.Usagef("the form cannot be read: %w", err)
+	err := r.ParseForm()
+	if err != nil {
+		err = admin.Usagef("the form cannot be read: %w", err)
 	}
-	for name, values := range r.Form {
+	return &params{Values: filledIn(r.Form), err: err}
+}
+
+// filledIn reads fields as a browser sends them: an empty one is not given, and a list has an item on each line.
+func filledIn(fields url.Values) url.Values {
+	filled := url.Values{}
+	for name, values := range fields {
 		if slices.Contains(listNames, name) {
 			values = strings.Split(strings.Join(values, "\n"), "\n")
 		}
@@ -45,11 +53,11 @@ func formParams(r *http.Request) *params {
 				value = strings.TrimSpace(value)
 			}
 			if value != "" {
-				p.Add(name, value)
+				filled.Add(name, value)
 			}
 		}
 	}
-	return p
+	return filled
 }
 
 // apiParams reads the query of a GET, or the JSON object of a POST. It refuses a name that is not allowed and
@@ -94,6 +102,8 @@ func decodeObject(body io.Reader, into url.Values) error {
 		var items []json.RawMessage
 		if json.Unmarshal(member, &items) != nil {
 			items = []json.RawMessage{member}
+		} else if items != nil && !slices.Contains(listNames, name) {
+			return fmt.Errorf("%q takes one value, and not a list", name)
 		}
 		into[name] = make([]string, len(items))
 		for i, item := range items {
@@ -177,6 +187,13 @@ func (p *params) request() admin.Request {
 	}
 	if p.Has("body") {
 		r.Body = []byte(p.Get("body"))
+	}
+	if p.Has("store_created") {
+		var err error
+		r.StoreCreated, err = time.Parse(time.RFC3339, p.Get("store_created"))
+		if err != nil {
+			p.reject("store_created", " %q is not the time that a preview gave", p.Get("store_created"))
+		}
 	}
 	if p.Has("rate") {
 		var err error

@@ -53,6 +53,17 @@ function updateChildren(parent, next) {
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
 }
 
+// While the pointer is on a link or a button, a refresh could put another one beneath it. So the
+// page stands still until the pointer leaves that, or has rested for this many milliseconds.
+const aimingTime = 5000;
+let aimingUntil = 0;
+
+for (const type of ["pointermove", "pointerdown"]) {
+  document.addEventListener(type, (event) => {
+    aimingUntil = event.target.closest?.("#content :is(a, button, input)") ? Date.now() + aimingTime : 0;
+  });
+}
+
 async function keepContentFresh() {
   const offline = document.getElementById("offline");
   let freshAt = new Date();
@@ -62,7 +73,9 @@ async function keepContentFresh() {
     try {
       const response = await fetch(location.href, { signal: AbortSignal.timeout(90_000) });
       if (response.status === 401) return location.reload();
-      update(content, parse(await response.text()).getElementById("content"));
+      const next = parse(await response.text()).getElementById("content");
+      if (Date.now() < aimingUntil) continue;
+      update(content, next);
       freshAt = new Date();
       offline.hidden = true;
       startTailIfAsked();
@@ -112,7 +125,7 @@ async function watch(tail) {
         table.hidden = false;
       } else if (line.counts) {
         counts = ` ${line.counts.shown} shown, ${line.counts.skipped} skipped.`;
-        if (where) counts += ` The filter left out ${line.counts.unmatched}, and could not judge ${line.counts.not_judged}.`;
+        if (where) counts += ` The filter left out ${line.counts.unmatched}, and failed on ${line.counts.not_judged}.`;
         status.textContent = `Watching.${counts}`;
       } else if (line.replica?.problem) {
         warn(`Not watching ${line.replica.replica}: ${line.replica.problem}.`);
