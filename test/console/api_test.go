@@ -2,6 +2,7 @@ package console
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"regexp"
@@ -25,9 +26,9 @@ func TestIncidentThroughTheAPI(t *testing.T) {
 	sent := i.fail(5, "qty-%d", "qty of %d is text", `{"n":%d,"qty":"2"}`)
 	i.fail(3, "test-%d", "customer %d is unknown", `<n>%d</n>`)
 	c := startConsole(t, i.Rig)
-	post := func(path, body string, status int, parts ...string) string {
+	post := func(path, body string, status int, parts ...string) {
 		t.Helper()
-		return c.expect(c.send("POST", "/api"+path, body), status, parts...)
+		c.expect(c.send("POST", "/api"+path, body), status, parts...)
 	}
 	get := func(path string, status int, parts ...string) string {
 		t.Helper()
@@ -134,24 +135,24 @@ func TestLiveTailsAreBounded(t *testing.T) {
 	c := startConsole(t, i.Rig)
 	const path = "/api/routes/dead/tail"
 	c.expect(c.send("GET", path+"?where=body.n>", ""), http.StatusBadRequest, `"field":"where"`)
-	var open []*http.Response
+	var open []io.Closer
 	for range 4 {
 		request, err := http.NewRequestWithContext(t.Context(), "GET", c.base+path, nil)
 		rig.Must(t, err)
 		request.Header.Set("Authorization", "Bearer "+c.token)
 		rig.Eventually(t, func() error {
-			answer, err := c.client.Do(request) //nolint:bodyclose // it stays open until the end of the test
+			answer, err := c.client.Do(request)
 			if err == nil && answer.StatusCode != http.StatusOK {
 				return fmt.Errorf("status %d: %w", answer.StatusCode, answer.Body.Close())
 			}
 			if err == nil {
-				open = append(open, answer)
+				open = append(open, answer.Body)
 			}
 			return err
 		})
 	}
 	c.expect(c.send("GET", path, ""), http.StatusTooManyRequests)
-	rig.Must(t, open[0].Body.Close())
+	rig.Must(t, open[0].Close())
 	c.await(path+"?where=body.n>", `"field":"where"`)
 	c.stop()
 }
