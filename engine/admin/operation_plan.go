@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/message"
@@ -109,6 +110,9 @@ func (a *Admin) selectParked(ctx context.Context, op *operation.Operation, s Sel
 	selection, err := a.selection(ctx, s)
 	if err != nil {
 		return err
+	}
+	if selection.Where != "" {
+		selection.Now = time.Now().UTC()
 	}
 	groups, span, err := a.Deployment.Parked.Groups(ctx, selection, limit)
 	op.Selection = selection

@@ -22,6 +22,7 @@ func (op *Operation) needsGuard() bool {
 // hasLaterSelectors clears the selectors of the first release, so that any which is added to Selection counts.
 func hasLaterSelectors(sel parking.Selection) bool {
 	sel.Kind, sel.Since, sel.Until, sel.IDs, sel.Where, sel.Span = store.Kind{}, time.Time{}, time.Time{}, nil, "", nil
+	sel.Now = time.Time{} // that release can do without it
 	rest, err := json.Marshal(sel)
 	return err != nil || string(rest) != "{}"
 }

@@ -89,7 +89,7 @@ func (j *judge) evaluate(r *Record, rest []byte) verdict {
 	if err != nil {
 		return verdict{err: err}
 	}
-	in := expr.NewParkedInput(m, death, expr.Parked{Reason: r.Reason, Detail: r.Detail, Route: r.Route, Attempts: r.Attempts})
+	in := expr.NewParkedInput(m, death, expr.Parked{Reason: r.Reason, Detail: r.Detail, Route: r.Route, Attempts: r.Attempts, Now: j.Now})
 	if j.condition != nil {
 		holds, err := j.condition.Matches(in)
 		if err != nil {

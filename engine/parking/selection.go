@@ -27,6 +27,8 @@ type Selection struct {
 	Cause string `json:"cause,omitempty"`
 	// Where is a condition, as in `when`, that can also read the record. A message for which it fails is not selected.
 	Where string `json:"where,omitempty"`
+	// Now, if set, is what now() gives in Where, so that an operation selects later what it counted at its start.
+	Now time.Time `json:"now,omitzero"`
 	// Span, if set, leaves out what was parked later.
 	Span *store.Span `json:"span,omitempty"`
 	// Observer may be nil. Every method that takes a Selection reports to it, except Select.

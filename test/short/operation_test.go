@@ -148,6 +148,22 @@ func TestAPurgeDeletesOnlyItsSelection(t *testing.T) {
 	})
 }
 
+func TestAPurgeSelectsByTheTimeAtWhichItCounted(t *testing.T) {
+	forEachSource(t, bySubject+noRetry, func(f *fixture) {
+		kept := f.park(3, "keep")
+		f.park(2, "purge")
+		where := fmt.Sprintf(`subject == "purge" or now() > date(%q)`, time.Now().Add(time.Minute).Format(time.RFC3339))
+		planned, err := f.admin("ann").PlanPurge(f.Context(), admin.Selectors{Filter: admin.Filter{Where: where}}, admin.OperationOptions{})
+		must(f.T, err)
+		time.Sleep(time.Hour) // on the test's own clock
+
+		result, err := planned.Run(f.Context())
+		must(f.T, err)
+		f.expectEnded(outcome{result, err}, operation.Completed, operation.Progress{Done: 2})
+		f.expectParked(kept)
+	})
+}
+
 func TestWhereReadsTheParkedRecord(t *testing.T) {
 	forEachSource(t, bySubject+noRetry, func(f *fixture) {
 		r := f.expectParked(f.park(2, "late"))[0]

@@ -2,6 +2,7 @@ package eval
 
 import (
 	"fmt"
+	"time"
 	"unsafe"
 
 	"wasmrouter/engine/expr/internal/content"
@@ -55,11 +56,17 @@ type Parked struct {
 	Reason        message.Reason
 	Detail, Route string
 	Attempts      int
+	// Now, if set, is what now() gives.
+	Now time.Time
 }
 
 // NewParkedInput is NewInput for a condition from CompileParkedCondition.
 func NewParkedInput(m *message.Message, death *message.Death, parked Parked) *Input {
-	return &Input{message: m, death: death, parked: &parked}
+	in := &Input{message: m, death: death, parked: &parked}
+	if !parked.Now.IsZero() {
+		in.now = parked.Now.UnixNano()
+	}
+	return in
 }
 
 // Message returns the message, which the caller must not change.
