@@ -51,6 +51,9 @@ type Link[C Conn] struct {
 	running  int
 	started  time.Time
 	err      error
+	// lateErr is from the latest attempt that failed after the next had started, and lateAt is when.
+	lateErr error
+	lateAt  time.Time
 	// attemptEnded is closed and replaced when an attempt ends.
 	attemptEnded chan struct{}
 }
@@ -64,7 +67,8 @@ func New[C Conn](urls []string, dial func(ctx context.Context, url string) (C, e
 // Get returns the live connection, or within a few seconds the reason why there is none.
 func (l *Link[C]) Get(ctx context.Context) (C, error) {
 	var none C
-	for deadline := time.Now().Add(getTimeout); time.Now().Before(deadline); {
+	began := time.Now()
+	for time.Since(began) < getTimeout {
 		conn, attemptEnded, err := l.poll()
 		if attemptEnded == nil {
 			return conn, err
@@ -75,6 +79,11 @@ func (l *Link[C]) Get(ctx context.Context) (C, error) {
 		case <-ctx.Done():
 			return none, ctx.Err()
 		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.lateAt.After(began) {
+		return none, l.lateErr // a broker that is slow to refuse never fails the newest attempt
 	}
 	return none, ErrNoAnswer
 }
@@ -117,6 +126,8 @@ func (l *Link[C]) attempt(first int) {
 	switch {
 	case err != nil && first == l.attempts-1:
 		l.err, l.started = err, time.Now()
+	case err != nil && ctx.Err() == nil:
+		l.lateErr, l.lateAt = err, time.Now()
 	case err == nil && (l.current == none || !l.current.Alive()):
 		l.current, conn, l.err = conn, l.current, nil
 	}

@@ -35,6 +35,9 @@ func withLink(t *testing.T, urls []string, test func(t *testing.T, l *redial.Lin
 			case "silent":
 				<-ctx.Done()
 				return nil, ctx.Err()
+			case "refuses slowly":
+				time.Sleep(2 * time.Second)
+				return nil, errRefused
 			case "slow":
 				time.Sleep(2 * time.Second)
 			}
@@ -97,6 +100,16 @@ func TestARefusingBrokerIsDialledSteadily(t *testing.T) {
 		}
 		if n := dials.Load(); n != 40 {
 			t.Errorf("%d dials in 10 s, want 40", n)
+		}
+	})
+}
+
+func TestASlowRefusalIsReported(t *testing.T) {
+	withLink(t, []string{"refuses slowly"}, func(t *testing.T, l *redial.Link[*conn], _ *atomic.Int32) {
+		for range 5 {
+			if _, err := l.Get(t.Context()); !errors.Is(err, errRefused) {
+				t.Fatalf("Get returned %v, want the dial's error", err)
+			}
 		}
 	})
 }
