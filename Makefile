@@ -52,12 +52,13 @@ demo-up: rabbitmq build
 test-short:
 	$(GO_TEST) -short $(TESTFLAGS) $(SHORT_PACKAGES)
 
+# One package at a time, because each already runs six tests with their own brokers and routers.
 test: rabbitmq
-	go run ./test/brokers/share $(GO_TEST) -parallel 6 -timeout 20m $(TESTFLAGS) $(PACKAGES)
+	go run ./test/brokers/share $(GO_TEST) -p 1 -parallel 6 -timeout 20m $(TESTFLAGS) $(PACKAGES)
 
 # The tests that need more than Go: Rust, AssemblyScript, Chromium, promtool, git, and Python with pika.
 test-sdk: rabbitmq toolchains test-rust
-	$(GO_TEST) -tags sdk -timeout 20m $(TESTFLAGS) $(SDK_PACKAGES)
+	$(GO_TEST) -p 1 -tags sdk -timeout 20m $(TESTFLAGS) $(SDK_PACKAGES)
 
 # A lock file made from Debian's crates does not work with crates.io, so none is left behind.
 test-rust: rust

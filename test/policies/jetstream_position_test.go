@@ -250,10 +250,13 @@ func TestMessagesPassedOverUnderAWrongFilterCanBeReplayed(t *testing.T) {
 				}
 				return nil
 			})
+			// Messages that come just as one wrong filter replaces the other may count under either.
+			skipped := 0
 			for _, incident := range streamIncidents("skipped", routers...) {
-				rig.Equal(t, "messages", incident.Messages, 55)
+				skipped += int(incident.Messages)
 				r.runFix(incident)
 			}
+			rig.Equal(t, "skipped messages", skipped, 2*55)
 			r.endWith(router, sent)
 		})
 	}

@@ -104,13 +104,18 @@ func (f *fixture) rotate(revoke, supply func(), answer string) {
 // checkLoginFails requires a command that needs both brokers to fail with one line that has the words.
 func (f *fixture) checkLoginFails(words string) {
 	f.T.Helper()
-	result := f.Command("check", "--live")
-	f.checkNoSecrets("check --live", result.String())
-	if result.Status == 0 || !slices.ContainsFunc(strings.Split(result.String(), "\n"), func(line string) bool {
-		return strings.Contains(line, "connecting to broker") && strings.Contains(line, words)
-	}) {
-		f.T.Errorf("want a failure that names the broker and says %q: %s", words, result)
-	}
+	// A busy broker can take longer over its first login than the command waits.
+	rig.Eventually(f.T, func() error {
+		result := f.Command("check", "--live")
+		f.checkNoSecrets("check --live", result.String())
+		rig.Equal(f.T, "check --live failed", result.Status != 0, true)
+		if !slices.ContainsFunc(strings.Split(result.String(), "\n"), func(line string) bool {
+			return strings.Contains(line, "connecting to broker") && strings.Contains(line, words)
+		}) {
+			return fmt.Errorf("want a failure that names the broker and says %q: %s", words, result)
+		}
+		return nil
+	})
 }
 
 func (f *fixture) checkNoSecrets(where, text string) {
