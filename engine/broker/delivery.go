@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"time"
 
 	"wasmrouter/engine/message"
@@ -23,6 +24,8 @@ type Delivery struct {
 	// Sequence is the message's place in its stream, or 0 on RabbitMQ.
 	Sequence    uint64
 	Redelivered bool
+	// RoundTrip is the quickest that the source's broker has answered the session, or 0 if that is not known.
+	RoundTrip time.Duration
 
 	// Limited means that the broker gives up on the message after DeliveriesLeft more
 	// deliveries. DeliveriesLeft is negative once that limit has proved to be wrong.
@@ -100,3 +103,6 @@ type Settlement struct {
 	Delay       time.Duration
 	Disposition Disposition
 }
+
+// Quickest returns the shorter of two round trips. It ignores one of 0, which has not been measured.
+func Quickest(a, b time.Duration) time.Duration { return min(cmp.Or(a, b), cmp.Or(b, a)) }

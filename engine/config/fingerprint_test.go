@@ -211,6 +211,6 @@ func TestEachKeyChangesTheRightFingerprints(t *testing.T) {
 
 func TestWritingOutADefaultChangesNoFingerprint(t *testing.T) {
 	path := write(t, "")
-	equal(t, "fingerprints", fingerprints(t, path, "routes.a.in_flight = 1024; routes.a.retry.delays = ['1s', '10s', '60s']",
+	equal(t, "fingerprints", fingerprints(t, path, "routes.a.retry.delays = ['1s', '10s', '60s']",
 		"routes.a.to.o.key = '{subject}'; guests.g.memory = '64MiB'; guests.g.config = {}; store.name = 'router'"), fingerprints(t, path))
 }

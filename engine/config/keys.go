@@ -92,7 +92,7 @@ func routeKeys(r *Rules) []key {
 		}},
 		// AMQP's prefetch count has 16 bits.
 		{name: "in_flight", typ: count, max: 65535, byDefault: int64(1024), into: &r.InFlight,
-			meaning: "Messages taken from the source and not yet settled."},
+			meaning: "Messages taken from the source and not yet settled. Unless it is set, it grows up to 8,192 over a long round trip."},
 		{name: "ordered", typ: flag, into: &r.Ordered, meaning: "Keeps all messages in order. A retry waits in place."},
 		{name: "order_by", typ: text, meaning: "An expression, such as body.customer.id. Messages with the same value stay in order."},
 		{name: "rate", typ: text, example: `"50/s"`, meaning: "The most messages that the route sends, on all replicas together, such as 50/s, 600/m or 10/h."},

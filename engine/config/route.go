@@ -60,7 +60,13 @@ func loadOrder(t *table, route *Route) {
 		rules.InFlight = 1
 	}
 	rules.Ordered = rules.Ordered || rules.OrderBy != nil
+	if !rules.Ordered && !t.has("in_flight") {
+		rules.MaxInFlight = maxGrownWindow
+	}
 }
+
+// maxGrownWindow fills a round trip of 80 ms at 100,000 messages a second.
+const maxGrownWindow = 8192
 
 // expression returns nil if the key is absent or has an error.
 func expression(t *table, key string) *expr.Expression {

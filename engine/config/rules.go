@@ -30,6 +30,8 @@ type Rules struct {
 	Delays   []time.Duration
 
 	InFlight int
+	// MaxInFlight is how far the window may grow over a long round trip. It is 0 if the window is fixed at InFlight.
+	MaxInFlight int
 	// Ordered is set by `ordered` and by `order_by`. OrderBy is nil if all messages have one key.
 	Ordered      bool
 	OrderBy      *expr.Expression
@@ -96,3 +98,6 @@ func (r *Rules) RequeueDelay() time.Duration { return min(slices.Min(r.Delays), 
 func (r *Rules) OutputIndex(name string) int {
 	return slices.IndexFunc(r.Outputs, func(o OutputRule) bool { return o.Name == name })
 }
+
+// LargestWindow is the most deliveries that the route can ever have unsettled.
+func (r *Rules) LargestWindow() int { return max(r.InFlight, r.MaxInFlight) }

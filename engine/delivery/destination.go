@@ -63,6 +63,8 @@ type destination struct {
 	// isolating means that the one send in flight must stay alone.
 	isolating         bool
 	window, maxWindow int
+	// quickestConfirm is 0 until an output has confirmed.
+	quickestConfirm time.Duration
 
 	// tries counts what was sent. failedAt is that count at the last failure, and lastConfirmed the highest that was confirmed.
 	tries, failedAt, lastConfirmed uint64

@@ -52,6 +52,7 @@ type Machine struct {
 	deferred deferredCount
 
 	stats   Stats
+	window  window
 	effects Effects
 	// wantsOutcomes is set while somebody watches the route.
 	wantsOutcomes bool
@@ -60,6 +61,7 @@ type Machine struct {
 // New returns the machine of a route that has no session yet.
 func New(rules *config.Rules, options Options) *Machine {
 	m := &Machine{rules: rules, options: options, inFlight: map[uint64]*send{}}
+	m.window.size = rules.InFlight
 	m.source.limited = map[uint64]*delivery{}
 	m.keys = duplicateKeys{uses: map[destinationKey]keyUse{}, random: options.Random}
 	add := func(kind destinationKind, name string, maxWindow int) *destination {
@@ -88,6 +90,7 @@ func (m *Machine) Step(now time.Time, events ...Event) *Effects {
 	for _, event := range events {
 		m.handle(event)
 	}
+	m.adjustWindow()
 	drainStepAt := m.parkFinalBeforeDrainEnds()
 	workAt := m.startWork()
 	m.effects.Demand = m.demand()

@@ -17,6 +17,7 @@ func (m *Machine) onDelivery(result *pipeline.Result) {
 	v := &delivery{Delivery: result.Delivery, attempt: attempt{result: result, attempts: result.Attempts}, session: m.source.endedSessions}
 	m.source.unsettled++
 	m.source.movedAt = m.now
+	m.window.sourceTrip = broker.Quickest(m.window.sourceTrip, v.RoundTrip)
 	if v.Limited {
 		m.watchDeliveryLimit(v)
 	}
@@ -165,6 +166,7 @@ func (m *Machine) onResult(s *send, e broker.Evidence) {
 	case confirmed:
 		s.destination.onAnswer(s, true)
 		s.destination.addresses.confirmedAt = m.now
+		s.destination.quickestConfirm = broker.Quickest(s.destination.quickestConfirm, e.Took)
 		m.onConfirmed(s)
 	case messageFault:
 		s.destination.onAnswer(s, e.Sent == broker.WasSent)

@@ -112,7 +112,7 @@ func (m *Machine) shareRates(replicas int) {
 	if m.rules.Ordered {
 		replicas = 1
 	}
-	m.rates.window = m.rules.InFlight
+	m.rates.window = m.window.size
 	for _, p := range m.rates.pacers {
 		p.share(max(replicas, 1))
 		m.rates.window = min(m.rates.window, int(math.Ceil(float64(rateHorizon)/float64(p.interval))))

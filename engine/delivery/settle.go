@@ -21,6 +21,9 @@ func (m *Machine) settle(v *delivery, how broker.Disposition) {
 	}
 	m.effects.Settlements = append(m.effects.Settlements, s)
 	m.source.onSettled(v, m.now)
+	if how == broker.Delivered {
+		m.window.delivered++
+	}
 	if v.turn != nil {
 		m.order.remove(v)
 	}

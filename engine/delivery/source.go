@@ -23,7 +23,7 @@ const (
 	// sessionSingle takes one delivery at a time until a message is settled, or fails by its own fault.
 	// A connection that keeps failing then uses up the deliveries of one message, and not of a whole window.
 	sessionSingle
-	// sessionFlowing takes up to in_flight deliveries.
+	// sessionFlowing takes a window of deliveries.
 	sessionFlowing
 	// sessionExhausted has passed on its last delivery.
 	sessionExhausted

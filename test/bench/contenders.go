@@ -65,9 +65,13 @@ func (env *trialEnv) startRouter() error {
 	if err != nil {
 		return err
 	}
+	natsURL, rabbitURL, err := env.urls()
+	if err != nil {
+		return err
+	}
 	env.listen = brokers.Addr(port)
 	var text strings.Builder
-	fmt.Fprintf(&text, "[http]\nlisten = %q\n[brokers.nats]\nurl = %q\n[brokers.rabbit]\nurl = %q\n", env.listen, env.nats.URL(), env.vhost.URL())
+	fmt.Fprintf(&text, "[http]\nlisten = %q\n[brokers.nats]\nurl = %q\n[brokers.rabbit]\nurl = %q\n", env.listen, natsURL, rabbitURL)
 	if env.trial.guest {
 		fmt.Fprintf(&text, "[guests.triage]\nfile = %q\nconfig = { threshold = 1000 }\n", env.guest)
 	}
@@ -128,14 +132,18 @@ func (env *trialEnv) startBento() error {
 	if err != nil {
 		return err
 	}
-	input := fmt.Sprintf("amqp_0_9: { urls: [%q], queue: %s, prefetch_count: 2000 }", env.vhost.URL(), source(0))
+	natsURL, rabbitURL, err := env.urls()
+	if err != nil {
+		return err
+	}
+	input := fmt.Sprintf("amqp_0_9: { urls: [%q], queue: %s, prefetch_count: 2000 }", rabbitURL, source(0))
 	if env.trial.way.from == natsBroker {
 		// Without bind, Bento makes a push consumer.
-		input = fmt.Sprintf("nats_jetstream: { urls: [%q], subject: %s, durable: bench, deliver: all, max_ack_pending: 4096 }", env.nats.URL(), subject(source(0)))
+		input = fmt.Sprintf("nats_jetstream: { urls: [%q], subject: %s, durable: bench, deliver: all, max_ack_pending: 4096 }", natsURL, subject(source(0)))
 	}
-	output := fmt.Sprintf("amqp_0_9: { urls: [%q], exchange: %s, key: %s, max_in_flight: 1024, mandatory: true, persistent: true }", env.vhost.URL(), exchange, subject(sink(0)))
+	output := fmt.Sprintf("amqp_0_9: { urls: [%q], exchange: %s, key: %s, max_in_flight: 1024, mandatory: true, persistent: true }", rabbitURL, exchange, subject(sink(0)))
 	if env.trial.way.to == natsBroker {
-		output = env.trial.work.bentoOutput(env.nats.URL())
+		output = env.trial.work.bentoOutput(natsURL)
 	}
 	path := env.file("yaml")
 	text := fmt.Sprintf("http: { address: %q }\ninput:\n  %s\noutput:\n  %s\n", brokers.Addr(port), input, output)

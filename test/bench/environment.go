@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/Shopify/toxiproxy/v2"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -74,6 +75,7 @@ type trialEnv struct {
 	ch       *amqp.Channel
 	js       jetstream.JetStream
 	children []*brokers.Process
+	links    []*toxiproxy.Proxy
 	// listen is the HTTP address of the latest router.
 	listen string
 }
@@ -104,6 +106,9 @@ func (env *trialEnv) open(ctx context.Context) (err error) {
 func (env *trialEnv) close() (err error) {
 	for _, child := range env.children {
 		err = errors.Join(err, child.Kill())
+	}
+	for _, link := range env.links {
+		link.Stop()
 	}
 	if env.js != nil {
 		ctx := context.Background() // JetStream adds its own timeout.

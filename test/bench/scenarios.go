@@ -50,6 +50,7 @@ type trial struct {
 	paced             bool // sent one a millisecond to a running contender, not preloaded
 	order             keyMix
 	limited, tenants  bool
+	far               bool // both brokers are farRoundTrip away
 	sampling          sampling
 	callers           int // set if the messages are requests
 }
@@ -123,6 +124,7 @@ var scenarios = []scenario{
 	{name: "n2r", title: n2r.String(), groups: peers(n2r)},
 	{name: "r2n", title: r2n.String(), groups: peers(r2n)},
 	{name: "r2r", title: r2r.String(), groups: peers(r2r)},
+	{name: "distance", title: "Both brokers 40 ms away", groups: distances},
 	{name: "guest", title: "A Go classifier", groups: against(func(t *trial) { t.guest = true })},
 	{name: "changes", title: "Reading and changing JSON", groups: changes},
 	{name: "unroutable", title: "Unroutable messages", groups: against(func(t *trial) { t.unroutable = true })},

@@ -41,7 +41,7 @@ type Output struct {
 
 // New returns one of a route's outputs.
 func New(client *natsconn.Client, route *config.Route, conf config.Output) *Output {
-	o := &Output{client: client, conf: conf, window: route.Rules.InFlight}
+	o := &Output{client: client, conf: conf, window: route.Rules.LargestWindow()}
 	o.readsRabbit = route.From.Queue != ""
 	o.holdsAddresses = route.HoldsAddressesAt(conf.Key)
 	for _, filter := range route.From.Subjects {

@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	natsgo "github.com/nats-io/nats.go"
@@ -61,8 +62,14 @@ type pendingAck struct {
 }
 
 func newPendingAcks(window int) *pendingAcks {
-	// A window of acks may be on the wire when it is cut, and another window follows.
-	return &pendingAcks{pending: map[uint64]pendingAck{}, capacity: 2*window + 16}
+	p := &pendingAcks{pending: map[uint64]pendingAck{}}
+	p.rememberAcksFor(window)
+	return p
+}
+
+// rememberAcksFor makes room for a window of acks that may be on the wire when it is cut, and for another window that follows.
+func (p *pendingAcks) rememberAcksFor(window int) {
+	p.acked, p.next, p.capacity = slices.Concat(p.acked[p.next:], p.acked[:p.next]), 0, 2*window+16
 }
 
 func (p *pendingAcks) empty() bool { return len(p.pending)+len(p.acked) == 0 }

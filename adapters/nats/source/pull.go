@@ -18,6 +18,10 @@ const (
 	pullGrace = 2 * time.Second
 	// pullBytes keeps many routes on one connection from making it a slow consumer.
 	pullBytes = 1 << 20
+	// A pull that was full may bring twice as much next time, up to maxPullBytes, if it took at most quickPull
+	// round trips. So only a far and fast link gets large pulls, which it carries away as quickly as a near one does small ones.
+	maxPullBytes = broker.WindowBytes / 2
+	quickPull    = 4
 )
 
 // pull is the one request for messages that a session has open. The session
@@ -27,9 +31,12 @@ type pull struct {
 	open   bool
 	serial uint64
 	// messages and bytes are what it may still bring. bytes is 0 for no bound.
-	messages, bytes int
-	gotMessage      bool
-	deadline        time.Time
+	messages, bytes    int
+	gotMessage         bool
+	openedAt, deadline time.Time
+	// roundTrip is the quickest that a pull has brought its first message, and byteLimit is for the next pull. Both begin at 0.
+	roundTrip time.Duration
+	byteLimit int
 	// foundNothing means that the last pull expired without a message.
 	foundNothing bool
 
@@ -43,10 +50,24 @@ func (p *pull) end() { p.open = false }
 
 func (p *pull) overdue(now time.Time) bool { return p.open && now.After(p.deadline) }
 
+// adjustByteLimit is called at a pull's end. filled means that it ended at its bound of bytes.
+func (p *pull) adjustByteLimit(filled bool, now time.Time) {
+	switch took := now.Sub(p.openedAt); {
+	case filled && took <= quickPull*p.roundTrip:
+		p.byteLimit = min(2*max(p.byteLimit, pullBytes), maxPullBytes)
+	case took > 2*quickPull*p.roundTrip:
+		p.byteLimit /= 2
+	}
+}
+
 func (p *pull) count(size int, now time.Time) {
+	if p.open && !p.gotMessage {
+		p.roundTrip = broker.Quickest(p.roundTrip, now.Sub(p.openedAt))
+	}
 	p.gotMessage, p.endedEmpty, p.deadline = true, false, now.Add(pullExpiry+pullGrace)
 	p.messages--
-	if p.messages <= 0 || p.bytes == size {
+	if p.open && (p.messages <= 0 || p.bytes == size) {
+		p.adjustByteLimit(p.bytes == size, now)
 		p.end()
 	}
 	p.bytes -= size
@@ -60,6 +81,7 @@ func (s *session) onStatus(msg *natsgo.Msg) {
 	}
 	p.end()
 	expired := msg.Header.Get("Status") == "408"
+	p.adjustByteLimit(p.gotMessage && !expired, time.Now())
 	p.foundNothing = expired && !p.gotMessage
 	if p.gotMessage || expired {
 		p.endedEmpty = false
@@ -88,6 +110,9 @@ func (s *session) room() int {
 // fetch opens a pull if there is room. Under load it waits until a quarter of
 // the window is free, so that pulls are few; when idle any room will do.
 func (s *session) fetch(idle bool) {
+	if s.demand.Limit > s.window && s.canPull() && len(s.messages) == 0 {
+		s.enlarge()
+	}
 	if room := s.room(); s.canPull() && room > 0 && (idle || room >= s.movingWindow()/4) {
 		s.openPull(room, pullExpiry)
 	}
@@ -95,7 +120,10 @@ func (s *session) fetch(idle bool) {
 
 func (s *session) openPull(messages int, expires time.Duration) {
 	p, now := &s.pull, time.Now()
-	p.messages, p.bytes = messages, pullBytes
+	p.messages, p.bytes = min(messages, s.window), pullBytes
+	if s.order == nil {
+		p.bytes = max(pullBytes, min(p.byteLimit, broker.WindowBytes-s.bytes))
+	}
 	if limit := s.consumer.MaxRequestBatch; limit > 0 {
 		p.messages = min(p.messages, limit)
 	}
@@ -109,6 +137,7 @@ func (s *session) openPull(messages int, expires time.Duration) {
 		p.messages, p.bytes = 1, 0
 	}
 	p.serial++
+	p.openedAt = now
 	p.open, p.gotMessage, p.foundNothing, p.deadline = true, false, false, now.Add(expires+pullGrace)
 	// An error here is a lost connection, which serve learns of by itself.
 	_ = s.conn.Pull(s.initial.consumer.Stream, s.initial.consumer.Name,

@@ -98,7 +98,7 @@ func (s *session) toDelivery(msg *natsgo.Msg, meta *natsgo.MsgMetadata, now time
 		return nil, nil
 	}
 	d := s.origin.Delivery(msg, at)
-	d.ProgressKey, d.Redelivered = d.Identity, redelivered
+	d.ProgressKey, d.Redelivered, d.RoundTrip = d.Identity, redelivered, s.pull.roundTrip
 	d.Expires = Expiry(s.latest.stream, s.latest.askedAt, meta.Timestamp, msg.Header)
 	if s.consumer.MaxDeliver > 0 {
 		d.Limited, d.DeliveriesLeft = true, left

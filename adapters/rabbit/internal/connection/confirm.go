@@ -69,6 +69,9 @@ func OpenSharedConfirmChannel[T any](ctx context.Context, cl *Client, window int
 	})
 }
 
+// Room is how many more publishes may be unconfirmed. Beyond that, a return could be dropped and its message taken for confirmed.
+func (c *ConfirmChannel[T]) Room() int { return cap(c.returns) - len(c.pending) }
+
 // Blocked returns an error while an alarm blocks the connection.
 func (c *ConfirmChannel[T]) Blocked() error { return c.conn.Blocked() }
 

@@ -50,9 +50,12 @@ type consumer struct {
 	started <-chan startedConsumer
 	// afterRequeue means that the consumer's first delivery may have overtaken a message that an idle consumer gave back.
 	afterRequeue bool
+	// roundTrip is the quickest answer to a basic.qos, or 0.
+	roundTrip time.Duration
 }
 
 type startedConsumer struct {
+	roundTrip  time.Duration
 	deliveries <-chan amqp.Delivery
 	// afterRequeue means that an idle consumer gave a message back after this one had started.
 	afterRequeue bool
@@ -116,12 +119,14 @@ func (s *session) prepareConsume(prefetch int) func() error {
 	tag, started := s.consumerTag(), make(chan startedConsumer, 1)
 	s.state, s.prefetch, s.deliveries, s.started = consumerStarting, prefetch, nil, started
 	return func() error {
+		askedAt := time.Now()
 		if err := s.ch.Qos(prefetch, 0, false); err != nil {
 			return err
 		}
+		roundTrip := time.Since(askedAt)
 		deliveries, err := s.ch.Consume(s.source.conf.Queue, tag, false, false, false, false, nil)
 		if err == nil {
-			started <- startedConsumer{deliveries: deliveries, afterRequeue: s.source.shared.guard.consumerStarted(s)}
+			started <- startedConsumer{roundTrip: roundTrip, deliveries: deliveries, afterRequeue: s.source.shared.guard.consumerStarted(s)}
 		}
 		return err
 	}
@@ -135,6 +140,7 @@ func (s *session) onCallDone(err error) error {
 	case s.state == consumerStarting:
 		started := <-s.started
 		s.state, s.deliveries, s.afterRequeue = consumerActive, started.deliveries, started.afterRequeue
+		s.roundTrip = broker.Quickest(s.roundTrip, started.roundTrip)
 	case s.state != consumerCancelling: // the call left the consumer as it was
 	case s.deliveries != nil:
 		s.state = consumerDraining

@@ -31,6 +31,7 @@ func (s unorderedFlow) onDelivery(d *amqp.Delivery) error {
 		}
 	}
 	delivery := s.decode(d)
+	delivery.RoundTrip = s.roundTrip
 	size := delivery.Message.Size()
 	// Prefetch counts messages, so a run of large ones overruns the byte window
 	// before the cancel takes effect. Those with deliveries to spare go back.

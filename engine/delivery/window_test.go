@@ -1,0 +1,67 @@
+package delivery
+
+import (
+	"testing"
+	"time"
+
+	"wasmrouter/engine/broker"
+	"wasmrouter/engine/config"
+)
+
+// link is a source and an output that take so long to answer, and together carry at most so many messages a second.
+type link struct {
+	source, output time.Duration
+	rate           int
+}
+
+// carry keeps the window full for a while, and returns the largest that the route asks for.
+func (l link) carry(s *script) (largest int) {
+	for range 200 {
+		limit := s.step().Demand.Limit
+		largest = max(largest, limit)
+		for range limit {
+			s.deliver(broker.Delivery{RoundTrip: l.source}, 1)
+		}
+		took := max(l.output, time.Duration(limit)*time.Second/time.Duration(l.rate)-l.source)
+		s.now = s.now.Add(l.source + took)
+		for sends := s.take(); len(sends) > 0; sends = s.take() {
+			s.answer(sends, broker.Evidence{Outcome: broker.Confirmed, Sent: broker.WasSent, Took: took})
+		}
+	}
+	return largest
+}
+
+func TestWindowGrowsOnlyAsFarAsTheRoundTripNeeds(t *testing.T) {
+	const ms = time.Millisecond
+	for name, c := range map[string]struct {
+		link
+		maxInFlight, want int
+	}{
+		"near and fast":       {link{ms / 10, ms, 5000}, 800, 100},
+		"near and overloaded": {link{ms / 10, ms, 1000}, 800, 100},
+		"far and fast":        {link{40 * ms, 40 * ms, 100_000}, 800, 800},
+		"only the source far": {link{80 * ms, ms, 100_000}, 800, 800},
+		"only the output far": {link{0, 80 * ms, 100_000}, 800, 800},
+		"far and middling":    {link{40 * ms, 40 * ms, 1500}, 800, 400},
+		"far and narrow":      {link{40 * ms, 40 * ms, 200}, 800, 100},
+		"in_flight is set":    {link{40 * ms, 40 * ms, 100_000}, 0, 100},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := scriptWith(t, Options{}, func(r *config.Rules) { r.MaxInFlight = c.maxInFlight })
+			if got := c.carry(s); got != c.want {
+				t.Errorf("the window grew to %d, want %d", got, c.want)
+			}
+		})
+	}
+}
+
+func TestWindowStartsAgainAfterAHold(t *testing.T) {
+	s := scriptWith(t, Options{}, func(r *config.Rules) { r.MaxInFlight = 800 })
+	link{0, 80 * time.Millisecond, 100_000}.carry(s)
+	s.wantLimit(800)
+	s.deliver(broker.Delivery{}, 1)
+	s.answer(s.sent(1), nack)
+	s.now = s.now.Add(time.Second)
+	s.answer(s.sent(1), confirm)
+	s.wantLimit(100)
+}
