@@ -65,7 +65,7 @@ func loadOrder(t *table, route *Route) {
 	}
 }
 
-// maxGrownWindow fills a round trip of 80 ms at 100,000 messages a second.
+// maxGrownWindow holds three round trips of 80 ms at about 35,000 messages a second.
 const maxGrownWindow = 8192
 
 // expression returns nil if the key is absent or has an error.

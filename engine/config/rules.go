@@ -99,5 +99,5 @@ func (r *Rules) OutputIndex(name string) int {
 	return slices.IndexFunc(r.Outputs, func(o OutputRule) bool { return o.Name == name })
 }
 
-// LargestWindow is the most deliveries that the route can ever have unsettled.
+// LargestWindow is the most that the route can ever ask of its source.
 func (r *Rules) LargestWindow() int { return max(r.InFlight, r.MaxInFlight) }

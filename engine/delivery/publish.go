@@ -170,6 +170,9 @@ func (m *Machine) onResult(s *send, e broker.Evidence) {
 		m.onConfirmed(s)
 	case messageFault:
 		s.destination.onAnswer(s, e.Sent == broker.WasSent)
+		if s.isolated && e.Cause == broker.Oversized {
+			m.endLongIsolation(s.destination)
+		}
 		m.onRejected(s)
 	case traceFault:
 		s.destination.onAnswer(s, e.Sent == broker.WasSent)

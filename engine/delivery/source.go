@@ -113,7 +113,7 @@ func (m *Machine) onSessionEnded(err error) {
 	timedOut := broker.Unavailable(err).Cause == broker.TimedOut
 	stuck := m.stuckDeliveries()
 	// A busy route's window is full too, but of deliveries that the next session can send.
-	filledWindow := len(stuck) >= max(m.rates.window, s.unsettled)
+	filledWindow := len(stuck) >= max(m.fullAt(), s.unsettled)
 	// Each further session would end in the same way, until the broker drops them.
 	mayRunOut := timedOut && slices.ContainsFunc(stuck, func(v *delivery) bool { return v.LimitUnknown })
 	s.gaveBackWaiting = s.gaveBackWaiting || timedOut && len(stuck) > 0

@@ -3,6 +3,8 @@ package delivery
 import (
 	"slices"
 	"time"
+
+	"wasmrouter/engine/broker"
 )
 
 const (
@@ -21,7 +23,7 @@ type window struct {
 	size int
 	// sourceTrip is the source's part of the round trip, or 0 if that is not known.
 	sourceTrip time.Duration
-	// delivered counts the messages since measuredFrom.
+	// delivered counts the messages, or their parts, since measuredFrom.
 	delivered    int
 	measuredFrom time.Time
 }
@@ -37,13 +39,15 @@ func (m *Machine) roundTrip() time.Duration {
 
 func (m *Machine) outputs() []*destination { return m.destinations[:len(m.rules.Outputs)] }
 
-// adjustWindow also starts again from InFlight after any outage, since the link may have changed.
+// adjustWindow doubles a window that is too small for the route's rate, and halves one that is full of messages that only wait.
+// After an outage it starts again from InFlight, since the link may have changed.
 func (m *Machine) adjustWindow() {
 	w := &m.window
 	if m.rules.MaxInFlight <= m.rules.InFlight || len(m.rates.pacers) > 0 {
 		return
 	}
 	trip, elapsed := m.roundTrip(), m.now.Sub(w.measuredFrom)
+	needed := int(roundTripsInWindow * float64(w.delivered) * float64(trip) / float64(max(elapsed, minWindowPeriod)))
 	switch {
 	case m.source.session == sessionNone || m.source.interruption != nil || slices.ContainsFunc(m.outputs(), func(d *destination) bool { return d.stopsFetching }):
 		m.resizeWindow(m.rules.InFlight)
@@ -53,8 +57,10 @@ func (m *Machine) adjustWindow() {
 		}
 	case elapsed < max(minWindowPeriod, 2*trip):
 		return
-	case roundTripsInWindow*float64(w.delivered)*float64(trip)/float64(elapsed) > float64(w.size):
+	case needed > w.size:
 		m.resizeWindow(min(2*w.size, m.rules.MaxInFlight))
+	case needed < w.size/4 && m.source.unsettled > w.size/2:
+		m.resizeWindow(max(w.size/2, m.rules.InFlight))
 	}
 	w.delivered, w.measuredFrom = 0, m.now
 }
@@ -63,5 +69,21 @@ func (m *Machine) resizeWindow(size int) {
 	m.window.size, m.rates.window = size, size
 	for _, d := range m.outputs() {
 		d.window, d.maxWindow = min(d.window, size), size
+	}
+}
+
+// fullAt is how many deliveries make the window count as full. A source's own limits can keep it from filling one that has grown.
+func (m *Machine) fullAt() int { return min(m.rates.window, m.rules.InFlight) }
+
+// endLongIsolation is for when the publish that closed a channel has been found. The others of a
+// grown window are then sent together again, since one round trip for each would take many minutes.
+func (m *Machine) endLongIsolation(d *destination) {
+	if len(d.waiting) <= m.rules.InFlight || m.rules.MaxInFlight <= m.rules.InFlight {
+		return
+	}
+	for _, s := range d.waiting {
+		if s.evidence.Cause == broker.ChannelClosed {
+			s.isolated = false
+		}
 	}
 }

@@ -65,3 +65,37 @@ func TestWindowStartsAgainAfterAHold(t *testing.T) {
 	s.answer(s.sent(1), confirm)
 	s.wantLimit(100)
 }
+
+// grown returns a script whose window has grown to 800, and is full of sends that wait for their answers.
+func grown(t *testing.T) (*script, []*send) {
+	s := scriptWith(t, Options{}, func(r *config.Rules) { r.MaxInFlight = 800 })
+	link{0, 80 * time.Millisecond, 100_000}.carry(s)
+	for range 800 {
+		s.deliver(broker.Delivery{}, 1)
+	}
+	return s, s.sent(800)
+}
+
+func TestWindowShrinksWhenItsOutputSlowsDown(t *testing.T) {
+	s, sends := grown(t)
+	for i := range 5 {
+		s.now = s.now.Add(time.Second)
+		s.answer(sends[i:i+1], confirm)
+	}
+	s.wantLimit(100)
+}
+
+func TestGrownWindowIsNotSentOneAtATimeAfterAnOversizedMessage(t *testing.T) {
+	s, sends := grown(t)
+	s.answer(sends, broker.Unknown(broker.ChannelClosed, "closed"))
+	s.now = s.now.Add(time.Minute)
+	s.answer(s.sent(1), broker.Declined(broker.Oversized, "too large"))
+	roundTrips := 0
+	for sends := s.take(); len(sends) > 0; sends = s.take() {
+		s.answer(sends, confirm)
+		roundTrips++
+	}
+	if s.source.unsettled > 0 || roundTrips > 20 {
+		t.Errorf("%d are unsettled after %d round trips", s.source.unsettled, roundTrips)
+	}
+}

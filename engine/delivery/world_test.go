@@ -142,6 +142,9 @@ func newWorld(seed uint64) *world {
 		},
 	}
 	w.rules.Ordered = w.rules.InFlight == 1 || r.IntN(3) == 0
+	if !w.rules.Ordered && seed%2 == 0 {
+		w.rules.MaxInFlight = 4 * w.rules.InFlight
+	}
 	if w.rules.Ordered && r.IntN(4) > 0 {
 		w.rules.OrderBy, _ = expr.Compile("subject")
 	}

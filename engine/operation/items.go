@@ -93,6 +93,7 @@ func ReplayItems(archive store.Archive, op *Operation) Items {
 func SingleAttempt(live *route.Route) *route.Route {
 	single, rules := *live, *live.Rules
 	rules.Attempts, rules.NativeDeadLetter, rules.Outputs = 1, false, slices.Clone(rules.Outputs)
+	rules.MaxInFlight = 0 // a kill repeats at most in_flight messages
 	for i := range rules.Outputs {
 		rules.Outputs[i].WaitsForMissing = false
 	}

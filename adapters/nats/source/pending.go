@@ -69,7 +69,9 @@ func newPendingAcks(window int) *pendingAcks {
 
 // rememberAcksFor makes room for a window of acks that may be on the wire when it is cut, and for another window that follows.
 func (p *pendingAcks) rememberAcksFor(window int) {
-	p.acked, p.next, p.capacity = slices.Concat(p.acked[p.next:], p.acked[:p.next]), 0, 2*window+16
+	if capacity := 2*window + 16; capacity > p.capacity {
+		p.acked, p.next, p.capacity = slices.Concat(p.acked[p.next:], p.acked[:p.next]), 0, capacity
+	}
 }
 
 func (p *pendingAcks) empty() bool { return len(p.pending)+len(p.acked) == 0 }

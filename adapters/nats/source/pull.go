@@ -18,10 +18,10 @@ const (
 	pullGrace = 2 * time.Second
 	// pullBytes keeps many routes on one connection from making it a slow consumer.
 	pullBytes = 1 << 20
-	// A pull that was full may bring twice as much next time, up to maxPullBytes, if it took at most quickPull
-	// round trips. So only a far and fast link gets large pulls, which it carries away as quickly as a near one does small ones.
-	maxPullBytes = broker.WindowBytes / 2
-	quickPull    = 4
+	// A full pull may bring twice as much next time, up to maxPullBytes, if it took at most quickPullRoundTrips.
+	// So only a link that is both far and fast gets large pulls.
+	maxPullBytes        = broker.WindowBytes / 2
+	quickPullRoundTrips = 4
 )
 
 // pull is the one request for messages that a session has open. The session
@@ -34,8 +34,9 @@ type pull struct {
 	messages, bytes    int
 	gotMessage         bool
 	openedAt, deadline time.Time
-	// roundTrip is the quickest that a pull has brought its first message, and byteLimit is for the next pull. Both begin at 0.
+	// roundTrip is the quickest that a pull has brought its first message on this connection, or 0.
 	roundTrip time.Duration
+	// byteLimit is the next pull's bound, where that is above pullBytes.
 	byteLimit int
 	// foundNothing means that the last pull expired without a message.
 	foundNothing bool
@@ -50,12 +51,12 @@ func (p *pull) end() { p.open = false }
 
 func (p *pull) overdue(now time.Time) bool { return p.open && now.After(p.deadline) }
 
-// adjustByteLimit is called at a pull's end. filled means that it ended at its bound of bytes.
+// adjustByteLimit is called at a pull's end. filled means that it brought messages, and ended before its count and its time.
 func (p *pull) adjustByteLimit(filled bool, now time.Time) {
 	switch took := now.Sub(p.openedAt); {
-	case filled && took <= quickPull*p.roundTrip:
+	case filled && took <= quickPullRoundTrips*p.roundTrip:
 		p.byteLimit = min(2*max(p.byteLimit, pullBytes), maxPullBytes)
-	case took > 2*quickPull*p.roundTrip:
+	case took > 2*quickPullRoundTrips*p.roundTrip:
 		p.byteLimit /= 2
 	}
 }
@@ -110,9 +111,6 @@ func (s *session) room() int {
 // fetch opens a pull if there is room. Under load it waits until a quarter of
 // the window is free, so that pulls are few; when idle any room will do.
 func (s *session) fetch(idle bool) {
-	if s.demand.Limit > s.window && s.canPull() && len(s.messages) == 0 {
-		s.enlarge()
-	}
 	if room := s.room(); s.canPull() && room > 0 && (idle || room >= s.movingWindow()/4) {
 		s.openPull(room, pullExpiry)
 	}
@@ -120,7 +118,7 @@ func (s *session) fetch(idle bool) {
 
 func (s *session) openPull(messages int, expires time.Duration) {
 	p, now := &s.pull, time.Now()
-	p.messages, p.bytes = min(messages, s.window), pullBytes
+	p.messages, p.bytes = messages, pullBytes
 	if s.order == nil {
 		p.bytes = max(pullBytes, min(p.byteLimit, broker.WindowBytes-s.bytes))
 	}

@@ -51,8 +51,6 @@ type session struct {
 	interrupted bool
 
 	demand broker.Demand
-	// window is the largest that the session's buffers have room for. It rises only if the route's does.
-	window int
 	// batch is what onMessages has yet to pass on.
 	batch []*broker.Delivery
 	pull  pull
@@ -85,7 +83,7 @@ func startSession(source *Source, snap *snapshot) *session {
 		finished = finishedUnder(snap.filters(), natsconn.SafeFloor(snap.consumer), saved, earlier)
 	}
 	s := &session{
-		SessionQueue: broker.NewSessionQueue(), source: source, window: source.rules.InFlight, initial: snap, origin: NewOrigin(snap.stream),
+		SessionQueue: broker.NewSessionQueue(), source: source, initial: snap, origin: NewOrigin(snap.stream),
 		polled: make(chan pollResult), pollNow: make(chan struct{}, 1),
 		consumer: snap.consumer.Config, pendingAcks: newPendingAcks(source.rules.InFlight), deliveryLog: newDeliveryLog(snap.consumer, finished),
 		retries: waitingRetries{bySequence: map[uint64]waitingRetry{}}, latest: snap,
@@ -224,6 +222,7 @@ func (s *session) onTick(now time.Time) {
 	s.sendProgress(s.conn, now, s.ackWait()/4)
 	if s.pull.overdue(now) {
 		s.pull.end()
+		s.pull.byteLimit = 0
 		s.refresh()
 		s.order.doubt()
 	}
@@ -245,6 +244,10 @@ func (s *session) ackWait() time.Duration {
 func (s *session) applyCommands() {
 	var settlements []broker.Settlement
 	s.demand, settlements = s.TakeCommands()
+	s.rememberAcksFor(s.demand.Limit)
+	if s.demand.Limit == 0 {
+		s.pull.byteLimit = 0 // many routes may resume at once
+	}
 	if s.order != nil {
 		settlements = s.order.dueSettlements(settlements)
 	}
@@ -339,7 +342,7 @@ func (s *session) isStalledByWaiting(info *jetstream.ConsumerInfo) bool {
 
 func (s *session) attach(c *natsconn.Conn) error {
 	// The room beyond the window is for what a pull still brings after it was taken for lost.
-	s.inbox, s.messages = c.NewInbox()+".", make(chan *natsgo.Msg, 2*s.window+16)
+	s.inbox, s.messages = c.NewInbox()+".", make(chan *natsgo.Msg, 2*s.source.rules.LargestWindow()+16)
 	sub, err := c.ChanSubscribe(s.inbox+"*", s.messages)
 	if err == nil {
 		s.conn, s.sub = c, sub
@@ -348,24 +351,13 @@ func (s *session) attach(c *natsconn.Conn) error {
 	return err
 }
 
-// enlarge gives the session room for the route's largest window. No pull may be open.
-func (s *session) enlarge() {
-	s.window = s.source.rules.LargestWindow()
-	s.rememberAcksFor(s.window)
-	conn := s.conn
-	s.detach()
-	if err := s.attach(conn); err != nil {
-		s.interrupt(err)
-		s.refresh()
-	}
-}
-
 func (s *session) detach() {
 	if s.conn != nil {
 		_ = s.sub.Unsubscribe() // fails only on a closed connection
 		s.stopDenials()
 		s.conn = nil
 		s.pull.end()
+		s.pull.roundTrip, s.pull.byteLimit = 0, 0
 	}
 }
 

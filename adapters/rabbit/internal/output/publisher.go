@@ -20,8 +20,8 @@ import (
 type publisher struct {
 	*Output
 	channel *connection.ConfirmChannel[*broker.Job]
-	// window is how many unconfirmed publishes a new channel has room for. It rises only if the route's does, since room takes memory.
-	window int
+	// returnRoom is how many unconfirmed publishes a new channel has room for. It rises only if the route's window does, since room takes memory.
+	returnRoom int
 	// checkedOn is the connection on which the destination was last checked, and level is what
 	// that check found. checkedOn is nil if the destination must be checked again.
 	checkedOn *connection.Conn
@@ -45,7 +45,7 @@ type publisher struct {
 
 // Publish implements broker.Output.
 func (o *Output) Publish(ctx context.Context, jobs *mailbox.Box[*broker.Job], to broker.Reporter) {
-	p := &publisher{Output: o, window: o.route.Rules.InFlight, returns: newReturnExchanges(o), exchanges: newTemplatedExchanges(o.client)}
+	p := &publisher{Output: o, returnRoom: o.route.Rules.InFlight, returns: newReturnExchanges(o), exchanges: newTemplatedExchanges(o.client)}
 	p.onSourceCluster = connection.SameCluster(o.route.From.Broker, o.conf.Broker)
 	defer p.close()
 	var poll <-chan time.Time
@@ -109,7 +109,7 @@ func (p *publisher) send(ctx context.Context) {
 		p.dropChannel()
 		p.ownLink = p.client.NewPublishingLink("router publishing " + p.conf.Key)
 	}
-	if !p.makeRoom() {
+	if !p.ensureReturnRoom() {
 		return
 	}
 	err := p.ensureChannel(ctx)
@@ -130,20 +130,20 @@ func (p *publisher) send(ctx context.Context) {
 	p.queued = p.queued[:0]
 }
 
-// makeRoom has the next channel opened with room for the route's largest window, if the queued jobs need that. It
+// ensureReturnRoom has the next channel opened with room for the route's largest window, if the queued jobs need that. It
 // reports false while they must wait for the present channel's confirms.
-func (p *publisher) makeRoom() bool {
-	room, largest := p.window, p.route.Rules.LargestWindow()
+func (p *publisher) ensureReturnRoom() bool {
+	room, largest := p.returnRoom, p.route.Rules.LargestWindow()
 	if p.channel != nil {
 		room = p.channel.Room()
 	}
 	switch {
-	case len(p.queued) <= room || p.window == largest:
+	case len(p.queued) <= room || p.returnRoom == largest:
 	case p.channel.Answered() != nil:
 		return false
 	default:
 		p.dropChannel()
-		p.window = largest
+		p.returnRoom = largest
 	}
 	return true
 }
@@ -248,9 +248,9 @@ func (p *publisher) ensureChannel(ctx context.Context) error {
 	switch {
 	case p.channel != nil:
 	case p.ownLink == nil:
-		p.channel, err = connection.OpenSharedConfirmChannel[*broker.Job](ctx, p.client, p.window, p.conf.Timeout)
+		p.channel, err = connection.OpenSharedConfirmChannel[*broker.Job](ctx, p.client, p.returnRoom, p.conf.Timeout)
 	default:
-		p.channel, err = connection.OpenConfirmChannel[*broker.Job](ctx, c, p.window, p.conf.Timeout)
+		p.channel, err = connection.OpenConfirmChannel[*broker.Job](ctx, c, p.returnRoom, p.conf.Timeout)
 	}
 	return err
 }
