@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"wasmrouter/internal/wait"
 )
 
 // latest keeps the last reading of a value that can be slow to read, and has at most one read going on.
@@ -76,10 +78,8 @@ func (r *reading[T]) orElse(ctx context.Context, deadline time.Time, fallback *r
 	case <-ctx.Done():
 		return &reading[T]{err: ctx.Err()}
 	}
-	select {
-	case <-r.done:
+	if wait.IsClosed(r.done) {
 		return r
-	default:
-		return fallback
 	}
+	return fallback
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"wasmrouter/engine/operation"
+	"wasmrouter/internal/wait"
 )
 
 const (
@@ -81,16 +82,7 @@ type run struct {
 	err          error
 }
 
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
-func (r *run) hasEnded() bool { return isClosed(r.ended) }
+func (r *run) hasEnded() bool { return wait.IsClosed(r.ended) }
 
 // runs has the latest run of each operation, oldest first.
 type runs struct {
@@ -119,7 +111,7 @@ func (rs *runs) add(next *run) (*run, error) {
 	id, isResume := next.request.Options.ID, next.request.Verb == ""
 	if i := rs.index(id); i >= 0 {
 		switch earlier := rs.all[i]; {
-		case earlier.hasEnded() && (isResume || !isClosed(earlier.began)):
+		case earlier.hasEnded() && (isResume || !wait.IsClosed(earlier.began)):
 			rs.all = slices.Delete(rs.all, i, i+1)
 		case isResume || reflect.DeepEqual(earlier.request, next.request):
 			return earlier, nil
@@ -169,7 +161,7 @@ func (s *Service) Start(ctx context.Context, request Request) (id string, err er
 	case <-time.After(startWait):
 	case <-ctx.Done():
 	}
-	if r.hasEnded() && !isClosed(r.began) {
+	if r.hasEnded() && !wait.IsClosed(r.began) {
 		return id, r.err
 	}
 	return id, nil
@@ -191,7 +183,7 @@ func (s *Service) carryOut(ctx context.Context, r *run) {
 		}
 		return err
 	})
-	if ctx.Err() != nil && !isClosed(r.began) {
+	if ctx.Err() != nil && !wait.IsClosed(r.began) {
 		r.err = errors.New("it was stopped before it began, and changed nothing")
 	}
 }
@@ -207,7 +199,7 @@ func (s *Service) Operation(ctx context.Context, id string) (*OperationView, err
 		if r.err != nil {
 			view.Error = r.err.Error()
 		}
-	case isClosed(r.began):
+	case wait.IsClosed(r.began):
 		view.Phase, view.Activity = Running, r.activity.State()
 	default:
 		view.Phase, view.Activity = Preparing, r.activity.State()
@@ -229,7 +221,7 @@ func (s *Service) Operation(ctx context.Context, id string) (*OperationView, err
 // Cancel is Admin.CancelOperation, which also stops an operation that has yet to begin. One that has already ended is no error.
 func (s *Service) Cancel(ctx context.Context, id string) error {
 	r := s.runs.find(id)
-	if r != nil && !isClosed(r.began) {
+	if r != nil && !wait.IsClosed(r.began) {
 		r.cancel()
 		select {
 		case <-r.ended:

@@ -12,6 +12,7 @@ import (
 	"wasmrouter/engine/cluster"
 	"wasmrouter/engine/deployment"
 	"wasmrouter/engine/message"
+	"wasmrouter/internal/wait"
 )
 
 // These keep a report within a NATS message when many routes hold, or a file has many errors.
@@ -42,7 +43,7 @@ func (s *Supervisor) Report() cluster.Report {
 	detailBytes := max(minHoldDetailBytes, roomForHoldDetails/max(1, len(s.runners)))
 	seen := map[string]bool{}
 	for _, r := range slices.Concat(s.draining, s.runners) {
-		if !seen[r.name] && !isClosed(r.done) {
+		if !seen[r.name] && !wait.IsClosed(r.done) {
 			seen[r.name] = true
 			report.Routes = append(report.Routes, r.monitor.report(time.Now(), detailBytes))
 		}

@@ -80,15 +80,6 @@ func (r *runner) assembleRequest(conf *config.Route) {
 	}
 }
 
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
 // signal wakes the receiver of a channel with a buffer of one, unless that is pending already.
 func signal(c chan<- struct{}) {
 	select {
@@ -159,7 +150,7 @@ func (r *runner) run(ctx context.Context, control controlSnapshot) error {
 	defer stop()
 	r.monitor.enter(delivery.Starting, nil)
 	// Until that line the route was reported as paused, so a newer pause may have returned already.
-	if isClosed(control.changed) {
+	if wait.IsClosed(control.changed) {
 		return nil
 	}
 	r.monitor.setResumes(control.Resumes)

@@ -1,4 +1,4 @@
-// Package wait has the one cancellable wait. It imports nothing of the router.
+// Package wait has the one cancellable wait, and a look at a channel that does not wait. It imports nothing of the router.
 package wait
 
 import (
@@ -12,6 +12,16 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	case <-time.After(d):
 		return true
 	case <-ctx.Done():
+		return false
+	}
+}
+
+// IsClosed is for a channel on which nothing is ever sent.
+func IsClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
 		return false
 	}
 }
