@@ -253,7 +253,7 @@ func TestMessagesPassedOverUnderAWrongFilterCanBeReplayed(t *testing.T) {
 			// Messages that come just as one wrong filter replaces the other may count under either.
 			skipped := 0
 			for _, incident := range streamIncidents("skipped", routers...) {
-				skipped += int(incident.Messages)
+				skipped += incident.Messages
 				r.runFix(incident)
 			}
 			rig.Equal(t, "skipped messages", skipped, 2*55)
