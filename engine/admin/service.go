@@ -78,16 +78,21 @@ func (s *Service) Admin(progress Progress) *Admin {
 // withOwnAdmin calls fn with the routes file and the guests as they are now, and with connections of its own.
 func (s *Service) withOwnAdmin(progress Progress, fn func(*Admin) error) error {
 	shared := s.current.Load()
-	plan, err := config.Load(shared.Plan.Path)
-	if err == nil {
-		err = RequireStore(plan)
-	}
+	plan, err := loadPlanWithStore(shared.Plan.Path)
 	if err != nil {
 		return err
 	}
 	d := deployment.New(plan, shared.Options, nil)
 	defer d.Close()
 	return fn(&Admin{Deployment: d, Progress: progress})
+}
+
+func loadPlanWithStore(path string) (*config.Plan, error) {
+	plan, err := config.Load(path)
+	if err != nil {
+		return nil, err
+	}
+	return plan, RequireStore(plan)
 }
 
 func (s *Service) followFile() {
@@ -102,10 +107,7 @@ func (s *Service) followFile() {
 		if err == nil {
 			loaded = info.ModTime()
 		}
-		plan, err := config.Load(old.Plan.Path)
-		if err == nil {
-			err = RequireStore(plan)
-		}
+		plan, err := loadPlanWithStore(old.Plan.Path)
 		if err != nil {
 			s.fileErr.Store(&err)
 			continue
