@@ -96,28 +96,39 @@ func readModule(spec Spec) (binary []byte, digest string, err error) {
 	return binary, digest, nil
 }
 
+// notAModule is the format of an error in a module's binary form.
+const notAModule = "cannot load it (%w): `file` must be a WebAssembly module"
+
 // checkAndMeter checks a module as its author built it, and returns its metered form.
 func checkAndMeter(ctx context.Context, binary []byte, memory int64) ([]byte, error) {
-	const advice = "cannot load it (%w): `file` must be a WebAssembly module"
 	// The rewriter goes first, since it rejects sizes that wazero would allocate.
 	metered, err := meter.Rewrite(binary)
 	if err != nil {
-		return nil, fmt.Errorf(advice, err)
+		return nil, fmt.Errorf(notAModule, err)
 	}
+	for portion := range meter.Portions(binary) {
+		if err := checkPortion(ctx, portion, memory); err != nil {
+			return nil, err
+		}
+	}
+	return metered, nil
+}
+
+func checkPortion(ctx context.Context, portion []byte, memory int64) error {
 	// The interpreter validates without making machine code.
 	validator := wazero.NewRuntimeWithConfig(ctx, wazero.NewRuntimeConfigInterpreter())
 	defer validator.Close(ctx)
-	module, err := validator.CompileModule(ctx, meter.WithoutCustomSections(binary))
+	module, err := validator.CompileModule(ctx, portion)
 	if err != nil {
-		return nil, fmt.Errorf(advice, err)
+		return fmt.Errorf(notAModule, err)
 	}
 	if err := checkABI(module); err != nil {
-		return nil, err
+		return err
 	}
 	if least := int64(module.ExportedMemories()[exportMemory].Min()) * pageSize; least > memory {
-		return nil, fmt.Errorf("the module starts with %d KiB of memory: raise `memory`", least>>10)
+		return fmt.Errorf("the module starts with %d KiB of memory: raise `memory`", least>>10)
 	}
-	return metered, nil
+	return nil
 }
 
 // compile validates and compiles the metered module, through the cache if that works.

@@ -131,18 +131,6 @@ func split(r *reader) (sections map[byte]*reader, names []byte) {
 	return sections, names
 }
 
-// WithoutCustomSections returns a module that Rewrite accepted, without its custom sections. They
-// have no bearing on its validity, and wazero trusts the sizes in them.
-func WithoutCustomSections(binary []byte) []byte {
-	out := code(header)
-	for r := (&reader{rest: binary[len(header):], err: new(error)}); r.more(); {
-		if id, section := r.byte(), r.bytes(); id != sectionCustom {
-			out = out.op(id).bytes(section)
-		}
-	}
-	return out
-}
-
 // extend adds the meter's own items to a section.
 func (m *module) extend(id byte) {
 	out := &m.out[id]

@@ -31,6 +31,34 @@ func validate(tb testing.TB, binary []byte) error {
 	return err
 }
 
+func validatePortions(tb testing.TB, binary []byte) (err error) {
+	for portion := range Portions(binary) {
+		err = errors.Join(err, validate(tb, portion))
+	}
+	return err
+}
+
+func TestPortionsCoverEveryFunction(t *testing.T) {
+	const functions, opNop = 5, 0x01
+	// The last round has no invalid function.
+	for invalid := range functions + 1 {
+		var m tiny.Module
+		for i := range functions {
+			body := slices.Repeat([]byte{opNop}, minPortionBytes*2/3)
+			if i == invalid {
+				body = append(body, opAdd) // it has no operands
+			}
+			m.Functions = append(m.Functions, tiny.Function{Code: body})
+		}
+		if portions := len(slices.Collect(Portions(m.Bytes()))); portions != 3 {
+			t.Fatalf("there are %d portions, want 3", portions)
+		}
+		if err := validatePortions(t, m.Bytes()); (err == nil) != (invalid == functions) {
+			t.Errorf("with function %d of %d invalid, the error is %v", invalid, functions, err)
+		}
+	}
+}
+
 var errStopped = errors.New("stopped by the meter")
 
 // run returns the result or the trap of the export "run", with a digest of the memory.
@@ -137,7 +165,7 @@ func FuzzValidStaysValid(f *testing.F) {
 	f.Add([]byte(header))
 	f.Fuzz(func(t *testing.T, original []byte) {
 		metered, err := Rewrite(original)
-		if err != nil || validate(t, WithoutCustomSections(original)) != nil {
+		if err != nil || validatePortions(t, original) != nil {
 			return
 		}
 		if err := validate(t, metered); err != nil {
