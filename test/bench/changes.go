@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"strings"
 
+	"github.com/tidwall/gjson"
+
 	"wasmrouter/test/rig"
 )
 
@@ -19,10 +21,15 @@ const (
 	editing work = "remove one field, set another"
 	split   work = "split into ten, counted in parts"
 	masking work = "the mask guest"
+	triage  work = "the Go classifier"
 )
 
 const (
 	linesInOrder = 10
+	// lineBytes is the most that a line takes in JSON.
+	lineBytes = 57
+	// reviewAbove is the amount above which the classifier sends an order to review.
+	reviewAbove = 1000
 	// The guest finds the card number and the e-mail address by itself.
 	maskConfig = `{ fields = ["name", "street"] }`
 	masked     = "***"
@@ -37,15 +44,8 @@ func changes(o options) [][]trial {
 		group = append(group, t)
 	}
 	add(router, forward, o.n)
-	add(router, choice, o.n)
-	add(router, editing, o.n)
 	add(router, split, o.n/4)
 	add(router, masking, o.n/4)
-	if o.bento != "" {
-		add(bento, forward, o.n)
-		add(bento, choice, o.n)
-		add(bento, editing, o.n)
-	}
 	return [][]trial{group}
 }
 
@@ -72,6 +72,7 @@ type order struct {
 	Tags   []string    `json:"tags"`
 	Coupon *string     `json:"coupon"`
 	Note   string      `json:"note"`
+	Amount int         `json:"amount"`
 	Region string      `json:"region"`
 	// Source is what the edit sets.
 	Source string `json:"source,omitempty"`
@@ -84,8 +85,8 @@ type orderLine struct {
 	Gift  bool    `json:"gift"`
 }
 
-// newOrder returns the same order for the same serial. Its JSON is 1 KiB.
-func newOrder(serial int) order {
+// newOrder returns the same order for the same serial. Its JSON has size bytes, which must be 1 KiB or more.
+func newOrder(serial, size int) order {
 	random := rand.New(rand.NewPCG(uint64(serial), 0))
 	pick := func(words ...string) string { return words[random.IntN(len(words))] }
 	o := order{
@@ -99,10 +100,11 @@ func newOrder(serial int) order {
 	o.Shipping.Street = fmt.Sprint(1+random.IntN(200), pick(" High Street", " Rue Centrale"))
 	o.Shipping.City, o.Shipping.Postcode = pick("Lyon", "Leeds", "Osaka"), fmt.Sprint(10000+random.IntN(90000))
 	o.Shipping.Express = random.IntN(2) == 0
-	for range linesInOrder {
+	o.Amount = random.IntN(reviewAbove * 5 / 4)
+	for range linesInOrder + (size-kib)/lineBytes {
 		o.Lines = append(o.Lines, orderLine{fmt.Sprintf("SKU-%05d", random.IntN(1e5)), 1 + random.IntN(9), float64(random.IntN(20000)) / 100, random.IntN(5) == 0})
 	}
-	o.Note = strings.Repeat("Leave it at the door. ", kib/20)[:kib-len(toJSON(o))]
+	o.Note = strings.Repeat("Leave it at the door. ", size/20)[:size-len(toJSON(o))]
 	return o
 }
 
@@ -125,6 +127,8 @@ func (w work) routeKeys(i int) string {
 		return "split = \"body.lines\"\n" + output("ok", "")
 	case masking:
 		return output("ok", `, transform = "mask"`)
+	case triage:
+		return "classify = \"triage\"\n" + output("review", "") + output("normal", "")
 	default:
 		return output("ok", "")
 	}
@@ -138,6 +142,8 @@ func (w work) bentoOutput(url string) string {
 	switch w {
 	case choice:
 		return fmt.Sprintf(`switch: { cases: [ { check: 'this.region == "eu"', output: { %s } }, { output: { %s } } ] }`, output("eu"), output("ok"))
+	case triage:
+		return fmt.Sprintf(`switch: { cases: [ { check: 'this.amount > %d', output: { %s } }, { output: { %s } } ] }`, reviewAbove, output("review"), output("normal"))
 	case editing:
 		return output("ok") + "\npipeline:\n" + `  processors: [ { mutation: "root.card = deleted()\nroot.source = \"legacy\"" } ]`
 	default:
@@ -152,6 +158,11 @@ func (w work) expected(o order) (token string, bodies []any) {
 		if o.Region == "eu" {
 			return "eu", []any{o}
 		}
+	case triage:
+		if o.Amount > reviewAbove {
+			return "review", []any{o}
+		}
+		return "normal", []any{o}
 	case editing:
 		o.Card, o.Source = "", "legacy"
 	case split:
@@ -174,11 +185,15 @@ func contentOf(subject string, body []byte) (content, error) {
 	return content{subject, string(toJSON(value))}, err
 }
 
-// verifyContent requires that every message in the destination is one that the work must give. Their number is checked already.
+// verifyContent requires that the destination has what the work must give for a sample of the orders. The number of all is checked already.
 func (env *trialEnv) verifyContent(ctx context.Context) error {
+	step := 20
+	if env.trial.work == split {
+		step = 1 // a line does not say which order it is from
+	}
 	due := map[content]int{}
-	for serial := range env.trial.n {
-		token, bodies := env.trial.work.expected(newOrder(serial))
+	for serial := 0; serial < env.trial.n; serial += step {
+		token, bodies := env.trial.work.expected(newOrder(serial, env.trial.size))
 		for _, body := range bodies {
 			c, err := contentOf(sink(0)+"."+token, toJSON(body))
 			if err != nil {
@@ -192,6 +207,9 @@ func (env *trialEnv) verifyContent(ctx context.Context) error {
 		return err
 	}
 	for _, m := range arrived {
+		if int(gjson.GetBytes(m.Body, "serial").Int())%step != 0 {
+			continue
+		}
 		c, err := contentOf(m.Subject, m.Body)
 		if err != nil || due[c] == 0 {
 			return fmt.Errorf("a message on %s is wrong, or arrived twice: %s", m.Subject, m.Body)

@@ -72,8 +72,8 @@ func (env *trialEnv) startRouter() error {
 	env.listen = brokers.Addr(port)
 	var text strings.Builder
 	fmt.Fprintf(&text, "[http]\nlisten = %q\n[brokers.nats]\nurl = %q\n[brokers.rabbit]\nurl = %q\n", env.listen, natsURL, rabbitURL)
-	if env.trial.guest {
-		fmt.Fprintf(&text, "[guests.triage]\nfile = %q\nconfig = { threshold = 1000 }\n", env.guest)
+	if env.trial.work == triage {
+		fmt.Fprintf(&text, "[guests.triage]\nfile = %q\nconfig = { threshold = %d }\n", env.guest, reviewAbove)
 	}
 	if env.trial.work == masking {
 		fmt.Fprintf(&text, "[guests.mask]\nfile = %q\nconfig = %s\n", env.mask, maskConfig)
@@ -121,9 +121,6 @@ func (t trial) route(i int) string {
 	if t.order.keys > 0 {
 		text += "order_by = \"body.key\"\n"
 	}
-	if t.guest {
-		text += fmt.Sprintf("to.review = { %s }\nclassify = \"triage\"\n", to)
-	}
 	return text
 }
 
@@ -138,10 +135,15 @@ func (env *trialEnv) startBento() error {
 	}
 	input := fmt.Sprintf("amqp_0_9: { urls: [%q], queue: %s, prefetch_count: 2000 }", rabbitURL, source(0))
 	if env.trial.way.from == natsBroker {
-		// Without bind, Bento makes a push consumer.
-		input = fmt.Sprintf("nats_jetstream: { urls: [%q], subject: %s, durable: bench, deliver: all, max_ack_pending: 4096 }", natsURL, subject(source(0)))
+		// Without bind, Bento makes a push consumer. Its client drops what exceeds 64 MiB, which then waits out ack_wait.
+		pending := min(4096, 56*kib*kib/env.trial.size)
+		input = fmt.Sprintf("nats_jetstream: { urls: [%q], subject: %s, durable: bench, deliver: all, max_ack_pending: %d }", natsURL, subject(source(0)), pending)
 	}
-	output := fmt.Sprintf("amqp_0_9: { urls: [%q], exchange: %s, key: %s, max_in_flight: 1024, mandatory: true, persistent: true }", rabbitURL, exchange, subject(sink(0)))
+	inFlight := window
+	if env.trial.order.keys > 0 {
+		inFlight = 1 // Bento has no other way to keep order.
+	}
+	output := fmt.Sprintf("amqp_0_9: { urls: [%q], exchange: %s, key: %s, max_in_flight: %d, mandatory: true, persistent: true }", rabbitURL, exchange, subject(sink(0)), inFlight)
 	if env.trial.way.to == natsBroker {
 		output = env.trial.work.bentoOutput(natsURL)
 	}

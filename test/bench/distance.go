@@ -12,26 +12,6 @@ import (
 
 const farRoundTrip = 40 * time.Millisecond
 
-// distances has both brokers a round trip away from the contender.
-func distances(o options) (groups [][]trial) {
-	for _, load := range []trial{plain(router, n2r, kib, 4*o.n), plain(router, r2n, kib, 4*o.n), plain(router, n2n, 17*kib, o.n/2)} {
-		load.far = true
-		contenders := []contender{router}
-		if o.bento != "" {
-			contenders = []contender{bento, router}
-		}
-		for _, path := range o.baselines {
-			contenders = append(contenders, contender(path))
-		}
-		var group []trial
-		for _, load.who = range contenders {
-			group = append(group, load)
-		}
-		groups = append(groups, group)
-	}
-	return groups
-}
-
 // urls are those by which the contender reaches the brokers.
 func (env *trialEnv) urls() (nats, rabbit string, err error) {
 	if !env.trial.far {

@@ -9,6 +9,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -19,6 +20,7 @@ type options struct {
 	// baselines are other builds of the router.
 	baselines   []string
 	only, chart string
+	load        *regexp.Regexp
 	n, runs     int
 	paced, span time.Duration
 }
@@ -28,7 +30,7 @@ func main() {
 	if job := os.Getenv(floorVariable); job != "" {
 		log.Fatal(runFloor(job))
 	}
-	o := options{bento: os.Getenv("BENTO")}
+	o := options{bento: os.Getenv("BENTO"), load: regexp.MustCompile("")}
 	flag.StringVar(&o.router, "router", "bin/router", "the router to measure")
 	flag.Func("baseline", "another build of the router to measure beside it; may be repeated", func(path string) error {
 		o.baselines = append(o.baselines, path)
@@ -37,7 +39,8 @@ func main() {
 	flag.StringVar(&o.guest, "guest", "guests/triage.wasm", "the triage guest")
 	flag.StringVar(&o.mask, "mask", "guests/mask.wasm", "the mask guest")
 	flag.StringVar(&o.only, "only", strings.Join(scenarioNames(), ","), "the scenarios to run")
-	flag.StringVar(&o.chart, "chart", "", "write an SVG chart of rates against the floor to this `file`")
+	flag.TextVar(o.load, "load", o.load, "a regular expression for the loads that the scenarios loads and distance run")
+	flag.StringVar(&o.chart, "chart", "", "write an SVG chart of the rates relative to Bento to this `file`")
 	flag.IntVar(&o.n, "n", 40000, "messages in a backlog")
 	flag.IntVar(&o.runs, "runs", 3, "rounds to take the median of")
 	flag.DurationVar(&o.paced, "paced", 5*time.Second, "how long the latency scenario sends")
@@ -76,7 +79,7 @@ func run(o options) (err error) {
 	if err != nil || o.chart == "" {
 		return err
 	}
-	return writeChart(o, chosen, all)
+	return writeChart(o, all)
 }
 
 // rounds runs each trial once a round, even if several scenarios share it.

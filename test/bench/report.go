@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -21,7 +20,7 @@ func cpu(r result) float64       { return r.cpu }
 func brokerCPU(r result) float64 { return r.brokers }
 func peak(r result) float64      { return r.peak }
 func took(r result) float64      { return r.took }
-func spread(r result) float64    { return r.spread }
+func slowest(r result) float64   { return r.slowest }
 func busiest(r result) float64   { return r.busiest }
 func deferrals(r result) float64 { return r.deferrals }
 func p50(r result) float64       { return r.p50 }
@@ -80,7 +79,7 @@ func columns(t trial) []column {
 		{"Brokers' CPU, µs", "%.1f", brokerCPU, false}, {"Peak MiB", "%.0f", peak, false},
 	}
 	if t.routes > 1 {
-		list = append(list, column{"Drain, s", "%.1f", took, false}, column{"First to last finish, s", "%.1f", spread, false})
+		list = append(list, column{"Drain, s", "%.1f", took, false}, column{"Slowest route to fastest", "%.2f", slowest, false})
 	}
 	if t.tenants {
 		list = append(list, column{"Measured for, s", "%.0f", took, false}, column{"Deferrals meanwhile", "%.0f", deferrals, false})
@@ -92,7 +91,7 @@ func report(w io.Writer, s *environment, chosen []scenario, all results) {
 	fmt.Fprintf(w, "%s. %s, %s. Quorum queues and file streams.\n", hardware(), runtime.Version(), s.versions)
 	for _, sc := range chosen {
 		groups, runs := sc.groups(s.options), s.runs
-		if len(all[groups[0][0]]) == 0 {
+		if len(groups) == 0 || len(all[groups[0][0]]) == 0 {
 			continue
 		}
 		if sc.once {
@@ -141,41 +140,4 @@ func hardware() string {
 		text += " of " + string(model[1])
 	}
 	return text
-}
-
-func writeChart(o options, chosen []scenario, all results) error {
-	var groups [][]trial
-	longest := 1.0
-	for _, sc := range chosen {
-		if group := sc.groups(o)[0]; group[0] == plain(floor, group[0].way, kib, o.n) {
-			groups = append(groups, group)
-			for _, t := range group {
-				longest = max(longest, all.ratio(t, group[0], rate))
-			}
-		}
-	}
-	if len(groups) == 0 {
-		return errors.New("a chart needs one of the scenarios n2r, r2n and r2r")
-	}
-	var bars strings.Builder
-	y := 20
-	for _, group := range groups {
-		y += 28
-		fmt.Fprintf(&bars, `<text x="12" y="%d" font-weight="bold">%s</text>`+"\n", y, group[0].way)
-		for _, t := range group {
-			y += 20
-			ratio, colour := all.ratio(t, group[0], rate), "#9aa4af"
-			if t.who == router {
-				colour = "#1f6feb"
-			}
-			width := ratio / longest * 380
-			fmt.Fprintf(&bars, `<text x="12" y="%d">%s</text><rect x="70" y="%d" width="%.0f" height="15" fill="%s"/><text x="%.0f" y="%d">%.2f</text>`+"\n",
-				y, t.who, y-12, width, colour, width+76, y, ratio)
-		}
-	}
-	return os.WriteFile(o.chart, fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="500" height="%d" font-family="sans-serif" font-size="13">
-<rect width="100%%" height="100%%" fill="white"/>
-<text x="12" y="22">Rate relative to the floor, 1 KiB messages (longer is faster)</text>
-%s</svg>
-`, y+16, &bars), 0o644)
 }

@@ -40,19 +40,19 @@ const kib = 1024
 
 // A trial is one contender on one load.
 type trial struct {
-	who               contender
-	way               way
-	work              work
-	size              int
-	n                 int // messages on each route
-	routes, replicas  int
-	guest, unroutable bool
-	paced             bool // sent one a millisecond to a running contender, not preloaded
-	order             keyMix
-	limited, tenants  bool
-	far               bool // both brokers are farRoundTrip away
-	sampling          sampling
-	callers           int // set if the messages are requests
+	who              contender
+	way              way
+	work             work
+	size             int
+	n                int // messages on each route
+	routes, replicas int
+	unroutable       bool
+	paced            bool // sent one a millisecond to a running contender, not preloaded
+	order            keyMix
+	limited, tenants bool
+	far              bool // both brokers are farRoundTrip away
+	sampling         sampling
+	callers          int // set if the messages are requests
 }
 
 // misaddressed says whether message i has a key that no queue is bound by.
@@ -72,7 +72,7 @@ func (t trial) want() int {
 // body is that of message i.
 func (t trial) body(i int) []byte {
 	if t.work != "" {
-		return toJSON(newOrder(i))
+		return toJSON(newOrder(i, t.size))
 	}
 	if t.order.keys > 0 {
 		return keyedBody(t.size, i, t.order.of(i))
@@ -91,8 +91,10 @@ func (t trial) label() string {
 		return fmt.Sprintf("%s, %d callers", t.who, t.callers)
 	case t.work != "":
 		return fmt.Sprintf("%s, %s", t.who, t.work)
+	case t.order.keys > 0 && t.who == bento:
+		return "Bento, in order"
 	case t.order.keys > 0:
-		return fmt.Sprintf("router, `order_by` with %s", t.order)
+		return fmt.Sprintf("%s, `order_by` with %s", t.who, t.order)
 	case t.limited:
 		return fmt.Sprintf("router, %d replicas at %d/s", t.replicas, sharedRate)
 	case t.tenants && t.n > 0:
@@ -101,12 +103,10 @@ func (t trial) label() string {
 		return "router, no tenant full"
 	case t.sampling != untraced:
 		return "router, " + t.sampling.String()
-	case t.guest:
-		return "router, with the guest"
 	case t.unroutable:
 		return "router, 1% unroutable"
 	case t.routes > 1:
-		return fmt.Sprintf("router, %d routes", t.routes)
+		return fmt.Sprintf("%s, %d routes", t.who, t.routes)
 	case t.replicas > 1:
 		return fmt.Sprintf("router, %d replicas", t.replicas)
 	}
@@ -121,18 +121,18 @@ type scenario struct {
 }
 
 var scenarios = []scenario{
+	{name: "loads", title: "Beside Bento", groups: besideBento(nearLoads)},
+	{name: "distance", title: "Beside Bento, with both brokers 40 ms away", groups: besideBento(farLoads)},
 	{name: "n2r", title: n2r.String(), groups: peers(n2r)},
 	{name: "r2n", title: r2n.String(), groups: peers(r2n)},
 	{name: "r2r", title: r2r.String(), groups: peers(r2r)},
-	{name: "distance", title: "Both brokers 40 ms away", groups: distances},
-	{name: "guest", title: "A Go classifier", groups: against(func(t *trial) { t.guest = true })},
 	{name: "changes", title: "Reading and changing JSON", groups: changes},
 	{name: "unroutable", title: "Unroutable messages", groups: against(func(t *trial) { t.unroutable = true })},
 	{name: "traces", title: "Traces", groups: against(func(t *trial) { t.sampling = 100 }, func(t *trial) { t.sampling = 1 })},
 	{name: "latency", title: "Latency at 1,000 a second", groups: latencies},
 	{name: "backlog", title: "Ten times the backlog", once: true, groups: against(func(t *trial) { t.n *= 10 })},
 	{name: "sizes", title: "Body sizes", once: true, groups: sizes},
-	{name: "routes", title: "Many busy routes", once: true, groups: against(func(t *trial) { t.routes, t.n = 50, t.n/20 })},
+	{name: "routes", title: "Many busy routes", once: true, groups: busyRoutes},
 	{name: "replicas", title: "Replicas on one route", once: true,
 		groups: against(func(t *trial) { t.replicas = 2 }, func(t *trial) { t.replicas = 3 })},
 	{name: "order", title: "Order by key", groups: orders},
@@ -171,7 +171,7 @@ func peers(w way) func(options) [][]trial {
 		for _, path := range o.baselines {
 			group = append(group, plain(contender(path), w, kib, o.n))
 		}
-		if o.bento != "" {
+		if w == r2r && o.bento != "" {
 			group = append(group, plain(bento, w, kib, o.n))
 		}
 		if w == r2r {
@@ -192,6 +192,16 @@ func against(changes ...func(*trial)) func(options) [][]trial {
 		}
 		return [][]trial{group}
 	}
+}
+
+// busyRoutes compares many routes in one process with one route, for small and for large bodies.
+func busyRoutes(o options) (groups [][]trial) {
+	for _, w := range []way{n2r, r2n} {
+		small, large := plain(router, w, kib, o.n/10), plain(router, w, 1e6, max(o.n/1000, 2))
+		small.routes, large.routes = 50, 20
+		groups = append(groups, []trial{plain(router, w, kib, o.n), small}, []trial{plain(router, w, large.size, 5*large.n), large})
+	}
+	return groups
 }
 
 func latencies(o options) (groups [][]trial) {
