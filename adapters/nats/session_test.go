@@ -62,3 +62,8 @@ func TestABodyOverMaxPayloadIsNotSent(t *testing.T) {
 	contract.Expect(t, e[0], broker.Rejected, broker.NotSent, broker.Oversized)
 	contract.Confirmed(t, e[1])
 }
+
+func TestASessionFollowsItsShare(t *testing.T) {
+	t.Parallel()
+	contract.ChangingShare(t, newFixture(t, contract.Options{}).Fixture)
+}

@@ -100,3 +100,8 @@ func TestLargeBodiesStayNearTheByteWindow(t *testing.T) {
 	t.Parallel()
 	contract.LargeBodies(t, newFixture(t, contract.Options{}).Fixture, 2*broker.WindowBytes)
 }
+
+func TestASessionFollowsItsShare(t *testing.T) {
+	t.Parallel()
+	contract.ChangingShare(t, newFixture(t, contract.Options{}).Fixture)
+}

@@ -24,7 +24,7 @@ func (consoleCommand) Help() string {
 }
 
 func (c *consoleCommand) Run(ctx context.Context, g *globals) error {
-	defer keepBallast()()
+	tuneCollector()
 	return g.withPlan(ctx, useData, func(plan *config.Plan, options deployment.Options) error {
 		server, err := listenConsole(c)
 		if err != nil {

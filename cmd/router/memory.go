@@ -1,14 +1,26 @@
 package main
 
-import "runtime"
+import (
+	"math"
+	"os"
+	"runtime/debug"
 
-// ballastSize is how much more garbage may gather between two collections. A route's live heap is a few
-// MiB, so by default the collector would run hundreds of times a second. Raising GOGC would multiply
-// large heaps as well. The ballast is never touched, so it is not resident.
-const ballastSize = 12 << 20
+	"github.com/KimMachineGun/automemlimit/memlimit"
 
-// keepBallast is for a command that runs a route. The ballast stays until release is called.
-func keepBallast() (release func()) {
-	ballast := make([]byte, ballastSize)
-	return func() { runtime.KeepAlive(ballast) }
+	"wasmrouter/engine/route"
+)
+
+// adoptMemoryLimit returns the memory limit that the routes' budget follows. GOMEMLIMIT can raise or lower it.
+// A container's limit can only lower it, and is passed on to the collector, less a tenth for the program's own code.
+func adoptMemoryLimit() int64 {
+	if limit := debug.SetMemoryLimit(-1); limit != math.MaxInt64 {
+		return limit
+	}
+	container, err := memlimit.FromCgroup()
+	if err != nil || os.Getenv("GOMEMLIMIT") == "off" {
+		return route.StandardMemoryLimit
+	}
+	limit := int64(container / 10 * 9)
+	debug.SetMemoryLimit(limit)
+	return min(limit, route.StandardMemoryLimit)
 }

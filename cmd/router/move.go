@@ -71,7 +71,7 @@ func (moveCommand) Help() string {
 }
 
 func (c *moveCommand) Run(ctx context.Context, g *globals) (err error) {
-	defer keepBallast()()
+	tuneCollector()
 	m := &move.Move{
 		Connect: connect, Tracing: g.tracing,
 		Limit: uint64(c.Limit), DryRun: c.DryRun, MaxWait: c.Wait, AllowCopies: c.AllowCopies, AllowDiscard: c.AllowDiscard,

@@ -16,7 +16,7 @@ func (runCommand) Help() string {
 }
 
 func (runCommand) Run(ctx context.Context, g *globals) error {
-	defer keepBallast()()
+	tuneCollector()
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer close(hangups)

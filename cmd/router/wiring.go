@@ -137,7 +137,7 @@ type replica struct {
 
 func newReplica(plan *config.Plan, options deployment.Options) *replica {
 	metrics := telemetry.New()
-	return &replica{Supervisor: supervisor.New(plan, options, metrics), metrics: metrics}
+	return &replica{Supervisor: supervisor.New(plan, options, metrics, adoptMemoryLimit()), metrics: metrics}
 }
 
 // startServers starts the embedded brokers and the HTTP server that the plan asks for.

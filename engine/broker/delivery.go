@@ -7,10 +7,6 @@ import (
 	"wasmrouter/engine/message"
 )
 
-// WindowBytes bounds the bytes of one route's unsettled messages. A single
-// message may be larger, and is then the only one in flight.
-const WindowBytes = 16 << 20
-
 // Delivery is a message as its source delivered it once.
 type Delivery struct {
 	Message  *message.Message

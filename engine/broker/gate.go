@@ -30,8 +30,9 @@ type GatedSession struct {
 	urgent int
 
 	mu sync.Mutex
-	// maxMessages is the last limit above 0 that the route asked for.
-	maxMessages, unsettled int
+	// window is from the last demand with a limit above 0.
+	window    Window
+	unsettled int
 	// growth has the unsettled deliveries that grew, by tag, and total is the sum.
 	growth    map[uint64]Growth
 	total     Growth
@@ -40,10 +41,10 @@ type GatedSession struct {
 	wake context.CancelFunc
 }
 
-// NewGatedSession returns s with a window of the demand's limit and WindowBytes. The deliveries that
+// NewGatedSession returns s with the window of its demand. The deliveries that
 // still wait drainGrace after a stop are left for Close to give back, so that those in flight have time to finish.
 func NewGatedSession(s Session, drainGrace time.Duration) *GatedSession {
-	return &GatedSession{Session: s, drainGrace: drainGrace, growth: map[uint64]Growth{}}
+	return &GatedSession{Session: s, drainGrace: drainGrace, window: Window{Bytes: WindowBytes}, growth: map[uint64]Growth{}}
 }
 
 // Receive implements Session. It passes on the inner session's other events first, so that waiting deliveries never hide its end.
@@ -119,7 +120,7 @@ func (g *GatedSession) leaveWaitingAfterGrace() {
 
 // hasRoom leaves deliveries that have not grown to the source's own window. The caller holds mu.
 func (g *GatedSession) hasRoom() bool {
-	return g.total.Bytes < WindowBytes && (g.total.Messages == 0 || g.unsettled+g.total.Messages < g.maxMessages)
+	return g.total.Bytes < g.window.Bytes && (g.total.Messages == 0 || g.unsettled+g.total.Messages < g.window.Messages)
 }
 
 // Admits reports whether the delivery at that place in the last Received may pass now. It is safe for concurrent use.
@@ -153,7 +154,7 @@ func (g *GatedSession) SetDemand(d Demand) {
 		g.stoppedAt = time.Now()
 	}
 	if d.Limit > 0 {
-		g.maxMessages = d.Limit
+		g.window = Window{Messages: d.Messages(), Bytes: d.Share.Bytes}
 		g.wakeIfRoom()
 	}
 	g.mu.Unlock()

@@ -23,7 +23,7 @@ func inGate(t *testing.T, test func(f gateFixture)) {
 		inner := NewSessionQueue()
 		inner.Deliver(&Delivery{Tag: 1}, &Delivery{Tag: 2}, &Delivery{Tag: 3})
 		gate := NewGatedSession(inner, testGrace)
-		gate.SetDemand(Demand{Limit: 10})
+		gate.SetDemand(Demand{Limit: 10, Share: Window{Messages: 10, Bytes: WindowBytes}})
 		test(gateFixture{gate, t, inner})
 	})
 }

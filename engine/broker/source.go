@@ -56,11 +56,17 @@ type Session interface {
 type Demand struct {
 	// Limit is how many deliveries may be unsettled at once.
 	Limit int
+	// Share is what the route may hold in memory. It changes with the load of other routes, so a
+	// source need not meet a lower one until it uses more, and must not give deliveries back for it.
+	Share Window
 	// Stop ends the flow for good. The session passes on what the broker had already sent, and then reports Exhausted.
 	Stop bool
 	// KeepLock asks an ordered route's source to keep other replicas out even after the session has ended. They would retry a message too soon.
 	KeepLock bool
 }
+
+// Messages is how many deliveries both the limit and the share allow.
+func (d Demand) Messages() int { return min(d.Limit, d.Share.Messages) }
 
 // SessionEvent is one of Received, DeliveredAgain, Interrupted, Recovered, Exhausted and Ended.
 type SessionEvent interface{ sessionEvent() }

@@ -61,12 +61,12 @@ func loadOrder(t *table, route *Route) {
 	}
 	rules.Ordered = rules.Ordered || rules.OrderBy != nil
 	if !rules.Ordered && !t.has("in_flight") {
-		rules.MaxInFlight = maxGrownWindow
+		rules.MaxInFlight = MaxGrownInFlight
 	}
 }
 
-// maxGrownWindow holds three round trips of 80 ms at about 35,000 messages a second.
-const maxGrownWindow = 8192
+// MaxGrownInFlight holds three round trips of 80 ms at about 35,000 messages a second.
+const MaxGrownInFlight = 8192
 
 // expression returns nil if the key is absent or has an error.
 func expression(t *table, key string) *expr.Expression {

@@ -29,6 +29,8 @@ type delivery struct {
 	phase phase
 	// session is source.endedSessions as it was when the delivery arrived.
 	session int
+	// size is the memory that it takes, with all that the pipeline has made of it.
+	size broker.Window
 	// turn is nil unless the delivery has a place in an ordered route's order.
 	turn *turn
 	// recordID is set once it is parked, and keptRecord if that is the record from which it was redriven.

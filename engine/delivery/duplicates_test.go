@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -76,6 +77,20 @@ func TestIdenticalMessagesAndResends(t *testing.T) {
 			}
 		})
 	}
+}
+
+// The replica wakes with a first delivery that another replica has stored since.
+func TestFrozenReplicaStoresNoSecondCopy(t *testing.T) {
+	s := newScript(t, Options{})
+	s.deliverIdentical(1, false)
+	sends := s.sent(1)
+	s.now = s.now.Add(time.Minute)
+	s.answer(sends, stream{sends[0].job.Key(): true}.publish(sends[0]))
+	s.sent(0)
+	s.tell(SessionEnded{Err: errors.New("the connection was lost")})
+	s.sent(0)
+	s.now = s.now.Add(time.Minute)
+	s.sent(0)
 }
 
 // receiveCopies passes on messages as a queue delivers them for the first time. Each has one id and one body.

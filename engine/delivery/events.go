@@ -70,6 +70,9 @@ type (
 // ReplicasCounted says how many replicas share the route's rates, this one included. Until then the machine has them to itself.
 type ReplicasCounted struct{ Replicas int }
 
+// ShareChanged gives the route's share of the memory budget. Until then the machine has the budget to itself.
+type ShareChanged struct{ Share broker.Window }
+
 // DrainRequested asks the route to finish the messages in flight and stop.
 type DrainRequested struct{}
 
@@ -88,4 +91,5 @@ func (PolicyAnswered) event()    {}
 func (ProgressLoaded) event()    {}
 func (Reprocessed) event()       {}
 func (ReplicasCounted) event()   {}
+func (ShareChanged) event()      {}
 func (DrainRequested) event()    {}

@@ -12,6 +12,7 @@ package delivery
 import (
 	"time"
 
+	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/message"
 	"wasmrouter/engine/pipeline"
@@ -61,7 +62,8 @@ type Machine struct {
 // New returns the machine of a route that has no session yet.
 func New(rules *config.Rules, options Options) *Machine {
 	m := &Machine{rules: rules, options: options, inFlight: map[uint64]*send{}}
-	m.window.size = rules.InFlight
+	m.window = window{size: rules.InFlight, bytes: broker.WindowBytes, share: broker.LargestWindow}
+	m.window.share.Messages = max(m.window.share.Messages, rules.InFlight)
 	m.source.limited = map[uint64]*delivery{}
 	m.keys = duplicateKeys{uses: map[destinationKey]keyUse{}, random: options.Random}
 	add := func(kind destinationKind, name string, maxWindow int) *destination {
@@ -90,9 +92,10 @@ func (m *Machine) Step(now time.Time, events ...Event) *Effects {
 	for _, event := range events {
 		m.handle(event)
 	}
+	answersDueAt := m.takeInUnexpected()
 	m.adjustWindow()
 	drainStepAt := m.parkFinalBeforeDrainEnds()
-	workAt := m.startWork()
+	workAt := earliest(m.startWork(), answersDueAt)
 	m.effects.Demand = m.demand()
 	m.effects.WakeAt = earliest(earliest(workAt, drainStepAt), m.changesAt())
 	m.effects.Done = m.isDone(workAt)
@@ -143,10 +146,10 @@ func (m *Machine) handle(event Event) {
 		}
 	case Published:
 		for i := range e.Results {
-			m.onResult(m.takeInFlight(e.Results[i].Job.ID), e.Results[i].Evidence)
+			m.onAnswer(e.Results[i].Job.ID, &e.Results[i].Evidence)
 		}
 	case TaskAnswered:
-		m.onResult(m.takeInFlight(e.ID), e.Evidence)
+		m.onAnswer(e.ID, &e.Evidence)
 	case PolicyAnswered:
 		m.onPolicy(m.takeInFlight(e.ID), e.Advice)
 	case ProgressLoaded:
@@ -155,6 +158,8 @@ func (m *Machine) handle(event Event) {
 		m.onReprocessed(m.takeInFlight(e.ID), e.Result)
 	case ReplicasCounted:
 		m.shareRates(e.Replicas)
+	case ShareChanged:
+		m.window.share = e.Share
 	case OutputBlocked:
 		m.startHold(m.destinations[e.Output], e.Cause)
 	case OutputChecked:

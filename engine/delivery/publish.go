@@ -15,7 +15,9 @@ const maxFailuresAlone = 3
 
 func (m *Machine) onDelivery(result *pipeline.Result) {
 	v := &delivery{Delivery: result.Delivery, attempt: attempt{result: result, attempts: result.Attempts}, session: m.source.endedSessions}
+	v.size = broker.Window{Messages: 1 + result.Growth.Messages, Bytes: v.Message.Size() + result.Growth.Bytes}
 	m.source.unsettled++
+	m.source.inMemory = m.source.inMemory.Plus(v.size)
 	m.source.movedAt = m.now
 	m.window.sourceTrip = broker.Quickest(m.window.sourceTrip, v.RoundTrip)
 	if v.Limited {

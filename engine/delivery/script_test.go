@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"slices"
 	"testing"
 	"time"
@@ -57,7 +58,7 @@ func (s *script) step() *Effects {
 // deliver passes on a delivery that has so many messages for the output.
 func (s *script) deliver(d broker.Delivery, parts int) {
 	s.tags++
-	d.Tag, d.Message = s.tags, &message.Message{}
+	d.Tag, d.Message = s.tags, cmp.Or(d.Message, &message.Message{})
 	messages := slices.Repeat([]pipeline.Outgoing{{Job: broker.Job{Message: d.Message, Identity: d.Identity}}}, parts)
 	for i := 0; parts > 1 && i < parts; i++ {
 		messages[i].Part.Key, messages[i].Job.Identity[15] = broker.PartKey(i+1), byte(i+1)
@@ -101,7 +102,7 @@ func answerTo(s *send, e broker.Evidence) Event {
 
 func (s *script) wantLimit(want int) {
 	s.t.Helper()
-	if got := s.step().Demand; got != (broker.Demand{Limit: want}) {
+	if got := s.step().Demand; got != (broker.Demand{Limit: want, Share: got.Share}) {
 		s.t.Fatalf("the demand is %+v, want a limit of %d", got, want)
 	}
 }

@@ -22,7 +22,7 @@ func (m *Machine) settle(v *delivery, how broker.Disposition) {
 	m.effects.Settlements = append(m.effects.Settlements, s)
 	m.source.onSettled(v, m.now)
 	if how == broker.Delivered {
-		m.window.delivered += v.rateCost()
+		m.window.delivered = m.window.delivered.Plus(broker.Window{Messages: v.rateCost(), Bytes: v.size.Bytes})
 	}
 	if v.turn != nil {
 		m.order.remove(v)

@@ -48,8 +48,9 @@ type source struct {
 	endedSessions int
 	// failedSessions counts those in a row that ended at usedDelivery.
 	failedSessions int
-	// unsettled counts the deliveries of the current session.
+	// unsettled counts the deliveries of the current session, and inMemory is the sum of their sizes.
 	unsettled int
+	inMemory  broker.Window
 	// movedAt is when a delivery last arrived or was settled.
 	movedAt time.Time
 
@@ -84,6 +85,7 @@ func (s *source) noteDeliveryUsed() { s.activity = max(s.activity, usedDelivery)
 
 func (s *source) onSettled(v *delivery, now time.Time) {
 	s.unsettled--
+	s.inMemory = s.inMemory.Minus(v.size)
 	s.movedAt = now
 	if v.Limited {
 		delete(s.limited, v.Tag)
@@ -113,7 +115,7 @@ func (m *Machine) onSessionEnded(err error) {
 	timedOut := broker.Unavailable(err).Cause == broker.TimedOut
 	stuck := m.stuckDeliveries()
 	// A busy route's window is full too, but of deliveries that the next session can send.
-	filledWindow := len(stuck) >= max(m.fullAt(), s.unsettled)
+	filledWindow := m.windowIsFull() && len(stuck) >= s.unsettled
 	// Each further session would end in the same way, until the broker drops them.
 	mayRunOut := timedOut && slices.ContainsFunc(stuck, func(v *delivery) bool { return v.LimitUnknown })
 	s.gaveBackWaiting = s.gaveBackWaiting || timedOut && len(stuck) > 0
@@ -129,7 +131,7 @@ func (m *Machine) onSessionEnded(err error) {
 		s.resumeAt, s.resumeHold = firstRetryAt, nil
 	}
 	m.stats.Returned += uint64(s.unsettled)
-	s.unsettled = 0
+	s.unsettled, s.inMemory = 0, broker.Window{}
 	clear(s.limited)
 	clear(m.keys.uses)                                // a message whose ack was lost comes again, and is no second message
 	m.effects.Settlements = m.effects.Settlements[:0] // their tags mean nothing to the next session
@@ -216,17 +218,18 @@ func (m *Machine) onDrain() {
 
 func (m *Machine) demand() broker.Demand {
 	s := &m.source
-	keepLock := len(m.order.retrying) > 0 || m.now.Before(s.resumeAt)
+	demand := broker.Demand{Share: m.usableShare(), KeepLock: len(m.order.retrying) > 0 || m.now.Before(s.resumeAt)}
 	switch {
 	case s.isDraining():
-		return broker.Demand{Stop: true}
+		demand.Stop, demand.KeepLock = true, false
 	case s.halt != nil, m.now.Before(m.fetchAt()), slices.ContainsFunc(m.destinations, func(d *destination) bool { return d.stopsFetching }):
-		return broker.Demand{Limit: 0, KeepLock: keepLock}
+		demand.Limit = 0
 	case s.session == sessionNone, s.session == sessionSingle:
-		return broker.Demand{Limit: 1, KeepLock: keepLock}
+		demand.Limit = 1
 	default:
-		return broker.Demand{Limit: m.rates.window, KeepLock: keepLock}
+		demand.Limit = m.rates.window
 	}
+	return demand
 }
 
 // fetchAt returns the time before which a new delivery could only wait.

@@ -63,7 +63,7 @@ func TestRetryOutlastsItsSession(t *testing.T) {
 		t.Error("another replica could take over, and retry at once")
 	}
 	s.tell(cutLink, SessionOpened{})
-	if e := s.step(); e.Demand != (broker.Demand{KeepLock: true}) || e.WakeAt != s.now.Add(time.Hour) {
+	if e := s.step(); e.Demand != (broker.Demand{KeepLock: true, Share: e.Demand.Share}) || e.WakeAt != s.now.Add(time.Hour) {
 		t.Errorf("the demand is %+v until %v, which uses up deliveries while nothing can be sent", e.Demand, e.WakeAt)
 	}
 	s.now = s.now.Add(time.Hour)

@@ -21,10 +21,14 @@ const (
 // or a link is overloaded, which would only put more messages at risk of being repeated.
 type window struct {
 	size int
+	// bytes begins at broker.WindowBytes, and grows by the same rule.
+	bytes int
+	// share is the route's share of the memory budget, which can be less than size and bytes.
+	share broker.Window
 	// sourceTrip is the source's part of the round trip, or 0 if that is not known.
 	sourceTrip time.Duration
 	// delivered counts the messages, or their parts, since measuredFrom.
-	delivered    int
+	delivered    broker.Window
 	measuredFrom time.Time
 }
 
@@ -47,22 +51,33 @@ func (m *Machine) adjustWindow() {
 		return
 	}
 	trip, elapsed := m.roundTrip(), m.now.Sub(w.measuredFrom)
-	needed := int(roundTripsInWindow * float64(w.delivered) * float64(trip) / float64(max(elapsed, minWindowPeriod)))
 	switch {
 	case m.source.session == sessionNone || m.source.interruption != nil || slices.ContainsFunc(m.outputs(), func(d *destination) bool { return d.stopsFetching }):
 		m.resizeWindow(m.rules.InFlight)
-		w.sourceTrip = 0
+		w.bytes, w.sourceTrip = broker.WindowBytes, 0
 		for _, d := range m.outputs() {
 			d.quickestConfirm = 0
 		}
 	case elapsed < max(minWindowPeriod, 2*trip):
 		return
-	case needed > w.size:
-		m.resizeWindow(min(2*w.size, m.rules.MaxInFlight))
-	case needed < w.size/4 && m.source.unsettled > w.size/2:
-		m.resizeWindow(max(w.size/2, m.rules.InFlight))
+	default:
+		needed := w.delivered.Times(roundTripsInWindow * float64(trip) / float64(elapsed))
+		m.resizeWindow(min(max(nextSize(w.size, needed.Messages, m.source.unsettled), m.rules.InFlight), m.rules.MaxInFlight))
+		w.bytes = min(max(nextSize(w.bytes, needed.Bytes, m.source.inMemory.Bytes), broker.WindowBytes), broker.LargestWindow.Bytes)
 	}
-	w.delivered, w.measuredFrom = 0, m.now
+	w.delivered, w.measuredFrom = broker.Window{}, m.now
+}
+
+// nextSize is for either measure of a window, its messages or its bytes.
+func nextSize(size, needed, used int) int {
+	switch {
+	case needed > size:
+		return 2 * size
+	case needed < size/4 && used > size/2:
+		return size / 2
+	default:
+		return size
+	}
 }
 
 func (m *Machine) resizeWindow(size int) {
@@ -72,8 +87,22 @@ func (m *Machine) resizeWindow(size int) {
 	}
 }
 
-// fullAt is how many deliveries make the window count as full. A source's own limits can keep it from filling one that has grown.
-func (m *Machine) fullAt() int { return min(m.rates.window, m.rules.InFlight) }
+// usableShare is the part of its share that the route's window can use. An ordered route always has
+// its whole window, because it must be able to take back all that the replica before it held.
+func (m *Machine) usableShare() broker.Window {
+	if m.rules.Ordered {
+		return broker.Window{Messages: m.rules.LargestWindow(), Bytes: broker.WindowBytes}
+	}
+	return broker.Window{Messages: m.window.share.Messages, Bytes: min(m.window.share.Bytes, m.window.bytes)}
+}
+
+// InMemory returns what the unsettled deliveries take of the memory budget.
+func (m *Machine) InMemory() broker.Window { return m.source.inMemory }
+
+// windowIsFull allows for a source's own limits, which can keep it from filling a window that has grown, or the last third of a share.
+func (m *Machine) windowIsFull() bool {
+	return m.source.unsettled >= min(m.rates.window, m.rules.InFlight) || !m.rules.Ordered && m.source.inMemory.FractionOf(m.usableShare()) >= 2.0/3
+}
 
 // endLongIsolation is for when the publish that closed a channel has been found. The others of a
 // grown window are then sent together again, since one round trip for each would take many minutes.

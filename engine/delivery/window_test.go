@@ -6,6 +6,7 @@ import (
 
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
+	"wasmrouter/engine/message"
 )
 
 // link is a source and an output that take so long to answer, and together carry at most so many messages a second.
@@ -52,6 +53,36 @@ func TestWindowGrowsOnlyAsFarAsTheRoundTripNeeds(t *testing.T) {
 				t.Errorf("the window grew to %d, want %d", got, c.want)
 			}
 		})
+	}
+}
+
+func TestByteWindowGrowsOnlyForAFarLink(t *testing.T) {
+	body := make([]byte, 1<<20)
+	for roundTrip, want := range map[time.Duration]int{time.Millisecond: broker.WindowBytes, 80 * time.Millisecond: broker.LargestWindow.Bytes} {
+		s := scriptWith(t, Options{}, func(r *config.Rules) { r.MaxInFlight = 800 })
+		for range 20 {
+			for range 16 {
+				s.deliver(broker.Delivery{Message: &message.Message{Body: body}}, 1)
+			}
+			s.now = s.now.Add(80 * time.Millisecond)
+			for sends := s.take(); len(sends) > 0; sends = s.take() {
+				s.answer(sends, broker.Evidence{Outcome: broker.Confirmed, Sent: broker.WasSent, Took: roundTrip})
+			}
+		}
+		if got := s.step().Demand.Share.Bytes; got != want {
+			t.Errorf("with a round trip of %s the window has %d bytes, want %d", roundTrip, got, want)
+		}
+	}
+}
+
+func TestShareBoundsOnlyARouteWithoutOrder(t *testing.T) {
+	share := broker.Window{Messages: 20, Bytes: 1000}
+	for ordered, want := range map[bool]broker.Window{false: share, true: {Messages: 100, Bytes: broker.WindowBytes}} {
+		s := scriptWith(t, Options{}, func(r *config.Rules) { r.Ordered = ordered })
+		s.tell(ShareChanged{Share: share})
+		if got := s.step().Demand.Share; got != want {
+			t.Errorf("with order %t the share is %+v, want %+v", ordered, got, want)
+		}
 	}
 }
 

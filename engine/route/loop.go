@@ -32,8 +32,9 @@ type loop struct {
 	// session is nil while the source has none. demand is what it was last told.
 	session broker.Session
 	demand  broker.Demand
-	// replicas is the count that the machine was last told.
+	// replicas and share are what the machine was last told.
 	replicas int
+	share    broker.Window
 	events   []delivery.Event
 	status   delivery.Status
 }
@@ -119,6 +120,7 @@ func (l *loop) run(drain <-chan struct{}) {
 		l.machine.WantOutcomes(l.tasks.observer.WantsOutcomes())
 		effects := l.machine.Step(now, events...)
 		l.applyEffects(effects)
+		l.updateShare(now)
 		l.status = l.machine.Status()
 		l.tasks.observer.StatusChanged(&l.status)
 		logAt := l.logger.logStatus(l.status, now)
@@ -134,6 +136,17 @@ func (l *loop) run(drain <-chan struct{}) {
 			timerAt = wakeAt
 			timer.Reset(wakeAt.Sub(now))
 		}
+	}
+}
+
+// updateShare tells the budget what the route holds, and has the machine's next step told of a new share.
+func (l *loop) updateShare(now time.Time) {
+	if l.route.Claim == nil {
+		return
+	}
+	if share := l.route.Claim.Share(l.machine.InMemory(), now); share != l.share {
+		l.share = share
+		l.inbox.Put(input{event: delivery.ShareChanged{Share: share}})
 	}
 }
 

@@ -1,5 +1,6 @@
 // Package route runs one route. It has the goroutines around the pipeline and
 // the state machine: the receiver in receiver.go, and the loop in loop.go, which carries out the machine's effects.
+// The routes of a process share the memory budget in budget.go.
 // Live routes, redrives, replays and `router test` all go through it.
 //
 // It may import message, expr, config, broker, pipeline and delivery.
@@ -10,6 +11,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"time"
 
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/config"
@@ -33,6 +35,8 @@ type Route struct {
 	Tracer   Tracer
 	// Replicas, if set, is asked before each step how many replicas share the route's rates, this one included. It must be quick.
 	Replicas func() int
+	// Claim is nil for a route that has the memory budget to itself.
+	Claim *Claim
 	// Permit, if set, is asked before each step. Once it says no, Run returns without draining.
 	Permit func() bool
 }
@@ -85,5 +89,8 @@ func (r *Route) Run(ctx context.Context) delivery.Stats {
 	l.run(ctx.Done())
 	stopWork()
 	l.close()
+	if r.Claim != nil {
+		r.Claim.Share(broker.Window{}, time.Now())
+	}
 	return l.machine.Status().Stats
 }

@@ -13,6 +13,7 @@ import (
 	"wasmrouter/engine/delivery"
 	"wasmrouter/engine/deployment"
 	"wasmrouter/engine/message"
+	"wasmrouter/engine/route"
 	"wasmrouter/internal/wait"
 )
 
@@ -35,7 +36,9 @@ type runner struct {
 	// maintainer is nil if the source needs no maintenance.
 	maintainer broker.Maintainer
 	// source is nil for a route that carries requests.
-	source  broker.Source
+	source broker.Source
+	// claim is nil for a route that carries requests.
+	claim   *route.Claim
 	monitor *monitor
 	// prepared is set if the boot has just prepared the route, so that it can start at once.
 	prepared bool
@@ -62,7 +65,8 @@ func (s *Supervisor) newRunner(d *deployment.Deployment, conf *config.Route) *ru
 
 func (r *runner) assembleRoute(conf *config.Route) {
 	route := r.deployment.Route(conf)
-	route.Observer = r.monitor
+	r.claim = r.supervisor.budget.NewClaim(conf.Rules.InFlight)
+	route.Observer, route.Claim = r.monitor, r.claim
 	if sharesRate(&conf.Rules) {
 		route.Replicas = r.monitor.share.count
 	}
@@ -92,8 +96,14 @@ func signal(c chan<- struct{}) {
 func (r *runner) start(ctx context.Context, predecessors []*runner) {
 	ctx, r.stop = context.WithCancel(ctx)
 	r.supervisor.warnOfUnseenPolicies(r.route.Config)
+	if r.claim != nil {
+		r.claim.Join()
+	}
 	r.supervisor.group.Go(func() error {
 		defer close(r.done)
+		if r.claim != nil {
+			defer r.claim.Leave()
+		}
 		// Maintenance begins before the predecessors have drained, and ends after this runner has, so that a reload leaves no gap.
 		backgroundCtx, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
 		var background sync.WaitGroup

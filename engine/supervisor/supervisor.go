@@ -17,6 +17,7 @@ import (
 	"wasmrouter/engine/cluster"
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/deployment"
+	"wasmrouter/engine/route"
 	"wasmrouter/engine/store"
 	"wasmrouter/engine/tail"
 )
@@ -29,6 +30,7 @@ type Supervisor struct {
 	metrics Metrics
 	tail    *tail.Server
 	counts  countCache
+	budget  *route.Budget
 	// callSlots is a semaphore that bounds how many routes prepare or inspect at once.
 	callSlots      chan struct{}
 	reloadRequests chan struct{}
@@ -56,9 +58,10 @@ type Supervisor struct {
 }
 
 // New returns a supervisor that has not started anything. The caller must call Close.
-func New(plan *config.Plan, options deployment.Options, metrics Metrics) *Supervisor {
+// The routes share the budget for memoryLimit.
+func New(plan *config.Plan, options deployment.Options, metrics Metrics, memoryLimit int64) *Supervisor {
 	s := &Supervisor{
-		log: options.Log, self: cluster.Member{ID: rand.Text(), Replica: options.Identity}, metrics: metrics,
+		log: options.Log, self: cluster.Member{ID: rand.Text(), Replica: options.Identity}, metrics: metrics, budget: route.NewBudget(memoryLimit),
 		callSlots: make(chan struct{}, deployment.MaxParallelCalls), reloadRequests: make(chan struct{}, 1),
 		bootErrors:    map[*runner]error{},
 		warnedBrokers: map[string]bool{}, incidents: map[incidentKey]cluster.IncidentSummary{}, controlsChanged: make(chan struct{}),

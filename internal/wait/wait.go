@@ -1,4 +1,4 @@
-// Package wait has the one cancellable wait, and a look at a channel that does not wait. It imports nothing of the router.
+// Package wait has the cancellable waits, and a look at a channel that does not wait. It imports nothing of the router.
 package wait
 
 import (
@@ -14,6 +14,17 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	case <-ctx.Done():
 		return false
 	}
+}
+
+var started = time.Now()
+
+// UntilTick returns the time to the next multiple of an interval since the process began. The periodic
+// work of many routes then falls together, which costs far less than a wake-up for each.
+func UntilTick(interval time.Duration) time.Duration { return interval - time.Since(started)%interval }
+
+// SleepUntilTick sleeps for UntilTick, and reports false if ctx ends first.
+func SleepUntilTick(ctx context.Context, interval time.Duration) bool {
+	return Sleep(ctx, UntilTick(interval))
 }
 
 // IsClosed is for a channel on which nothing is ever sent.

@@ -160,7 +160,7 @@ func Open(t *testing.T, source broker.Source, limit int) *Reader {
 	session, err := source.Open(t.Context())
 	Must(t, err)
 	if limit != 0 {
-		session.SetDemand(broker.Demand{Limit: limit})
+		session.SetDemand(demandOf(limit))
 	}
 	r := &Reader{Session: session, t: t, End: sync.OnceFunc(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
@@ -172,7 +172,12 @@ func Open(t *testing.T, source broker.Source, limit int) *Reader {
 }
 
 // Limit sets how many deliveries may be unsettled.
-func (r *Reader) Limit(n int) { r.SetDemand(broker.Demand{Limit: n}) }
+func (r *Reader) Limit(n int) { r.SetDemand(demandOf(n)) }
+
+// demandOf is the demand of a route that has the budget to itself.
+func demandOf(limit int) broker.Demand {
+	return broker.Demand{Limit: limit, Share: broker.Window{Messages: broker.LargestWindow.Messages, Bytes: broker.WindowBytes}}
+}
 
 // Stop ends the flow.
 func (r *Reader) Stop() { r.SetDemand(broker.Demand{Stop: true}) }

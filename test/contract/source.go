@@ -216,3 +216,27 @@ func LargeBodies(t *testing.T, f *Fixture, most int) {
 		t.Fatalf("received %q, want each of %d once", IDs(all), len(jobs))
 	}
 }
+
+// ChangingShare checks that a source with a backlog comes to hold as many deliveries as its share allows,
+// whether that has grown or shrunk, and that no change makes it deliver a message twice.
+func ChangingShare(t *testing.T, f *Fixture) {
+	const rounds = 3
+	shares := []int{8, Window / 2, 16, Window, 4}
+	f.Seed(t, rounds*len(shares)*Window)
+	r := Open(t, f.Source, 0)
+	var unsettled []*broker.Delivery
+	for _, share := range shares {
+		r.SetDemand(broker.Demand{Limit: Window, Share: broker.Window{Messages: share, Bytes: broker.WindowBytes}})
+		// A source may first use up what it had asked for under the share before.
+		for settled := 0; len(unsettled) != share; settled += len(unsettled) {
+			if settled > rounds*Window {
+				t.Fatalf("%d deliveries are unsettled, want the share of %d", len(unsettled), share)
+			}
+			r.Ack(unsettled...)
+			unsettled = append(r.TakeAtLeast(1), r.takeAll()...)
+			if i := slices.IndexFunc(unsettled, func(d *broker.Delivery) bool { return d.Redelivered }); i >= 0 {
+				t.Fatalf("%s was delivered twice", unsettled[i].Message.ID)
+			}
+		}
+	}
+}

@@ -63,3 +63,32 @@ func TestGrownWindowCarriesEachMessageOnce(t *testing.T) {
 		})
 	}
 }
+
+// TestOverlappingPullsCarryEachMessageOnce stops the router once while its pulls overlap. RabbitMQ would keep any repeat.
+func TestOverlappingPullsCarryEachMessageOnce(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.NoRace = true
+	r.CreateQueue("out")
+	r.Routes(rig.Unmanaged + rig.Route("main", rig.FromStream, `{ broker = "rabbit", queue = "out" }`))
+	r.Start("main").Stop()
+	var sent []rig.Message
+	for i, size := range []int{17 << 10, 100, 900 << 10, 17 << 10} {
+		sent = append(sent, rig.Messages(fmt.Sprint("m", i), min(1000, 16<<20/size), size)...)
+	}
+	r.PublishNATS("in.a", sent)
+
+	r.LinkNATS("NATS_URL").Delay(links.FromBroker, 20*time.Millisecond)
+	router := r.Start("main")
+	rig.Eventually(t, func() error {
+		if arrived := r.Queue("out").Messages; arrived < 200 {
+			return fmt.Errorf("%d messages have arrived", arrived)
+		}
+		return nil
+	})
+	router.Stop()
+	router = r.Start()
+	r.WaitForQueue("out", len(sent))
+	router.Stop()
+	rig.ExactlyOnce(t, sent, r.DrainQueue("out"))
+}

@@ -152,7 +152,7 @@ func (c *consumer) deliver(demand broker.Demand) {
 	}
 	q := c.queue
 	var batch []*broker.Delivery
-	for len(q.ready) > 0 && len(c.unsettled) < demand.Limit && c.bytes < broker.WindowBytes {
+	for len(q.ready) > 0 && len(c.unsettled) < demand.Messages() && c.bytes < demand.Share.Bytes {
 		m := q.ready[0]
 		q.ready = q.ready[1:]
 		q.unsettled++

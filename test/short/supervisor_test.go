@@ -12,6 +12,7 @@ import (
 	"wasmrouter/engine/delivery"
 	"wasmrouter/engine/message"
 	"wasmrouter/engine/pipeline"
+	"wasmrouter/engine/route"
 	"wasmrouter/engine/supervisor"
 	"wasmrouter/test/contract"
 	"wasmrouter/test/memory"
@@ -37,7 +38,7 @@ type replica struct {
 
 // startReplica returns once the replica has had time to start its routes.
 func (f *fixture) startReplica(identity string) replica {
-	s := supervisor.New(f.plan(), f.options(identity), noMetrics{})
+	s := supervisor.New(f.plan(), f.options(identity), noMetrics{}, route.StandardMemoryLimit)
 	f.Cleanup(s.Close)
 	stop := background(f, s.Run)
 	wait(2 * time.Second)

@@ -1,6 +1,7 @@
 package output
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -56,6 +57,9 @@ func parseAck(reply *natsgo.Msg, t *target) (broker.Evidence, bool) {
 	if len(reply.Data) == 0 && reply.Header.Get("Status") == "503" {
 		return broker.Declined(broker.Missing, fmt.Sprintf("stream %q does not answer", t.conf.Name)), true
 	}
+	if ack, ok := parsePlainAck(reply.Data, t.conf.Name); ok {
+		return natsconn.Confirmed(&ack, t.level), true
+	}
 	var ack struct {
 		Error *jetstream.APIError `json:"error"`
 		jetstream.PubAck
@@ -71,6 +75,19 @@ func parseAck(reply *natsgo.Msg, t *target) (broker.Evidence, bool) {
 		return broker.Declined(broker.Unfit, fmt.Sprintf("stream %q answered in place of %q", ack.Stream, t.conf.Name)), true
 	}
 	return natsconn.Confirmed(&ack.PubAck, t.level), true
+}
+
+// parsePlainAck reads the ack that nearly every publish gets, {"stream":"NAME","seq":N}. Decoding it as JSON took an eighth of a route's CPU.
+func parsePlainAck(data []byte, stream string) (jetstream.PubAck, bool) {
+	for _, part := range [...]string{`{"stream":"`, stream, `","seq":`} {
+		if len(data) < len(part) || string(data[:len(part)]) != part {
+			return jetstream.PubAck{}, false
+		}
+		data = data[len(part):]
+	}
+	digits, closed := bytes.CutSuffix(data, []byte("}"))
+	sequence, err := strconv.ParseUint(string(digits), 10, 64)
+	return jetstream.PubAck{Stream: stream, Sequence: sequence}, closed && err == nil && sequence > 0
 }
 
 func declined(err *jetstream.APIError) broker.Evidence {

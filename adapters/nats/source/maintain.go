@@ -25,9 +25,12 @@ func (s *Source) Maintain(ctx context.Context) {
 	keepAlive.Go(func() { s.keepConsumerActive(ctx) })
 	defer keepAlive.Wait()
 
-	for {
+	for checkedAt := time.Now(); ; {
 		select {
-		case <-time.After(pollInterval):
+		case <-time.After(s.idlePolls.align(pollInterval)):
+			if s.idlePolls.skips(checkedAt) {
+				continue
+			}
 		case <-s.tracker.sessionEnded:
 		case <-ctx.Done():
 			last, cancel := context.WithTimeout(context.WithoutCancel(ctx), finalCheckTimeout)
@@ -35,6 +38,7 @@ func (s *Source) Maintain(ctx context.Context) {
 			_ = s.check(last, finalCheck) // the next start goes on from the previous checkpoint
 			return
 		}
+		checkedAt = time.Now()
 		// Other errors pass by themselves, or the session reports them.
 		err := s.check(ctx, periodicCheck)
 		if errors.Is(err, jetstream.ErrConsumerNotFound) && s.conf.Consumer == "" && s.tracker.current.Load() != nil {
@@ -51,7 +55,7 @@ func (s *Source) keepConsumerActive(ctx context.Context) {
 			pause = min(max(seen.consumer.Config.InactiveThreshold/4, 50*time.Millisecond), pollInterval)
 			_ = s.client.Call(ctx, func(_ context.Context, c *natsconn.Conn) error { return markActive(c, seen.consumer) }) // it is tried again soon
 		}
-		if !wait.Sleep(ctx, pause) {
+		if !wait.SleepUntilTick(ctx, pause) {
 			return
 		}
 	}

@@ -293,7 +293,7 @@ func (s *session) tendOrder(now time.Time) {
 func (s *session) movingWindow() int {
 	o := s.order
 	if o == nil {
-		return s.demand.Limit
+		return s.demand.Messages()
 	}
 	switch {
 	case s.room() >= s.demand.Limit/4:

@@ -18,9 +18,6 @@ var (
 	nak        = []byte("-NAK")
 )
 
-// recentAcks is how many acks a crashed server may forget without their messages being routed twice.
-const recentAcks = 1 << 15
-
 // pendingAcks has a session's unsettled deliveries, and its latest acks.
 //
 // An ack is a plain publish, and is lost with its connection or its leader. So
@@ -37,10 +34,9 @@ type pendingAcks struct {
 	capacity int
 	next     int
 
-	// recent has acked positions, each at its sequence modulo the length. A server
-	// saves a consumer's state late, so a crash undoes more acks than acked has.
-	// It is consulted only up to recentThrough, the highest sequence at the last reconnection.
-	recent        [recentAcks]natsconn.Position
+	// A server saves a consumer's state late, so a crash undoes more acks than acked has.
+	// recent is consulted only up to recentThrough, the highest sequence at the last reconnection.
+	recent        recentAcks
 	recentThrough uint64
 }
 
@@ -105,7 +101,7 @@ func (p *pendingAcks) track(c *natsconn.Conn, at natsconn.Position, msg *natsgo.
 				p.acked[i].reply = "" // it would ack this other message
 			}
 		}
-		if at.Sequence <= p.recentThrough && p.recent[at.Sequence%recentAcks] == at {
+		if at.Sequence <= p.recentThrough && p.recent.has(at) {
 			p.ack(c, got)
 			return false, nil
 		}
@@ -141,7 +137,7 @@ func (p *pendingAcks) remove(sequence uint64) {
 
 func (p *pendingAcks) ack(c *natsconn.Conn, handle ackHandle) {
 	handle.send(c, nil)
-	p.recent[handle.at.Sequence%recentAcks] = handle.at
+	p.recent.add(handle.at)
 	if len(p.acked) < p.capacity {
 		p.acked = append(p.acked, handle)
 		return

@@ -22,24 +22,28 @@ const (
 	// So only a link that is both far and fast gets large pulls.
 	maxPullBytes        = broker.WindowBytes / 2
 	quickPullRoundTrips = 4
+	// farRoundTrip is the least round trip at which pulls overlap.
+	farRoundTrip = 5 * time.Millisecond
 )
 
-// pull is the one request for messages that a session has open. The session
-// pulls for itself because the client's Consume buffers messages while their
-// ack timers run, and takes an empty message with a Status header for a signal.
+// pull is a session's requests for messages. The session pulls for itself because the client's Consume buffers
+// messages while their ack timers run, and takes an empty message with a Status header for a signal.
 type pull struct {
-	open   bool
-	serial uint64
-	// messages and bytes are what it may still bring. bytes is 0 for no bound.
-	messages, bytes    int
-	gotMessage         bool
-	openedAt, deadline time.Time
+	// pullRequest is the latest request.
+	pullRequest
+	// earlier is open while the messages of the request before it are still arriving. See mayOverlap.
+	earlier  pullRequest
+	deadline time.Time
 	// roundTrip is the quickest that a pull has brought its first message on this connection, or 0.
 	roundTrip time.Duration
 	// byteLimit is the next pull's bound, where that is above pullBytes.
 	byteLimit int
 	// foundNothing means that the last pull expired without a message.
-	foundNothing bool
+	// nothingSinceExpiry means the same of the last that has ended, and that the open one has brought nothing either.
+	foundNothing, nothingSinceExpiry bool
+	// lastSize is that of the last message, and backlog how many the consumer had yet to deliver after it.
+	lastSize int
+	backlog  uint64
 
 	// endedEmpty means that the last pull ended at once with nothing, perhaps because
 	// the next message is larger than its bound. notBefore spaces such pulls out.
@@ -47,13 +51,25 @@ type pull struct {
 	notBefore  time.Time
 }
 
-func (p *pull) end() { p.open = false }
+type pullRequest struct {
+	open   bool
+	serial uint64
+	// messages and bytes are what it may still bring. bytes is 0 for no bound.
+	messages, bytes int
+	gotMessage      bool
+	// overlapped means that it was opened before the last had ended.
+	overlapped bool
+	openedAt   time.Time
+}
+
+// end ends both requests, since the server has finished the earlier one when it finishes the latest.
+func (p *pull) end() { p.open, p.earlier.open = false, false }
 
 func (p *pull) overdue(now time.Time) bool { return p.open && now.After(p.deadline) }
 
-// adjustByteLimit is called at a pull's end. filled means that it brought messages, and ended before its count and its time.
-func (p *pull) adjustByteLimit(filled bool, now time.Time) {
-	switch took := now.Sub(p.openedAt); {
+// adjustByteLimit is called at a request's end. filled means that it brought messages, and ended before its count and its time.
+func (p *pull) adjustByteLimit(r *pullRequest, filled bool, now time.Time) {
+	switch took := now.Sub(r.openedAt); {
 	case filled && took <= quickPullRoundTrips*p.roundTrip:
 		p.byteLimit = min(2*max(p.byteLimit, pullBytes), maxPullBytes)
 	case took > 2*quickPullRoundTrips*p.roundTrip:
@@ -61,29 +77,41 @@ func (p *pull) adjustByteLimit(filled bool, now time.Time) {
 	}
 }
 
-func (p *pull) count(size int, now time.Time) {
-	if p.open && !p.gotMessage {
-		p.roundTrip = broker.Quickest(p.roundTrip, now.Sub(p.openedAt))
+// count charges a message to the oldest open request.
+func (p *pull) count(size int, backlog uint64, now time.Time) {
+	r := &p.pullRequest
+	if p.earlier.open {
+		r = &p.earlier
 	}
-	p.gotMessage, p.endedEmpty, p.deadline = true, false, now.Add(pullExpiry+pullGrace)
-	p.messages--
-	if p.open && (p.messages <= 0 || p.bytes == size) {
-		p.adjustByteLimit(p.bytes == size, now)
-		p.end()
+	if r.open && !r.gotMessage && !r.overlapped {
+		p.roundTrip = broker.Quickest(p.roundTrip, now.Sub(r.openedAt))
 	}
-	p.bytes -= size
+	p.endedEmpty, p.deadline, p.lastSize, p.backlog = false, now.Add(pullExpiry+pullGrace), size, backlog
+	r.gotMessage, p.nothingSinceExpiry = true, false
+	r.messages--
+	if r.open && (r.messages <= 0 || r.bytes == size) {
+		p.adjustByteLimit(r, r.bytes == size, now)
+		r.open = false
+	}
+	r.bytes -= size
 }
 
-// onStatus handles the status message by which the server ends a pull.
+// onStatus handles the status message by which the server ends a request.
 func (s *session) onStatus(msg *natsgo.Msg) {
 	p := &s.pull
-	if !p.open || msg.Subject != s.inbox+strconv.FormatUint(p.serial, 36) {
+	isFor := func(r *pullRequest) bool { return r.open && msg.Subject == s.inbox+strconv.FormatUint(r.serial, 36) }
+	expired := msg.Header.Get("Status") == "408"
+	if isFor(&p.earlier) {
+		p.earlier.open = false
+		p.adjustByteLimit(&p.earlier, !expired, time.Now())
+	}
+	if !isFor(&p.pullRequest) {
 		return
 	}
 	p.end()
-	expired := msg.Header.Get("Status") == "408"
-	p.adjustByteLimit(p.gotMessage && !expired, time.Now())
+	p.adjustByteLimit(&p.pullRequest, p.gotMessage && !expired, time.Now())
 	p.foundNothing = expired && !p.gotMessage
+	p.nothingSinceExpiry = p.foundNothing
 	if p.gotMessage || expired {
 		p.endedEmpty = false
 		return
@@ -97,30 +125,68 @@ func (s *session) onStatus(msg *natsgo.Msg) {
 
 // canPull is false while NATS denies acks, because a message that cannot be acked would be routed again.
 func (s *session) canPull() bool {
-	return s.conn != nil && !s.pull.open && !time.Now().Before(s.pull.notBefore) && s.denied.Load() == nil
+	return s.conn != nil && (!s.pull.open || s.mayOverlap()) && !time.Now().Before(s.pull.notBefore) && s.denied.Load() == nil
+}
+
+// mayOverlap reports whether the next request may go while the open one's messages still arrive, so that a far link does
+// not idle for a round trip between the two. The server must have enough for the open one, and so finish it first.
+// If it does not, the counts are only mixed up. That is ruled out where the order or the number of deliveries matters.
+func (s *session) mayOverlap() bool {
+	p := &s.pull
+	return p.gotMessage && !p.earlier.open && p.roundTrip >= farRoundTrip && p.backlog > uint64(max(p.messages, 0)) &&
+		s.order == nil && s.consumer.MaxDeliver <= 0
+}
+
+// expected is about what the open request has yet to bring.
+func (p *pull) expected() broker.Window {
+	if !p.open {
+		return broker.Window{}
+	}
+	return broker.Window{Messages: p.messages, Bytes: min(p.bytes, p.messages*p.lastSize)}
 }
 
 // room is how many more deliveries the route's window takes.
 func (s *session) room() int {
-	if s.bytes >= broker.WindowBytes {
+	if s.bytes >= s.demand.Share.Bytes {
 		return 0
 	}
-	return s.demand.Limit - len(s.pending)
+	return s.demand.Messages() - len(s.pending)
 }
 
 // fetch opens a pull if there is room. Under load it waits until a quarter of
 // the window is free, so that pulls are few; when idle any room will do.
 func (s *session) fetch(idle bool) {
-	if room := s.room(); s.canPull() && room > 0 && (idle || room >= s.movingWindow()/4) {
-		s.openPull(room, pullExpiry)
+	if !s.canPull() {
+		return
+	}
+	free := broker.Window{Messages: s.room(), Bytes: s.demand.Share.Bytes - s.bytes}.Minus(s.pull.expected())
+	switch {
+	case free.Messages <= 0:
+	case s.pull.open && free.Bytes < s.demand.Share.Bytes/4:
+	case idle && !s.pull.open, free.Messages >= s.movingWindow()/4:
+		s.openPull(free.Messages, max(s.source.idlePolls.align(pullExpiry), pullExpiry/4))
 	}
 }
 
+// nextPullBytes is what is free of the share, within the link's bound. It is never so little that messages like the last would not fit.
+func (s *session) nextPullBytes() int {
+	p := &s.pull
+	if s.order != nil {
+		return pullBytes
+	}
+	free := s.demand.Share.Bytes - s.bytes - p.expected().Bytes
+	least := min(pullBytes, max(s.demand.Share.Bytes/4, 2*p.lastSize))
+	return max(least, min(free, max(pullBytes, p.byteLimit)))
+}
+
 func (s *session) openPull(messages int, expires time.Duration) {
-	p, now := &s.pull, time.Now()
-	p.messages, p.bytes = messages, pullBytes
-	if s.order == nil {
-		p.bytes = max(pullBytes, min(p.byteLimit, broker.WindowBytes-s.bytes))
+	p, now, bytes := &s.pull, time.Now(), s.nextPullBytes()
+	if p.open {
+		p.earlier = p.pullRequest
+	}
+	p.messages, p.bytes, p.overlapped = messages, bytes, p.open
+	if s.order == nil && p.roundTrip >= farRoundTrip {
+		p.messages = min(messages, 2*bytes/p.lastSize+1) // it must not take up the room of the next
 	}
 	if limit := s.consumer.MaxRequestBatch; limit > 0 {
 		p.messages = min(p.messages, limit)

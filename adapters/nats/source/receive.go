@@ -44,7 +44,7 @@ func (s *session) receive(msg *natsgo.Msg, now time.Time) error {
 	if err != nil {
 		return fmt.Errorf("reading the position of a delivery: %w", err)
 	}
-	s.pull.count(msg.Size(), now)
+	s.pull.count(msg.Size(), meta.NumPending, now)
 	if s.order != nil {
 		return s.receiveInOrder(received{msg, meta}, now)
 	}

@@ -148,7 +148,7 @@ func (s *session) deliverCopies() {
 		if retry.state != retryRemoved {
 			continue
 		}
-		if len(s.pending) >= s.demand.Limit || s.bytes >= broker.WindowBytes {
+		if s.room() <= 0 {
 			s.copiesWaiting = true
 			return
 		}

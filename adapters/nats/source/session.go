@@ -119,9 +119,13 @@ func (s *session) keepLease(ctx context.Context) {
 }
 
 func (s *session) pollConsumer(ctx context.Context) {
-	for wait := pollInterval; ; {
+	polledAt := time.Now()
+	for pause := pollInterval; ; {
 		select {
-		case <-time.After(wait):
+		case <-time.After(s.source.idlePolls.align(pause)):
+			if s.source.idlePolls.skips(polledAt) {
+				continue
+			}
 		case <-s.pollNow:
 		case <-ctx.Done():
 			return
@@ -137,9 +141,9 @@ func (s *session) pollConsumer(ctx context.Context) {
 			}
 			return err
 		})
-		wait = pollInterval
+		pause, polledAt = pollInterval, time.Now()
 		if poll.err != nil {
-			wait /= 8
+			pause /= 8
 		}
 		select {
 		case s.polled <- poll:
@@ -163,8 +167,10 @@ func (s *session) pollSoon() {
 }
 
 func (s *session) serve() error {
-	tick := time.NewTicker(min(s.ackWait()/4, 500*time.Millisecond))
+	tickInterval := min(s.ackWait()/4, 500*time.Millisecond)
+	tick := time.NewTimer(tickInterval)
 	defer tick.Stop()
+	defer s.source.idlePolls.setIdle(false)
 	for {
 		var lost <-chan struct{}
 		if s.conn != nil {
@@ -183,6 +189,7 @@ func (s *session) serve() error {
 		case <-s.Commands():
 		case now := <-tick.C:
 			idle = true
+			tick.Reset(s.source.idlePolls.align(tickInterval))
 			s.onTick(now)
 		case now := <-recount:
 			s.countLingering(now)
@@ -204,6 +211,7 @@ func (s *session) serve() error {
 			return err
 		}
 		s.applyCommands()
+		s.source.idlePolls.setIdle(s.isIdle())
 		if s.copiesWaiting && idle {
 			s.deliverCopies()
 		}
@@ -222,7 +230,7 @@ func (s *session) onTick(now time.Time) {
 	s.sendProgress(s.conn, now, s.ackWait()/4)
 	if s.pull.overdue(now) {
 		s.pull.end()
-		s.pull.byteLimit = 0
+		s.pull.byteLimit, s.pull.nothingSinceExpiry = 0, false
 		s.refresh()
 		s.order.doubt()
 	}

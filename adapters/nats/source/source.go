@@ -56,6 +56,7 @@ type Source struct {
 	// routesFile is for the commands that incidents suggest.
 	routesFile string
 	tracker    *tracker
+	idlePolls  *idlePolls
 	// lease is nil unless the route is ordered.
 	lease *lease
 	// deferredAt is the stream's time when Prepare first left the consumer for Open to create.
@@ -68,6 +69,7 @@ func (s *Source) RetryQueues() broker.RetryQueues { return nil }
 // New returns the source of one of the plan's routes.
 func New(client *natsconn.Client, route *config.Route, plan *config.Plan, store Store) *Source {
 	s := &Source{client: client, store: store, conf: route.From, rules: &route.Rules, routesFile: plan.Path, tracker: newTracker(store)}
+	s.idlePolls = newIdlePolls(len(plan.Routes))
 	if s.rules.Ordered {
 		s.lease = newLease(s.tracker.bucket, s.storeKey("lease"), s.tracker.id)
 	}

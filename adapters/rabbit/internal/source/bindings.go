@@ -48,7 +48,7 @@ func (s *Source) maintainBindings(ctx context.Context) {
 		if time.Now().After(m.nextStep) {
 			s.bindingSlots.do(ctx, func() { m.nextStep = time.Now().Add(m.step(ctx)) })
 		}
-		wait.Sleep(ctx, maintainInterval)
+		wait.SleepUntilTick(ctx, maintainInterval)
 	}
 }
 

@@ -41,6 +41,10 @@ type consumer struct {
 	deliveries       <-chan amqp.Delivery
 	consumersStarted int
 	prefetch         int
+	// startShare is the route's share as it was when this consumer started.
+	startShare broker.Window
+	// resizingSince is set while acks are withheld, so that the prefetch runs out and can be fitted to another share.
+	resizingSince time.Time
 	// startTag is the last delivery tag from before this consumer.
 	startTag uint64
 	// cancelNow ends the wait before a cancel or before the end of the flow. It is set during that wait.
@@ -69,9 +73,11 @@ func (s *Source) noteSize(size int) {
 	s.typicalSize.Store(mean + (int64(size)-mean)/16)
 }
 
-// window is how many unsettled deliveries the route's limit and the byte window both allow.
-func (s *session) window() int {
-	return min(s.demand.Limit, max(1, broker.WindowBytes/int(max(s.source.typicalSize.Load(), 1))))
+// window is how many unsettled deliveries the route's limit and its share both allow.
+func (s *session) window() int { return s.windowWithin(s.demand.Share) }
+
+func (s *session) windowWithin(share broker.Window) int {
+	return min(s.demand.Limit, share.Messages, max(1, share.Bytes/int(max(s.source.typicalSize.Load(), 1))))
 }
 
 func (s *session) consumerTag() string {
@@ -118,6 +124,7 @@ func (s *session) consume(prefetch int) {
 func (s *session) prepareConsume(prefetch int) func() error {
 	tag, started := s.consumerTag(), make(chan startedConsumer, 1)
 	s.state, s.prefetch, s.deliveries, s.started = consumerStarting, prefetch, nil, started
+	s.startShare = s.demand.Share
 	return func() error {
 		askedAt := time.Now()
 		if err := s.ch.Qos(prefetch, 0, false); err != nil {

@@ -80,7 +80,7 @@ func (r *deferredReader) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		if !r.outer.source.shared.retries.hasDeferredQueue() {
 			r.reportRecovered()
-			wait.Sleep(ctx, deferredPoll)
+			wait.SleepUntilTick(ctx, deferredPoll)
 			continue
 		}
 		err := r.read(ctx)

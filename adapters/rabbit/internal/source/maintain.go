@@ -57,7 +57,7 @@ func (s *Source) Maintain(ctx context.Context) {
 	m := maintainer{Source: s}
 	for ctx.Err() == nil {
 		s.maintainSlots.do(ctx, func() { m.step(ctx) })
-		wait.Sleep(ctx, maintainInterval)
+		wait.SleepUntilTick(ctx, maintainInterval)
 	}
 }
 

@@ -2,9 +2,11 @@ package source
 
 import (
 	"context"
-	"crypto/rand"
+	"encoding/base32"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -112,7 +114,7 @@ func (s *Source) newSession(ctx context.Context, c *connection.Conn, lease conne
 	return session, err
 }
 
-// serve is the session's goroutine. While deliveries are unsettled it has a tick,
+// serve is the session's goroutine. While deliveries are not acked it has a tick,
 // at which it does what it had put off in order to do more at once.
 func (s *session) serve() error {
 	competitors, stopWatching := s.source.access.watch(s.settings)
@@ -123,7 +125,7 @@ func (s *session) serve() error {
 	}
 	var tick <-chan time.Time
 	for {
-		if tick == nil && len(s.unsettled) > 0 {
+		if tick == nil && len(s.unsettled)+len(s.toAck) > 0 {
 			tick = time.After(connection.PollInterval)
 		}
 		var err error
@@ -232,7 +234,7 @@ func (s *Source) decode(d *amqp.Delivery, settings *queueSettings) *broker.Deliv
 	m, retry, failure := amqpwire.Decode(d, queue, s.retryOwner())
 	out := &broker.Delivery{Message: m, Tag: d.DeliveryTag, Redelivered: d.Redelivered, Progress: s.fromRetry(retry), Failure: failure}
 	if m.ID == "" {
-		m.ID = rand.Text() // a retry carries it; identical messages with no id stay distinct
+		m.ID = newID() // a retry carries it; identical messages with no id stay distinct
 		out.IdentityWithoutID = func() message.Identity {
 			original := *m
 			original.ID = ""
@@ -249,6 +251,16 @@ func (s *Source) decode(d *amqp.Delivery, settings *queueSettings) *broker.Deliv
 		out.LimitUnknown = settings.limitOrigin == limitAssumed && deliveryCount(d) > 0
 	}
 	return out
+}
+
+var idEncoding = base32.StdEncoding.WithPadding(base32.NoPadding)
+
+// newID returns 128 random bits as text. They come from the runtime's ChaCha8, which needs no system call.
+func newID() string {
+	var bits [16]byte
+	binary.LittleEndian.PutUint64(bits[:8], rand.Uint64())
+	binary.LittleEndian.PutUint64(bits[8:], rand.Uint64())
+	return idEncoding.EncodeToString(bits[:])
 }
 
 // deliveryCount is how often the queue has had the message back. On a first

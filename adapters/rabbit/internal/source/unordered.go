@@ -2,11 +2,15 @@ package source
 
 import (
 	"context"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"wasmrouter/engine/broker"
 )
+
+// maxResizeWait bounds how long acks are withheld for a change of share.
+const maxResizeWait = time.Second
 
 // unorderedFlow is the flow of a route that keeps no order. It is free to cancel its consumer and to requeue a delivery.
 type unorderedFlow struct{ *session }
@@ -35,7 +39,7 @@ func (s unorderedFlow) onDelivery(d *amqp.Delivery) error {
 	size := delivery.Message.Size()
 	// Prefetch counts messages, so a run of large ones overruns the byte window
 	// before the cancel takes effect. Those with deliveries to spare go back.
-	if s.state != consumerActive && s.bytes > 2*broker.WindowBytes && (!delivery.Limited || delivery.DeliveriesLeft > 2) {
+	if s.state != consumerActive && s.bytes > 2*s.byteWindow() && (!delivery.Limited || delivery.DeliveriesLeft > 2) {
 		return s.requeue(d.DeliveryTag)
 	}
 	s.add(d.DeliveryTag, size)
@@ -51,15 +55,17 @@ func (s unorderedFlow) adjustConsumer(atTick bool) {
 		s.cancelIfReady()
 	case s.state == consumerActive && s.shouldCancel():
 		s.cancel()
+	case s.state == consumerActive:
+		s.fitToShare()
 	case s.state != consumerNone, s.endErr != nil:
 	case s.demand.Stop:
 		s.Report(broker.Exhausted{})
-	case s.window() > len(s.unsettled) && s.bytes < broker.WindowBytes && (len(s.unsettled) == 0 || atTick):
+	case s.window() > len(s.unsettled) && s.bytes < s.demand.Share.Bytes && (len(s.unsettled) == 0 || atTick):
 		s.consume(s.window() - len(s.unsettled))
 	}
 }
 
-// shouldCancel reports whether the prefetch is too large or much too small.
+// shouldCancel reports whether the prefetch is too large or much too small, for another reason than a new share.
 func (s unorderedFlow) shouldCancel() bool {
 	switch {
 	case s.prefetch > s.demand.Limit:
@@ -67,15 +73,40 @@ func (s unorderedFlow) shouldCancel() bool {
 	case s.overByteWindow():
 		return len(s.unsettled) > 1
 	default:
-		// A restart must gain half as much again, and earlier consumers' deliveries must not take that room.
-		window := s.window()
-		return window > s.prefetch+s.prefetch/2 && (s.lowestUnsettled > s.startTag || window-len(s.unsettled) > 2*s.prefetch)
+		return s.gainsByRestart(min(s.window(), s.windowWithin(s.startShare)))
 	}
 }
 
-func (s unorderedFlow) overByteWindow() bool {
-	return s.bytes > broker.WindowBytes+broker.WindowBytes/2
+// gainsByRestart wants half as much again as the prefetch, and that earlier consumers' deliveries do not take that room.
+func (s unorderedFlow) gainsByRestart(window int) bool {
+	return window > s.prefetch+s.prefetch/2 && (s.lowestUnsettled > s.startTag || window-len(s.unsettled) > 2*s.prefetch)
 }
+
+// fitToShare replaces a consumer whose prefetch does not suit the route's share. Shares change often, so it never risks
+// a message's delivery count for one: it withholds acks, and cancels only if the prefetch then runs out within maxResizeWait.
+func (s unorderedFlow) fitToShare() {
+	window := s.window()
+	tooLarge := s.demand.Share != s.startShare && s.prefetch > window+window/2
+	switch {
+	case !tooLarge && !s.gainsByRestart(window):
+		s.resizingSince = time.Time{}
+	case s.resizingSince.IsZero() && tooLarge && len(s.unsettled) <= window:
+		// The route does not use more than its share.
+	case s.hasUnacked(s.prefetch, s.startTag):
+		s.cancel()
+	case s.resizingSince.IsZero():
+		s.resizingSince = time.Now()
+	case time.Since(s.resizingSince) > maxResizeWait:
+		s.resizingSince = time.Time{} // the acks go now, and the next event may begin another try
+	}
+}
+
+// byteWindow does not follow a share below broker.WindowBytes, because to exceed it makes deliveries go back.
+func (s unorderedFlow) byteWindow() int {
+	return max(broker.WindowBytes, s.startShare.Bytes, s.demand.Share.Bytes)
+}
+
+func (s unorderedFlow) overByteWindow() bool { return s.bytes > s.byteWindow()+s.byteWindow()/2 }
 
 // cancel ends the consumer in the background, and the session sends no ack meanwhile.
 //
@@ -84,7 +115,7 @@ func (s unorderedFlow) overByteWindow() bool {
 // is used up, or the queue is empty. The last cancel also waits for a pause in the deliveries.
 func (s unorderedFlow) cancel() {
 	delay, cancelNow := context.WithTimeout(context.Background(), maxCancelDelay)
-	s.state, s.cancelNow = consumerCancelling, cancelNow
+	s.state, s.cancelNow, s.resizingSince = consumerCancelling, cancelNow, time.Time{}
 	s.cancelIfReady()
 	tag, last := s.consumerTag(), s.demand.Stop
 	s.call = s.conn.Start(func() error {
@@ -109,7 +140,7 @@ func (s unorderedFlow) cancelIfReady() {
 // queue a write and a delivery of its own. They wait no longer than the next tick.
 func (s unorderedFlow) acksDue(atTick bool) bool {
 	switch {
-	case s.state == consumerCancelling:
+	case s.state == consumerCancelling, s.state == consumerActive && !s.resizingSince.IsZero():
 		return false // the broker would use the room to send more
 	case s.demand.Stop:
 		return atTick || len(s.unsettled) == 0 // few ack frames, so that the broker has none waiting when the channel closes
