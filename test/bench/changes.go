@@ -16,12 +16,17 @@ import (
 type work string
 
 const (
-	forward work = "plain"
-	choice  work = "`when` on a body field"
-	editing work = "remove one field, set another"
-	split   work = "split into ten, counted in parts"
-	masking work = "the mask guest"
-	triage  work = "the Go classifier"
+	forward  work = "plain"
+	choice   work = "`when` on a body field"
+	editing  work = "remove one field, set another"
+	split    work = "split into its lines, counted in parts"
+	masking  work = "the mask guest"
+	triage   work = "the Go classifier"
+	zipped   work = "the same edit on a gzip body"
+	fanOut   work = "fan-out to ten, counted in copies"
+	tailed   work = "watched by `router tail`"
+	parking  work = "every message parked"
+	retrying work = "every message retried once, then parked"
 )
 
 const (
@@ -34,20 +39,6 @@ const (
 	maskConfig = `{ fields = ["name", "street"] }`
 	masked     = "***"
 )
-
-// changes compares each kind of work with the plain route, from NATS to NATS.
-func changes(o options) [][]trial {
-	var group []trial
-	add := func(who contender, w work, n int) {
-		t := plain(who, n2n, kib, n)
-		t.work = w
-		group = append(group, t)
-	}
-	add(router, forward, o.n)
-	add(router, split, o.n/4)
-	add(router, masking, o.n/4)
-	return [][]trial{group}
-}
 
 // An order has many small fields. The one that routes it comes last, so that a reader must pass all the others.
 type order struct {
@@ -85,6 +76,8 @@ type orderLine struct {
 	Gift  bool    `json:"gift"`
 }
 
+func linesOf(size int) int { return linesInOrder + (size-kib)/lineBytes }
+
 // newOrder returns the same order for the same serial. Its JSON has size bytes, which must be 1 KiB or more.
 func newOrder(serial, size int) order {
 	random := rand.New(rand.NewPCG(uint64(serial), 0))
@@ -101,7 +94,7 @@ func newOrder(serial, size int) order {
 	o.Shipping.City, o.Shipping.Postcode = pick("Lyon", "Leeds", "Osaka"), fmt.Sprint(10000+random.IntN(90000))
 	o.Shipping.Express = random.IntN(2) == 0
 	o.Amount = random.IntN(reviewAbove * 5 / 4)
-	for range linesInOrder + (size-kib)/lineBytes {
+	for range linesOf(size) {
 		o.Lines = append(o.Lines, orderLine{fmt.Sprintf("SKU-%05d", random.IntN(1e5)), 1 + random.IntN(9), float64(random.IntN(20000)) / 100, random.IntN(5) == 0})
 	}
 	o.Note = strings.Repeat("Leave it at the door. ", size/20)[:size-len(toJSON(o))]
@@ -121,7 +114,15 @@ func (w work) routeKeys(i int) string {
 	switch w {
 	case choice:
 		return output("eu", `, when = "body.region == 'eu'"`) + output("ok", ", otherwise = true")
-	case editing:
+	case fanOut:
+		var outputs strings.Builder
+		for i := range fanOutWidth {
+			outputs.WriteString(output(fmt.Sprint("copy", i), ""))
+		}
+		return outputs.String()
+	case parking:
+		return output("ok", `, when = "subject == 'none'"`)
+	case editing, zipped:
 		return output("ok", `, remove = ["body.card"], set.body.source = "'legacy'"`)
 	case split:
 		return "split = \"body.lines\"\n" + output("ok", "")
@@ -163,7 +164,7 @@ func (w work) expected(o order) (token string, bodies []any) {
 			return "review", []any{o}
 		}
 		return "normal", []any{o}
-	case editing:
+	case editing, zipped:
 		o.Card, o.Source = "", "legacy"
 	case split:
 		for _, line := range o.Lines {
@@ -207,6 +208,9 @@ func (env *trialEnv) verifyContent(ctx context.Context) error {
 		return err
 	}
 	for _, m := range arrived {
+		if m.Body, err = env.trial.work.decode(m.Body); err != nil {
+			return err
+		}
 		if int(gjson.GetBytes(m.Body, "serial").Int())%step != 0 {
 			continue
 		}

@@ -89,7 +89,11 @@ func (env *trialEnv) startRouter() error {
 	if env.trial.who != router {
 		binary = string(env.trial.who)
 	}
-	return env.spawn(exec.Command(binary, "run", "-c", path), env.traceVariables()...)
+	err = env.spawn(exec.Command(binary, "run", "-c", path), env.traceVariables()...)
+	if err == nil && env.trial.work == tailed {
+		return env.startTail(path)
+	}
+	return err
 }
 
 func (t trial) from(i int) string {
@@ -116,6 +120,10 @@ func (t trial) route(i int) string {
 		to = fmt.Sprintf(`broker = "nats", stream = %q, subject = %q`, sink(i), subject(sink(i)))
 	case r2r:
 		to += fmt.Sprintf(", key = %q", subject(sink(i)))
+	}
+	if t.work == retrying {
+		return fmt.Sprintf("[routes.r%d]\nfrom = { %s }\nto.out = { broker = \"rabbit\", exchange = %q, key = \"unbound.{subject}\", hold = \"output\" }\n"+
+			"retry = { attempts = 2, delays = [\"100ms\"] }\n", i, t.from(i), exchange)
 	}
 	text := fmt.Sprintf("[routes.r%d]\nfrom = { %s }\nto.normal = { %s }\n", i, t.from(i), to)
 	if t.order.keys > 0 {

@@ -196,7 +196,7 @@ func (env *trialEnv) preload(ctx context.Context, name string) error {
 
 // publishAll sends n messages to the source's broker, and returns once it has confirmed them all.
 func (env *trialEnv) publishAll(ctx context.Context, n int, message func(i int) (address string, body []byte)) error {
-	publish := publisher(ctx, env.trial.way.from, env.js, env.ch)
+	publish := publisher(ctx, env.trial.way.from, env.js, env.ch, env.trial.work.header())
 	pending := make(chan confirm, windowFor(env.trial.size))
 	for i := range n {
 		if len(pending) == cap(pending) {

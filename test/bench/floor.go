@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -26,10 +27,11 @@ func windowFor(size int) int { return min(window, 32*kib*kib/size) }
 // A confirm waits until the broker has stored one message.
 type confirm func() error
 
-func publisher(ctx context.Context, to broker, js jetstream.JetStream, ch *amqp.Channel) func(address string, body []byte) (confirm, error) {
+// publisher sends header only to NATS.
+func publisher(ctx context.Context, to broker, js jetstream.JetStream, ch *amqp.Channel, header nats.Header) func(address string, body []byte) (confirm, error) {
 	if to == natsBroker {
 		return func(address string, body []byte) (confirm, error) {
-			future, err := js.PublishAsync(address, body)
+			future, err := js.PublishMsgAsync(&nats.Msg{Subject: address, Header: header, Data: body})
 			return func() error {
 				select {
 				case <-future.Ok():
@@ -121,7 +123,7 @@ func runFloor(text string) error {
 	ctx := context.Background()
 	flights, failed := make(chan flight, job.Window), make(chan error, 2)
 	go func() {
-		publish, address := publisher(ctx, job.To, js, ch), subject(sink(0))
+		publish, address := publisher(ctx, job.To, js, ch, nil), subject(sink(0))
 		failed <- consume(ctx, job.From, js, job.Rabbit, source(0), job.Window, func(body []byte, ack func() error) error {
 			wait, err := publish(address, body)
 			if err == nil {

@@ -39,7 +39,7 @@ func main() {
 	flag.StringVar(&o.guest, "guest", "guests/triage.wasm", "the triage guest")
 	flag.StringVar(&o.mask, "mask", "guests/mask.wasm", "the mask guest")
 	flag.StringVar(&o.only, "only", strings.Join(scenarioNames(), ","), "the scenarios to run")
-	flag.TextVar(o.load, "load", o.load, "a regular expression for the loads that the scenarios loads and distance run")
+	flag.TextVar(o.load, "load", o.load, "a regular expression for the rows of the scenarios loads, distance and features")
 	flag.StringVar(&o.chart, "chart", "", "write an SVG chart of the rates relative to Bento to this `file`")
 	flag.IntVar(&o.n, "n", 40000, "messages in a backlog")
 	flag.IntVar(&o.runs, "runs", 3, "rounds to take the median of")

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/tidwall/gjson"
 )
 
@@ -22,6 +23,7 @@ type result struct {
 	brokers   float64 // µs of the brokers' CPU a message
 	peak      float64 // MiB
 	took      float64 // seconds from the first arrival to the last
+	startup   float64 // seconds from the start of the contender to the first arrival
 	slowest   float64 // the slowest route's rate, relative to the fastest's, while all are busy
 	p50, p99  float64 // ms
 	busiest   float64 // the most messages in one second
@@ -120,7 +122,7 @@ func (env *trialEnv) drain(ctx context.Context) (r result, err error) {
 	ticker := time.NewTicker(min(time.Duration(t.routes)*20*time.Millisecond, 200*time.Millisecond))
 	defer ticker.Stop()
 	first := mark{at: time.Now()}
-	last := first
+	last, startedAt := first, first.at
 	var allBusy busyPeriod
 	for total := t.want() * t.routes; last.arrived < total; {
 		<-ticker.C
@@ -144,6 +146,7 @@ func (env *trialEnv) drain(ctx context.Context) (r result, err error) {
 	}
 	err = env.noteUsage(&last)
 	r = between(first, last, last.arrived-first.arrived)
+	r.startup = first.at.Sub(startedAt).Seconds()
 	r.slowest = allBusy.slowestToFastest()
 	return r, err
 }
@@ -192,7 +195,7 @@ func (env *trialEnv) poll(ctx context.Context, counts []int) (sum int, err error
 	}
 	for i := range counts {
 		if counts[i] < env.trial.want() {
-			counts[i], err = env.count(ctx, env.trial.way.to, sink(i))
+			counts[i], err = env.countArrived(ctx, i)
 			if err != nil {
 				return 0, err
 			}
@@ -200,6 +203,18 @@ func (env *trialEnv) poll(ctx context.Context, counts []int) (sum int, err error
 		sum += counts[i]
 	}
 	return sum, nil
+}
+
+// countArrived counts the messages that route i has finished.
+func (env *trialEnv) countArrived(ctx context.Context, i int) (int, error) {
+	if !env.trial.work.parks() {
+		return env.count(ctx, env.trial.way.to, sink(i))
+	}
+	n, err := env.count(ctx, natsBroker, parkedStream)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return 0, nil // the router has yet to create it
+	}
+	return n, err
 }
 
 // verify counts again once the children have ended, so that a late duplicate is seen.
@@ -210,7 +225,7 @@ func (env *trialEnv) verify(ctx context.Context) error {
 		}
 	}
 	for i := range env.trial.routes {
-		got, err := env.count(ctx, env.trial.way.to, sink(i))
+		got, err := env.countArrived(ctx, i)
 		if err != nil {
 			return err
 		}
@@ -224,7 +239,7 @@ func (env *trialEnv) verify(ctx context.Context) error {
 	if env.trial.order.keys > 0 {
 		return env.verifyOrder(ctx)
 	}
-	if env.trial.work != "" && env.trial.way.to == natsBroker {
+	if w := env.trial.work; w != "" && w != fanOut && !w.parks() && env.trial.way.to == natsBroker {
 		return env.verifyContent(ctx)
 	}
 	return nil
@@ -283,7 +298,7 @@ func (env *trialEnv) latency(ctx context.Context) (result, error) {
 
 // pace sends n messages, one a millisecond, and returns when each left. Their arrival stands for a confirm.
 func (env *trialEnv) pace(ctx context.Context, n int) ([]time.Time, error) {
-	publish := publisher(ctx, env.trial.way.from, env.js, env.ch)
+	publish := publisher(ctx, env.trial.way.from, env.js, env.ch, nil)
 	sent, start := make([]time.Time, n), time.Now()
 	for i := range sent {
 		payload := body(env.trial.size, i)

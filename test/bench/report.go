@@ -20,6 +20,7 @@ func cpu(r result) float64       { return r.cpu }
 func brokerCPU(r result) float64 { return r.brokers }
 func peak(r result) float64      { return r.peak }
 func took(r result) float64      { return r.took }
+func startup(r result) float64   { return r.startup }
 func slowest(r result) float64   { return r.slowest }
 func busiest(r result) float64   { return r.busiest }
 func deferrals(r result) float64 { return r.deferrals }
@@ -77,6 +78,9 @@ func columns(t trial) []column {
 		{"Messages a second", "%.0f", rate, false}, {"Rate ratio", "%.2f", rate, true},
 		{"CPU a message, µs", "%.1f", cpu, false}, {"CPU ratio", "%.2f", cpu, true},
 		{"Brokers' CPU, µs", "%.1f", brokerCPU, false}, {"Peak MiB", "%.0f", peak, false},
+	}
+	if t.work != "" {
+		list = append(list, column{"Start, s", "%.2f", startup, false})
 	}
 	if t.routes > 1 {
 		list = append(list, column{"Drain, s", "%.1f", took, false}, column{"Slowest route to fastest", "%.2f", slowest, false})

@@ -64,7 +64,10 @@ func (t trial) want() int {
 		return t.n - (t.n+49)/100
 	}
 	if t.work == split {
-		return t.n * linesInOrder
+		return t.n * linesOf(t.size)
+	}
+	if t.work == fanOut {
+		return t.n * fanOutWidth
 	}
 	return t.n
 }
@@ -72,7 +75,7 @@ func (t trial) want() int {
 // body is that of message i.
 func (t trial) body(i int) []byte {
 	if t.work != "" {
-		return toJSON(newOrder(i, t.size))
+		return t.work.encode(toJSON(newOrder(i, t.size)))
 	}
 	if t.order.keys > 0 {
 		return keyedBody(t.size, i, t.order.of(i))
@@ -126,7 +129,7 @@ var scenarios = []scenario{
 	{name: "n2r", title: n2r.String(), groups: peers(n2r)},
 	{name: "r2n", title: r2n.String(), groups: peers(r2n)},
 	{name: "r2r", title: r2r.String(), groups: peers(r2r)},
-	{name: "changes", title: "Reading and changing JSON", groups: changes},
+	{name: "features", title: "Each feature beside a plain route", groups: features},
 	{name: "unroutable", title: "Unroutable messages", groups: against(func(t *trial) { t.unroutable = true })},
 	{name: "traces", title: "Traces", groups: against(func(t *trial) { t.sampling = 100 }, func(t *trial) { t.sampling = 1 })},
 	{name: "latency", title: "Latency at 1,000 a second", groups: latencies},
