@@ -44,7 +44,6 @@ func (cl *Client) dial(ctx context.Context, url string) (*Conn, error) {
 		natsgo.SetCustomDialer(dialer{ctx, c, cl.Conf.Embedded != nil}),
 		natsgo.Timeout(redial.AttemptTimeout),
 		natsgo.FlusherTimeout(APITimeout),
-		natsgo.WriteBufferSize(256<<10),
 		natsgo.PingInterval(2*time.Second),
 		natsgo.MaxPingsOutstanding(3),
 		natsgo.ClosedHandler(func(*natsgo.Conn) { end() }),

@@ -32,7 +32,14 @@ func (s *Store) Append(ctx context.Context, record store.Encoded) broker.Evidenc
 	var opened *natsconn.Stream
 	if err := s.withStream(ctx, &s.parked, true, func(_ context.Context, stream *natsconn.Stream) error {
 		opened = stream
-		return checkNeverEvicts(&stream.Conf)
+		if s.fitForParking.Load() == stream {
+			return nil
+		}
+		err := checkNeverEvicts(&stream.Conf)
+		if err == nil {
+			s.fitForParking.Store(stream)
+		}
+		return err
 	}); err != nil {
 		return broker.Unavailable(err)
 	}

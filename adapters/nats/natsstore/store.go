@@ -35,6 +35,8 @@ type Store struct {
 	bodies ownStream
 	// countedSpan is from the first Count. It tells which stream the ids to be removed belong to.
 	countedSpan atomic.Pointer[store.Span]
+	// fitForParking is the last look-up of the parked stream that has passed checkNeverEvicts.
+	fitForParking atomic.Pointer[natsconn.Stream]
 	// refusedAt is when a write was last refused for lack of room.
 	refusedAt atomic.Pointer[time.Time]
 }
