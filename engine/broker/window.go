@@ -7,7 +7,7 @@ import "wasmrouter/engine/config"
 const WindowBytes = 16 << 20
 
 // LargestWindow is as far as a window grows when its brokers are far away.
-var LargestWindow = Window{Messages: config.MaxGrownInFlight, Bytes: 2 * WindowBytes}
+var LargestWindow = Window{Messages: config.MaxGrownInFlight, Bytes: 3 * WindowBytes}
 
 // Window is an amount of unsettled messages.
 type Window struct{ Messages, Bytes int }

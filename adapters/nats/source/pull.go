@@ -20,7 +20,7 @@ const (
 	pullBytes = 1 << 20
 	// A full pull may bring twice as much next time, up to maxPullBytes, if it took at most quickPullRoundTrips.
 	// So only a link that is both far and fast gets large pulls.
-	maxPullBytes        = broker.WindowBytes * 3 / 4
+	maxPullBytes        = broker.WindowBytes
 	quickPullRoundTrips = 4
 	// farRoundTrip is the least round trip at which pulls overlap.
 	farRoundTrip = 5 * time.Millisecond
