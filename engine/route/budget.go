@@ -16,7 +16,7 @@ const (
 	// shareGrowth is the most by which a share is multiplied in one period.
 	shareGrowth = 4
 	// busyFor is how long a route counts as busy after it has used half its minimum share.
-	busyFor = time.Second
+	busyFor = 2 * time.Second
 	// minShareMessages lets a route go on with other messages while a few are slow.
 	minShareMessages = 16
 )
@@ -67,11 +67,12 @@ func (b *Budget) NewClaim(inFlight int) *Claim {
 	return c
 }
 
-// Join adds the route to the budget.
-func (c *Claim) Join() {
+// Join adds the route to the budget. It counts as busy at first, so that the routes that start soonest do not take the share of the others.
+func (c *Claim) Join(now time.Time) {
 	c.budget.mu.Lock()
 	defer c.budget.mu.Unlock()
 	c.budget.claims[c] = struct{}{}
+	c.peak, c.peakAt = 1, now
 }
 
 // Leave removes the route from the budget.

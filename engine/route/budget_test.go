@@ -35,7 +35,7 @@ func newBudgetFixture(memoryLimit int64, routes, inFlight int) *budgetFixture {
 	f, budget := &budgetFixture{shares: make([]broker.Window, routes), now: time.Now()}, NewBudget(memoryLimit)
 	for range routes {
 		claim := budget.NewClaim(inFlight)
-		claim.Join()
+		claim.Join(f.now)
 		f.claims = append(f.claims, claim)
 	}
 	return f
@@ -43,7 +43,7 @@ func newBudgetFixture(memoryLimit int64, routes, inFlight int) *budgetFixture {
 
 // run lets the first routes have those appetites for a while, and the others be idle. It returns the most that they used together.
 func (f *budgetFixture) run(appetites ...appetite) (most float64) {
-	for range 100 {
+	for range 200 {
 		f.now = f.now.Add(sharePeriod / 2)
 		sum := 0.0
 		for i, claim := range f.claims {

@@ -97,7 +97,7 @@ func (r *runner) start(ctx context.Context, predecessors []*runner) {
 	ctx, r.stop = context.WithCancel(ctx)
 	r.supervisor.warnOfUnseenPolicies(r.route.Config)
 	if r.claim != nil {
-		r.claim.Join()
+		r.claim.Join(time.Now())
 	}
 	r.supervisor.group.Go(func() error {
 		defer close(r.done)
