@@ -43,9 +43,13 @@ func TestStatusAcrossTwoReplicas(t *testing.T) {
 
 	r.Output("pause", "main")
 	r.PublishNATS("in.new", rig.Messages("later", 7, 64))
-	if table := r.Output("status"); !regexp.MustCompile(`(?m)^main +paused +\d+/s +7 +0 +0 +0 +out: accepted.*\npicky +flowing +\d+/s +0 +0 +0 +3 +out: stored$`).MatchString(table) {
-		t.Errorf("the table is:\n%s", table)
-	}
+	// Status leaves out a count that is slow.
+	rig.Eventually(t, func() error {
+		if table := r.Output("status"); !regexp.MustCompile(`(?m)^main +paused +\d+/s +7 +0 +0 +0 +out: accepted.*\npicky +flowing +\d+/s +0 +0 +0 +3 +out: stored$`).MatchString(table) {
+			return fmt.Errorf("the table is:\n%s", table)
+		}
+		return nil
+	})
 	holding.Stop()
 	rig.Equal(t, "replicas after one has stopped", r.Status()["main"].Replicas, 1)
 }

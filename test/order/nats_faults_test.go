@@ -35,6 +35,7 @@ func TestNATSOwnerThatWasFrozenStandsBy(t *testing.T) {
 		standby := f.startStandby()
 		f.startFlow()
 		frozen.Signal(syscall.SIGSTOP)
+		standby.WaitForLog("route flowing") // the owner may have sent the thousand before it was frozen
 		f.waitForOutput(1000)
 		frozen.Signal(syscall.SIGCONT)
 		frozen.WaitForLog("route holding", "cause=standby")

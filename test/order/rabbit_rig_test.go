@@ -3,6 +3,7 @@ package order
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -195,6 +196,18 @@ func (r *rabbitRig) takeAndCrash(n int) {
 	}
 	rig.Must(r.t, ch.Close())
 	r.awaitConsumers(0)
+}
+
+// ready returns the length of a queue that cannot be empty. A quorum queue that is slow to answer is reported as empty.
+func (r *rabbitRig) ready() (n int) {
+	r.t.Helper()
+	rig.Eventually(r.t, func() error {
+		if n = r.Queue("in").Messages; n == 0 {
+			return errors.New("the queue is empty")
+		}
+		return nil
+	})
+	return n
 }
 
 func (r *rabbitRig) awaitConsumers(n int) {

@@ -51,13 +51,13 @@ func TestRabbitSlowRateLeavesMessagesInTheQueue(t *testing.T) {
 		router := r.Start()
 		r.await(1)
 		r.awaitConsumers(0)
-		rig.Equal(t, "ready at a limit of 0", r.Queue("in").Messages, 199)
+		rig.Equal(t, "ready at a limit of 0", r.ready(), 199)
 
 		r.route(`rate = "10/s"`)
 		router.Reload()
 		r.await(10)
 		// It takes two seconds of messages ahead, and the newest may not have reached the test yet.
-		if taken := len(r.sent) - r.Queue("in").Messages - r.count(); taken > 25 {
+		if taken := len(r.sent) - r.ready() - r.count(); taken > 25 {
 			t.Errorf("the route has taken %d messages ahead", taken)
 		}
 		router.Kill()
@@ -80,7 +80,7 @@ func TestRabbitHoldStopsTheFlowAndKeepsOrder(t *testing.T) {
 			r.route("in_flight = 50")
 			r.watch()
 			r.Start().WaitForLog("route holding", "on=out")
-			if ready := r.Queue("in").Messages; ready < 1000-100-50 {
+			if ready := r.ready(); ready < 1000-100-50 {
 				t.Errorf("only %d messages are left in the queue", ready)
 			}
 			out.MaxMsgs = -1

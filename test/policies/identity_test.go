@@ -32,6 +32,8 @@ func TestIdenticalPublishesAreAllStoredAndAllParked(t *testing.T) {
 	r.Bind("in", "amq.topic", "#")
 	r.PublishQueue("in", identicalMessages(100))
 	r.PublishExchange("amq.topic", "unwanted", identicalMessages(50))
+	r.WaitForStream("OUT", 100)
+	r.WaitForParked(50)
 	r.WaitForEmptyQueue("in")
 	router.Stop()
 	rig.Equal(t, "stored", len(r.ReadStream("OUT")), 100)
@@ -52,6 +54,7 @@ func TestIdenticalPublishesSurviveAKill(t *testing.T) {
 	out.MaxMsgs = -1
 	r.PutStream(out)
 	router = r.Start("main")
+	r.WaitForStream("OUT", 100)
 	r.WaitForEmptyQueue("in")
 	router.Stop()
 	// The ten that were stored before the kill repeat if their acks were lost with it.
@@ -137,6 +140,7 @@ func TestNewEventWithCopiedHeadersIsNoEcho(t *testing.T) {
 	cause.Headers["Router-Hops"] = int32(1)
 	rig.Must(t, ch.Publish("amq.fanout", "other.key", false, false, amqp.Publishing{MessageId: cause.MessageId, Headers: cause.Headers, Body: cause.Body}))
 	r.WaitForQueue("service", 3)
+	r.WaitForStream("EVENTS", 4)
 	r.WaitForEmptyQueue("events")
 	r.Output("pause", "to-nats")
 	if stored := r.ReadStream("EVENTS"); len(stored) != 4 {

@@ -128,19 +128,34 @@ func TestAConsumerDeletedDuringAPauseIsMadeAgain(t *testing.T) {
 	r.endWith(router, sent)
 }
 
+// createBusyConsumer pulls from a new consumer until release, so that it cannot expire while a router starts.
+func (r *streamRig) createBusyConsumer(conf jetstream.ConsumerConfig) (release func()) {
+	r.t.Helper()
+	consumer, err := r.in.CreateConsumer(r.t.Context(), conf)
+	rig.Must(r.t, err)
+	pulling, err := consumer.Consume(func(jetstream.Msg) {})
+	rig.Must(r.t, err)
+	r.t.Cleanup(pulling.Stop)
+	return func() {
+		closed := pulling.Closed()
+		pulling.Stop()
+		<-closed
+	}
+}
+
 // An interest stream deletes the messages of a consumer that expires.
 func TestAConsumerOutlastsItsInactiveThresholdWhileARouterRuns(t *testing.T) {
 	t.Parallel()
 	for name, from := range map[string]string{"own": "", "bound": `, consumer = "theirs"`} {
 		t.Run(name, func(t *testing.T) {
 			r := newStreamRig(t, jetstream.StreamConfig{Retention: jetstream.InterestPolicy, ConsumerLimits: shortLivedConsumers})
+			release := func() {}
 			if name == "bound" {
-				r.Command("version") // the build must not use up the threshold
-				_, err := r.in.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "theirs", MaxDeliver: 20})
-				rig.Must(t, err)
+				release = r.createBusyConsumer(jetstream.ConsumerConfig{Durable: "theirs", MaxDeliver: 20})
 			}
 			r.route(from, toOutStream)
 			router := r.Start("main")
+			release()
 			r.Output("pause", "main")
 			sent := r.send("in.good", "m", 20)
 			r.waitOut(5 * time.Second)

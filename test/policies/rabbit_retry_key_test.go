@@ -25,7 +25,7 @@ func TestSourceQueueDeadLettersARetriedMessageByItsOwnKey(t *testing.T) {
 			r.DeclareQueue("in", amqp.Table{"x-queue-type": "quorum", "x-dead-letter-exchange": "amq.direct"})
 			r.CreateQueue("dead")
 			r.Bind("dead", "amq.direct", boundKey)
-			r.Routes(rig.Unmanaged + retryingRoute("6s"))
+			r.Routes(rig.Unmanaged + patientRoute("6s"))
 			router := r.Start("main")
 			sent := produceByKey(r)
 			r.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.Retrying != nil && *s.Retrying == 5 })
@@ -55,7 +55,7 @@ func TestMessagesWithTheirOwnKeyAreRetried(t *testing.T) {
 			if leastPermissions {
 				useDocumentedPermissions(t, r)
 			}
-			r.Routes(rig.Unmanaged + retryingRoute("4s"))
+			r.Routes(rig.Unmanaged + patientRoute("4s"))
 			router := r.Start("main")
 			sent := produceByKey(r)
 			r.WaitForQueue(retryQueue, len(sent))

@@ -24,6 +24,11 @@ retry = { attempts = 2, delays = [%q] }
 `, delay)
 }
 
+// patientRoute is retryingRoute with attempts to spare, so that a test whose next step outlasts the delay gets no message parked.
+func patientRoute(delay string) string {
+	return strings.Replace(retryingRoute(delay), "attempts = 2", "attempts = 1000", 1)
+}
+
 func newRetryRig(t *testing.T) *rig.Rig {
 	t.Helper()
 	r := rig.New(t)
@@ -110,7 +115,8 @@ func TestStatusCountsRabbitMQRetries(t *testing.T) {
 	r := newRetryRig(t)
 	r.Routes(rig.Unmanaged + retryingRoute("1h"))
 	router := r.Start("main")
-	rig.Equal(t, "before any retry", r.Status()["main"].Retrying, new(0))
+	counted := r.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.Retrying != nil }) // status leaves out a count that is slow
+	rig.Equal(t, "before any retry", *counted.Retrying, 0)
 	r.PublishQueue("in", rig.Messages("m", 30, 64))
 	r.WaitForQueue(hourRetryQueue, 30)
 	r.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.Retrying != nil && *s.Retrying == 30 })
@@ -238,7 +244,7 @@ func TestRenamedRouteSkipsTheOutputsThatConfirmed(t *testing.T) {
 	for _, name := range []string{"first", "second", "moved"} {
 		r.CreateQueue(name)
 	}
-	routes := rig.Unmanaged + retryingRoute("5s") + firstOutput + `to.second = { broker = "rabbit", queue = "second" }`
+	routes := rig.Unmanaged + patientRoute("5s") + firstOutput + `to.second = { broker = "rabbit", queue = "second" }`
 	r.Routes(routes)
 	router := r.Start("main")
 	sent := rig.Messages("m", 5, 64)

@@ -2,6 +2,7 @@ package policies
 
 import (
 	"fmt"
+	"syscall"
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -118,8 +119,10 @@ func TestHealthyMessagesPassARedeliveryWhileTheStoreIsDown(t *testing.T) {
 	r.PublishNATS("in.never", rig.Messages("bad", 1, 0))
 	router.WaitForLog("message retried", "message_id=healed-0")
 	router.WaitForLog("message retried", "message_id=bad-0")
+	router.Signal(syscall.SIGSTOP) // or the retries could come before both steps are done
 	rig.Must(t, store.Kill())
 	r.CreateQueue("late")
+	router.Signal(syscall.SIGCONT)
 	r.WaitForQueue("late", 1)
 	router.WaitForLog("route holding", "on=retry")
 	sent := rig.Messages("m", 100, 0)

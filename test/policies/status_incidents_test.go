@@ -59,11 +59,16 @@ func TestStatusCountsDiscardedMessagesOnceForTwoReplicas(t *testing.T) {
 	text := r.Output("status")
 	t.Log("\n" + text)
 	rig.Contains(t, text, "route main: the source discarded 300 messages (", "s ago)")
-	var metrics string
+	// The messages need not expire at once, so each replica may report a part.
+	total := 0
 	for _, address := range addresses {
-		metrics += address.Get(t, "/metrics")
+		_, figure, _ := strings.Cut(address.Get(t, "/metrics"), `router_incident_messages_total{kind="discarded",route="main"} `)
+		var own int
+		_, err := fmt.Sscan(figure, &own)
+		rig.Must(t, err)
+		total += own
 	}
-	rig.Contains(t, metrics, `router_incident_messages_total{kind="discarded",route="main"} 300`+"\n")
+	rig.Equal(t, "discarded messages in the metrics", total, 300)
 }
 
 func TestStatusKeepsTheReplayOfEachSkippedRange(t *testing.T) {

@@ -1,6 +1,7 @@
 package policies
 
 import (
+	"fmt"
 	"regexp"
 	"testing"
 
@@ -32,9 +33,13 @@ func TestStatusCountsMessagesThatWaitForARetry(t *testing.T) {
 			address.WaitForMetrics(t, `router_messages_total{outcome="retried",route="main"} 400`, `router_retrying_messages{route="main"} 200`)
 			router.Stop()
 			r.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.Retrying != nil && *s.Retrying == 200 })
-			if table := r.Output("status"); !regexp.MustCompile(`IN FLIGHT +RETRYING .*\nmain +stopped +0/s +0 +0 +200 +0`).MatchString(table) {
-				t.Errorf("the table is:\n%s", table)
-			}
+			// Status leaves out a count that is slow.
+			rig.Eventually(t, func() error {
+				if table := r.Output("status"); !regexp.MustCompile(`IN FLIGHT +RETRYING .*\nmain +stopped +0/s +0 +0 +200 +0`).MatchString(table) {
+					return fmt.Errorf("the table is:\n%s", table)
+				}
+				return nil
+			})
 		})
 	}
 }

@@ -26,7 +26,10 @@ func testTutorial(r *recipe) {
 	small, large, textAmount := orders[0], orders[1], orders[2]
 	rig.Equal(r.t, "the order in orders.rest", string(r.take("orders.rest").Body), small)
 	rig.Equal(r.t, "the order in orders.large", string(r.take("orders.large").Body), large)
-	r.WaitForStatus("orders", func(s rig.RouteStatus) bool { return s.State == "flowing" })
+	// The first report that says "flowing" may be from before the outputs were inspected.
+	r.WaitForStatus("orders", func(s rig.RouteStatus) bool {
+		return s.State == "flowing" && !slices.ContainsFunc(s.Outputs, func(out rig.OutputStatus) bool { return out.Level == "" })
+	})
 	r.expectAsShown([]string{"status"}, "flowing", "large: accepted (unverified), rest: accepted (unverified)")
 
 	router.WaitForLog("message parked")

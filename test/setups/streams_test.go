@@ -87,7 +87,13 @@ func TestAStreamThatIsReplacedByAMemoryStreamConfirmsNothing(t *testing.T) {
 	r.Routes(streamsBroker + streamsRoute("main", "stream = 'IN'", "subject = 'out.{subject}'"))
 	router := r.Start("main")
 	r.PublishNATS("in.a", rig.Messages("first", 2, 64))
-	r.WaitForStream("OUT", 2)
+	// A message whose ack the router has yet to check would be sent again to the new stream.
+	rig.Eventually(t, func() error {
+		if floor := r.Consumer("IN", "router-main").AckFloor.Stream; floor < 2 {
+			return fmt.Errorf("the ack floor is %d", floor)
+		}
+		return nil
+	})
 	replace := func(storage jetstream.StorageType) {
 		rig.Must(t, r.JetStream().DeleteStream(t.Context(), "OUT"))
 		r.PutStream(jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.>"}, Storage: storage})

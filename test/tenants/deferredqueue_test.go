@@ -35,7 +35,13 @@ func deferBeyondSourceLimit(t *testing.T) *fixture {
 func (f *fixture) stopUntilAllAreDue() {
 	f.T.Helper()
 	f.Router.Stop()
-	f.WaitForQueue(deferredQueue, len(f.sent["late"])-f.Queue("in").Messages)
+	// What the router gave back may reach the source only after it has ended.
+	rig.Eventually(f.T, func() error {
+		if due, want := f.Queue(deferredQueue).Messages+f.Queue("in").Messages, len(f.sent["late"]); due < want {
+			return fmt.Errorf("%d of %d messages are due", due, want)
+		}
+		return nil
+	})
 }
 
 func TestDeferredMessagesPushNothingOutOfASourceThatDropsItsHead(t *testing.T) {

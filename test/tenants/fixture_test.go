@@ -211,6 +211,12 @@ func (f *fixture) waitForDeferrals(n int) {
 	})
 }
 
+// waitForDelivered waits until the router has the confirms of n messages, and so will not send them again if their tenant is deleted.
+func (f *fixture) waitForDelivered(n int) {
+	f.T.Helper()
+	f.http.WaitForMetrics(f.T, fmt.Sprintf(`router_messages_total{outcome="delivered",route="main"} %d`, n))
+}
+
 func (f *fixture) waitForHeld(addresses int) rig.RouteStatus {
 	f.T.Helper()
 	return f.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.HeldAddresses.Addresses >= addresses })

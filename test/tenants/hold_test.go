@@ -54,7 +54,7 @@ func TestTenantThatIsDeletedWhileInUseHoldsNoOther(t *testing.T) {
 			f.start()
 			f.send("gone", few)
 			f.waitFor("gone")
-			f.WaitForStatus("main", func(s rig.RouteStatus) bool { return s.InFlight == 0 && s.Backlog == 0 })
+			f.waitForDelivered(few)
 			c.remove(f)
 			clear(f.sent)
 			f.send("gone", many)

@@ -73,7 +73,7 @@ func TestLossOfTheOnlyStreamHoldsTheRoute(t *testing.T) {
 	f.CreateStream("all", "t.>")
 	f.start()
 	f.send("a", 1)
-	f.WaitForStream("all", 1)
+	f.waitForDelivered(1)
 	rig.Must(t, f.JetStream().DeleteStream(t.Context(), "all"))
 	f.sendToManyAddresses()
 	f.waitForRouteToHold("missing")

@@ -75,7 +75,7 @@ func TestLongOutageBehindAQueue(t *testing.T) {
 	letFaultLast(longOutage)
 	rig.Must(t, f.far.NATS.Start())
 	back := time.Now()
-	f.far.WaitForStream("OUT", f.arrived()+1)
+	f.far.WaitForStream("OUT", min(f.arrived()+1, len(f.Sent))) // the route may have caught up already
 	t.Logf("flow resumed after %s", time.Since(back).Round(time.Millisecond))
 	f.far.WaitForStream("OUT", len(f.Sent))
 	router.Stop()
