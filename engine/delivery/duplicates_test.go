@@ -79,18 +79,43 @@ func TestIdenticalMessagesAndResends(t *testing.T) {
 	}
 }
 
-// The replica wakes with a first delivery that another replica has stored since.
-func TestFrozenReplicaStoresNoSecondCopy(t *testing.T) {
-	s := newScript(t, Options{})
-	s.deliverIdentical(1, false)
-	sends := s.sent(1)
-	s.now = s.now.Add(time.Minute)
-	s.answer(sends, stream{sends[0].job.Key(): true}.publish(sends[0]))
-	s.sent(0)
-	s.tell(SessionEnded{Err: errors.New("the connection was lost")})
-	s.sent(0)
-	s.now = s.now.Add(time.Minute)
-	s.sent(0)
+// In each history the stream has a copy when a first delivery is published. It is another replica's, or an identical message.
+func TestDuplicateAckOfAFirstDelivery(t *testing.T) {
+	lost := SessionEnded{Err: errors.New("the connection was lost")}
+	for name, c := range map[string]struct {
+		frozen bool
+		then   func(*script)
+		want   int
+	}{
+		"after a freeze, another replica has finished it": {true, func(s *script) { s.tell(lost) }, 1},
+		"after a freeze that the session has outlasted":   {true, func(*script) {}, 2},
+		"after a freeze, it comes here again": {true, func(s *script) {
+			s.tell(lost, SessionOpened{})
+			s.deliverIdentical(1, true)
+		}, 2},
+		"with no freeze, just before the connection is lost": {false, func(s *script) { s.tell(lost) }, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, stored := newScript(t, Options{}), stream{}
+			s.deliverIdentical(1, false)
+			sends := s.sent(1)
+			stored.publish(sends[0])
+			if c.frozen {
+				s.tell(ProcessWoke{At: s.now})
+			}
+			s.answer(sends, stored.publish(sends[0]))
+			c.then(s)
+			for range 4 {
+				for _, one := range s.take() {
+					s.answer([]*send{one}, stored.publish(one))
+				}
+				s.now = s.now.Add(sessionEndWait / 2)
+			}
+			if len(stored) != c.want || len(s.inFlight) > 0 {
+				t.Errorf("the stream stored %d copies, want %d; %d sends are left", len(stored), c.want, len(s.inFlight))
+			}
+		})
+	}
 }
 
 // receiveCopies passes on messages as a queue delivers them for the first time. Each has one id and one body.

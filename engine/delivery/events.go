@@ -1,6 +1,8 @@
 package delivery
 
 import (
+	"time"
+
 	"wasmrouter/engine/broker"
 	"wasmrouter/engine/message"
 	"wasmrouter/engine/pipeline"
@@ -73,6 +75,9 @@ type ReplicasCounted struct{ Replicas int }
 // ShareChanged gives the route's share of the memory budget. Until then the machine has the budget to itself.
 type ShareChanged struct{ Share broker.Window }
 
+// ProcessWoke says when the whole process last went on after it had been frozen, as by SIGSTOP.
+type ProcessWoke struct{ At time.Time }
+
 // DrainRequested asks the route to finish the messages in flight and stop.
 type DrainRequested struct{}
 
@@ -92,4 +97,5 @@ func (ProgressLoaded) event()    {}
 func (Reprocessed) event()       {}
 func (ReplicasCounted) event()   {}
 func (ShareChanged) event()      {}
+func (ProcessWoke) event()       {}
 func (DrainRequested) event()    {}

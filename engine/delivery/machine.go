@@ -45,12 +45,13 @@ type Machine struct {
 	destinations                             []*destination
 	policy, retry, store, requeues, pipeline *destination
 	// inFlight has the sends whose answers are awaited, by their ID.
-	inFlight map[uint64]*send
-	lastID   uint64
-	keys     duplicateKeys
-	order    order
-	rates    rates
-	deferred deferredCount
+	inFlight    map[uint64]*send
+	lastID      uint64
+	keys        duplicateKeys
+	afterFreeze afterFreeze
+	order       order
+	rates       rates
+	deferred    deferredCount
 
 	stats   Stats
 	window  window
@@ -92,7 +93,7 @@ func (m *Machine) Step(now time.Time, events ...Event) *Effects {
 	for _, event := range events {
 		m.handle(event)
 	}
-	answersDueAt := m.takeInUnexpected()
+	answersDueAt := m.passOnKeptAnswers()
 	m.adjustWindow()
 	drainStepAt := m.parkFinalBeforeDrainEnds()
 	workAt := earliest(m.startWork(), answersDueAt)
@@ -160,6 +161,8 @@ func (m *Machine) handle(event Event) {
 		m.shareRates(e.Replicas)
 	case ShareChanged:
 		m.window.share = e.Share
+	case ProcessWoke:
+		m.afterFreeze.until = e.At.Add(sessionEndWait)
 	case OutputBlocked:
 		m.startHold(m.destinations[e.Output], e.Cause)
 	case OutputChecked:

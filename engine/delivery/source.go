@@ -115,7 +115,7 @@ func (m *Machine) onSessionEnded(err error) {
 	timedOut := broker.Unavailable(err).Cause == broker.TimedOut
 	stuck := m.stuckDeliveries()
 	// A busy route's window is full too, but of deliveries that the next session can send.
-	filledWindow := m.windowIsFull() && len(stuck) >= s.unsettled
+	filledWindow := len(stuck) >= max(m.fullAt(), s.unsettled)
 	// Each further session would end in the same way, until the broker drops them.
 	mayRunOut := timedOut && slices.ContainsFunc(stuck, func(v *delivery) bool { return v.LimitUnknown })
 	s.gaveBackWaiting = s.gaveBackWaiting || timedOut && len(stuck) > 0
@@ -135,6 +135,7 @@ func (m *Machine) onSessionEnded(err error) {
 	clear(s.limited)
 	clear(m.keys.uses)                                // a message whose ack was lost comes again, and is no second message
 	m.effects.Settlements = m.effects.Settlements[:0] // their tags mean nothing to the next session
+	m.rememberKeptKeys()
 	m.parkFinal("the source's connection ended")
 	for _, to := range m.destinations {
 		held := m.dropHeldSends(to)

@@ -70,7 +70,7 @@ func (m *Machine) addressWait() AddressWait {
 
 // fullWindowHold returns the hold of an address if the window is full, has messages for it, and has not moved for a while.
 func (m *Machine) fullWindowHold() *Hold {
-	if !m.windowIsFull() || m.now.Sub(m.source.movedAt) < time.Second {
+	if m.source.unsettled < m.fullAt() || m.now.Sub(m.source.movedAt) < time.Second {
 		return nil
 	}
 	for _, d := range m.destinations {

@@ -87,22 +87,28 @@ func (m *Machine) resizeWindow(size int) {
 	}
 }
 
-// usableShare is the part of its share that the route's window can use. An ordered route always has
-// its whole window, because it must be able to take back all that the replica before it held.
+// usableShare is the part of its share that the route's window can use.
 func (m *Machine) usableShare() broker.Window {
-	if m.rules.Ordered {
-		return broker.Window{Messages: m.rules.LargestWindow(), Bytes: broker.WindowBytes}
+	w := &m.window
+	if m.needsWholeWindow() {
+		return broker.Window{Messages: m.rules.LargestWindow(), Bytes: w.bytes}
 	}
-	return broker.Window{Messages: m.window.share.Messages, Bytes: min(m.window.share.Bytes, m.window.bytes)}
+	return broker.Window{Messages: w.share.Messages, Bytes: min(w.share.Bytes, w.bytes)}
+}
+
+// needsWholeWindow is true while messages may wait in the window, where a few could fill a small share and stop all the others.
+// An ordered route must also be able to take back all that the replica before it held.
+func (m *Machine) needsWholeWindow() bool {
+	return m.rules.Ordered || slices.ContainsFunc(m.destinations, func(d *destination) bool {
+		return d.quarantine.hold != nil || d.addresses.oldest != nil || d.kind != toOutput && d.hold != nil
+	})
 }
 
 // InMemory returns what the unsettled deliveries take of the memory budget.
 func (m *Machine) InMemory() broker.Window { return m.source.inMemory }
 
-// windowIsFull allows for a source's own limits, which can keep it from filling a window that has grown, or the last third of a share.
-func (m *Machine) windowIsFull() bool {
-	return m.source.unsettled >= min(m.rates.window, m.rules.InFlight) || !m.rules.Ordered && m.source.inMemory.FractionOf(m.usableShare()) >= 2.0/3
-}
+// fullAt is how many deliveries make the window count as full. A source's own limits can keep it from filling one that has grown.
+func (m *Machine) fullAt() int { return min(m.rates.window, m.rules.InFlight) }
 
 // endLongIsolation is for when the publish that closed a channel has been found. The others of a
 // grown window are then sent together again, since one round trip for each would take many minutes.

@@ -86,6 +86,18 @@ func TestShareBoundsOnlyARouteWithoutOrder(t *testing.T) {
 	}
 }
 
+func TestQuarantinedMessageCannotFillASmallShare(t *testing.T) {
+	s := newScript(t, Options{})
+	s.tell(ShareChanged{Share: broker.Window{Messages: 20, Bytes: 1}})
+	s.deliver(broker.Delivery{}, 1)
+	denied := broker.Declined(broker.Denied, "denied")
+	denied.MaybeMessageFault = message.Unroutable
+	s.answer(s.sent(1), denied)
+	if got, want := s.step().Demand.Share, (broker.Window{Messages: 100, Bytes: broker.WindowBytes}); got != want {
+		t.Errorf("the share is %+v, want %+v", got, want)
+	}
+}
+
 func TestWindowStartsAgainAfterAHold(t *testing.T) {
 	s := scriptWith(t, Options{}, func(r *config.Rules) { r.MaxInFlight = 800 })
 	link{0, 80 * time.Millisecond, 100_000}.carry(s)

@@ -28,8 +28,8 @@ const (
 type Budget struct {
 	total broker.Window
 
-	mu     sync.Mutex
-	claims map[*Claim]struct{}
+	mu      sync.Mutex
+	entries map[*BudgetEntry]struct{}
 	// busyShare is as of sharedAt.
 	busyShare float64
 	sharedAt  time.Time
@@ -38,11 +38,11 @@ type Budget struct {
 // NewBudget returns the budget of a process that may use so many bytes of memory.
 func NewBudget(memoryLimit int64) *Budget {
 	total := broker.LargestWindow.Times(float64(memoryLimit) / StandardMemoryLimit)
-	return &Budget{total: total, claims: map[*Claim]struct{}{}}
+	return &Budget{total: total, entries: map[*BudgetEntry]struct{}{}}
 }
 
-// Claim is one route's part of a Budget. One goroutine uses it at a time.
-type Claim struct {
+// BudgetEntry is one route's entry in a Budget. One goroutine uses it at a time.
+type BudgetEntry struct {
 	budget *Budget
 	// total is the budget, with room for the route's in_flight if that is larger.
 	total broker.Window
@@ -58,84 +58,86 @@ type Claim struct {
 	busy    bool
 }
 
-// NewClaim returns the claim of a route. It counts from Join to Leave, and only then may Share be called.
-func (b *Budget) NewClaim(inFlight int) *Claim {
-	c := &Claim{budget: b, total: b.total}
+// NewEntry returns the entry of a route. It counts from Join to Leave, and only then may Share be called.
+func (b *Budget) NewEntry(inFlight int) *BudgetEntry {
+	e := &BudgetEntry{budget: b, total: b.total}
 	if inFlight > broker.LargestWindow.Messages {
-		c.total.Messages = b.total.Messages * inFlight / broker.LargestWindow.Messages
+		e.total.Messages = b.total.Messages * inFlight / broker.LargestWindow.Messages
 	}
-	return c
+	return e
 }
 
 // Join adds the route to the budget. It counts as busy at first, so that the routes that start soonest do not take the share of the others.
-func (c *Claim) Join(now time.Time) {
-	c.budget.mu.Lock()
-	defer c.budget.mu.Unlock()
-	c.budget.claims[c] = struct{}{}
-	c.peak, c.peakAt = 1, now
+func (e *BudgetEntry) Join(now time.Time) {
+	e.budget.mu.Lock()
+	defer e.budget.mu.Unlock()
+	e.budget.entries[e] = struct{}{}
+	e.peak, e.peakAt = 1, now
 }
 
 // Leave removes the route from the budget.
-func (c *Claim) Leave() {
-	c.budget.mu.Lock()
-	defer c.budget.mu.Unlock()
-	delete(c.budget.claims, c)
+func (e *BudgetEntry) Leave() {
+	e.budget.mu.Lock()
+	defer e.budget.mu.Unlock()
+	delete(e.budget.entries, e)
 }
 
 // Share takes note of what the route has unsettled now, and returns how much it may have.
-func (c *Claim) Share(unsettled broker.Window, now time.Time) broker.Window {
-	b := c.budget
+func (e *BudgetEntry) Share(unsettled broker.Window, now time.Time) broker.Window {
+	b := e.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	c.used = unsettled.FractionOf(c.total)
-	if c.used >= c.recentUse(now) {
-		c.peak, c.peakAt = c.used, now
+	e.used = unsettled.FractionOf(e.total)
+	if e.used >= e.recentUse(now) {
+		e.peak, e.peakAt = e.used, now
 	}
-	if now.Sub(c.shareAt) >= sharePeriod {
-		c.share, c.shareAt = b.nextShare(c, now), now
+	if now.Sub(e.shareAt) >= sharePeriod {
+		e.share, e.shareAt = b.nextShare(e, now), now
 	}
-	share := c.total.Times(c.share)
+	share := e.total.Times(e.share)
 	share.Messages = max(share.Messages, minShareMessages)
 	return share
 }
 
 // recentUse is the most that the route has used within busyFor.
-func (c *Claim) recentUse(now time.Time) float64 {
-	if now.Sub(c.peakAt) > busyFor {
-		return c.used
+func (e *BudgetEntry) recentUse(now time.Time) float64 {
+	if now.Sub(e.peakAt) > busyFor {
+		return e.used
 	}
-	return c.peak
+	return e.peak
 }
 
-func (b *Budget) minimumShare() float64 { return 1 / float64(len(b.claims)) }
+func (b *Budget) minimumShare() float64 { return 1 / float64(len(b.entries)) }
 
-func (b *Budget) isBusy(c *Claim, now time.Time) bool { return c.recentUse(now) >= b.minimumShare()/2 }
+func (b *Budget) isBusy(e *BudgetEntry, now time.Time) bool {
+	return e.recentUse(now) >= b.minimumShare()/2
+}
 
-func (b *Budget) nextShare(c *Claim, now time.Time) float64 {
-	wasBusy := c.busy
-	c.busy = b.isBusy(c, now)
-	if !c.busy || !wasBusy {
+func (b *Budget) nextShare(e *BudgetEntry, now time.Time) float64 {
+	wasBusy := e.busy
+	e.busy = b.isBusy(e, now)
+	if !e.busy || !wasBusy {
 		return b.minimumShare() // for one more period, in which the routes that became busy together are all counted
 	}
 	if now.Sub(b.sharedAt) >= sharePeriod {
 		b.busyShare, b.sharedAt = b.findBusyShare(now), now
 	}
-	return max(b.minimumShare(), min(b.busyShare, shareGrowth*c.share))
+	return max(b.minimumShare(), min(b.busyShare, shareGrowth*e.share))
 }
 
 // findBusyShare finds, by bisection, the largest share with which the busy routes would stay within the budget.
 // A route is expected to take no more than twice what it has been using. One that holds more than the share keeps that.
 func (b *Budget) findBusyShare(now time.Time) float64 {
-	var busy []*Claim
-	for c := range b.claims {
-		if b.isBusy(c, now) {
-			busy = append(busy, c)
+	var busy []*BudgetEntry
+	for e := range b.entries {
+		if b.isBusy(e, now) {
+			busy = append(busy, e)
 		}
 	}
 	fits := func(share float64) bool {
 		sum := 0.0
-		for _, c := range busy {
-			sum += max(c.used, min(share, 2*c.recentUse(now)))
+		for _, e := range busy {
+			sum += max(e.used, min(share, 2*e.recentUse(now)))
 		}
 		return sum <= 1
 	}

@@ -26,17 +26,17 @@ func holding(messages int) appetite {
 }
 
 type budgetFixture struct {
-	claims []*Claim
-	shares []broker.Window
-	now    time.Time
+	entries []*BudgetEntry
+	shares  []broker.Window
+	now     time.Time
 }
 
 func newBudgetFixture(memoryLimit int64, routes, inFlight int) *budgetFixture {
 	f, budget := &budgetFixture{shares: make([]broker.Window, routes), now: time.Now()}, NewBudget(memoryLimit)
 	for range routes {
-		claim := budget.NewClaim(inFlight)
-		claim.Join(f.now)
-		f.claims = append(f.claims, claim)
+		entry := budget.NewEntry(inFlight)
+		entry.Join(f.now)
+		f.entries = append(f.entries, entry)
 	}
 	return f
 }
@@ -46,13 +46,13 @@ func (f *budgetFixture) run(appetites ...appetite) (most float64) {
 	for range 200 {
 		f.now = f.now.Add(sharePeriod / 2)
 		sum := 0.0
-		for i, claim := range f.claims {
+		for i, entry := range f.entries {
 			used := idle(f.shares[i])
 			if i < len(appetites) {
 				used = appetites[i](f.shares[i])
 			}
-			f.shares[i] = claim.Share(used, f.now)
-			sum += used.FractionOf(claim.total)
+			f.shares[i] = entry.Share(used, f.now)
+			sum += used.FractionOf(entry.total)
 		}
 		most = max(most, sum)
 	}
@@ -90,7 +90,7 @@ func TestRoutesThatBecomeBusyTogetherStayWithinTheBudget(t *testing.T) {
 	f := newBudgetFixture(StandardMemoryLimit, 50, 1024)
 	f.run()
 	var appetites []appetite
-	for range f.claims {
+	for range f.entries {
 		appetites = append(appetites, smallMessages)
 	}
 	if most := f.run(appetites...); most > 1.1 {
@@ -104,8 +104,8 @@ func TestBudgetFollowsTheMemoryLimitAndTheRoutes(t *testing.T) {
 	if want := broker.LargestWindow.Times(1.0 / 8); f.shares[0] != want {
 		t.Errorf("the share is %+v, want %+v", f.shares[0], want)
 	}
-	f.claims[1].Leave()
-	f.claims = f.claims[:1]
+	f.entries[1].Leave()
+	f.entries = f.entries[:1]
 	f.run()
 	f.want(t, 0, broker.LargestWindow.Messages/4)
 }

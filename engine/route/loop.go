@@ -32,9 +32,10 @@ type loop struct {
 	// session is nil while the source has none. demand is what it was last told.
 	session broker.Session
 	demand  broker.Demand
-	// replicas and share are what the machine was last told.
+	// replicas, share and wokeAt are what the machine was last told.
 	replicas int
 	share    broker.Window
+	wokeAt   time.Time
 	events   []delivery.Event
 	status   delivery.Status
 }
@@ -116,7 +117,7 @@ func (l *loop) run(drain <-chan struct{}) {
 			return
 		}
 		now := time.Now()
-		events := l.takeEvents()
+		events := l.takeEvents(now)
 		l.machine.WantOutcomes(l.tasks.observer.WantsOutcomes())
 		effects := l.machine.Step(now, events...)
 		l.applyEffects(effects)
@@ -141,22 +142,26 @@ func (l *loop) run(drain <-chan struct{}) {
 
 // updateShare tells the budget what the route holds, and has the machine's next step told of a new share.
 func (l *loop) updateShare(now time.Time) {
-	if l.route.Claim == nil {
+	if l.route.BudgetEntry == nil {
 		return
 	}
-	if share := l.route.Claim.Share(l.machine.InMemory(), now); share != l.share {
+	if share := l.route.BudgetEntry.Share(l.machine.InMemory(), now); share != l.share {
 		l.share = share
 		l.inbox.Put(input{event: delivery.ShareChanged{Share: share}})
 	}
 }
 
 // takeEvents empties the mailboxes. The slice is valid until the next call.
-func (l *loop) takeEvents() []delivery.Event {
+func (l *loop) takeEvents(now time.Time) []delivery.Event {
 	clear(l.events)
 	l.events = l.events[:0]
 	if l.route.Replicas != nil && l.route.Replicas() != l.replicas {
 		l.replicas = l.route.Replicas()
 		l.events = append(l.events, delivery.ReplicasCounted{Replicas: l.replicas})
+	}
+	if freezes := l.route.Freezes; freezes != nil && !freezes.WokeAt(now).Equal(l.wokeAt) {
+		l.wokeAt = freezes.WokeAt(now)
+		l.events = append(l.events, delivery.ProcessWoke{At: l.wokeAt})
 	}
 	if results := l.results.Take(); len(results) > 0 {
 		l.events = append(l.events, delivery.Published{Results: results})

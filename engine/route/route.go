@@ -35,8 +35,10 @@ type Route struct {
 	Tracer   Tracer
 	// Replicas, if set, is asked before each step how many replicas share the route's rates, this one included. It must be quick.
 	Replicas func() int
-	// Claim is nil for a route that has the memory budget to itself.
-	Claim *Claim
+	// BudgetEntry is nil for a route that has the memory budget to itself.
+	BudgetEntry *BudgetEntry
+	// Freezes may be nil. If it is not, it must be running.
+	Freezes *FreezeDetector
 	// Permit, if set, is asked before each step. Once it says no, Run returns without draining.
 	Permit func() bool
 }
@@ -89,8 +91,8 @@ func (r *Route) Run(ctx context.Context) delivery.Stats {
 	l.run(ctx.Done())
 	stopWork()
 	l.close()
-	if r.Claim != nil {
-		r.Claim.Share(broker.Window{}, time.Now())
+	if r.BudgetEntry != nil {
+		r.BudgetEntry.Share(broker.Window{}, time.Now())
 	}
 	return l.machine.Status().Stats
 }

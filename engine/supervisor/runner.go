@@ -37,9 +37,9 @@ type runner struct {
 	maintainer broker.Maintainer
 	// source is nil for a route that carries requests.
 	source broker.Source
-	// claim is nil for a route that carries requests.
-	claim   *route.Claim
-	monitor *monitor
+	// budgetEntry is nil for a route that carries requests.
+	budgetEntry *route.BudgetEntry
+	monitor     *monitor
 	// prepared is set if the boot has just prepared the route, so that it can start at once.
 	prepared bool
 	// inspectSoon asks for an inspection before the next one is due.
@@ -65,8 +65,8 @@ func (s *Supervisor) newRunner(d *deployment.Deployment, conf *config.Route) *ru
 
 func (r *runner) assembleRoute(conf *config.Route) {
 	route := r.deployment.Route(conf)
-	r.claim = r.supervisor.budget.NewClaim(conf.Rules.InFlight)
-	route.Observer, route.Claim = r.monitor, r.claim
+	r.budgetEntry = r.supervisor.budget.NewEntry(conf.Rules.InFlight)
+	route.Observer, route.BudgetEntry, route.Freezes = r.monitor, r.budgetEntry, &r.supervisor.freezes
 	if sharesRate(&conf.Rules) {
 		route.Replicas = r.monitor.share.count
 	}
@@ -96,13 +96,13 @@ func signal(c chan<- struct{}) {
 func (r *runner) start(ctx context.Context, predecessors []*runner) {
 	ctx, r.stop = context.WithCancel(ctx)
 	r.supervisor.warnOfUnseenPolicies(r.route.Config)
-	if r.claim != nil {
-		r.claim.Join(time.Now())
+	if r.budgetEntry != nil {
+		r.budgetEntry.Join(time.Now())
 	}
 	r.supervisor.group.Go(func() error {
 		defer close(r.done)
-		if r.claim != nil {
-			defer r.claim.Leave()
+		if r.budgetEntry != nil {
+			defer r.budgetEntry.Leave()
 		}
 		// Maintenance begins before the predecessors have drained, and ends after this runner has, so that a reload leaves no gap.
 		backgroundCtx, stopBackground := context.WithCancel(context.WithoutCancel(ctx))

@@ -31,6 +31,7 @@ type Supervisor struct {
 	tail    *tail.Server
 	counts  countCache
 	budget  *route.Budget
+	freezes route.FreezeDetector
 	// callSlots is a semaphore that bounds how many routes prepare or inspect at once.
 	callSlots      chan struct{}
 	reloadRequests chan struct{}
@@ -107,6 +108,7 @@ func (s *Supervisor) Run(ctx context.Context) error {
 	// The replica goes on reporting, and can be watched, while it drains.
 	syncCtx, stopSync := context.WithCancel(context.WithoutCancel(ctx))
 	var syncing sync.WaitGroup
+	syncing.Go(func() { s.freezes.Run(syncCtx) })
 	if d.Plan.HasStore() {
 		syncing.Go(func() { s.syncWithCluster(syncCtx) })
 	}

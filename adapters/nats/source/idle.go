@@ -41,8 +41,8 @@ func (p *idlePolls) align(interval time.Duration) time.Duration {
 	return wait.UntilTick(interval)
 }
 
-// isIdle is false for an ordered route, whose polls also watch for other clients of its consumer.
+// isIdle is false where a poll has more to do: an ordered route's watches for other clients, and onPoll keeps dead letters captured.
 func (s *session) isIdle() bool {
 	return s.pull.nothingSinceExpiry && s.demand.Limit > 0 && !s.interrupted &&
-		s.order == nil && len(s.pending) == 0 && len(s.retries.bySequence) == 0
+		s.order == nil && s.source.onPoll == nil && len(s.pending) == 0 && len(s.retries.bySequence) == 0
 }

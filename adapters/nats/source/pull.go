@@ -38,9 +38,10 @@ type pull struct {
 	roundTrip time.Duration
 	// byteLimit is the next pull's bound, where that is above pullBytes.
 	byteLimit int
-	// foundNothing means that the last pull expired without a message.
-	// nothingSinceExpiry means the same of the last that has ended, and that the open one has brought nothing either.
-	foundNothing, nothingSinceExpiry bool
+	// foundNothing means that the latest pull expired without a message. The next pull clears it.
+	foundNothing bool
+	// nothingSinceExpiry is set with foundNothing, and lasts until a message comes.
+	nothingSinceExpiry bool
 	// lastSize is that of the last message, and backlog how many the consumer had yet to deliver after it.
 	lastSize int
 	backlog  uint64
@@ -62,7 +63,7 @@ type pullRequest struct {
 	openedAt   time.Time
 }
 
-// end ends both requests, since the server has finished the earlier one when it finishes the latest.
+// end stops waiting for both requests. A message that the earlier one still brings is taken like any other.
 func (p *pull) end() { p.open, p.earlier.open = false, false }
 
 func (p *pull) overdue(now time.Time) bool { return p.open && now.After(p.deadline) }
@@ -130,7 +131,8 @@ func (s *session) canPull() bool {
 
 // mayOverlap reports whether the next request may go while the open one's messages still arrive, so that a far link does
 // not idle for a round trip between the two. The server must have enough for the open one, and so finish it first.
-// If it does not, the counts are only mixed up. That is ruled out where the order or the number of deliveries matters.
+// If it does not, a pull can bring messages after it is taken to have ended, and a stop must then nak them.
+// So pulls never overlap on an ordered route, or on a consumer that counts deliveries.
 func (s *session) mayOverlap() bool {
 	p := &s.pull
 	return p.gotMessage && !p.earlier.open && p.roundTrip >= farRoundTrip && p.backlog > uint64(max(p.messages, 0)) &&

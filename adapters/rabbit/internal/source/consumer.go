@@ -45,6 +45,8 @@ type consumer struct {
 	startShare broker.Window
 	// resizingSince is set while acks are withheld, so that the prefetch runs out and can be fitted to another share.
 	resizingSince time.Time
+	// resizedForShare means that fitToShare has replaced a consumer. The next may have begun with less than the window.
+	resizedForShare bool
 	// startTag is the last delivery tag from before this consumer.
 	startTag uint64
 	// cancelNow ends the wait before a cancel or before the end of the flow. It is set during that wait.

@@ -18,8 +18,8 @@ import (
 const (
 	// deferredTag is set in the tag of a delivery from the deferred queue, whose channel has numbers of its own.
 	deferredTag = 1 << 63
-	// deferredShare divides the route's limit, to give that of the deferred queue while the source has a backlog.
-	deferredShare = 8
+	// deferredDivisor divides the route's limit, to give that of the deferred queue while the source has a backlog.
+	deferredDivisor = 8
 	// deferredPoll is how often a reader looks whether its queue is known to exist, or which limit it should have.
 	deferredPoll = 500 * time.Millisecond
 	// deferredReopenWait is how long a reader waits after a failure.
@@ -178,7 +178,8 @@ func (r *deferredReader) passDemand() {
 	}
 	demand := r.demand
 	if !r.sourceIsEmpty {
-		demand.Limit = (demand.Limit + deferredShare - 1) / deferredShare
+		demand.Limit = (demand.Limit + deferredDivisor - 1) / deferredDivisor
+		demand.Share = demand.Share.Times(1.0 / deferredDivisor)
 	}
 	r.inner.SetDemand(demand)
 }

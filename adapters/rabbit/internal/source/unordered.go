@@ -65,7 +65,7 @@ func (s unorderedFlow) adjustConsumer(atTick bool) {
 	}
 }
 
-// shouldCancel reports whether the prefetch is too large or much too small, for another reason than a new share.
+// shouldCancel reports whether the prefetch is too large or much too small. It leaves to fitToShare whatever a share has caused.
 func (s unorderedFlow) shouldCancel() bool {
 	switch {
 	case s.prefetch > s.demand.Limit:
@@ -73,7 +73,7 @@ func (s unorderedFlow) shouldCancel() bool {
 	case s.overByteWindow():
 		return len(s.unsettled) > 1
 	default:
-		return s.gainsByRestart(min(s.window(), s.windowWithin(s.startShare)))
+		return !s.resizedForShare && s.gainsByRestart(min(s.window(), s.windowWithin(s.startShare)))
 	}
 }
 
@@ -86,16 +86,20 @@ func (s unorderedFlow) gainsByRestart(window int) bool {
 // a message's delivery count for one: it withholds acks, and cancels only if the prefetch then runs out within maxResizeWait.
 func (s unorderedFlow) fitToShare() {
 	window := s.window()
-	tooLarge := s.demand.Share != s.startShare && s.prefetch > window+window/2
+	tooLarge := s.prefetch > window+window/2 && (s.demand.Share != s.startShare || s.bytes > 2*s.demand.Share.Bytes)
 	switch {
 	case !tooLarge && !s.gainsByRestart(window):
 		s.resizingSince = time.Time{}
 	case s.resizingSince.IsZero() && tooLarge && len(s.unsettled) <= window:
 		// The route does not use more than its share.
 	case s.hasUnacked(s.prefetch, s.startTag):
+		s.resizedForShare = true
 		s.cancel()
 	case s.resizingSince.IsZero():
-		s.resizingSince = time.Now()
+		// Light traffic would not use up the prefetch, and its acks need not wait.
+		if tooLarge || len(s.unsettled)+len(s.toAck) >= s.prefetch/4 {
+			s.resizingSince = time.Now()
+		}
 	case time.Since(s.resizingSince) > maxResizeWait:
 		s.resizingSince = time.Time{} // the acks go now, and the next event may begin another try
 	}

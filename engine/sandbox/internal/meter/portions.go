@@ -2,11 +2,11 @@ package meter
 
 import "iter"
 
-// A portion has an eighth of a module's code, or minPortionBytes if that is more.
+// A portion's function bodies come to an eighth of the module's size, or to minPortionBytes if that is more.
 const portionsInModule, minPortionBytes = 8, 128 << 10
 
 // Portions returns modules that are all valid only if binary is, which Rewrite must have accepted. Each has some of the
-// function bodies, and an empty one in place of each other. To validate a whole module takes wazero over twenty times its size.
+// function bodies, and `unreachable` in place of the rest. To validate a whole module takes wazero over twenty times its size.
 //
 // They have no custom sections. Those have no bearing on validity, and wazero trusts the sizes in them.
 func Portions(binary []byte) iter.Seq[[]byte] {
