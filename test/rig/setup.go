@@ -62,9 +62,7 @@ func (r *Rig) DeleteQueue(name string) {
 // Queue returns the present counts of a queue, which must exist.
 func (r *Rig) Queue(name string) amqp.Queue {
 	r.tb.Helper()
-	ch := r.Channel()
-	defer ch.Close()
-	queue, err := ch.QueueDeclarePassive(name, true, false, false, false, nil)
+	queue, err := r.countQueue(name)
 	r.check(err)
 	return queue
 }

@@ -110,10 +110,22 @@ func PublishOn(tb testing.TB, ch *amqp.Channel, exchange, key string, m amqp.Pub
 
 func (r *Rig) queueLength(name string) (int, error) {
 	r.tb.Helper()
+	queue, err := r.countQueue(name)
+	return queue.Messages, err
+}
+
+// countQueue asks again after a slow answer of zero, which RabbitMQ gives for a quorum queue that takes 250 ms to count itself.
+func (r *Rig) countQueue(name string) (amqp.Queue, error) {
+	r.tb.Helper()
 	ch := r.Channel()
 	defer ch.Close()
-	queue, err := ch.QueueDeclarePassive(name, true, false, false, false, nil)
-	return queue.Messages, err
+	for deadline := time.Now().Add(Patience); ; {
+		askedAt := time.Now()
+		queue, err := ch.QueueDeclarePassive(name, true, false, false, false, nil)
+		if err != nil || queue.Messages+queue.Consumers > 0 || time.Since(askedAt) < 250*time.Millisecond || askedAt.After(deadline) {
+			return queue, err
+		}
+	}
 }
 
 func (r *Rig) streamLength(name string) (int, error) {

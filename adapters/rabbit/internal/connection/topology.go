@@ -100,18 +100,6 @@ func (cl *Client) declaredQueue(name string) (config.Queue, bool) {
 	return cl.Conf.Queues[i], true
 }
 
-// QueueCounts returns a queue's numbers of ready messages and of consumers, by a passive declare.
-func (cl *Client) QueueCounts(ctx context.Context, name string) (amqp.Queue, error) {
-	var queue amqp.Queue
-	if err := cl.WithChannel(ctx, func(ch *amqp.Channel) (err error) {
-		queue, err = ch.QueueDeclarePassive(name, false, false, false, false, nil)
-		return err
-	}); err != nil {
-		return amqp.Queue{}, err
-	}
-	return queue, nil
-}
-
 // DeclareQueue declares a durable queue.
 func (cl *Client) DeclareQueue(ctx context.Context, name string, arguments amqp.Table) error {
 	return cl.WithChannel(ctx, func(ch *amqp.Channel) error {

@@ -88,7 +88,7 @@ func (b *backlog) Open(ctx context.Context, checkCopies bool) (info broker.Backl
 			return info, fmt.Errorf("%s, and it takes no copies: %w; %s", b.describeLimit(), err, limitAdvice)
 		}
 	}
-	queue, err := s.client.QueueCounts(ctx, s.conf.Queue)
+	queue, err := s.client.SureQueueCounts(ctx, s.conf.Queue)
 	if err != nil {
 		return info, err
 	}

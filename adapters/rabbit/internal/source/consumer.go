@@ -106,10 +106,10 @@ func (s *session) awaitQuietPeriod(ctx context.Context) {
 // awaitEmpty returns once the queue is seen to have no ready message, or ctx ends.
 func (s *Source) awaitEmpty(ctx context.Context) {
 	for ctx.Err() == nil {
-		switch backlog, err := s.Backlog(ctx); {
+		switch queue, err := s.client.QueueCounts(ctx, s.conf.Queue); {
 		case err != nil:
 			<-ctx.Done() // the queue cannot be counted, so the whole wait applies
-		case backlog == 0:
+		case queue.Messages == 0 && queue.Consumers > 0: // the caller is a consumer, so a count without one is that of a slow queue
 			return
 		}
 		wait.Sleep(ctx, cancelPoll)

@@ -153,7 +153,7 @@ func (a exclusiveAccess) awaitNoConsumers(ctx context.Context, q queueSettings, 
 		return nil
 	}
 	for checks := 0; ; checks++ {
-		queue, err := a.client.QueueCounts(ctx, a.conf.Queue)
+		queue, err := a.client.SureQueueCounts(ctx, a.conf.Queue)
 		_, idle := a.shared.guard.consumers()
 		switch {
 		case err != nil:
