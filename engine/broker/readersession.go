@@ -1,6 +1,10 @@
 package broker
 
-import "context"
+import (
+	"context"
+
+	"wasmrouter/internal/wait"
+)
 
 // ReaderSession is a session whose deliveries come from one goroutine, the reader, that goes through a finite set of
 // messages, as in a redrive or a move. No broker can end it, so it lasts until it is closed and is opened only once.
@@ -48,7 +52,7 @@ func (s *ReaderSession) AwaitRoom(ctx context.Context, hasRoom func() bool) erro
 }
 
 // RoomChanged wakes AwaitRoom. It does not block.
-func (s *ReaderSession) RoomChanged() { signal(s.roomChanged) }
+func (s *ReaderSession) RoomChanged() { wait.Signal(s.roomChanged) }
 
 // EndReading says that the reader will deliver nothing more. It must be called once.
 func (s *ReaderSession) EndReading() { close(s.readDone) }

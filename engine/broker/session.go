@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"wasmrouter/internal/mailbox"
+	"wasmrouter/internal/wait"
 )
 
 // errSessionClosed is why a session has ended after Close.
@@ -35,13 +36,6 @@ func NewSessionQueue() *SessionQueue {
 	return &SessionQueue{
 		settlements: mailbox.New[Settlement](), commands: make(chan struct{}, 1), closing: make(chan context.Context, 1),
 		eventReady: make(chan struct{}, 1), ended: make(chan struct{}),
-	}
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }
 
@@ -85,14 +79,14 @@ func (q *SessionQueue) SetDemand(d Demand) {
 	q.mu.Lock()
 	q.demand = d
 	q.mu.Unlock()
-	signal(q.commands)
+	wait.Signal(q.commands)
 }
 
 // Settle implements Session.
 func (q *SessionQueue) Settle(batch []Settlement) {
 	if len(batch) > 0 {
 		q.settlements.Put(batch...)
-		signal(q.commands)
+		wait.Signal(q.commands)
 	}
 }
 
@@ -145,7 +139,7 @@ func (q *SessionQueue) Deliver(deliveries ...*Delivery) {
 		q.events = append(q.events, batch)
 	}
 	batch.Deliveries = append(batch.Deliveries, deliveries...)
-	signal(q.eventReady)
+	wait.Signal(q.eventReady)
 }
 
 func (q *SessionQueue) lastEvent() SessionEvent {
@@ -171,5 +165,5 @@ func (q *SessionQueue) Report(event SessionEvent) {
 		}
 	}
 	q.events = append(q.events, event)
-	signal(q.eventReady)
+	wait.Signal(q.eventReady)
 }

@@ -10,13 +10,14 @@ import (
 	"wasmrouter/engine/cluster"
 	"wasmrouter/engine/config"
 	"wasmrouter/engine/deployment"
+	"wasmrouter/internal/wait"
 )
 
 // reloadInspectTimeout bounds a reload's inspection of the brokers. Routes then wait for one that is down, as at start.
 const reloadInspectTimeout = 10 * time.Second
 
 // RequestReload asks Run to read the routes file and its guests again. It does not block. The log and Report have the result.
-func (s *Supervisor) RequestReload() { signal(s.reloadRequests) }
+func (s *Supervisor) RequestReload() { wait.Signal(s.reloadRequests) }
 
 func (s *Supervisor) serveReloads(ctx context.Context) {
 	for {

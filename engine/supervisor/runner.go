@@ -84,14 +84,6 @@ func (r *runner) assembleRequest(conf *config.Route) {
 	}
 }
 
-// signal wakes the receiver of a channel with a buffer of one, unless that is pending already.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // start runs the route once its predecessors have drained.
 func (r *runner) start(ctx context.Context, predecessors []*runner) {
 	ctx, r.stop = context.WithCancel(ctx)
@@ -140,7 +132,7 @@ func (r *runner) apply(ctx context.Context, control controlSnapshot) error {
 		r.supervisor.endBoot()
 		if r.monitor.enter(cluster.Paused, nil) {
 			r.route.Log.Info("route paused", "by", control.By)
-			signal(r.inspectSoon)
+			wait.Signal(r.inspectSoon)
 		}
 	default:
 		return r.run(ctx, control)
@@ -171,7 +163,7 @@ func (r *runner) run(ctx context.Context, control controlSnapshot) error {
 	if err := r.prepare(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
-	signal(r.inspectSoon)
+	wait.Signal(r.inspectSoon)
 	if sharesRate(&r.route.Config.Rules) {
 		r.monitor.enter(delivery.Starting, nil)
 		r.monitor.share.claim(ctx)

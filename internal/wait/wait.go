@@ -1,4 +1,4 @@
-// Package wait has the cancellable waits, and a look at a channel that does not wait. It imports nothing of the router.
+// Package wait has the cancellable waits, and the uses of a channel that do not wait. It imports nothing of the router.
 package wait
 
 import (
@@ -34,5 +34,13 @@ func IsClosed(c <-chan struct{}) bool {
 		return true
 	default:
 		return false
+	}
+}
+
+// Signal wakes the receiver of a channel with a buffer of one, unless that is pending already.
+func Signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
 	}
 }

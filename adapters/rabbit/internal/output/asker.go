@@ -170,7 +170,7 @@ func (a *asker) sendOnCommon(q broker.Question) *broker.RequestFailure {
 	if full() {
 		a.common.Collect(true, a.onConfirm)
 	}
-	signal(a.published)
+	wait.Signal(a.published)
 	if full() {
 		return &broker.RequestFailure{Outcome: broker.Overloaded, Summary: "RabbitMQ has not yet taken the earlier requests"}
 	}
@@ -195,13 +195,6 @@ func (a *asker) send(channel *requestChannel, q broker.Question) *broker.Request
 	return nil
 }
 
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // collect reads the common channel's confirms while it has any to come, and reports the requests that failed.
 func (a *asker) collect() {
 	for {
@@ -214,7 +207,7 @@ func (a *asker) collect() {
 		a.mu.Lock()
 		a.common.Collect(true, a.onConfirm)
 		if a.common.Unconfirmed() > 0 {
-			signal(a.published)
+			wait.Signal(a.published)
 		}
 		failed := a.failed
 		a.failed = nil
@@ -247,10 +240,10 @@ func (a *asker) failure(e broker.Evidence) *broker.RequestFailure {
 	case e.Outcome == broker.Confirmed, e.Cause == broker.TimedOut && e.Sent != broker.NotSent:
 		return nil
 	case e.Cause == broker.NoRoute:
-		signal(a.unroutable)
+		wait.Signal(a.unroutable)
 		return fail(broker.NotRoutable, "RabbitMQ has no queue for the request")
 	case e.Cause == broker.Missing:
-		signal(a.unroutable)
+		wait.Signal(a.unroutable)
 		return fail(broker.NotRoutable, "the exchange does not exist")
 	case e.Cause == broker.Nacked:
 		return fail(broker.Overloaded, "RabbitMQ refused the request: a queue is full or unavailable")
