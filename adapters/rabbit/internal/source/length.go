@@ -13,7 +13,10 @@ func LengthOf(ctx context.Context, client *connection.Client, queue string) brok
 		return nil
 	}
 	return func(ctx context.Context) (broker.QueueLength, error) {
-		counts, err := client.QueueCounts(ctx, queue)
+		counts, err := client.SureQueueCounts(ctx, queue)
+		if err != nil && broker.Unavailable(err).Cause == broker.TimedOut {
+			return broker.QueueLength{}, nil // an error would end the move's checks, and a zero only skips one
+		}
 		return broker.QueueLength{Ready: counts.Messages, Consumers: counts.Consumers}, err
 	}
 }

@@ -39,7 +39,7 @@ func (s unorderedFlow) onDelivery(d *amqp.Delivery) error {
 	size := delivery.Message.Size()
 	// Prefetch counts messages, so a run of large ones overruns the byte window
 	// before the cancel takes effect. Those with deliveries to spare go back.
-	if s.state != consumerActive && s.bytes > 2*s.byteWindow() && (!delivery.Limited || delivery.DeliveriesLeft > 2) {
+	if s.state != consumerActive && s.bytes > 2*s.byteWindow() && (!delivery.Limited || delivery.DeliveriesLeft > 2 && !delivery.LimitUnknown) {
 		return s.requeue(d.DeliveryTag)
 	}
 	s.add(d.DeliveryTag, size)
