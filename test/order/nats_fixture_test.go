@@ -1,6 +1,7 @@
 package order
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"testing"
@@ -113,7 +114,9 @@ func (f *natsFixture) startFlow() {
 
 func (f *natsFixture) waitUntilAcked() {
 	rig.Eventually(f.t, func() error {
-		consumer, err := f.JetStream().Consumer(f.t.Context(), "IN", f.consumer)
+		ctx, cancel := context.WithTimeout(f.t.Context(), 5*time.Second) // a cluster drops a request during an election
+		defer cancel()
+		consumer, err := f.JetStream().Consumer(ctx, "IN", f.consumer)
 		if err != nil {
 			return err
 		}
