@@ -90,6 +90,9 @@ func (s *session) toDelivery(msg *natsgo.Msg, meta *natsgo.MsgMetadata, now time
 		s.settle(s.conn, broker.Settlement{Tag: at.Sequence, Action: broker.Ack})
 		return nil, nil
 	}
+	if fresh && s.leaveToOtherReplica(at.Sequence, now) {
+		return nil, nil
+	}
 	left := s.consumer.MaxDeliver - int(meta.NumDelivered)
 	if !fresh {
 		pending.delivery.DeliveriesLeft, pending.delivery.Redelivered = left, true

@@ -47,6 +47,8 @@ type session struct {
 	stopDenials func()
 	// acksMayBeLost means that acks may have been lost since the consumer was last seen.
 	acksMayBeLost bool
+	// forgottenUntil ends the time in which old messages are left to other replicas. See forgotten.go.
+	forgottenUntil time.Time
 	// interrupted means that the route has been told Interrupted, and not yet Recovered.
 	interrupted bool
 
@@ -307,6 +309,7 @@ func (s *session) onPoll(poll pollResult) error {
 			return nil
 		}
 		s.forgetRepliesAbove(poll.info.Delivered.Stream)
+		s.expectForgotten()
 		s.highestDelivered, s.lastRangeCanGrow = max(s.highestDelivered, poll.info.Delivered.Stream), false
 		s.acksMayBeLost = true
 		s.order.doubt()
