@@ -133,9 +133,9 @@ var scenarios = []scenario{
 	{name: "unroutable", title: "Unroutable messages", groups: against(func(t *trial) { t.unroutable = true })},
 	{name: "traces", title: "Traces", groups: against(func(t *trial) { t.sampling = 100 }, func(t *trial) { t.sampling = 1 })},
 	{name: "latency", title: "Latency at 1,000 a second", groups: latencies},
-	{name: "backlog", title: "Ten times the backlog", once: true, groups: against(func(t *trial) { t.n *= 10 })},
+	{name: "backlog", title: "Ten times the backlog", groups: backlogs},
 	{name: "sizes", title: "Body sizes", once: true, groups: sizes},
-	{name: "routes", title: "Many busy routes", once: true, groups: busyRoutes},
+	{name: "routes", title: "Many busy routes", groups: busyRoutes},
 	{name: "replicas", title: "Replicas on one route", once: true,
 		groups: against(func(t *trial) { t.replicas = 2 }, func(t *trial) { t.replicas = 3 })},
 	{name: "order", title: "Order by key", groups: orders},
@@ -203,6 +203,14 @@ func busyRoutes(o options) (groups [][]trial) {
 		small, large := plain(router, w, kib, o.n/10), plain(router, w, 1e6, max(o.n/1000, 2))
 		small.routes, large.routes = 50, 20
 		groups = append(groups, []trial{plain(router, w, kib, o.n), small}, []trial{plain(router, w, large.size, 5*large.n), large})
+	}
+	return groups
+}
+
+// backlogs has the floor too, to show whether a long queue slows the broker or the router.
+func backlogs(o options) (groups [][]trial) {
+	for _, who := range []contender{floor, router} {
+		groups = append(groups, []trial{plain(who, n2r, kib, o.n), plain(who, n2r, kib, 10*o.n)})
 	}
 	return groups
 }
