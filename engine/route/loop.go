@@ -159,9 +159,11 @@ func (l *loop) takeEvents(now time.Time) []delivery.Event {
 		l.replicas = l.route.Replicas()
 		l.events = append(l.events, delivery.ReplicasCounted{Replicas: l.replicas})
 	}
-	if freezes := l.route.Freezes; freezes != nil && !freezes.WokeAt(now).Equal(l.wokeAt) {
-		l.wokeAt = freezes.WokeAt(now)
-		l.events = append(l.events, delivery.ProcessWoke{At: l.wokeAt})
+	if l.route.Freezes != nil {
+		if at := l.route.Freezes.WokeAt(now); !at.Equal(l.wokeAt) {
+			l.wokeAt = at
+			l.events = append(l.events, delivery.ProcessWoke{At: at})
+		}
 	}
 	if results := l.results.Take(); len(results) > 0 {
 		l.events = append(l.events, delivery.Published{Results: results})

@@ -155,14 +155,18 @@ func (s *session) room() int {
 	return s.demand.Messages() - len(s.pending)
 }
 
+// unrequested is the room in the window that the open pull will not fill.
+func (s *session) unrequested() broker.Window {
+	return broker.Window{Messages: s.room(), Bytes: s.demand.Share.Bytes - s.bytes}.Minus(s.pull.expected())
+}
+
 // fetch opens a pull if there is room. Under load it waits until a quarter of
 // the window is free, so that pulls are few; when idle any room will do.
 func (s *session) fetch(idle bool) {
 	if !s.canPull() {
 		return
 	}
-	free := broker.Window{Messages: s.room(), Bytes: s.demand.Share.Bytes - s.bytes}.Minus(s.pull.expected())
-	switch {
+	switch free := s.unrequested(); {
 	case free.Messages <= 0:
 	case s.pull.open && free.Bytes < s.demand.Share.Bytes/4:
 	case idle && !s.pull.open, free.Messages >= s.movingWindow()/4:
@@ -170,15 +174,15 @@ func (s *session) fetch(idle bool) {
 	}
 }
 
-// nextPullBytes is what is free of the share, within the link's bound. It is never so little that messages like the last would not fit.
+// nextPullBytes is the next pull's max_bytes: the free bytes of the window, up to the larger of pullBytes and byteLimit.
+// Even a nearly full window asks for enough to bring a message like the last.
 func (s *session) nextPullBytes() int {
 	p := &s.pull
 	if s.order != nil {
 		return pullBytes
 	}
-	free := s.demand.Share.Bytes - s.bytes - p.expected().Bytes
 	least := min(pullBytes, max(s.demand.Share.Bytes/4, 2*p.lastSize))
-	return max(least, min(free, max(pullBytes, p.byteLimit)))
+	return max(least, min(s.unrequested().Bytes, max(pullBytes, p.byteLimit)))
 }
 
 func (s *session) openPull(messages int, expires time.Duration) {

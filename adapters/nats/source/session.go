@@ -13,6 +13,7 @@ import (
 
 	"wasmrouter/adapters/nats/natsconn"
 	"wasmrouter/engine/broker"
+	"wasmrouter/internal/wait"
 )
 
 // pollInterval is how often the consumer's info is fetched while all is well.
@@ -161,12 +162,7 @@ func (s *session) refresh() {
 	s.pollSoon()
 }
 
-func (s *session) pollSoon() {
-	select {
-	case s.pollNow <- struct{}{}:
-	default:
-	}
-}
+func (s *session) pollSoon() { wait.Signal(s.pollNow) }
 
 func (s *session) serve() error {
 	tickInterval := min(s.ackWait()/4, 500*time.Millisecond)
@@ -243,11 +239,11 @@ func (s *session) onTick(now time.Time) {
 
 // ackWait is the shortest time for which the server waits for an ack.
 func (s *session) ackWait() time.Duration {
-	wait := s.consumer.AckWait
+	shortest := s.consumer.AckWait
 	for _, backoff := range s.consumer.BackOff {
-		wait = min(wait, backoff)
+		shortest = min(shortest, backoff)
 	}
-	return max(wait, 40*time.Millisecond)
+	return max(shortest, 40*time.Millisecond)
 }
 
 // applyCommands takes the route's demand, and sends its settlements.

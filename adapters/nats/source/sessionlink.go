@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"wasmrouter/adapters/nats/natsconn"
+	"wasmrouter/internal/wait"
 )
 
 // sessionAnswerTimeout is how long a check waits for a session that is busy or closing.
@@ -65,10 +66,7 @@ func (l *sessionLink) sessionEnds(last sessionReport) {
 	l.mu.Lock()
 	l.open--
 	l.mu.Unlock()
-	select {
-	case l.sessionEnded <- struct{}{}:
-	default:
-	}
+	wait.Signal(l.sessionEnded)
 }
 
 func (l *sessionLink) publish(report sessionReport) {
