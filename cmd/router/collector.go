@@ -8,7 +8,7 @@ import (
 )
 
 // Between two collections the heap may grow by minGarbage, or by minGCPercent of what is live if that is more. One route's live heap
-// is a few MiB, so by default the collector would run hundreds of times a second. That of many routes would be doubled.
+// is a few MiB, so by default the collector would run hundreds of times a second. With many routes it would let a large heap double.
 const (
 	minGarbage   = 24 << 20
 	minGCPercent = 50

@@ -34,7 +34,7 @@ func (m *Machine) onAnswer(id uint64, e *broker.Evidence) {
 	m.onResult(m.takeInFlight(id), *e)
 }
 
-// passOnKeptAnswers does so if their wait is over. Otherwise it returns when that is.
+// passOnKeptAnswers gives the kept acks to onResult once their wait is over. Until then it returns the time at which it ends.
 func (m *Machine) passOnKeptAnswers() (wakeAt time.Time) {
 	kept := &m.afterFreeze
 	if len(kept.answers) > 0 && m.now.Before(kept.until) {
@@ -47,7 +47,7 @@ func (m *Machine) passOnKeptAnswers() (wakeAt time.Time) {
 	return time.Time{}
 }
 
-// rememberKeptKeys follows the end of a session. If one of these messages comes here again, no other
+// rememberKeptKeys is called when a session has ended. If one of these messages comes here again, no other
 // replica has finished it. The stream's copy is then an identical message's, and must not count for it.
 func (m *Machine) rememberKeptKeys() {
 	for _, answer := range m.afterFreeze.answers {

@@ -140,7 +140,7 @@ func (l *loop) run(drain <-chan struct{}) {
 	}
 }
 
-// updateShare tells the budget what the route holds, and has the machine's next step told of a new share.
+// updateShare tells the budget what the route holds, and queues an event for the machine if the share has changed.
 func (l *loop) updateShare(now time.Time) {
 	if l.route.BudgetEntry == nil {
 		return

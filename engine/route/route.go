@@ -37,7 +37,7 @@ type Route struct {
 	Replicas func() int
 	// BudgetEntry is nil for a route that has the memory budget to itself.
 	BudgetEntry *BudgetEntry
-	// Freezes may be nil. If it is not, it must be running.
+	// Freezes may be nil. Otherwise the caller keeps its Run going.
 	Freezes *FreezeDetector
 	// Permit, if set, is asked before each step. Once it says no, Run returns without draining.
 	Permit func() bool

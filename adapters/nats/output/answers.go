@@ -77,7 +77,7 @@ func parseAck(reply *natsgo.Msg, t *target) (broker.Evidence, bool) {
 	return natsconn.Confirmed(&ack.PubAck, t.level), true
 }
 
-// parsePlainAck reads the ack that nearly every publish gets, {"stream":"NAME","seq":N}. Decoding it as JSON took an eighth of a route's CPU.
+// parsePlainAck reads the ack that nearly every publish gets, {"stream":"NAME","seq":N}. encoding/json would spend an eighth of a route's CPU on it.
 func parsePlainAck(data []byte, stream string) (jetstream.PubAck, bool) {
 	for _, part := range [...]string{`{"stream":"`, stream, `","seq":`} {
 		if len(data) < len(part) || string(data[:len(part)]) != part {

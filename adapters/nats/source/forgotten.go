@@ -7,7 +7,7 @@ import (
 )
 
 // A server that was killed delivers its latest messages again, to any replica. Only the one that acked a message knows that it is finished.
-// So for forgottenFor after it reconnects, a session naks the old messages that it does not know, and they reach that replica by turns.
+// So for forgottenFor after it reconnects, a session naks the old messages that it does not know. The server offers them to each replica in turn.
 const (
 	forgottenFor   = 3 * time.Second
 	forgottenDelay = 100 * time.Millisecond

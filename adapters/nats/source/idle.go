@@ -7,7 +7,7 @@ import (
 	"wasmrouter/internal/wait"
 )
 
-// In a file of many routes, an idle one is polled once in idlePollSpacing for each route of the file.
+// The interval between an idle source's polls is idlePollSpacing times the number of routes in the file.
 // The longest interval is below unwatchedAfter.
 const (
 	idlePollSpacing     = 20 * time.Millisecond
@@ -41,7 +41,8 @@ func (p *idlePolls) align(interval time.Duration) time.Duration {
 	return wait.UntilTick(interval)
 }
 
-// isIdle is false where a poll has more to do: an ordered route's watches for other clients, and onPoll keeps dead letters captured.
+// isIdle is never true on an ordered route, whose polls look for other clients of its consumer,
+// or with onPoll, which checks that dead letters are still being captured.
 func (s *session) isIdle() bool {
 	return s.pull.nothingSinceExpiry && s.demand.Limit > 0 && !s.interrupted &&
 		s.order == nil && s.source.onPoll == nil && len(s.pending) == 0 && len(s.retries.bySequence) == 0

@@ -105,7 +105,7 @@ func (s unorderedFlow) fitToShare() {
 	}
 }
 
-// byteWindow does not follow a share below broker.WindowBytes, because to exceed it makes deliveries go back.
+// byteWindow is never less than broker.WindowBytes, however small the share. A session that is far above it cancels at once, which can cost deliveries.
 func (s unorderedFlow) byteWindow() int {
 	return max(broker.WindowBytes, s.startShare.Bytes, s.demand.Share.Bytes)
 }
