@@ -114,7 +114,7 @@ func (f *natsFixture) startFlow() {
 
 func (f *natsFixture) waitUntilAcked() {
 	rig.Eventually(f.t, func() error {
-		ctx, cancel := context.WithTimeout(f.t.Context(), 5*time.Second) // a cluster drops a request during an election
+		ctx, cancel := context.WithTimeout(f.t.Context(), rig.AskAgainAfter)
 		defer cancel()
 		consumer, err := f.JetStream().Consumer(ctx, "IN", f.consumer)
 		if err != nil {

@@ -2,9 +2,11 @@ package rig
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -70,9 +72,25 @@ func (r *Rig) Queue(name string) amqp.Queue {
 // Stream returns a stream, which must exist.
 func (r *Rig) Stream(name string) jetstream.Stream {
 	r.tb.Helper()
-	stream, err := r.JetStream().Stream(context.Background(), name)
+	stream, err := r.lookUpStream(name)
 	r.check(err)
 	return stream
+}
+
+// AskAgainAfter is how long a request to JetStream may go unanswered. A cluster drops requests during an election.
+const AskAgainAfter = 5 * time.Second
+
+// lookUpStream repeats an unanswered request, for up to Patience.
+func (r *Rig) lookUpStream(name string) (jetstream.Stream, error) {
+	r.tb.Helper()
+	for deadline := time.Now().Add(Patience); ; {
+		ctx, cancel := context.WithTimeout(context.Background(), AskAgainAfter)
+		stream, err := r.JetStream().Stream(ctx, name)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || time.Now().After(deadline) {
+			return stream, err
+		}
+	}
 }
 
 // StreamLength returns how many messages a stream holds now.

@@ -130,7 +130,7 @@ func (r *Rig) countQueue(name string) (amqp.Queue, error) {
 
 func (r *Rig) streamLength(name string) (int, error) {
 	r.tb.Helper()
-	stream, err := r.JetStream().Stream(context.Background(), name)
+	stream, err := r.lookUpStream(name)
 	if err != nil {
 		return 0, err
 	}

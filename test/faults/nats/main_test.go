@@ -2,6 +2,7 @@
 package nats
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"strings"
@@ -117,7 +118,10 @@ func (f *fixture) waitForFlow() {
 func (f *fixture) waitForConsumer(want string, is func(*jetstream.ConsumerInfo) bool) {
 	f.T.Helper()
 	rig.Eventually(f.T, func() error {
-		lister := f.Stream("IN").ListConsumers(f.T.Context())
+		stream := f.Stream("IN")
+		ctx, cancel := context.WithTimeout(f.T.Context(), rig.AskAgainAfter)
+		defer cancel()
+		lister := stream.ListConsumers(ctx)
 		err := fmt.Errorf("the source has no consumer that is %s", want)
 		for info := range lister.Info() {
 			if is(info) {
